@@ -1,0 +1,1 @@
+//! Persistent contexts, the program cache and the buffer pool.
