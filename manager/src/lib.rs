@@ -1,1 +1,55 @@
-//! Persistent contexts, the program cache and the buffer pool.
+//! Persistent OpenCL contexts, a program cache and a buffer pool.
+//!
+//! Start at `Manager`, which hands out [opencl3](https://docs.rs/opencl3) objects.
+
+mod config;
+mod contexts;
+mod devices;
+mod disk;
+mod driver;
+mod error;
+mod key;
+mod loader;
+mod miss;
+mod observer;
+mod os;
+mod policy;
+mod pool;
+mod programs;
+mod purge;
+#[cfg(feature = "opencl3")]
+mod safe;
+mod selector;
+mod writer;
+
+pub use config::Config;
+pub use devices::{DeviceInfo, DeviceKind, devices};
+pub use disk::{CacheStats, DiskCache, EntryInfo, Removed};
+pub use error::{Error, Result};
+pub use observer::Observer;
+pub use purge::{HookId, Pinned, Purge, Purged};
+#[cfg(feature = "opencl3")]
+pub use {
+    opencl3,
+    safe::{Manager, Session, SharedProgram},
+};
+
+/// The manager over raw handles, for clmem's own layer and C ABI. It may change in any release.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::contexts::{ErrorCallback, Handles, Persistent};
+    pub use crate::disk::Entry;
+    pub use crate::driver::{Handle, Reference, Table};
+    pub use crate::key::{Input, Key, Target};
+    pub use crate::loader::{loader, open_loader};
+    pub use crate::miss::Miss;
+    pub use crate::observer::Silent;
+    pub use crate::os::{Module, forked};
+    pub use crate::policy::Policy;
+    pub use crate::programs::Built;
+}
+
+/// Locks a mutex. Every critical section leaves its data whole, so poison means nothing here.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

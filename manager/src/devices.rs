@@ -1,0 +1,71 @@
+//! The devices of this machine.
+
+use crate::Result;
+use crate::driver::{Driver, Handle};
+use opencl_sys::*;
+use std::fmt;
+
+/// What sort of device it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum DeviceKind {
+    Gpu,
+    Cpu,
+    Accelerator,
+    Other,
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Gpu => "gpu",
+            Self::Cpu => "cpu",
+            Self::Accelerator => "accelerator",
+            Self::Other => "other",
+        })
+    }
+}
+
+/// A description of one device.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    pub platform: String,
+    pub name: String,
+    pub kind: DeviceKind,
+    pub driver_version: String,
+    pub memory_bytes: u64,
+    /// The largest single allocation.
+    pub max_allocation_bytes: u64,
+}
+
+/// Every device, in the loader's order. It makes no context.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    let driver = Driver(crate::loader::loader()?);
+    Ok(list(driver).into_iter().map(|(_, info)| info).collect())
+}
+
+/// A platform or a device that does not answer is left out, so that it cannot hide the others.
+pub(crate) fn list(driver: Driver) -> Vec<(Handle, DeviceInfo)> {
+    let platforms = driver.platforms().unwrap_or_default();
+    let devices = platforms.into_iter().flat_map(|p| driver.devices(p).unwrap_or_default());
+    devices.filter_map(|device| Some((device, describe(driver, device).ok()?))).collect()
+}
+
+pub(crate) fn describe(driver: Driver, device: Handle) -> Result<DeviceInfo> {
+    let kind = match driver.device_number(device, CL_DEVICE_TYPE)? {
+        bits if bits & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
+        bits if bits & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
+        bits if bits & CL_DEVICE_TYPE_ACCELERATOR != 0 => DeviceKind::Accelerator,
+        _ => DeviceKind::Other,
+    };
+    Ok(DeviceInfo {
+        platform: driver.platform_text(driver.platform_of(device)?, CL_PLATFORM_NAME)?,
+        name: driver.device_text(device, CL_DEVICE_NAME)?,
+        kind,
+        driver_version: driver.device_text(device, CL_DRIVER_VERSION)?,
+        memory_bytes: driver.device_number(device, CL_DEVICE_GLOBAL_MEM_SIZE)?,
+        max_allocation_bytes: driver.device_number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+    })
+}

@@ -1,0 +1,183 @@
+//! The whole folder: counting, listing, evicting and purging.
+
+use super::{DiskCache, Entry, names, tally};
+use crate::key::Target;
+use crate::miss::Miss;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+/// The age at which a temporary file is taken for a dead writer's.
+const ABANDONED: Duration = Duration::from_secs(600);
+
+/// What a cache folder holds, and what it has done since it was last purged.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CacheStats {
+    pub folder: String,
+    /// Why the folder is not used: `untrusted`, `unreadable` or `disk-off`. Empty if it is.
+    pub problem: String,
+    pub entries: u64,
+    pub bytes: u64,
+    pub limit_bytes: u64,
+    pub memory_hits: u64,
+    pub disk_hits: u64,
+    /// By reason.
+    pub misses: BTreeMap<String, u64>,
+    pub seconds_saved: f64,
+}
+
+/// One entry.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct EntryInfo {
+    pub path: String,
+    pub bytes: u64,
+    /// When it was last stored or loaded, in seconds since 1970.
+    pub last_used: u64,
+    /// Why it cannot be loaded, as the name of a miss. Empty if it can.
+    pub problem: String,
+    pub device: String,
+    pub driver: String,
+    pub options: String,
+    pub kernels: Vec<String>,
+    pub build_seconds: f64,
+}
+
+/// What a purge of the disk deleted.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Removed {
+    pub entries: u64,
+    pub bytes: u64,
+    /// Entries that could not be deleted.
+    pub failed: u64,
+}
+
+struct Found {
+    path: PathBuf,
+    bytes: u64,
+    used: SystemTime,
+    finished: bool,
+}
+
+impl Found {
+    fn remove(&self) -> std::io::Result<()> {
+        fs::remove_file(&self.path)?;
+        // This fails, as it should, unless the source's folder is now empty.
+        let _ = self.path.parent().map(fs::remove_dir);
+        Ok(())
+    }
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = (String, fs::DirEntry)> + use<> {
+    let all = fs::read_dir(folder).into_iter().flatten().flatten();
+    all.filter_map(|child| Some((child.file_name().into_string().ok()?, child)))
+}
+
+impl DiskCache {
+    /// Entries and unfinished entries, the most recently used first. No link is followed.
+    fn files(&self) -> Vec<Found> {
+        let folders = children(&self.folder)
+            .filter(|(name, child)| names::is_folder(name) && child.file_type().is_ok_and(|t| t.is_dir()));
+        let mut files: Vec<_> = folders
+            .flat_map(|(_, folder)| children(&folder.path()))
+            .filter(|(name, _)| names::is_entry(names::destination(name).unwrap_or(name)))
+            .filter_map(|(name, child)| {
+                let found = child.metadata().ok().filter(fs::Metadata::is_file)?;
+                let (bytes, used) = (found.len(), found.modified().ok()?);
+                Some(Found { path: child.path(), bytes, used, finished: names::is_entry(&name) })
+            })
+            .collect();
+        files.sort_by_key(|file| std::cmp::Reverse(file.used));
+        files
+    }
+
+    pub fn stats(&self) -> CacheStats {
+        let entries: Vec<_> = self.files().into_iter().filter(|file| file.finished).collect();
+        let counts = tally::read(&self.folder.join(tally::FILE));
+        let problem = self.check_folder().err().filter(|&miss| miss != Miss::New);
+        CacheStats {
+            folder: self.folder.display().to_string(),
+            problem: problem.map_or("", Miss::name).into(),
+            entries: entries.len() as u64,
+            bytes: entries.iter().map(|entry| entry.bytes).sum(),
+            limit_bytes: self.limit,
+            memory_hits: counts.memory_hits,
+            disk_hits: counts.disk_hits,
+            misses: counts.misses,
+            seconds_saved: counts.saved_ns as f64 / 1e9,
+        }
+    }
+
+    /// Reads and checks every entry. The most recently used comes first.
+    pub fn list(&self) -> Vec<EntryInfo> {
+        let describe = |file: Found| {
+            let entry = self.read(&file.path).and_then(|(_, bytes)| Entry::decode(&bytes));
+            let problem = entry.as_ref().err().map_or("", |miss| miss.name()).into();
+            let about = entry.map(|(_, entry)| entry.description).unwrap_or_default();
+            EntryInfo {
+                path: file.path.display().to_string(),
+                bytes: file.bytes,
+                last_used: file.used.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
+                problem,
+                device: about.device,
+                driver: about.driver,
+                options: about.options,
+                kernels: about.kernels,
+                build_seconds: about.build_ns as f64 / 1e9,
+            }
+        };
+        self.files().into_iter().filter(|file| file.finished).map(describe).collect()
+    }
+
+    /// Deletes clmem's entries and counts, and nothing else.
+    pub fn purge(&self) -> Removed {
+        for (name, child) in children(&self.folder) {
+            if names::destination(&name).unwrap_or(&name) == tally::FILE {
+                let _ = fs::remove_file(child.path());
+            }
+        }
+        self.remove_starting_with("")
+    }
+
+    /// Deletes the entries for these devices.
+    pub(crate) fn purge_target(&self, target: &Target) -> Removed {
+        self.remove_starting_with(&names::part(target.hardware()))
+    }
+
+    fn remove_starting_with(&self, prefix: &str) -> Removed {
+        let mut removed = Removed::default();
+        for file in self.files() {
+            if !file.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix)) {
+                continue;
+            }
+            match file.remove() {
+                Ok(()) => {
+                    removed.entries += u64::from(file.finished);
+                    removed.bytes += file.bytes;
+                }
+                Err(error) => removed.failed += u64::from(error.kind() != std::io::ErrorKind::NotFound),
+            }
+        }
+        removed
+    }
+
+    /// Evicts the least recently used entries beyond the limit, and what dead writers left.
+    pub(crate) fn trim(&self) {
+        let mut total = 0;
+        for file in self.files() {
+            let unwanted = if file.finished {
+                total += file.bytes;
+                total > self.limit
+            } else {
+                file.used.elapsed().is_ok_and(|age| age > ABANDONED)
+            };
+            if unwanted {
+                let _ = file.remove();
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Hits and misses, summed over every process that has used a folder.
+//!
+//! Each process appends a line of JSON with what it has counted since its last one. That needs no
+//! lock, and a torn line costs only its own counts.
+
+use super::names;
+use crate::miss::Miss;
+use crate::os;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub(super) const FILE: &str = "counts.clmem";
+/// The length at which the lines are replaced by their sum.
+const LONG: u64 = 64 << 10;
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Counts {
+    pub memory_hits: u64,
+    pub disk_hits: u64,
+    pub saved_ns: u64,
+    pub misses: BTreeMap<String, u64>,
+}
+
+/// What this process has not yet written.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub memory_hits: AtomicU64,
+    pub disk_hits: AtomicU64,
+    pub saved_ns: AtomicU64,
+    pub misses: [AtomicU64; Miss::ALL.len()],
+}
+
+impl Tally {
+    /// Starts again from zero. `None` if nothing was counted.
+    pub fn take(&self) -> Option<Counts> {
+        let misses = Miss::ALL.iter().map(|&miss| (miss, self.misses[miss as usize].swap(0, Relaxed)));
+        let counts = Counts {
+            memory_hits: self.memory_hits.swap(0, Relaxed),
+            disk_hits: self.disk_hits.swap(0, Relaxed),
+            saved_ns: self.saved_ns.swap(0, Relaxed),
+            misses: misses.filter(|&(_, n)| n > 0).map(|(miss, n)| (miss.name().into(), n)).collect(),
+        };
+        (counts != Counts::default()).then_some(counts)
+    }
+}
+
+pub(super) fn read(path: &Path) -> Counts {
+    let mut text = Vec::new();
+    let file = os::private_file().read(true).open(path);
+    let _ = file.and_then(|file| file.take(16 * LONG).read_to_end(&mut text));
+    let mut sum = Counts::default();
+    let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
+    for line in text.split(|&byte| byte == b'\n') {
+        let Ok(counts) = serde_json::from_slice::<Counts>(line) else { continue };
+        add(&mut sum.memory_hits, counts.memory_hits);
+        add(&mut sum.disk_hits, counts.disk_hits);
+        add(&mut sum.saved_ns, counts.saved_ns);
+        for (reason, count) in counts.misses {
+            add(sum.misses.entry(reason).or_default(), count);
+        }
+    }
+    sum
+}
+
+pub(super) fn append(path: &Path, counts: &Counts) -> io::Result<()> {
+    if append_line(path, counts)? > LONG {
+        // Only one process wins the rename, so nothing is counted twice.
+        let claimed = names::temporary(path);
+        fs::rename(path, &claimed)?;
+        let sum = read(&claimed);
+        fs::remove_file(&claimed)?;
+        append_line(path, &sum)?;
+    }
+    Ok(())
+}
+
+/// Returns the file's new length.
+fn append_line(path: &Path, counts: &Counts) -> io::Result<u64> {
+    let line = format!("\n{}", serde_json::to_string(counts)?);
+    let mut file = os::private_file().append(true).create(true).open(path)?;
+    let length = file.metadata()?.len() + line.len() as u64;
+    os::check_file_size(length)?;
+    file.write_all(line.as_bytes()).map(|()| length)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sums_survive_a_torn_line_and_compaction() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(FILE);
+        fs::write(&path, "{\"disk_hits\":9").unwrap();
+        for _ in 0..3000 {
+            append(&path, &Counts { disk_hits: 1, ..Counts::default() }).unwrap();
+        }
+        assert_eq!(read(&path).disk_hits, 3000);
+        assert!(fs::metadata(&path).unwrap().len() <= LONG);
+    }
+}

@@ -1,0 +1,74 @@
+//! What can go wrong.
+
+/// The result of a call to the manager.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call failed. Trouble with the disk cache is never one of these: it means a normal build.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The OpenCL loader could not be opened.
+    #[error("cannot open the OpenCL loader: {0}; install one, such as ocl-icd")]
+    NoLoader(String),
+    /// No device matches a selector. The message lists those that exist.
+    #[error("{0}")]
+    NoDevice(String),
+    /// An argument or a setting makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    /// A handle did not come from the manager, or has been given back.
+    #[error("{0}")]
+    Foreign(String),
+    /// The compiler refused the source.
+    #[error("the build failed with {} ({status}):\n{log}", status_name(*status))]
+    Build { status: i32, log: String },
+    /// The program has no kernel of this name.
+    #[error("the program has no kernel named \"{name}\"; it has: {available}")]
+    NoKernel { name: String, available: String },
+    /// The driver returned an error.
+    #[error("{call} failed with {} ({status}){}", status_name(*status), advice(call, *status))]
+    OpenCl { call: &'static str, status: i32 },
+    /// The process is a forked copy of one that had started the manager.
+    #[error(
+        "this process was forked after OpenCL was started, and drivers do not survive a fork; \
+         fork before the first OpenCL call, or start a new program"
+    )]
+    Forked,
+}
+
+impl Error {
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::OpenCl { status: -6..=-4, .. })
+    }
+}
+
+fn status_name(status: i32) -> &'static str {
+    match status {
+        -2 => "CL_DEVICE_NOT_AVAILABLE",
+        -3 => "CL_COMPILER_NOT_AVAILABLE",
+        -4 => "CL_MEM_OBJECT_ALLOCATION_FAILURE",
+        -5 => "CL_OUT_OF_RESOURCES",
+        -6 => "CL_OUT_OF_HOST_MEMORY",
+        -11 => "CL_BUILD_PROGRAM_FAILURE",
+        -30 => "CL_INVALID_VALUE",
+        -33 => "CL_INVALID_DEVICE",
+        -34 => "CL_INVALID_CONTEXT",
+        -36 => "CL_INVALID_COMMAND_QUEUE",
+        -42 => "CL_INVALID_BINARY",
+        -43 => "CL_INVALID_BUILD_OPTIONS",
+        -59 => "CL_INVALID_OPERATION",
+        -61 => "CL_INVALID_BUFFER_SIZE",
+        _ => "an OpenCL error",
+    }
+}
+
+fn advice(call: &str, status: i32) -> &'static str {
+    // What drivers return once a kernel has faulted; -9999 is NVIDIA's.
+    match (call, status) {
+        ("clCreateContext", -9999) => {
+            "; after a kernel has faulted, NVIDIA's driver gives this process no new context, so restart it"
+        }
+        (_, -5 | -36 | -9999) => "; if a kernel has faulted, release your handles, purge the contexts and try again",
+        _ => "",
+    }
+}

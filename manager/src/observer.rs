@@ -1,0 +1,66 @@
+//! Where the manager's statistics go.
+
+use std::time::Duration;
+
+/// Receives counters and spans, on any thread and with no lock held. It decides nothing.
+///
+/// `docs/manager.md` lists the names.
+pub trait Observer: Sync {
+    /// Changes a counter. Those that measure an amount held also go down.
+    fn add(&self, _counter: &'static str, _change: i64) {}
+    /// A piece of work starts on this thread. Spans nest.
+    fn begin(&self, _span: &'static str, _bytes: u64) {}
+    /// The innermost piece of work on this thread ends.
+    fn end(&self, _span: &'static str, _bytes: u64) {}
+}
+
+/// An observer that ignores everything.
+pub struct Silent;
+
+impl Observer for Silent {}
+
+/// Ends its span when dropped.
+pub(crate) struct Span {
+    observer: &'static dyn Observer,
+    name: &'static str,
+    pub bytes: u64,
+}
+
+impl Span {
+    pub fn begin(observer: &'static dyn Observer, name: &'static str, bytes: usize) -> Self {
+        let bytes = bytes as u64;
+        observer.begin(name, bytes);
+        Self { observer, name, bytes }
+    }
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        self.observer.end(self.name, self.bytes);
+    }
+}
+
+/// Adds to a counter for as long as it lives, so that no path can forget to subtract.
+pub(crate) struct Held {
+    observer: &'static dyn Observer,
+    counter: &'static str,
+    amount: i64,
+}
+
+impl Held {
+    pub fn new(observer: &'static dyn Observer, counter: &'static str, amount: usize) -> Self {
+        let amount = amount as i64;
+        observer.add(counter, amount);
+        Self { observer, counter, amount }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.observer.add(self.counter, -self.amount);
+    }
+}
+
+pub(crate) fn nanoseconds(time: Duration) -> i64 {
+    i64::try_from(time.as_nanos()).unwrap_or(i64::MAX)
+}

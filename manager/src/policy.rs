@@ -1,0 +1,71 @@
+//! The manager's state. Its methods are with their subjects: contexts, programs, pool and purge.
+//!
+//! No two of its locks are ever held together, and none across a driver call, the observer or a
+//! hook. Threads that want the same context or build wait on that one object's cell.
+
+use crate::contexts::Contexts;
+use crate::driver::{Driver, Table};
+use crate::key::Environment;
+use crate::pool::Pool;
+use crate::purge::Hook;
+use crate::writer::Writer;
+use crate::{Config, DiskCache, Error, Observer, Result, os};
+use std::sync::{Arc, Mutex};
+
+/// The manager, over tables of OpenCL functions. It is never dropped.
+pub struct Policy {
+    pub(crate) own: Driver,
+    pub(crate) caller: Driver,
+    pub(crate) config: Config,
+    pub(crate) observer: &'static dyn Observer,
+    pub(crate) environment: Environment,
+    pub(crate) writer: &'static Writer,
+    pub(crate) contexts: Mutex<Contexts>,
+    pub(crate) pool: Mutex<Pool>,
+    pub(crate) hooks: Mutex<Vec<Arc<Hook>>>,
+}
+
+impl Policy {
+    /// Makes no OpenCL call.
+    ///
+    /// `own` serves the references that the manager keeps for itself. `caller` creates or retains
+    /// those that it hands out, and releases those that it is handed back.
+    ///
+    /// # Safety
+    /// Both tables hold the functions of one OpenCL implementation, callable from any thread.
+    pub unsafe fn new(
+        own: &'static Table,
+        caller: &'static Table,
+        config: Config,
+        observer: &'static dyn Observer,
+    ) -> Result<&'static Self> {
+        check_process()?;
+        os::settle_in();
+        let disk = DiskCache::new(&config);
+        Ok(Box::leak(Box::new(Self {
+            own: Driver(own),
+            caller: Driver(caller),
+            config,
+            observer,
+            environment: Environment::new(),
+            writer: Writer::new(disk, Driver(own), observer),
+            contexts: Mutex::default(),
+            pool: Mutex::default(),
+            hooks: Mutex::default(),
+        })))
+    }
+
+    pub fn disk(&self) -> Option<&DiskCache> {
+        self.writer.disk.as_ref()
+    }
+
+    /// Waits until the programs built so far, and the counts, are on disk.
+    pub fn flush(&self) -> Result<()> {
+        check_process().map(|()| self.writer.flush())
+    }
+}
+
+/// Comes before any lock, which a thread that did not survive the fork may hold.
+pub(crate) fn check_process() -> Result<()> {
+    if os::forked() { Err(Error::Forked) } else { Ok(()) }
+}

@@ -1,0 +1,181 @@
+//! Giving back what the manager keeps.
+
+use crate::driver::Handle;
+use crate::observer::Span;
+use crate::policy::{Policy, check_process};
+use crate::{Error, Removed, Result, lock};
+use serde::Serialize;
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+/// What to purge. Combine with `|`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Purge(u32);
+
+impl Purge {
+    /// Built programs in memory. It also calls the hooks.
+    pub const KERNELS: Self = Self(1);
+    /// Buffers that wait in the pool.
+    pub const POOL: Self = Self(2);
+    /// Contexts and queues, with their kernels and pool, which would keep them alive.
+    pub const CONTEXTS: Self = Self(4);
+    /// Entries of the disk cache.
+    pub const DISK: Self = Self(8);
+    pub const ALL: Self = Self(15);
+
+    /// From the C ABI's `CLMEM_PURGE_*` bits.
+    pub fn from_bits(bits: u32) -> Result<Self> {
+        if bits & !Self::ALL.0 != 0 {
+            return Err(Error::Invalid(format!(
+                "cannot purge {bits}: add up KERNELS (1), POOL (2), CONTEXTS (4) and DISK (8)"
+            )));
+        }
+        Ok(Self(bits))
+    }
+
+    /// Whether the two have anything in common.
+    pub fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl std::ops::BitOr for Purge {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// What a purge let go of, and what it could not free.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Purged {
+    pub programs: u64,
+    pub buffers: u64,
+    pub buffer_bytes: u64,
+    /// Contexts that the manager let go of. Those in `pinned` still exist.
+    pub contexts: u64,
+    pub disk: Removed,
+    /// Hooks that were called.
+    pub hooks: u64,
+    /// Bytes that callers have acquired from the pool and still hold.
+    pub in_use_bytes: u64,
+    /// Contexts that this purge or an earlier one let go of, and that something else keeps alive.
+    pub pinned: Vec<Pinned>,
+}
+
+/// A context that outlives its purge.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Pinned {
+    /// The address of its handle.
+    pub context: usize,
+    pub device: String,
+    /// Bytes that callers have acquired from its pool and still hold.
+    pub in_use_bytes: u64,
+}
+
+/// Names a registered hook.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HookId(#[doc(hidden)] pub u64);
+
+pub(crate) struct Hook {
+    id: HookId,
+    call: Box<dyn Fn(*mut c_void) -> bool + Send + Sync>,
+    /// Keeps a hook that purges from being called inside itself.
+    running: AtomicBool,
+}
+
+impl Policy {
+    /// Has `call` run at each purge of kernels or contexts, with the one context or with null.
+    /// It returns false if it could not run and never will, which removes it.
+    pub fn add_hook(&self, call: impl Fn(*mut c_void) -> bool + Send + Sync + 'static) -> Result<HookId> {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        check_process()?;
+        let id = HookId(NEXT.fetch_add(1, Ordering::Relaxed));
+        lock(&self.hooks).push(Arc::new(Hook { id, call: Box::new(call), running: false.into() }));
+        Ok(id)
+    }
+
+    /// Returns whether there was such a hook.
+    pub fn remove_hook(&self, id: HookId) -> Result<bool> {
+        check_process()?;
+        let mut hooks = lock(&self.hooks);
+        let removed = hooks.iter().position(|hook| hook.id == id).map(|at| hooks.remove(at));
+        drop(hooks);
+        Ok(removed.is_some())
+    }
+
+    fn call_hooks(&self, only: Option<Handle>) -> u64 {
+        let context = only.map_or(std::ptr::null_mut(), Handle::raw);
+        let hooks = lock(&self.hooks).clone();
+        let mut called = 0;
+        for hook in hooks {
+            // An earlier hook may have removed this one.
+            let registered = lock(&self.hooks).iter().any(|other| other.id == hook.id);
+            if !registered || hook.running.swap(true, Ordering::Acquire) {
+                continue;
+            }
+            if catch_unwind(AssertUnwindSafe(|| (hook.call)(context))).unwrap_or(true) {
+                called += 1;
+            } else {
+                let _ = self.remove_hook(hook.id);
+            }
+            hook.running.store(false, Ordering::Release);
+        }
+        called
+    }
+
+    /// Purges everything, or what belongs to one context, which may be any pointer.
+    pub fn purge(&self, what: Purge, context: Option<*mut c_void>) -> Result<Purged> {
+        check_process()?;
+        let _span = Span::begin(self.observer, "purge", 0);
+        let identity = context.map(|context| self.find(context)).transpose()?.map(|found| found.0);
+        let only = identity.as_ref().map(|identity| identity.context);
+        let kernels = what.intersects(Purge::KERNELS | Purge::CONTEXTS);
+        let mut purged = Purged::default();
+        if kernels {
+            purged.hooks = self.call_hooks(only);
+        }
+        // A pending store holds its program, and would bring an entry back after a disk purge.
+        if what.intersects(Purge::DISK) && only.is_none() {
+            self.writer.discard();
+        } else if kernels || what.intersects(Purge::DISK) {
+            self.writer.flush();
+        }
+        let held = self.held(only);
+        if kernels {
+            purged.programs = held.iter().map(|kept| kept.clear_programs() as u64).sum();
+        }
+        let retire = |kept: &_| what.intersects(Purge::CONTEXTS) && self.retire(kept);
+        let retired: Vec<_> = held.into_iter().filter(retire).collect();
+        purged.contexts = retired.len() as u64;
+        if what.intersects(Purge::POOL | Purge::CONTEXTS) {
+            (purged.buffers, purged.buffer_bytes) = self.drain_pool(only);
+        }
+        let mut pinned = self.lingering();
+        for survivor in retired.into_iter().filter_map(|kept| self.let_go(kept)) {
+            pinned.retain(|other| !Arc::ptr_eq(other, &survivor));
+            pinned.push(survivor);
+        }
+        if let Some(disk) = self.disk().filter(|_| what.intersects(Purge::DISK)) {
+            purged.disk = identity.map_or_else(|| disk.purge(), |one| disk.purge_target(&one.target));
+        }
+        pinned.retain(|old| old.exists() && only.is_none_or(|only| only == old.context));
+        purged.in_use_bytes = self.lent_bytes(only);
+        purged.pinned.extend(pinned.iter().map(|old| Pinned {
+            context: old.context.address(),
+            device: old.target.info.name.clone(),
+            in_use_bytes: self.lent_bytes(Some(old.context)),
+        }));
+        Ok(purged)
+    }
+
+    /// Finishes pending stores and releases everything. The next request starts afresh.
+    pub fn shutdown(&self) -> Result<Purged> {
+        self.purge(Purge::CONTEXTS, None)
+    }
+}

@@ -1,0 +1,142 @@
+//! The Rust API, over opencl3's types.
+
+use crate::driver::Reference;
+use crate::observer::Silent;
+use crate::policy::Policy;
+use crate::{Config, Error, HookId, Observer, Purge, Purged, Result, loader};
+use once_cell::sync::OnceCell;
+use opencl3::command_queue::CommandQueue;
+use opencl3::context::Context;
+use opencl3::device::Device;
+use opencl3::kernel::Kernel;
+use opencl3::memory::{Buffer, ClMem};
+use opencl3::types::{cl_context, cl_program};
+use std::ffi::CString;
+
+/// Keeps contexts, programs and buffers for the life of the process.
+///
+/// ```no_run
+/// let manager = clmem_manager::Manager::global()?;
+/// let session = manager.context("gpu")?;
+/// let source = "kernel void twice(global float *x) { x[get_global_id(0)] *= 2; }";
+/// let kernel = manager.kernel(&session.context, source, "", "twice")?;
+/// # Ok::<(), clmem_manager::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct Manager(&'static Policy);
+
+/// References to a device's persistent context and queue. Dropping them leaves the manager's own.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Session {
+    pub queue: CommandQueue,
+    pub context: Context,
+    pub device: Device,
+}
+
+/// A reference to a built program that other callers share. It must not be built again.
+pub struct SharedProgram(Reference);
+
+impl SharedProgram {
+    /// The handle, valid while this lives.
+    pub fn get(&self) -> cl_program {
+        self.0.handle().raw()
+    }
+}
+
+fn c_string(what: &str, text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Error::Invalid(format!("there is a zero byte in the {what}")))
+}
+
+impl Manager {
+    /// The manager that [`Config::from_env`] describes, made at the first call that succeeds.
+    pub fn global() -> Result<Self> {
+        static GLOBAL: OnceCell<Manager> = OnceCell::new();
+        crate::policy::check_process()?;
+        GLOBAL.get_or_try_init(|| Self::new(Config::from_env()?)).copied()
+    }
+
+    /// A manager with contexts of its own. It is never dropped; [`Manager::shutdown`] empties it.
+    pub fn new(config: Config) -> Result<Self> {
+        Self::with_observer(config, &Silent)
+    }
+
+    /// Like [`Manager::new`], with statistics.
+    pub fn with_observer(config: Config, observer: &'static dyn Observer) -> Result<Self> {
+        let table = loader::loader()?;
+        // SAFETY: the table is the loader's.
+        unsafe { Policy::new(table, table, config, observer) }.map(Self)
+    }
+
+    /// The context and in-order queue of a device: `""`, `"gpu"`, `"cpu"`, `"gpu:1"` or part of a name.
+    pub fn context(&self, selector: &str) -> Result<Session> {
+        let handles = self.0.context(selector)?;
+        let device = Device::new(handles.device.raw());
+        let dimensions = device.max_work_item_dimensions();
+        let dimensions = dimensions.map_err(|error| Error::OpenCl { call: "clGetDeviceInfo", status: error.0 })?;
+        Ok(Session {
+            queue: CommandQueue::new(handles.queue.into_raw(), dimensions),
+            context: Context::new(handles.context.into_raw(), &[device.id()]),
+            device,
+        })
+    }
+
+    /// A kernel object of the caller's own, from a program that is built at most once.
+    pub fn kernel(&self, context: &Context, source: &str, options: &str, name: &str) -> Result<Kernel> {
+        let (options, name) = (c_string("options", options)?, c_string("kernel's name", name)?);
+        Ok(Kernel::new(self.0.kernel(context.get(), source.as_bytes(), &options, &name)?.into_raw()))
+    }
+
+    /// The built program itself.
+    pub fn program(&self, context: &Context, source: &str, options: &str) -> Result<SharedProgram> {
+        self.0.program(context.get(), source.as_bytes(), &c_string("options", options)?).map(SharedProgram)
+    }
+
+    /// A read-write sub-buffer of `count` items, with unspecified contents.
+    /// [`Manager::recycle`] returns it to the pool; dropping it frees it.
+    pub fn acquire<T>(&self, context: &Context, count: usize) -> Result<Buffer<T>> {
+        let bytes = count.checked_mul(size_of::<T>());
+        let bytes = bytes.ok_or_else(|| Error::Invalid(format!("{count} items do not fit in memory")))?;
+        Ok(Buffer::new(self.0.acquire(context.get(), bytes)?.into_raw()))
+    }
+
+    /// Returns a buffer to the pool. It is lent again once its commands, on any queue, have finished.
+    pub fn recycle<T>(&self, buffer: Buffer<T>) -> Result<()> {
+        self.0.recycle(buffer.get())?;
+        std::mem::forget(buffer);
+        Ok(())
+    }
+
+    /// Lets go of what the manager keeps. Whatever callers hold stays valid.
+    pub fn purge(&self, what: Purge) -> Result<Purged> {
+        self.0.purge(what, None)
+    }
+
+    /// Like [`Manager::purge`], for one context. On disk, that means its device's entries.
+    pub fn purge_context(&self, context: &Context, what: Purge) -> Result<Purged> {
+        self.0.purge(what, Some(context.get()))
+    }
+
+    /// Has `hook` called at each purge of kernels or contexts, with the context if it is of only one.
+    pub fn add_purge_hook(&self, hook: impl Fn(Option<cl_context>) + Send + Sync + 'static) -> Result<HookId> {
+        self.0.add_hook(move |context| {
+            hook((!context.is_null()).then_some(context));
+            true
+        })
+    }
+
+    /// Returns whether there was such a hook.
+    pub fn remove_purge_hook(&self, id: HookId) -> Result<bool> {
+        self.0.remove_hook(id)
+    }
+
+    /// Waits until the programs built so far are on disk. A normal exit does this too.
+    pub fn flush(&self) -> Result<()> {
+        self.0.flush()
+    }
+
+    /// Flushes, then releases everything. It is optional, and the manager can be used afterwards.
+    pub fn shutdown(&self) -> Result<Purged> {
+        self.0.shutdown()
+    }
+}
