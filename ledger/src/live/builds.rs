@@ -1,0 +1,80 @@
+//! Program builds, counted by source, options and device.
+
+use super::{Ledger, Marks};
+use crate::{Kind, report};
+
+// A build's counters.
+const BUILDS: usize = 0;
+const FAILURES: usize = 1;
+const PENDING: usize = 2;
+const NANOS: usize = 3;
+const FIRST_NANOS: usize = 4;
+const BINARY_BYTES: usize = 5;
+const BUILD_SITE: usize = 6;
+const FROM_BINARY: usize = 7;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BuildOutcome {
+    Built,
+    Failed,
+    /// The call returned while the driver was still at work.
+    Pending,
+}
+
+pub struct Build<'a> {
+    pub options: &'a str,
+    pub outcome: BuildOutcome,
+    pub nanos: u64,
+    pub site: u32,
+}
+
+impl Ledger<'_> {
+    pub fn add_build(&self, program: u64, build: &Build) {
+        let options = self.text(build.options);
+        let Some((_, record, _held)) = self.lock_handle(Kind::Program, program) else { return };
+        let id = self.builds.intern(&[record.detail.get(), u64::from(options), u64::from(record.device.get())]);
+        record.build.set(id);
+        let values = self.builds.values(id);
+        if values[BUILDS].add_shared(1) == 0 {
+            values[FIRST_NANOS].set(build.nanos);
+            values[BUILD_SITE].set(u64::from(build.site));
+        }
+        values[NANOS].add_shared(build.nanos);
+        values[FAILURES].add_shared(u64::from(build.outcome == BuildOutcome::Failed));
+        values[PENDING].add_shared(u64::from(build.outcome == BuildOutcome::Pending));
+        if Marks(record.marks.get()).has(Marks::FROM_BINARY) {
+            values[FROM_BINARY].set(1);
+            values[BINARY_BYTES].set(u64::from(record.binary_bytes.get()));
+        }
+    }
+
+    /// For when the program supplied the binaries, or asked for their sizes. Asking ourselves would make
+    /// PoCL compile more.
+    pub fn set_binary_bytes(&self, program: u64, bytes: u64) {
+        let Some((_, record, _held)) = self.lock_handle(Kind::Program, program) else { return };
+        record.binary_bytes.set(bytes.try_into().unwrap_or(u32::MAX));
+        self.builds.values(record.build.get())[BINARY_BYTES].set(bytes);
+    }
+
+    pub(super) fn build_row(&self, id: u32) -> report::Build {
+        let value = |at: usize| self.builds.values(id)[at].get();
+        let outcome = match (value(FAILURES), value(PENDING)) {
+            (0, 0) => "built",
+            (0, _) => "pending",
+            _ => "failed",
+        };
+        report::Build {
+            source_hash: format!("{:016x}", self.builds.key_word(id, 0)),
+            options: self.texts.text(self.builds.key_word(id, 1) as u32),
+            device: self.builds.key_word(id, 2) as u32,
+            from_binary: value(FROM_BINARY) != 0,
+            outcome: outcome.to_owned(),
+            count: value(BUILDS),
+            failures: value(FAILURES),
+            seconds: value(NANOS) as f64 / 1e9,
+            first_seconds: value(FIRST_NANOS) as f64 / 1e9,
+            binary_bytes: Some(value(BINARY_BYTES)).filter(|&bytes| bytes != 0),
+            site: value(BUILD_SITE) as u32,
+        }
+    }
+}

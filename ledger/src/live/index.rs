@@ -1,0 +1,78 @@
+//! From a handle to its record: chained buckets that are read without a lock.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::Ledger;
+use super::layout::BUCKETS;
+use super::lock::{LOCKED, acquire};
+
+impl Ledger<'_> {
+    #[inline]
+    fn bucket(&self, handle: u64) -> &AtomicU32 {
+        &self.buckets[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BUCKETS.ilog2())) as usize]
+    }
+
+    /// The record's index. It can be reassigned at any time, so check the handle again under its lock.
+    #[inline]
+    pub(super) fn find(&self, handle: u64) -> Option<u32> {
+        if handle == 0 {
+            return None;
+        }
+        let bucket = self.bucket(handle);
+        let head = bucket.load(Ordering::Acquire) & !LOCKED;
+        if head == 0 {
+            return None;
+        }
+        self.walk(head, handle, 16).or_else(|| self.find_locked(bucket, handle))
+    }
+
+    /// A record that is recycled in mid-walk leads into another chain, so only a locked miss is certain.
+    fn find_locked(&self, bucket: &AtomicU32, handle: u64) -> Option<u32> {
+        let head = acquire(bucket);
+        let found = self.walk(head, handle, usize::MAX);
+        bucket.store(head, Ordering::Release);
+        found
+    }
+
+    #[inline]
+    fn walk(&self, mut index: u32, handle: u64, most: usize) -> Option<u32> {
+        for _ in 0..most {
+            let record = self.records.get(index as usize).filter(|_| index != 0)?;
+            if record.handle.0.load(Ordering::Acquire) == handle {
+                return Some(index);
+            }
+            index = record.next_in_bucket.get();
+        }
+        None
+    }
+
+    /// The caller holds the record's lane.
+    pub(super) fn link(&self, index: u32, handle: u64) {
+        let (record, bucket) = (self.record(index), self.bucket(handle));
+        record.next_in_bucket.set(acquire(bucket));
+        record.handle.0.store(handle, Ordering::Release);
+        bucket.store(index, Ordering::Release);
+    }
+
+    /// The caller holds the record's lane.
+    pub(super) fn unlink(&self, index: u32) {
+        let record = self.record(index);
+        if record.handle.get() == 0 {
+            return;
+        }
+        let bucket = self.bucket(record.handle.get());
+        let mut head = acquire(bucket);
+        let after = record.next_in_bucket.get();
+        if head == index {
+            head = after;
+        } else {
+            let mut before = head;
+            while before != 0 && self.record(before).next_in_bucket.get() != index {
+                before = self.record(before).next_in_bucket.get();
+            }
+            self.record(before).next_in_bucket.set(after);
+        }
+        record.handle.set(0);
+        bucket.store(head, Ordering::Release);
+    }
+}

@@ -1,0 +1,259 @@
+//! What lies where in the ledger's memory.
+
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
+
+use crate::Kind;
+
+/// Threads are spread over lanes, each with its own lock, records and counters.
+pub const LANES: usize = 16;
+pub const DEVICES: usize = 256;
+pub const CONTEXTS: usize = 1 << 16;
+pub const SITES: usize = 1 << 15;
+pub const SCOPES: usize = 1 << 13;
+pub const WATCHES: usize = 1 << 14;
+pub const POINTS: usize = 1024;
+pub const SPANS: usize = 512;
+pub const BUCKETS: usize = 1 << 19;
+pub const RECENT: usize = 8;
+pub const RECORD_CHUNK: u32 = 64;
+pub const FIXED_BYTES: usize = 128 << 20;
+const KINDS: usize = Kind::ALL.len();
+
+// A gauge follows the live and peak bytes of one thing. These are the first of each family.
+pub const TOTAL_GAUGE: usize = 0;
+pub const DEVICE_GAUGES: usize = 1;
+pub const CONTEXT_GAUGES: usize = DEVICE_GAUGES + DEVICES;
+pub const SITE_GAUGES: usize = CONTEXT_GAUGES + CONTEXTS;
+pub const SCOPE_GAUGES: usize = SITE_GAUGES + SITES;
+pub const GAUGES: usize = SCOPE_GAUGES + SCOPES;
+
+macro_rules! plain_fields {
+    ($($name:ident $atomic:ident $value:ident;)*) => {$(
+        /// A field that is written under a lock, and that other processes may read at any time.
+        #[derive(FromBytes, IntoBytes, KnownLayout)]
+        #[repr(transparent)]
+        pub struct $name(pub $atomic);
+
+        impl $name {
+            #[inline]
+            pub fn get(&self) -> $value { self.0.load(Relaxed) }
+            #[inline]
+            pub fn set(&self, value: $value) { self.0.store(value, Relaxed) }
+        }
+    )*};
+}
+
+plain_fields! {
+    Word AtomicU64 u64;
+    Half AtomicU32 u32;
+    Byte AtomicU8 u8;
+}
+
+impl Word {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    #[inline]
+    pub fn sub(&self, amount: u64) {
+        self.set(self.get().wrapping_sub(amount));
+    }
+
+    /// For a field that no lock covers.
+    #[inline]
+    pub fn add_shared(&self, amount: u64) -> u64 {
+        self.0.fetch_add(amount, Relaxed)
+    }
+}
+
+macro_rules! shared_structs {
+    ($($item:item)*) => {$(
+        #[derive(FromBytes, IntoBytes, KnownLayout)]
+        #[repr(C)]
+        $item
+    )*};
+}
+
+shared_structs! {
+    pub struct Header {
+        pub magic: Word,
+        /// Counts the times that the total reached a new peak.
+        pub peak_epoch: Word,
+        pub peak_time: Word,
+        pub next_sample: Word,
+        pub sample_interval: Word,
+        pub sample_start: Word,
+        pub active_lanes: Half,
+        pub quarantine: Half,
+        pub points_used: Half,
+        pub devices_used: Half,
+        pub contexts_used: Half,
+        pub free_context: Half,
+        pub process: Half,
+        pub out_of_memory: Half,
+        pub attachment: Half,
+        pub exited: Half,
+        pub unreliable: Half,
+        _even: Half,
+        // What follows changes often, so it lies apart from what every call reads.
+        _apart: [Word; 16],
+        pub serials: [Word; KINDS],
+        pub spans_used: Word,
+        pub threads: Word,
+        pub watch_cursor: Word,
+        pub records_used: AtomicU32,
+        _pad: Half,
+    }
+
+    pub struct Lane {
+        pub lock: AtomicU32,
+        pub next_fresh: Half,
+        pub dead_head: Half,
+        pub dead_tail: Half,
+        pub dead_count: Word,
+        /// The most bytes that this lane held since the last timeline point.
+        pub high: Word,
+        pub allocations: Word,
+        pub kinds: [LaneKind; KINDS],
+        pub recent: [Recent; RECENT],
+        _apart: [Word; 16],
+    }
+
+    pub struct LaneKind {
+        pub live: Word,
+        pub created: Word,
+        pub last_serial: Word,
+        pub serials_left: Word,
+    }
+
+    pub struct Recent {
+        pub time: Word,
+        pub serial: Word,
+        pub bytes: Word,
+        pub site: Half,
+        pub kind: Half,
+    }
+
+    /// One lane's share of one gauge.
+    pub struct Cell {
+        pub bytes: Word,
+        /// What this lane may hold without any chance of a new peak.
+        pub allowance: Word,
+        /// For a context: its live members. For a site or a scope: the objects ever created.
+        pub objects: Word,
+        /// For a site: the objects that lived under a second.
+        pub brief: Word,
+        /// `bytes` at the total's peak, valid while `epoch` is the header's.
+        pub at_peak: Word,
+        pub epoch: Word,
+    }
+
+    pub struct DeviceSlot {
+        pub handle: Word,
+        /// Bytes counted against `--limit`.
+        pub reserved: Word,
+        /// The driver's view: used, this process, other processes, the cost of a context. 0 is unknown.
+        pub measured: [Word; 4],
+        pub description: Half,
+        _pad: Half,
+    }
+
+    pub struct ContextSlot {
+        pub record: Half,
+        pub next_free: Half,
+    }
+
+    pub struct Point {
+        pub time: Word,
+        pub bytes: Word,
+        pub high: Word,
+        pub contexts: Word,
+    }
+
+    pub struct Span {
+        pub scope: Word,
+        pub start: Word,
+        pub end: Word,
+    }
+
+    /// One object, or the memory of one. It is written under the lock of `lane`, which never changes.
+    pub struct Record {
+        /// Zero unless the index leads here.
+        pub handle: Word,
+        pub serial: Word,
+        pub bytes: Word,
+        /// A program's source hash, a kernel's name, or the list of a context's sub-devices.
+        pub detail: Word,
+        pub born: Word,
+        /// References held by the program, by the manager, and by live children.
+        pub refs: Half,
+        pub kept: Half,
+        pub holds: Half,
+        /// What this object keeps alive, other than its context.
+        pub parent: Half,
+        pub parent_serial: Half,
+        /// The context's slot; for a context, its own.
+        pub context: Half,
+        pub context_serial: Half,
+        pub site: Half,
+        pub release_site: Half,
+        pub scope: Half,
+        pub label: Half,
+        pub watch: Half,
+        /// For a program: its latest build, and the size of its binaries if known.
+        pub build: Half,
+        pub binary_bytes: Half,
+        pub next_in_bucket: Half,
+        pub next_dead: Half,
+        pub kind: Byte,
+        pub lane: Byte,
+        pub device: Byte,
+        pub marks: Byte,
+        pub alive: Byte,
+        pub in_quarantine: Byte,
+        _pad: [Byte; 2],
+    }
+}
+
+/// Facts about an object, one bit each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks(pub(super) u8);
+
+impl Marks {
+    pub const NONE: Marks = Marks(0);
+    /// Its bytes are host memory.
+    pub const HOST: Marks = Marks(1);
+    /// Its bytes count against `--limit`.
+    pub const RESERVED: Marks = Marks(2);
+    /// The driver may hand it to the program again after its last release, so that a later use proves nothing.
+    pub const MAY_RETURN: Marks = Marks(4);
+    /// A program that was made from binaries.
+    pub const FROM_BINARY: Marks = Marks(8);
+
+    #[inline]
+    pub fn has(self, mark: Marks) -> bool {
+        self.0 & mark.0 != 0
+    }
+
+    #[inline]
+    pub fn with(self, mark: Marks) -> Marks {
+        Marks(self.0 | mark.0)
+    }
+}
+
+/// The part of the memory that has not been given out yet.
+pub struct Block<'m>(pub &'m mut [u8]);
+
+impl<'m> Block<'m> {
+    pub fn take<T: FromBytes + IntoBytes + KnownLayout>(&mut self, count: usize) -> Option<&'m [T]> {
+        let rest = std::mem::take(&mut self.0);
+        let length = count * size_of::<T>();
+        // Whole cache lines, so that neighbouring tables share none.
+        let (table, rest) = rest.split_at_mut_checked(length.next_multiple_of(128).min(rest.len()))?;
+        self.0 = rest;
+        Some(<[T]>::mut_from_bytes(table.get_mut(..length)?).ok()?)
+    }
+}

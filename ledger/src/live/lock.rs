@@ -1,0 +1,96 @@
+//! The lanes' locks. They are spin locks because they live in shared memory and guard a few stores.
+//!
+//! Order: lanes by rising index, then one bucket of the index. None is held outside this crate.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use super::Ledger;
+use super::layout::{LANES, Lane};
+
+pub const LOCKED: u32 = 1 << 31;
+
+/// Sets the top bit of `word`, and returns the rest.
+#[inline]
+pub fn acquire(word: &AtomicU32) -> u32 {
+    try_acquire(word).unwrap_or_else(|| wait_for(word))
+}
+
+#[inline]
+fn try_acquire(word: &AtomicU32) -> Option<u32> {
+    let free = word.load(Ordering::Relaxed);
+    if free & LOCKED != 0 {
+        return None;
+    }
+    word.compare_exchange(free, free | LOCKED, Ordering::Acquire, Ordering::Relaxed).ok()
+}
+
+#[cold]
+fn wait_for(word: &AtomicU32) -> u32 {
+    // Counted in sleeps, not by the clock, so that a stopped process does not give up.
+    for attempt in 0..50_000 {
+        match attempt {
+            0..100 => std::hint::spin_loop(),
+            100..200 => std::thread::yield_now(),
+            _ => std::thread::sleep(Duration::from_micros(100)),
+        }
+        if let Some(value) = try_acquire(word) {
+            return value;
+        }
+    }
+    // A signal handler that calls OpenCL or exit() can interrupt the holder. The panic boundary
+    // turns this into an incomplete report, which is better than a hung host.
+    panic!("a ledger lock was never released");
+}
+
+/// Holds some lanes.
+pub struct Held<'m>(&'m [Lane]);
+
+impl Held<'_> {
+    /// The lanes in use, when this came from `lock_all`.
+    pub fn lanes(&self) -> Range<usize> {
+        0..self.0.len()
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        for lane in self.0 {
+            lane.lock.store(0, Ordering::Release);
+        }
+    }
+}
+
+impl<'m> Ledger<'m> {
+    #[inline]
+    pub(super) fn lock(&self, lane: usize) -> Held<'m> {
+        acquire(&self.lanes[lane].lock);
+        Held(&self.lanes[lane..=lane])
+    }
+
+    /// Stops every lane: for a new peak, a context's birth or death, a timeline point or a snapshot.
+    pub(super) fn lock_all(&self) -> Held<'m> {
+        // The first lane's lock also guards the number of lanes.
+        let mut held = self.lock(0);
+        for lane in self.active_lanes().skip(1) {
+            acquire(&self.lanes[lane].lock);
+            held.0 = &self.lanes[..=lane];
+        }
+        held
+    }
+
+    #[inline]
+    pub(super) fn active_lanes(&self) -> Range<usize> {
+        0..LANES.min(self.header.active_lanes.get() as usize)
+    }
+
+    /// Gives a new thread its lane.
+    pub fn join(&self) -> u8 {
+        let lane = self.header.threads.add_shared(1) as usize % LANES;
+        let _first = self.lock(0);
+        self.header.active_lanes.set(self.header.active_lanes.get().max(lane as u32 + 1));
+        lane as u8
+    }
+}

@@ -1,0 +1,128 @@
+//! The ledger itself: fixed-size records in one block of memory.
+//!
+//! The block is usually a shared mapping, so the process, `clmem top` and `clmem run` all read it with
+//! this code. It holds only atomics and indices: every bit pattern is valid, and readers trust none.
+
+mod builds;
+mod gauges;
+mod index;
+mod intern;
+mod layout;
+mod lock;
+mod notes;
+mod objects;
+mod records;
+mod scopes;
+mod snapshot;
+mod timeline;
+mod watches;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use intern::Pool;
+use layout::*;
+
+pub use builds::{Build, BuildOutcome};
+pub use layout::Marks;
+pub use notes::{Attachment, Misuse};
+pub use objects::{Creation, Holder, Known, Moment, Release};
+pub use snapshot::*;
+pub use watches::Watch;
+
+/// The records that a ledger has room for, unless address space is short.
+pub const DEFAULT_CAPACITY: usize = 8 << 20;
+
+/// The name of the memfd that holds a process's ledger.
+pub const MEMFD_NAME: &str = "clmem-ledger";
+
+/// Names the abstract socket on which `clmem run` collects ledgers.
+pub const SUPERVISOR_VARIABLE: &str = "CLMEM_RUN_SOCKET";
+
+/// Changes with the layout. The block is never stored, so no migration is needed.
+const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x01");
+
+#[derive(Debug, thiserror::Error)]
+#[error("the ledger is damaged, or comes from another version of libclmem.so")]
+pub struct ForeignLedger;
+
+pub struct Ledger<'m> {
+    header: &'m Header,
+    lanes: &'m [Lane],
+    cells: &'m [Cell],
+    peaks: &'m [Word],
+    devices: &'m [DeviceSlot],
+    contexts: &'m [ContextSlot],
+    watches: &'m [Watch],
+    points: &'m [Point],
+    spans: &'m [Span],
+    buckets: &'m [AtomicU32],
+    /// Key: the call's text, then frames.
+    sites: Pool<'m>,
+    /// Key: the parent, then the name.
+    scopes: Pool<'m>,
+    /// Key: the path's text, then the identity's.
+    modules: Pool<'m>,
+    builds: Pool<'m>,
+    tallies: Pool<'m>,
+    texts: Pool<'m>,
+    /// Apart from `texts`, so that a million different labels cannot crowd out a module's path.
+    labels: Pool<'m>,
+    records: &'m [Record],
+}
+
+impl<'m> Ledger<'m> {
+    /// The bytes needed for `capacity` objects. Pages are touched only as they are used.
+    pub const fn size_for(capacity: usize) -> usize {
+        FIXED_BYTES + capacity * size_of::<Record>()
+    }
+
+    /// Starts a ledger in zeroed, page-aligned memory.
+    pub fn start(memory: &'m mut [u8]) -> Result<Self, ForeignLedger> {
+        let ledger = Self::carve(memory).ok_or(ForeignLedger)?;
+        ledger.header.active_lanes.set(1);
+        // Index 0 means "none" for records, and "unknown" for devices and contexts.
+        ledger.header.records_used.store(RECORD_CHUNK, Ordering::Relaxed);
+        ledger.header.devices_used.set(1);
+        ledger.header.contexts_used.set(1);
+        ledger.header.quarantine.set(1024);
+        ledger.header.sample_interval.set(1000);
+        ledger.header.magic.set(LAYOUT_MAGIC);
+        Ok(ledger)
+    }
+
+    /// Reads a ledger that another process wrote, or is still writing.
+    pub fn open(memory: &'m mut [u8]) -> Result<Self, ForeignLedger> {
+        Self::carve(memory).filter(|ledger| ledger.header.magic.get() == LAYOUT_MAGIC).ok_or(ForeignLedger)
+    }
+
+    fn carve(memory: &'m mut [u8]) -> Option<Self> {
+        let capacity = memory.len().checked_sub(FIXED_BYTES)? / size_of::<Record>();
+        let (fixed, records) = memory.split_at_mut(FIXED_BYTES);
+        let mut block = Block(fixed);
+        Some(Ledger {
+            header: block.take(1)?.first()?,
+            lanes: block.take(LANES)?,
+            cells: block.take(LANES * GAUGES)?,
+            peaks: block.take(GAUGES)?,
+            devices: block.take(DEVICES)?,
+            contexts: block.take(CONTEXTS)?,
+            watches: block.take(WATCHES)?,
+            points: block.take(POINTS)?,
+            spans: block.take(SPANS)?,
+            buckets: block.take(BUCKETS)?,
+            sites: Pool::carve(&mut block, SITES, 1 << 20, 1)?,
+            scopes: Pool::carve(&mut block, SCOPES, 2 * SCOPES, 3)?,
+            modules: Pool::carve(&mut block, 1 << 14, 1 << 15, 0)?,
+            builds: Pool::carve(&mut block, 1 << 16, 1 << 18, 8)?,
+            tallies: Pool::carve(&mut block, 1 << 16, 1 << 19, 2)?,
+            texts: Pool::carve(&mut block, 1 << 16, 1 << 20, 0)?,
+            labels: Pool::carve(&mut block, 1 << 17, 1 << 20, 0)?,
+            records: Block(records).take(capacity)?,
+        })
+    }
+
+    /// Remembers released handles for longer, at the price of memory.
+    pub fn lengthen_quarantine(&self) {
+        self.header.quarantine.set(1 << 16);
+    }
+}

@@ -1,0 +1,207 @@
+//! Everything that the ledger keeps besides objects: names, sites, devices, builds, misuse and counters.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::layout::{DEVICES, Word};
+use super::{Known, Ledger};
+use crate::report::{DeviceInfo, DriverView, OutOfMemory, Process};
+use crate::symbols::Module;
+
+// The first word of a key in `tallies`.
+pub(super) const COUNTER: u64 = 1;
+pub(super) const CAVEAT: u64 = 2;
+pub(super) const MISUSE: u64 = 3;
+pub(super) const REFERENCE: u64 = 4;
+const LIST: u64 = 5;
+
+const MAX_LABEL_LETTERS: usize = 256;
+
+/// How calls reach clmem. A later variant is the better way, and wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Attachment {
+    #[default]
+    None,
+    Preload,
+    Layer,
+}
+
+impl Attachment {
+    pub fn key(self) -> &'static str {
+        ["none", "preload", "layer"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Misuse {
+    OverRelease,
+    UseAfterRelease,
+}
+
+impl<'m> Ledger<'m> {
+    pub fn text(&self, text: &str) -> u32 {
+        self.texts.intern_text(text)
+    }
+
+    /// A label, or a kernel's or scope's name.
+    pub fn label(&self, label: &str) -> u32 {
+        let end = label.char_indices().nth(MAX_LABEL_LETTERS).map_or(label.len(), |(end, _)| end);
+        self.labels.intern_text(&label[..end])
+    }
+
+    pub fn label_text(&self, label: u32) -> String {
+        self.labels.text(label)
+    }
+
+    /// `key` is the call's `text`, then its frames from the innermost; see `symbols::pack_frame`.
+    #[inline]
+    pub fn site(&self, key: &[u64]) -> u32 {
+        self.sites.intern(key)
+    }
+
+    /// A site's call and packed frames.
+    pub fn site_stack(&self, site: u32) -> (String, Vec<u64>) {
+        let frames = self.sites.key(site).iter().skip(1).take(crate::settings::MAX_STACK_DEPTH);
+        (self.texts.text(self.sites.key_word(site, 0) as u32), frames.map(Word::get).collect())
+    }
+
+    /// Adds to the time that the driver spent on a site's calls.
+    pub fn add_site_time(&self, site: u32, nanos: u64) {
+        self.sites.values(site)[0].add_shared(nanos);
+    }
+
+    pub fn module(&self, module: &Module) -> u32 {
+        self.modules.intern(&[&module.path, &module.identity].map(|text| u64::from(self.text(text))))
+    }
+
+    pub fn module_details(&self, module: u32) -> Module {
+        let [path, identity] = [0, 1].map(|at| self.texts.text(self.modules.key_word(module, at) as u32));
+        Module { path, identity }
+    }
+
+    pub fn describe_process(&self, process: &Process) {
+        self.header.process.set(self.json(process));
+    }
+
+    pub fn process(&self) -> Process {
+        self.parsed(self.header.process.get()).unwrap_or_default()
+    }
+
+    fn json(&self, value: &impl serde::Serialize) -> u32 {
+        self.text(&serde_json::to_string(value).unwrap_or_default())
+    }
+
+    pub(super) fn parsed<T: serde::de::DeserializeOwned>(&self, text: u32) -> Option<T> {
+        serde_json::from_str(&self.texts.text(text)).ok()
+    }
+
+    /// Records that an OpenCL call arrived, and by which way.
+    pub fn saw_call(&self, way: Attachment) {
+        self.header.attachment.0.fetch_max(way as u32, Relaxed);
+    }
+
+    /// `None` until a call has arrived.
+    pub fn attachment(&self) -> Attachment {
+        match self.header.attachment.get() {
+            0 => Attachment::None,
+            1 => Attachment::Preload,
+            _ => Attachment::Layer,
+        }
+    }
+
+    /// Releases are no longer followed, so what looks held may not be.
+    pub fn mark_unreliable(&self) {
+        self.header.unreliable.set(1);
+    }
+
+    /// The process ran its exit handlers, so whatever it still holds is leaked.
+    pub fn mark_exited(&self) {
+        self.header.exited.set(1);
+    }
+
+    pub fn find_device(&self, handle: u64) -> Option<u8> {
+        (1..self.devices_used()).find(|&at| self.devices[at].handle.get() == handle).map(|at| at as u8)
+    }
+
+    pub(super) fn devices_used(&self) -> usize {
+        DEVICES.min(self.header.devices_used.get() as usize)
+    }
+
+    /// Device 0, the unknown one, when there are too many.
+    pub fn add_device(&self, handle: u64, info: &DeviceInfo) -> u8 {
+        let description = self.json(info);
+        let _first = self.lock(0);
+        self.find_device(handle).unwrap_or_else(|| {
+            let at = self.devices_used();
+            let Some(slot) = self.devices.get(at) else { return 0 };
+            slot.handle.set(handle);
+            slot.description.set(description);
+            self.header.devices_used.set(at as u32 + 1);
+            at as u8
+        })
+    }
+
+    /// Every device seen so far.
+    pub fn device_numbers(&self) -> impl Iterator<Item = u8> {
+        (1..self.devices_used()).map(|at| at as u8)
+    }
+
+    pub fn device_info(&self, device: u8) -> Option<DeviceInfo> {
+        self.parsed(self.devices[usize::from(device)].description.get())
+    }
+
+    /// Keeps whichever figures `view` has.
+    pub fn set_driver_view(&self, device: u8, view: &DriverView) {
+        let figures = [view.used_bytes, view.process_bytes, view.other_processes_bytes, view.context_cost_bytes];
+        for (word, figure) in self.devices[usize::from(device)].measured.iter().zip(figures) {
+            if let Some(figure) = figure {
+                word.set(figure.saturating_add(1));
+            }
+        }
+    }
+
+    /// Keeps the post-mortem of the first failure.
+    pub fn set_out_of_memory(&self, post_mortem: &OutOfMemory) {
+        self.header.out_of_memory.set(self.json(post_mortem));
+    }
+
+    fn tally(&self, key: &[u64]) -> &'m [Word] {
+        self.tallies.values(self.tallies.intern(key))
+    }
+
+    /// Adds to a named counter, which the report lists.
+    pub fn add_to_counter(&self, name: &str, amount: i64) {
+        self.tally(&[COUNTER, u64::from(self.text(name))])[0].add_shared(amount as u64);
+    }
+
+    /// Says why the report is not the whole truth. Each sentence appears once.
+    #[cold]
+    pub fn add_caveat(&self, sentence: &str) {
+        self.tally(&[CAVEAT, u64::from(self.text(sentence))])[0].set(1);
+    }
+
+    /// Notes that `site` misused `object`.
+    pub fn add_misuse(&self, misuse: Misuse, object: &Known, site: u32) {
+        let sites = [object.site, object.release_site, site].map(u64::from);
+        let values = self.tally(&[MISUSE, misuse as u64, object.kind as u64, sites[0], sites[1], sites[2]]);
+        if values[0].add_shared(1) == 0 {
+            values[1].set(object.serial);
+        }
+    }
+
+    /// Notes a retain or release of a context from `created_at`, to find the unbalanced one later.
+    pub fn add_context_reference(&self, created_at: u32, site: u32, is_release: bool) {
+        self.tally(&[REFERENCE, u64::from(created_at), u64::from(site), u64::from(is_release)])[0].add_shared(1);
+    }
+
+    pub(super) fn list(&self, mut items: Vec<u64>) -> u64 {
+        if items.is_empty() {
+            return 0;
+        }
+        items.insert(0, LIST);
+        u64::from(self.tallies.intern(&items))
+    }
+
+    pub(super) fn list_items(&self, list: u64) -> &'m [Word] {
+        self.tallies.key(list as u32).get(1..).unwrap_or_default()
+    }
+}

@@ -1,0 +1,292 @@
+//! A plain copy of the ledger, for the report to work on at leisure.
+//!
+//! The writer may have been killed in mid-update, so no index read here is trusted.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Ledger;
+use super::layout::*;
+use super::notes::*;
+use crate::report::{self, DeviceInfo, DriverView, OutOfMemory, Process, TimelinePoint};
+use crate::{Counts, Kind};
+
+/// The figures that need no walk over the objects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    pub live_bytes: u64,
+    pub peak_bytes: u64,
+    pub live: Counts,
+    pub created: Counts,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Object {
+    pub record: u32,
+    pub kind: Kind,
+    pub serial: u64,
+    pub handle: u64,
+    pub bytes: u64,
+    pub detail: u64,
+    pub born: u64,
+    pub refs: u32,
+    pub kept: u32,
+    /// The parent's record.
+    pub parent: u32,
+    /// The context's slot.
+    pub context: u32,
+    pub site: u32,
+    pub scope: u32,
+    pub label: u32,
+    pub device: u8,
+    pub marks: Marks,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gauge {
+    pub live_bytes: u64,
+    pub peak_bytes: u64,
+    pub bytes_at_peak: u64,
+    pub objects: u64,
+    pub brief: u64,
+}
+
+/// An object that the program has let go and the driver has not destroyed.
+#[derive(Clone, Copy, Debug)]
+pub struct Lingering {
+    pub kind: Kind,
+    pub serial: u64,
+    pub bytes: u64,
+    pub site: u32,
+    pub device: u8,
+    pub released_at: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Allocation {
+    pub kind: Kind,
+    pub serial: u64,
+    pub bytes: u64,
+    pub site: u32,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Incident {
+    pub misuse: Misuse,
+    pub kind: Kind,
+    pub first_serial: u64,
+    pub count: u64,
+    pub created_at: u32,
+    pub released_at: u32,
+    pub used_at: u32,
+}
+
+/// The retains or releases that one site made on the contexts from another.
+#[derive(Clone, Copy, Debug)]
+pub struct ContextReferences {
+    pub created_at: u32,
+    pub site: u32,
+    pub is_release: bool,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeviceState {
+    pub info: DeviceInfo,
+    pub gauge: Gauge,
+    pub driver: DriverView,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub attachment: Attachment,
+    /// Counting stopped at some point.
+    pub unreliable: bool,
+    pub exited: bool,
+    pub process: Process,
+    pub stats: Stats,
+    pub peak_time: u64,
+    /// In the order of their records.
+    pub objects: Vec<Object>,
+    /// Each of these three is indexed by its number, and starts with a row for "unknown".
+    pub devices: Vec<DeviceState>,
+    pub contexts: Vec<Gauge>,
+    /// With the nanoseconds that the driver spent.
+    pub sites: Vec<(Gauge, u64)>,
+    pub scopes: Vec<report::Scope>,
+    pub spans: Vec<report::ScopeSpan>,
+    pub builds: Vec<report::Build>,
+    pub incidents: Vec<Incident>,
+    /// In the order in which they first happened.
+    pub references: Vec<ContextReferences>,
+    pub lingering: Vec<Lingering>,
+    /// Oldest first.
+    pub recent: Vec<Allocation>,
+    pub timeline: Vec<TimelinePoint>,
+    pub counters: BTreeMap<String, i64>,
+    pub caveats: Vec<String>,
+    pub out_of_memory: Option<OutOfMemory>,
+}
+
+impl Ledger<'_> {
+    pub(super) fn records_used(&self) -> u32 {
+        self.header.records_used.load(Relaxed).min(self.records.len() as u32)
+    }
+
+    pub(super) fn counts(&self, field: impl Fn(&LaneKind) -> &Word) -> Counts {
+        let mut counts = Counts::default();
+        for lane in self.active_lanes() {
+            for (&kind, own) in Kind::ALL.iter().zip(&self.lanes[lane].kinds) {
+                counts[kind] = counts[kind].saturating_add(field(own).get());
+            }
+        }
+        counts
+    }
+
+    /// Takes no lock, so it suits other processes too. Calls in progress may be half counted.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            live_bytes: self.live_bytes(TOTAL_GAUGE),
+            peak_bytes: self.peaks[TOTAL_GAUGE].get(),
+            live: self.counts(|kind| &kind.live),
+            created: self.counts(|kind| &kind.created),
+        }
+    }
+
+    /// One instant of this process's own ledger.
+    pub fn snapshot(&self) -> Snapshot {
+        let _all = self.lock_all();
+        self.snapshot_unlocked()
+    }
+
+    /// For another process's ledger, or after a fault: it neither writes nor waits.
+    pub fn snapshot_unlocked(&self) -> Snapshot {
+        let header = self.header;
+        let contexts = CONTEXTS.min(header.contexts_used.get() as usize);
+        let site = |id: u32| (self.gauge(SITE_GAUGES + id as usize), self.sites.values(id)[0].get());
+        let mut snapshot = Snapshot {
+            attachment: self.attachment(),
+            unreliable: header.unreliable.get() != 0,
+            exited: header.exited.get() != 0,
+            process: self.process(),
+            stats: self.stats(),
+            peak_time: header.peak_time.get(),
+            objects: (1..self.records_used()).filter_map(|index| self.object(index)).collect(),
+            devices: (0..self.devices_used()).map(|at| self.device_state(at)).collect(),
+            contexts: (0..contexts).map(|slot| self.gauge(CONTEXT_GAUGES + slot)).collect(),
+            sites: (0..self.sites.ids().end).map(site).collect(),
+            scopes: self.scopes.ids().map(|id| self.scope_row(id)).filter(|scope| scope.entered > 0).collect(),
+            spans: self.scope_spans(),
+            builds: self.builds.ids().map(|id| self.build_row(id)).filter(|build| build.count > 0).collect(),
+            lingering: self.lingering(),
+            recent: self.recent_allocations(),
+            timeline: self.timeline(),
+            out_of_memory: self.parsed(header.out_of_memory.get()),
+            ..Snapshot::default()
+        };
+        self.tallies.ids().for_each(|id| self.read_tally(id, &mut snapshot));
+        let pools = [(&self.sites, "sites"), (&self.modules, "modules"), (&self.builds, "builds")];
+        let pools =
+            pools.into_iter().chain([(&self.tallies, "events"), (&self.texts, "texts"), (&self.labels, "names")]);
+        for (_, what) in pools.filter(|(pool, _)| pool.overflowed()) {
+            snapshot.caveats.push(format!("incomplete: there were too many different {what} to keep them all"));
+        }
+        snapshot
+    }
+
+    fn object(&self, index: u32) -> Option<Object> {
+        let record = self.record(index);
+        (record.alive.get() != 0).then_some(())?;
+        Some(Object {
+            record: index,
+            kind: Kind::from_code(record.kind.get())?,
+            serial: record.serial.get(),
+            handle: record.handle.get(),
+            bytes: record.bytes.get(),
+            detail: record.detail.get(),
+            born: record.born.get(),
+            refs: record.refs.get(),
+            kept: record.kept.get(),
+            parent: record.parent.get(),
+            context: record.context.get(),
+            site: record.site.get(),
+            scope: record.scope.get(),
+            label: record.label.get(),
+            device: record.device.get(),
+            marks: Marks(record.marks.get()),
+        })
+    }
+
+    pub(super) fn gauge(&self, gauge: usize) -> Gauge {
+        Gauge {
+            live_bytes: self.live_bytes(gauge),
+            peak_bytes: self.peaks[gauge].get(),
+            bytes_at_peak: self.bytes_at_peak(gauge),
+            objects: self.sum(gauge, |cell| cell.objects.get()),
+            brief: self.sum(gauge, |cell| cell.brief.get()),
+        }
+    }
+
+    fn device_state(&self, at: usize) -> DeviceState {
+        let slot = &self.devices[at];
+        let [used_bytes, process_bytes, other_processes_bytes, context_cost_bytes] =
+            slot.measured.each_ref().map(|word| word.get().checked_sub(1));
+        DeviceState {
+            info: self.parsed(slot.description.get()).unwrap_or_default(),
+            gauge: self.gauge(DEVICE_GAUGES + at),
+            driver: DriverView { used_bytes, process_bytes, other_processes_bytes, context_cost_bytes },
+        }
+    }
+
+    fn recent_allocations(&self) -> Vec<Allocation> {
+        let mut recent = Vec::new();
+        for lane in &self.lanes[self.active_lanes()] {
+            let end = lane.allocations.get();
+            for entry in (end.saturating_sub(RECENT as u64)..end).map(|at| &lane.recent[at as usize % RECENT]) {
+                recent.extend(Kind::from_code(entry.kind.get() as u8).map(|kind| Allocation {
+                    kind,
+                    serial: entry.serial.get(),
+                    bytes: entry.bytes.get(),
+                    site: entry.site.get(),
+                    time: entry.time.get(),
+                }));
+            }
+        }
+        recent.sort_by_key(|allocation| allocation.time);
+        recent.split_off(recent.len().saturating_sub(RECENT))
+    }
+
+    fn read_tally(&self, id: u32, into: &mut Snapshot) {
+        let word = |at: usize| self.tallies.key_word(id, at) as u32;
+        let values = self.tallies.values(id);
+        let count = values[0].get();
+        match self.tallies.key_word(id, 0) {
+            COUNTER => {
+                let sum = into.counters.entry(self.texts.text(word(1))).or_default();
+                *sum = sum.wrapping_add(count as i64);
+            }
+            // Two threads that raced to add one key leave an unused twin.
+            _ if count == 0 => {}
+            CAVEAT => into.caveats.push(self.texts.text(word(1))),
+            MISUSE => into.incidents.extend(Kind::from_code(word(2) as u8).map(|kind| Incident {
+                misuse: if word(1) == 0 { Misuse::OverRelease } else { Misuse::UseAfterRelease },
+                kind,
+                first_serial: values[1].get(),
+                count,
+                created_at: word(3),
+                released_at: word(4),
+                used_at: word(5),
+            })),
+            REFERENCE => {
+                into.references.push(ContextReferences {
+                    created_at: word(1),
+                    site: word(2),
+                    is_release: word(3) != 0,
+                    count,
+                });
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Compares the ledger with the driver: has it destroyed what the program let go?
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
+
+use super::layout::{Half, Record, WATCHES, Word};
+use super::{Ledger, Lingering};
+use crate::Kind;
+
+const TAKEN: u32 = 1;
+const RELEASED: u32 = 2;
+const DESTROYED: u32 = 4;
+
+/// Outlives its record, until both the program and the driver are done with the object.
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct Watch {
+    state: AtomicU32,
+    kind: Half,
+    site: Half,
+    device: Half,
+    serial: Word,
+    bytes: Word,
+    released_at: Word,
+}
+
+impl Watch {
+    /// For the driver's destructor callback.
+    pub fn destroyed(&self) {
+        self.finish(DESTROYED);
+    }
+
+    /// Frees a watch whose callback could not be registered.
+    pub fn abandon(&self) {
+        self.state.store(0, Ordering::Release);
+    }
+
+    pub(super) fn released(&self, record: &Record, now: u64) {
+        self.kind.set(u32::from(record.kind.get()));
+        self.site.set(record.site.get());
+        self.device.set(u32::from(record.device.get()));
+        self.serial.set(record.serial.get());
+        self.bytes.set(record.bytes.get());
+        self.released_at.set(now);
+        self.finish(RELEASED);
+    }
+
+    fn finish(&self, side: u32) {
+        if self.state.fetch_or(side, Ordering::AcqRel) | side == TAKEN | RELEASED | DESTROYED {
+            self.abandon();
+        }
+    }
+}
+
+impl<'m> Ledger<'m> {
+    /// A watch and its number for `Creation::watch`, unless too many are in use.
+    pub fn watch(&self) -> Option<(u32, &'m Watch)> {
+        (0..64).find_map(|_| {
+            let number = 1 + self.header.watch_cursor.add_shared(1) as usize % (WATCHES - 1);
+            let watch = &self.watches[number];
+            let taken = watch.state.compare_exchange(0, TAKEN, Ordering::Acquire, Ordering::Relaxed);
+            taken.ok().map(|_| (number as u32, watch))
+        })
+    }
+
+    pub(super) fn lingering(&self) -> Vec<Lingering> {
+        let used = self.watches.iter().take(self.header.watch_cursor.get().saturating_add(1) as usize);
+        used.filter(|watch| watch.state.load(Ordering::Acquire) == TAKEN | RELEASED)
+            .filter_map(|watch| {
+                Some(Lingering {
+                    kind: Kind::from_code(watch.kind.get() as u8)?,
+                    serial: watch.serial.get(),
+                    bytes: watch.bytes.get(),
+                    site: watch.site.get(),
+                    device: watch.device.get() as u8,
+                    released_at: watch.released_at.get(),
+                })
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,266 @@
+//! The JSON report, described in docs/formats.md.
+//!
+//! Fields are only ever added. Each has a default, so that older reports load, and none is ever left
+//! out, so that MATLAB's `jsondecode` makes struct arrays.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Counts;
+
+pub const FORMAT: u64 = 1;
+
+macro_rules! json_structs {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        $item
+    )*};
+}
+
+json_structs! {
+    pub struct Report {
+        pub format: u64,
+        /// `layer`, `preload` or `none`.
+        pub attached: String,
+        pub saw_calls: bool,
+        /// False when there are caveats.
+        pub complete: bool,
+        pub caveats: Vec<String>,
+        pub process: Process,
+        pub totals: Totals,
+        pub findings: Vec<Finding>,
+        pub out_of_memory: Option<OutOfMemory>,
+        pub devices: Vec<Device>,
+        pub contexts: Vec<Context>,
+        pub objects: Vec<Object>,
+        pub not_yet_freed: Vec<NotYetFreed>,
+        pub sites: Vec<Site>,
+        pub scopes: Vec<Scope>,
+        pub scope_spans: Vec<ScopeSpan>,
+        pub builds: Vec<Build>,
+        pub timeline: Vec<TimelinePoint>,
+        pub omitted: Omitted,
+        /// The ledger's named counters, from which other sections are made.
+        #[serde(skip)]
+        pub counters: BTreeMap<String, i64>,
+    }
+
+    pub struct Process {
+        pub pid: u32,
+        pub command: String,
+        pub host: String,
+        pub rank: Option<u32>,
+        pub ranks: Option<u32>,
+        /// When clmem attached. Every other time is in seconds since then.
+        pub started_unix_seconds: f64,
+        pub seconds: f64,
+        /// `running`, `exited`, or `ended` without its exit handlers.
+        pub state: String,
+        pub exit_code: Option<i32>,
+        pub signal: Option<i32>,
+    }
+
+    pub struct Totals {
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub peak_seconds: f64,
+        /// The part of `live_bytes` that is host-pointer memory.
+        pub host_bytes: u64,
+        /// The part of `live_bytes` that only the manager holds.
+        pub kept_bytes: u64,
+        pub live: Counts,
+        /// The part of `live` that only the manager holds.
+        pub kept: Counts,
+        pub created: Counts,
+    }
+
+    pub struct Finding {
+        pub kind: String,
+        pub count: u64,
+        pub bytes: u64,
+        /// The kind of object that `count` counts.
+        pub object: String,
+        /// What happened, then indented lines with where and what to do.
+        pub message: String,
+        /// The sites that the finding is about; they all read the same in `message`.
+        pub sites: Vec<u32>,
+        /// Other sites that the message names.
+        pub related_sites: Vec<u32>,
+        /// For a leak, the kinds from the object up to its context.
+        pub chain: Vec<String>,
+        /// For a leak: objects made per second, where they span enough time to tell.
+        pub per_second: Option<f64>,
+        /// A `leaked-context` finding already tells of this leak, so the text leaves it out.
+        pub pins_leaked_context: bool,
+    }
+
+    pub struct DeviceInfo {
+        pub name: String,
+        pub platform: String,
+        pub driver_version: String,
+        /// Tells physical devices apart across processes; empty where the driver has none.
+        pub uuid: String,
+        pub global_bytes: u64,
+        pub max_allocation_bytes: u64,
+    }
+
+    /// What NVML says, at the last time that it was asked.
+    pub struct DriverView {
+        pub used_bytes: Option<u64>,
+        pub process_bytes: Option<u64>,
+        pub other_processes_bytes: Option<u64>,
+        /// An estimate: the change in use across the creation of a context.
+        pub context_cost_bytes: Option<u64>,
+    }
+
+    pub struct Device {
+        pub id: u32,
+        #[serde(flatten)]
+        pub info: DeviceInfo,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub driver: DriverView,
+    }
+
+    pub struct Context {
+        pub name: String,
+        pub device: u32,
+        pub site: u32,
+        /// `held` by the program, `kept` by the manager, or released and `pinned` by its members.
+        pub state: String,
+        pub references: u32,
+        pub members: u64,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        /// One ownership chain, from an object that the program holds to this context.
+        pub pinned_by: Vec<String>,
+    }
+
+    pub struct Object {
+        pub name: String,
+        pub kind: String,
+        pub handle: String,
+        pub label: String,
+        pub bytes: u64,
+        pub host_pointer: bool,
+        pub references: u32,
+        pub kept: bool,
+        /// What this object keeps alive.
+        pub parent: String,
+        pub context: String,
+        pub site: u32,
+        pub scope: String,
+        pub created_seconds: f64,
+    }
+
+    pub struct NotYetFreed {
+        pub name: String,
+        pub bytes: u64,
+        pub site: u32,
+        pub released_seconds: f64,
+    }
+
+    pub struct Site {
+        pub id: u32,
+        pub call: String,
+        /// The frames that matter most, on one line.
+        pub summary: String,
+        pub live: u64,
+        pub created: u64,
+        pub short_lived: u64,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub bytes_at_peak: u64,
+        /// From the user's innermost frame outwards.
+        pub frames: Vec<Frame>,
+    }
+
+    pub struct Frame {
+        pub module: String,
+        pub offset: String,
+        pub function: String,
+        pub file: String,
+        pub line: u32,
+    }
+
+    pub struct Scope {
+        /// `outer/inner`
+        pub name: String,
+        pub location: String,
+        pub entered: u64,
+        pub open: u64,
+        pub created: u64,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub bytes_at_peak: u64,
+    }
+
+    pub struct ScopeSpan {
+        pub name: String,
+        pub start_seconds: f64,
+        pub end_seconds: f64,
+    }
+
+    /// Every build of one source with one set of options on one device.
+    pub struct Build {
+        pub source_hash: String,
+        pub options: String,
+        pub device: u32,
+        pub from_binary: bool,
+        /// `built`, `failed` if any did, or `pending` if a call returned before its build ended.
+        pub outcome: String,
+        pub count: u64,
+        pub failures: u64,
+        pub seconds: f64,
+        pub first_seconds: f64,
+        pub binary_bytes: Option<u64>,
+        pub site: u32,
+    }
+
+    pub struct TimelinePoint {
+        pub seconds: f64,
+        pub live_bytes: u64,
+        /// The most that was live between this point and the next.
+        pub peak_bytes: u64,
+        pub contexts: u64,
+    }
+
+    /// The first call that failed for lack of memory or resources.
+    pub struct OutOfMemory {
+        pub call: String,
+        pub error: String,
+        pub site: u32,
+        pub device: Option<u32>,
+        pub seconds: f64,
+        pub requested_bytes: Option<u64>,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub message: String,
+    }
+
+    /// Rows left out of each list to keep the report small. Totals count them all.
+    pub struct Omitted {
+        pub findings: u64,
+        pub contexts: u64,
+        pub objects: u64,
+        pub sites: u64,
+        pub builds: u64,
+    }
+}
+
+impl Report {
+    /// The report of a process in which clmem saw no OpenCL call.
+    pub fn without_calls(attached: crate::live::Attachment, process: Process) -> Report {
+        Report { format: FORMAT, attached: attached.key().to_owned(), process, ..Report::default() }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
+    }
+
+    pub fn site(&self, id: u32) -> Option<&Site> {
+        self.sites.iter().find(|site| site.id == id)
+    }
+}

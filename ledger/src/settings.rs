@@ -1,0 +1,177 @@
+//! The one table of settings. Each row is both an option of `clmem run` and a `CLMEM_*` variable.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use crate::words::printable;
+
+pub const MAX_STACK_DEPTH: usize = 128;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub report: Option<PathBuf>,
+    pub quiet: bool,
+    pub stack_depth: usize,
+    pub cache_dir: Option<PathBuf>,
+    pub cache_size: Option<u64>,
+    pub limit: Option<u64>,
+    pub check: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            report: None,
+            quiet: false,
+            stack_depth: 16,
+            cache_dir: None,
+            cache_size: None,
+            limit: None,
+            check: false,
+        }
+    }
+}
+
+/// What follows an option on the command line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Takes {
+    Nothing,
+    /// A value with this placeholder.
+    Value(&'static str),
+    /// A path with this placeholder, which `clmem run` makes absolute.
+    Path(&'static str),
+}
+
+pub struct Setting {
+    /// The option without its dashes.
+    pub name: &'static str,
+    pub takes: Takes,
+    pub help: &'static str,
+    /// Completes "expected ...".
+    pub accepts: &'static str,
+    store: fn(&mut Settings, &OsStr) -> Option<()>,
+}
+
+const SWITCH: &str = "1, true, yes or on, or 0, false, no or off";
+const SIZE: &str = "a size such as 512M, 512 MiB or 1.5gb";
+
+pub const SETTINGS: &[Setting] = &[
+    Setting {
+        name: "report",
+        takes: Takes::Path("PATH"),
+        help: "Write the JSON report; %p is the pid, %r the MPI or Slurm rank, %h the host",
+        accepts: "a file name",
+        store: |to, value| path(value).map(|path| to.report = Some(path)),
+    },
+    Setting {
+        name: "quiet",
+        takes: Takes::Nothing,
+        help: "Print no summary on standard error",
+        accepts: SWITCH,
+        store: |to, value| switch(value).map(|on| to.quiet = on),
+    },
+    Setting {
+        name: "stack-depth",
+        takes: Takes::Value("N"),
+        help: "Frames kept per site (default 16); 1 keeps only the caller",
+        accepts: "a whole number from 1 to 128",
+        store: |to, value| {
+            let depth = value.to_str()?.trim().parse().ok()?;
+            (1..=MAX_STACK_DEPTH).contains(&depth).then(|| to.stack_depth = depth)
+        },
+    },
+    Setting {
+        name: "cache-dir",
+        takes: Takes::Path("DIR"),
+        help: "Folder of the program cache (default: clmem under the XDG cache folder)",
+        accepts: "a folder",
+        store: |to, value| path(value).map(|path| to.cache_dir = Some(path)),
+    },
+    Setting {
+        name: "cache-size",
+        takes: Takes::Value("SIZE"),
+        help: "Most that the program cache keeps on disk",
+        accepts: SIZE,
+        store: |to, value| size(value).map(|size| to.cache_size = Some(size)),
+    },
+    Setting {
+        name: "limit",
+        takes: Takes::Value("SIZE"),
+        help: "Refuse allocations that would take a device past SIZE",
+        accepts: SIZE,
+        store: |to, value| size(value).map(|size| to.limit = Some(size)),
+    },
+    Setting {
+        name: "check",
+        takes: Takes::Nothing,
+        help: "Check the handles passed to every call, and refuse released ones",
+        accepts: SWITCH,
+        store: |to, value| switch(value).map(|on| to.check = on),
+    },
+];
+
+impl Setting {
+    /// `stack-depth` is `CLMEM_STACK_DEPTH`.
+    pub fn variable(&self) -> String {
+        format!("CLMEM_{}", self.name.to_uppercase().replace('-', "_"))
+    }
+
+    /// Stores a value, or says which forms are accepted.
+    pub fn apply(&self, settings: &mut Settings, value: &OsStr) -> Result<(), String> {
+        (self.store)(settings, value).ok_or_else(|| format!("expected {}", self.accepts))
+    }
+
+    /// Stores this setting's variable. An empty one counts as unset, and a bad one gives its warning.
+    pub fn apply_variable(&self, settings: &mut Settings) -> Result<(), String> {
+        let variable = self.variable();
+        match std::env::var_os(&variable).filter(|value| !value.is_empty()) {
+            None => Ok(()),
+            Some(value) => self.apply(settings, &value).map_err(|expected| {
+                let value = printable(&value.to_string_lossy());
+                format!("clmem: ignoring {variable}={value}: {expected}\n")
+            }),
+        }
+    }
+}
+
+impl Settings {
+    /// The settings in the environment, and one warning for each bad value.
+    pub fn from_env() -> (Settings, Vec<String>) {
+        let mut settings = Settings::default();
+        let warnings = SETTINGS.iter().filter_map(|row| row.apply_variable(&mut settings).err()).collect();
+        (settings, warnings)
+    }
+}
+
+fn path(value: &OsStr) -> Option<PathBuf> {
+    // Absolute at once: the program may change its folder before the path is used.
+    std::path::absolute(value).ok()
+}
+
+fn switch(value: &OsStr) -> Option<bool> {
+    match value.to_str()?.trim().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Some(true),
+        "0" | "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+/// Every unit is binary, as device memory is: `1gb` is 1 GiB.
+fn size(value: &OsStr) -> Option<u64> {
+    parse_size::Config::new().with_binary().parse_size(value.to_str()?.trim()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_read_as_people_type_them() {
+        for (typed, bytes) in [("512M", 512 << 20), ("512 MiB", 512 << 20), (" 1.5gb", 3 << 29), ("77", 77)] {
+            assert_eq!(size(OsStr::new(typed)), Some(bytes), "{typed}");
+        }
+        for typed in ["", "-1", "1,5G", "lots", "99999999999999999999"] {
+            assert_eq!(size(OsStr::new(typed)), None, "{typed}");
+        }
+    }
+}
