@@ -1,1 +1,10 @@
-//! libclmem.so.
+//! libclmem.so: the loader's entry points, the interposed symbols and the C ABI.
+
+#[macro_use]
+mod export;
+
+mod accounting;
+mod errors;
+mod layer;
+mod linux;
+mod report;

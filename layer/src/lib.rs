@@ -1,1 +1,19 @@
-//! The hooks.
+//! The hooks that feed the ledger, and the ways in which calls reach them.
+//!
+//! This crate is internal to clmem; its API may change in any release.
+
+pub mod abi;
+pub mod attach;
+pub mod boundary;
+mod calls;
+pub mod dispatch;
+mod driver;
+mod driver_view;
+mod hooks;
+pub mod linux;
+pub mod process;
+pub mod reporting;
+pub mod routes;
+pub mod scopes;
+mod stack;
+mod thread;

@@ -1,0 +1,52 @@
+//! Attaching, scopes and labels.
+
+use std::ffi::{c_char, c_void};
+
+use clmem_layer::attach;
+
+use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_HANDLE, CLMEM_ERROR_STATE, Error, process, text_argument};
+
+/// # Safety
+/// `name` is null or a C string.
+unsafe fn push_scope(name: *const c_char, location: &str) -> Result<(), Error> {
+    // SAFETY: the caller's promise.
+    match unsafe { text_argument(name, "name") }? {
+        "" => Err(Error::new(CLMEM_ERROR_ARGUMENT, "a scope's name cannot be empty")),
+        name => process()?.push_scope(name, location).map_err(|cause| Error::new(CLMEM_ERROR_STATE, cause)),
+    }
+}
+
+exports! {
+    /// Attaches to this running process. If OpenCL is already in use, reports say that they are partial.
+    fn clmem_start() -> i32 {
+        attach::start();
+        Ok(())
+    }
+
+    /// Begins a scope: what this thread creates until the matching pop is reported under `name`. Scopes nest.
+    fn clmem_scope_push(name: *const c_char) -> i32 {
+        // SAFETY: the caller passes null or a C string.
+        unsafe { push_scope(name, "") }
+    }
+
+    /// Like clmem_scope_push, and records where the scope is, such as "solve.m:12".
+    fn clmem_scope_push_at(name: *const c_char, location: *const c_char) -> i32 {
+        // SAFETY: the caller passes null or C strings.
+        unsafe { push_scope(name, text_argument(location, "location")?) }
+    }
+
+    /// Ends this thread's innermost scope.
+    fn clmem_scope_pop() -> i32 {
+        process()?.pop_scope().map_err(|cause| Error::new(CLMEM_ERROR_STATE, cause))
+    }
+
+    /// Names a live OpenCL object or SVM allocation in reports. The text is copied; "" removes it.
+    fn clmem_label(handle: *mut c_void, label: *const c_char) -> i32 {
+        // SAFETY: the caller passes null or a C string.
+        let label = unsafe { text_argument(label, "label") }?;
+        match process()?.ledger.set_label(handle.addr() as u64, label) {
+            true => Ok(()),
+            false => Err(Error::new(CLMEM_ERROR_HANDLE, format!("{handle:p} is not a live object that clmem has seen"))),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The one way to write an export, so that none can forget the panic boundary or a second copy of the library.
+
+use std::ffi::c_char;
+
+use crate::errors::{self, Error};
+
+/// Each function's body returns `Result<T, Error>`, where `T` is `()` for a status.
+macro_rules! exports {
+    ($($(#[$attribute:meta])* fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty $body:block)*) => {$(
+        $(#[$attribute])*
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+            type Export = unsafe extern "C" fn($($type),*) -> $result;
+            let work = || match clmem_layer::attach::primary_export(concat!(stringify!($name), "\0")) {
+                // SAFETY: the ABI never changes, so the other copy's export has this signature.
+                Some(primary) => unsafe { std::mem::transmute::<usize, Export>(primary)($($argument),*) },
+                None => {
+                    #[allow(clippy::redundant_closure_call, reason = "it lets the body use `?`")]
+                    let outcome: Result<_, $crate::errors::Error> = (|| $body)();
+                    $crate::export::Returned::from_outcome(outcome)
+                }
+            };
+            clmem_layer::boundary::guarded(work).unwrap_or_else($crate::export::Returned::after_fault)
+        }
+    )*};
+}
+
+/// How each return type tells of an error.
+pub trait Returned {
+    type Success;
+    fn from_outcome(outcome: Result<Self::Success, Error>) -> Self;
+    fn after_fault() -> Self;
+}
+
+impl Returned for i32 {
+    type Success = ();
+
+    fn from_outcome(outcome: Result<(), Error>) -> i32 {
+        outcome.map_or_else(errors::remember, |()| 0)
+    }
+
+    fn after_fault() -> i32 {
+        let error =
+            || errors::remember(Error::new(errors::CLMEM_ERROR_INTERNAL, "an internal fault; the report says where"));
+        clmem_layer::boundary::guarded(error).unwrap_or(errors::CLMEM_ERROR_INTERNAL)
+    }
+}
+
+/// Never null: callers pass these straight to `printf`.
+impl Returned for *const c_char {
+    type Success = *const c_char;
+
+    fn from_outcome(outcome: Result<Self, Error>) -> Self {
+        outcome.unwrap_or_else(|error| {
+            errors::remember(error);
+            c"".as_ptr()
+        })
+    }
+
+    fn after_fault() -> Self {
+        c"clmem: internal fault; no report could be made\n".as_ptr()
+    }
+}

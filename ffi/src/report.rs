@@ -1,0 +1,84 @@
+//! Reports and figures.
+
+use std::ffi::c_char;
+
+use clmem_layer::{process, reporting};
+use clmem_ledger::Kind;
+
+use crate::errors::{CLMEM_ERROR_ARGUMENT, Error};
+use crate::linux::ThreadText;
+
+static TEXT: ThreadText = ThreadText::new();
+static JSON: ThreadText = ThreadText::new();
+
+/// The report's totals. Fields are only ever added at the end.
+#[repr(C)]
+#[allow(non_camel_case_types, reason = "its name in C")]
+pub struct clmem_stats_t {
+    /// 0 if not attached, 1 by interposition, 2 as a layer.
+    pub attached: u64,
+    pub live_bytes: u64,
+    pub peak_bytes: u64,
+    /// From here on, the number of live objects of each kind.
+    pub contexts: u64,
+    pub queues: u64,
+    pub buffers: u64,
+    pub images: u64,
+    pub svm: u64,
+    pub programs: u64,
+    pub kernels: u64,
+    pub events: u64,
+    pub samplers: u64,
+    pub pipes: u64,
+    pub sub_devices: u64,
+    pub command_buffers: u64,
+}
+
+exports! {
+    /// What leaked and why, as text. The library owns it; it is valid until this thread's next report.
+    fn clmem_report() -> *const c_char {
+        Ok(TEXT.replace(&reporting::report().to_text()))
+    }
+
+    /// The whole report as JSON, valid for as long as that of clmem_report.
+    fn clmem_report_json() -> *const c_char {
+        Ok(JSON.replace(&reporting::report().to_json()))
+    }
+
+    /// Fills in the first `size` bytes of `stats`; pass sizeof(clmem_stats_t). It is quick however much is live.
+    fn clmem_stats(stats: *mut clmem_stats_t, size: u32) -> i32 {
+        if stats.is_null() || size == 0 {
+            return Err(Error::new(CLMEM_ERROR_ARGUMENT, "stats is a null pointer, or size is 0"));
+        }
+        let now = process::existing().map(|process| process.ledger.stats()).unwrap_or_default();
+        let figures = clmem_stats_t {
+            attached: reporting::attachment() as u64,
+            live_bytes: now.live_bytes,
+            peak_bytes: now.peak_bytes,
+            contexts: now.live[Kind::Context],
+            queues: now.live[Kind::Queue],
+            buffers: now.live[Kind::Buffer],
+            images: now.live[Kind::Image],
+            svm: now.live[Kind::Svm],
+            programs: now.live[Kind::Program],
+            kernels: now.live[Kind::Kernel],
+            events: now.live[Kind::Event],
+            samplers: now.live[Kind::Sampler],
+            pipes: now.live[Kind::Pipe],
+            sub_devices: now.live[Kind::SubDevice],
+            command_buffers: now.live[Kind::CommandBuffer],
+        };
+        // SAFETY: the caller has room for `size` bytes. A newer caller's extra fields read as 0.
+        unsafe {
+            stats.cast::<u8>().write_bytes(0, size as usize);
+            stats.cast::<u8>().copy_from((&raw const figures).cast(), size_of_val(&figures).min(size as usize));
+        }
+        Ok(())
+    }
+
+    /// Makes every peak start again from what is live now.
+    fn clmem_reset_peak() -> i32 {
+        process::existing().inspect(|process| process.reset_peaks());
+        Ok(())
+    }
+}

@@ -1,0 +1,28 @@
+//! Joining a loader's chain of layers.
+
+use crate::dispatch::{CallId, SLOTS};
+use crate::linux::{Library, Module, Role};
+use crate::process;
+use crate::routes::{Mode, Route, TABLE_SLOTS, Table};
+
+/// Takes the table beneath clmem, which may be shorter or longer than ours, and returns clmem's.
+pub fn join_chain(target: &[usize]) -> Option<&'static Table> {
+    let process = process::get()?;
+    let next: Table = std::array::from_fn(|slot| target.get(slot).copied().unwrap_or(0));
+    let next_for = |call: CallId| SLOTS.get(call as usize).map_or(0, |&(_, slot)| next[slot]);
+
+    // Clearing the last MEX file would unload the loader, and leave `next` dangling. The first entry is the
+    // loader's or another layer's; every loader is pinned, as this one may not show in the table at all.
+    let beneath = Module::containing(next[0]).filter(|module| !module.is_permanent());
+    for module in Module::with_role(Role::Loader).into_iter().chain(beneath) {
+        Library::pin(&module);
+    }
+
+    let chain =
+        next[..TABLE_SLOTS].iter().fold(0_usize, |hash, function| (hash ^ function).wrapping_mul(0x0100_0000_01b3));
+    let Some(route) = Route::for_loader(chain | 1, Mode::Layer, next_for) else {
+        process.ledger.add_caveat("partial: the process has more OpenCL loaders than clmem can follow");
+        return None;
+    };
+    Some(route.table(next, |call| process.inspects || call.is_always_hooked()))
+}

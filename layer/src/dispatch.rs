@@ -1,0 +1,238 @@
+//! What is derived from the table of calls: an entry point for each route, and the one path through a hook.
+
+use std::ffi::CStr;
+use std::mem::offset_of;
+
+use clmem_ledger::Kind;
+use opencl_sys::cl_icd::_cl_icd_dispatch;
+
+use crate::abi::*;
+use crate::boundary::guarded;
+use crate::hooks::{self, *};
+use crate::routes::{self, Route};
+
+/// The arguments of one call.
+pub(crate) trait Arguments: Copy {
+    const ID: CallId;
+    type Result: Outcome;
+    type Values: AsRef<[(&'static str, Value)]>;
+
+    fn values(self) -> Self::Values;
+    fn or_spare(self, spare: *mut u32) -> Self;
+    fn status_out(self) -> Option<*mut Status>;
+
+    /// # Safety
+    /// `function` has this call's signature, and the arguments are valid for it.
+    unsafe fn pass_to(self, function: usize) -> Self::Result;
+
+    /// Makes the call on what lies beneath `route`.
+    ///
+    /// # Safety
+    /// The arguments are as OpenCL requires.
+    #[inline(always)]
+    unsafe fn forward(self, route: &Route) -> Self::Result {
+        // SAFETY: a route holds only functions of the right signature; the rest is the caller's promise.
+        unsafe {
+            match route.next(Self::ID) {
+                0 => self.refuse(routes::NO_SUCH_FUNCTION),
+                function => self.pass_to(function),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `errcode_ret` is null or writable.
+    unsafe fn refuse(self, status: Status) -> Self::Result {
+        // SAFETY: the caller's promise.
+        if let Some(out) = self.status_out().and_then(|out| unsafe { out.as_mut() }) {
+            *out = status;
+        }
+        Self::Result::failure(status)
+    }
+}
+
+/// Runs one call through its hook. Every entry point ends here, so none can skip the panic boundary.
+///
+/// The driver is called outside the boundary: an exception from the host's own callback passes through,
+/// as it would without clmem, and the call is forwarded exactly once whatever a hook does.
+///
+/// # Safety
+/// The arguments are as OpenCL requires.
+#[inline(always)]
+unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
+    route: &'static Route,
+    arguments: A,
+    hook: impl FnOnce(A) -> H,
+) -> A::Result {
+    let Some(call) = Call::begin(A::ID, route, H::ALWAYS) else {
+        // SAFETY: the caller's promise.
+        return unsafe { arguments.forward(route) };
+    };
+    let mut spare = 0_u32;
+    let arguments = arguments.or_spare(&raw mut spare);
+    let mut hook = hook(arguments);
+
+    // SAFETY: the caller's promise, which is all that hooks ask. `errcode_ret` is not null any more.
+    unsafe {
+        let verdict = guarded(|| {
+            if call.is_inspected() {
+                hooks::inspect(&call, arguments.values().as_ref(), H::CHECKS_HANDLES)?;
+            }
+            hook.before(&call)
+        });
+        let mut result = match verdict {
+            Some(Err(status)) => return arguments.refuse(status),
+            Some(Ok(())) => arguments.forward(route),
+            None => return arguments.forward(route),
+        };
+        let status = arguments.status_out().map_or(result.status(), |out| *out);
+        guarded(|| {
+            hook.after(&call, &mut result, status);
+            if call.is_inspected() || status != opencl_sys::CL_SUCCESS {
+                hooks::review(&call, arguments.values().as_ref(), status);
+            }
+        });
+        result
+    }
+}
+
+macro_rules! derive_calls {
+    (core { $($core:ident $core_arguments:tt -> $core_result:ty => $core_hook:expr;)* }
+     extensions { $($name:ident $arguments:tt -> $result:ty => $hook:expr;)* }) => {
+        /// Each core call, and its slot in the ICD dispatch table.
+        pub(crate) const SLOTS: &[(CallId, usize)] =
+            &[$((CallId::$core, offset_of!(_cl_icd_dispatch, $core) / size_of::<usize>()),)*];
+        derive_calls! {
+            $($core $core_arguments -> $core_result => $core_hook;)*
+            $($name $arguments -> $result => $hook;)*
+        }
+    };
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty => $hook:expr;)*) => {
+        #[allow(non_camel_case_types, reason = "OpenCL's own names")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum CallId { $($name,)* }
+
+        impl CallId {
+            pub const ALL: &[CallId] = &[$(CallId::$name,)*];
+
+            fn name_with_nul(self) -> &'static str {
+                match self { $(CallId::$name => concat!(stringify!($name), "\0"),)* }
+            }
+
+            pub fn named(name: &[u8]) -> Option<CallId> {
+                match std::str::from_utf8(name).ok()? {
+                    $(stringify!($name) => Some(CallId::$name),)*
+                    _ => None,
+                }
+            }
+
+            /// The address of this call's entry point for one route.
+            pub(crate) fn entry<const ROUTE: usize>(self) -> usize {
+                match self { $(CallId::$name => entry::$name::<ROUTE> as *const () as usize,)* }
+            }
+
+            /// False if the hook has work only while calls are inspected.
+            pub(crate) fn is_always_hooked(self) -> bool {
+                fn always<A: Arguments, H: Hook<A::Result>>(_: fn(A) -> H) -> bool {
+                    H::ALWAYS
+                }
+                match self { $(CallId::$name => always(hook_for::$name),)* }
+            }
+        }
+
+        /// A struct of arguments for each call.
+        #[allow(non_camel_case_types, reason = "OpenCL's own names")]
+        pub(crate) mod arguments {
+            use super::*;
+            $(
+                #[derive(Clone, Copy)]
+                pub struct $name { $(pub $argument: $type,)* }
+
+                #[allow(unused_variables, reason = "one call has no arguments")]
+                impl Arguments for $name {
+                    const ID: CallId = CallId::$name;
+                    type Result = $result;
+                    type Values = [(&'static str, Value); <[&str]>::len(&[$(stringify!($argument)),*])];
+
+                    #[inline(never)]
+                    fn values(self) -> Self::Values {
+                        [$((stringify!($argument), self.$argument.value()),)*]
+                    }
+
+                    #[inline(always)]
+                    fn or_spare(self, spare: *mut u32) -> Self {
+                        $name { $($argument: self.$argument.or_spare(spare),)* }
+                    }
+
+                    #[inline(always)]
+                    fn status_out(self) -> Option<*mut Status> {
+                        None $(.or(self.$argument.status_out()))*
+                    }
+
+                    #[inline(always)]
+                    unsafe fn pass_to(self, function: usize) -> $result {
+                        type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+                        // SAFETY: the caller's promise.
+                        unsafe { std::mem::transmute::<usize, Function>(function)($(self.$argument),*) }
+                    }
+                }
+            )*
+        }
+
+        #[allow(non_snake_case, unused_variables, reason = "OpenCL's own names; a hook takes only what it needs")]
+        mod hook_for {
+            use super::*;
+            $(
+                #[inline(always)]
+                pub fn $name(arguments::$name { $($argument),* }: arguments::$name) -> impl Hook<$result> {
+                    $hook
+                }
+            )*
+        }
+
+        /// One body for each call, shared by its entry points. The route comes last, so that most can jump here.
+        #[allow(non_snake_case, clippy::too_many_arguments, reason = "OpenCL's own signatures")]
+        mod body {
+            use super::*;
+            $(
+                #[inline(never)]
+                pub unsafe extern "C-unwind" fn $name($($argument: $type,)* route: &'static Route) -> $result {
+                    // SAFETY: the host's promise to OpenCL.
+                    unsafe { intercept(route, arguments::$name { $($argument),* }, hook_for::$name) }
+                }
+            )*
+        }
+
+        /// What loaders and programs call.
+        #[allow(non_snake_case, reason = "OpenCL's own names")]
+        pub mod entry {
+            use super::*;
+            $(
+                /// # Safety
+                /// As for the OpenCL function.
+                #[inline]
+                pub unsafe extern "C-unwind" fn $name<const ROUTE: usize>($($argument: $type),*) -> $result {
+                    let route = routes::route::<ROUTE>(CallId::$name, || None $(.or(Some($argument.value())))*);
+                    // SAFETY: the caller's promise.
+                    unsafe { body::$name($($argument,)* route) }
+                }
+            )*
+        }
+    };
+}
+
+crate::opencl_calls!(derive_calls);
+
+impl CallId {
+    pub fn name(self) -> &'static str {
+        self.name_with_nul().trim_end_matches('\0')
+    }
+
+    pub(crate) fn c_name(self) -> &'static CStr {
+        CStr::from_bytes_until_nul(self.name_with_nul().as_bytes()).unwrap_or_default()
+    }
+
+    pub(crate) fn is_core(self) -> bool {
+        (self as usize) < SLOTS.len()
+    }
+}

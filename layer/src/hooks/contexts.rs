@@ -1,0 +1,105 @@
+//! Contexts and sub-devices.
+
+use std::time::Instant;
+
+use clmem_ledger::Kind;
+use clmem_ledger::live::{Creation, Watch};
+use clmem_ledger::report::DriverView;
+use opencl_sys::CL_SUCCESS;
+
+use super::{Call, Hook, handles_made};
+use crate::abi::*;
+use crate::dispatch::{Arguments, arguments};
+
+pub struct CreateContext {
+    count: u32,
+    devices: List<Device>,
+    started: Option<Instant>,
+    /// `None` for a device's first context, whose time any program pays.
+    known_device: Option<u8>,
+    view_before: Option<DriverView>,
+}
+
+impl CreateContext {
+    pub fn on(count: u32, devices: List<Device>) -> Self {
+        CreateContext { count, devices, started: None, known_device: None, view_before: None }
+    }
+}
+
+impl Hook<Context> for CreateContext {
+    unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
+        // The driver has not vouched for this handle yet, so it is only compared with known ones.
+        // SAFETY: the list has `count` entries.
+        let first = unsafe { array(self.devices.0, self.count as usize) }.first();
+        self.known_device = match first {
+            Some(device) => call.ledger().find_device(device.0),
+            None => call.ledger().device_numbers().next(),
+        };
+        self.view_before = self.known_device.and_then(|device| call.process.driver_view(device));
+        self.started = Some(Instant::now());
+        Ok(())
+    }
+
+    unsafe fn after(&mut self, call: &Call, context: &mut Context, _: Status) {
+        let Some(elapsed) = self.started.map(|started| started.elapsed()).filter(|_| context.0 != 0) else { return };
+        // SAFETY: the context is new, and so its devices are live.
+        let (devices, device, watch) = unsafe {
+            let devices = call.driver().devices_of(*context);
+            let first = devices.first().map(|&device| Handle(device));
+            let register = |callback, user_data| {
+                arguments::clSetContextDestructorCallback { context: *context, callback, user_data }
+                    .forward(call.driver().route())
+            };
+            let watch =
+                if first.is_some_and(|device| call.driver().has_version_3(device)) { watch(call, register) } else { 0 };
+            (devices, first.map_or(0, |device| device_number(call, device)), watch)
+        };
+        let detail = call.ledger().sub_device_list(&devices, call.process.moment());
+        let site = call.record(Creation { device, detail, watch, ..Creation::new(Kind::Context, context.0, None) });
+        let is_repeat = self.known_device == Some(device);
+        if is_repeat {
+            call.ledger().add_site_time(site, elapsed.as_nanos() as u64);
+        }
+        call.process.note_context_cost(device, self.view_before.take().filter(|_| is_repeat));
+    }
+}
+
+/// Asks the driver to say when it destroys an object. `register` takes a callback and its data.
+pub fn watch(call: &Call, register: impl FnOnce(Pointer, Pointer) -> Status) -> u32 {
+    extern "C" fn destroyed(_handle: u64, watch: &'static Watch) {
+        watch.destroyed();
+    }
+    let Some((number, watch)) = call.ledger().watch() else { return 0 };
+    if register(destroyed as Pointer, std::ptr::from_ref(watch).cast_mut().cast()) == CL_SUCCESS {
+        return number;
+    }
+    watch.abandon();
+    0
+}
+
+/// The ledger's number for a device. A sub-device counts towards its root.
+///
+/// # Safety
+/// The device is live.
+unsafe fn device_number(call: &Call, device: Device) -> u8 {
+    let ledger = call.ledger();
+    let known =
+        ledger.find_device(device.0).or_else(|| ledger.lookup(Kind::SubDevice, device.0).map(|known| known.device));
+    // SAFETY: the caller's promise.
+    known.unwrap_or_else(|| ledger.add_device(device.0, &unsafe { call.driver() }.describe(device)))
+}
+
+pub struct CreateSubDevices(pub Device, pub u32, pub Out<Device>, pub CountOut);
+
+impl Hook<Status> for CreateSubDevices {
+    unsafe fn after(&mut self, call: &Call, _: &mut Status, status: Status) {
+        let CreateSubDevices(parent, room, out, count) = *self;
+        if status == CL_SUCCESS {
+            // SAFETY: the call succeeded, so the parent is live too.
+            let (made, device) = unsafe { (handles_made(room, out, count), device_number(call, parent)) };
+            for sub_device in made {
+                call.record(Creation { device, ..Creation::new(Kind::SubDevice, sub_device.0, Some(parent.typed())) });
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! What clmem does before and after each call. The table in `calls` says which hook a call has.
+
+mod check;
+mod commands;
+mod contexts;
+mod failures;
+mod look_up;
+mod memory;
+mod objects;
+mod programs;
+
+use std::sync::atomic::Ordering;
+
+use clmem_ledger::live::{Creation, Ledger, Moment};
+
+pub(crate) use check::*;
+pub(crate) use commands::*;
+pub(crate) use contexts::*;
+pub(crate) use look_up::*;
+pub(crate) use memory::*;
+pub(crate) use objects::*;
+pub(crate) use programs::*;
+
+use crate::abi::{Status, Value};
+use crate::boundary::guarded;
+use crate::dispatch::CallId;
+use crate::driver::Driver;
+use crate::process::{self, Process};
+use crate::routes::{Mode, Route};
+use crate::stack::Registers;
+use crate::{attach, thread};
+
+pub(crate) type Values<'a> = &'a [(&'static str, Value)];
+
+/// A hook is made from a call's arguments, and both of its methods may trust them as the driver would.
+pub(crate) trait Hook<R> {
+    /// False if the call can go straight to the driver while calls are not inspected.
+    const ALWAYS: bool = true;
+    /// True if the hook deals with released handles itself.
+    const CHECKS_HANDLES: bool = false;
+
+    /// An error refuses the call: the driver never sees it.
+    ///
+    /// # Safety
+    /// The arguments are as OpenCL requires.
+    #[inline]
+    unsafe fn before(&mut self, _call: &Call) -> Result<(), Status> {
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `before`, and `result` is the driver's answer.
+    #[inline]
+    unsafe fn after(&mut self, _call: &Call, _result: &mut R, _status: Status) {}
+}
+
+/// For a call that changes nothing that clmem counts.
+pub(crate) struct Pass;
+
+impl<R> Hook<R> for Pass {
+    const ALWAYS: bool = false;
+}
+
+/// For a call that is followed only because it can run out of memory.
+pub(crate) struct MayFail;
+
+impl<R> Hook<R> for MayFail {}
+
+/// `clGetPlatformIDs`, with which an interposed route finds out whether the layer lies beneath it.
+pub(crate) struct FirstContact;
+
+impl Hook<Status> for FirstContact {}
+
+/// One call on its way through a hook.
+pub(crate) struct Call {
+    pub id: CallId,
+    pub route: &'static Route,
+    pub process: &'static Process,
+}
+
+impl Call {
+    /// `None` if the call is only to be forwarded.
+    #[inline(always)]
+    pub fn begin(id: CallId, route: &'static Route, always: bool) -> Option<Call> {
+        let mode = route.mode();
+        if mode == Mode::Passing {
+            return None;
+        }
+        if id == CallId::clGetPlatformIDs && mode == Mode::Layer {
+            attach::answer_probe(route);
+        }
+        let is_known = |process: &&Process| {
+            let seen = process.attachment.load(Ordering::Relaxed);
+            mode != Mode::Undecided && seen != process::STOPPED && seen >= route.attachment() as u8
+        };
+        let process = process::existing().filter(is_known).or_else(|| Self::first_on(route))?;
+        (always || process.inspects).then_some(Call { id, route, process })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn first_on(route: &'static Route) -> Option<&'static Process> {
+        let start = || {
+            if route.mode() == Mode::Undecided {
+                attach::decide(route);
+            }
+            let process = matches!(route.mode(), Mode::Layer | Mode::Interposed).then(process::get)??;
+            process.saw_call(route.attachment());
+            (!process.is_stopped()).then_some(process)
+        };
+        guarded(start)?
+    }
+
+    #[inline(always)]
+    pub fn is_inspected(&self) -> bool {
+        self.process.inspects
+    }
+
+    #[inline(always)]
+    pub fn ledger(&self) -> &'static Ledger<'static> {
+        &self.process.ledger
+    }
+
+    /// # Safety
+    /// As for `Driver::beneath`.
+    pub unsafe fn driver(&self) -> Driver {
+        // SAFETY: the caller's promise.
+        unsafe { Driver::beneath(self.route) }
+    }
+
+    /// The ledger's number for the caller's stack. Inlined, because each frame of clmem's own costs a step.
+    #[inline(always)]
+    pub fn site(&self) -> u32 {
+        self.site_on(thread::current())
+    }
+
+    #[inline(always)]
+    fn site_on(&self, thread: &thread::Thread) -> u32 {
+        self.process.unwinder.site(self.ledger(), thread, self.process.call_text(self.id), Registers::here())
+    }
+
+    /// Enters a new object, and returns its site.
+    #[inline(always)]
+    pub fn record(&self, mut object: Creation) -> u32 {
+        let thread = self.process.thread();
+        object.site = self.site_on(thread);
+        object.scope = thread.scope.get();
+        object.holder = self.route.holder();
+        self.ledger().create(&object, Moment { lane: thread.lane.get(), now: self.process.now_for(object.kind) });
+        object.site
+    }
+}
+
+/// The slow path before a hook, for the options that look at every call.
+///
+/// # Safety
+/// The arguments are as OpenCL requires.
+#[inline(never)]
+pub(crate) unsafe fn inspect(call: &Call, arguments: Values, hook_checks_handles: bool) -> Result<(), Status> {
+    assert!(call.process.injected_fault != Some(call.id), "injected fault");
+    if call.process.settings.check && !hook_checks_handles {
+        // SAFETY: the caller's promise.
+        unsafe { check::handles(call, arguments) }?;
+    }
+    Ok(())
+}
+
+/// The slow path after a hook: for a call that failed, or for every call while they are inspected.
+///
+/// # Safety
+/// As for `inspect`, and `status` is the driver's answer.
+#[inline(never)]
+pub(crate) unsafe fn review(call: &Call, arguments: Values, status: Status) {
+    if status != opencl_sys::CL_SUCCESS {
+        failures::review(call, arguments, status);
+    } else if call.process.settings.check {
+        // SAFETY: the caller's promise.
+        unsafe { check::note_query_result(call, arguments) };
+    }
+}

@@ -1,0 +1,129 @@
+//! Creating, retaining and releasing, for every kind of object.
+
+use clmem_ledger::Kind;
+use clmem_ledger::live::{self, Creation, Holder, Marks, Misuse};
+use opencl_sys::CL_SUCCESS;
+
+use super::{Call, Hook, check};
+use crate::abi::*;
+
+/// Makes an object of this kind that has no bytes of its own and keeps the handle alive.
+pub struct Create<const PARENT: usize>(pub Kind, pub Handle<PARENT>);
+
+impl<const PARENT: usize, const MADE: usize> Hook<Handle<MADE>> for Create<PARENT> {
+    #[inline(always)]
+    unsafe fn after(&mut self, call: &Call, made: &mut Handle<MADE>, _: Status) {
+        if made.0 != 0 {
+            call.record(Creation::new(self.0, made.0, Some(self.1.typed())));
+        }
+    }
+}
+
+pub struct CreateQueue(pub Context);
+
+impl Hook<Queue> for CreateQueue {
+    unsafe fn after(&mut self, call: &Call, queue: &mut Queue, status: Status) {
+        // Asking for the default device queue a second time retains the first.
+        let exists = call.ledger().lookup(Kind::Queue, queue.0).is_some_and(|known| known.refs > 0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match exists {
+                true => Retain(*queue).after(call, &mut { status }, status),
+                false => Create(Kind::Queue, self.0).after(call, queue, status),
+            }
+        }
+    }
+}
+
+pub struct Retain<const KIND: usize>(pub Handle<KIND>);
+
+impl<const KIND: usize> Hook<Status> for Retain<KIND> {
+    #[inline(always)]
+    unsafe fn after(&mut self, call: &Call, _: &mut Status, status: Status) {
+        let (kind, handle) = self.0.typed();
+        if status == CL_SUCCESS
+            && call.ledger().retain(kind, handle, call.route.holder(), || call.process.moment())
+            && kind == Kind::Context
+        {
+            note_context_reference(call, handle, call.site(), false);
+        }
+    }
+}
+
+fn note_context_reference(call: &Call, handle: u64, site: u32, is_release: bool) {
+    if let Some(context) =
+        call.ledger().lookup(Kind::Context, handle).filter(|_| call.route.holder() == Holder::Program)
+    {
+        call.ledger().add_context_reference(context.site, site, is_release);
+    }
+}
+
+pub struct Release<const KIND: usize> {
+    handle: Handle<KIND>,
+    counted: bool,
+}
+
+impl<const KIND: usize> Release<KIND> {
+    #[inline(always)]
+    pub fn of(handle: Handle<KIND>) -> Self {
+        Release { handle, counted: false }
+    }
+
+    #[cold]
+    fn excess(&self, call: &Call) -> Result<(), Status> {
+        let (kind, handle) = self.handle.typed();
+        match call.ledger().lookup(kind, handle) {
+            Some(object) if object.alive || call.process.checker.trusts(kind) => {
+                check::misused(call, Misuse::OverRelease, &object)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<const KIND: usize, R> Hook<R> for Release<KIND> {
+    const CHECKS_HANDLES: bool = true;
+
+    /// The ledger goes first: once the driver frees a handle, another thread can be given its address.
+    #[inline(always)]
+    unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
+        let (kind, handle) = self.handle.typed();
+        let site = if kind == Kind::Context || call.process.settings.check { call.site() } else { 0 };
+        if kind == Kind::Context {
+            note_context_reference(call, handle, site, true);
+        }
+        match call.ledger().release(kind, handle, call.route.holder(), site, || call.process.now_for(kind)) {
+            live::Release::Counted => self.counted = true,
+            live::Release::Unknown => {}
+            live::Release::Excess => return self.excess(call),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    unsafe fn after(&mut self, call: &Call, _: &mut R, status: Status) {
+        if status != CL_SUCCESS && self.counted {
+            // SAFETY: `Retain` reads no memory of the caller's.
+            unsafe { Retain(self.handle).after(call, &mut { CL_SUCCESS }, CL_SUCCESS) };
+        }
+    }
+}
+
+/// For a call after which the driver may hand the object back, even once the program has released it.
+pub struct MayReturn<const KIND: usize>(pub Handle<KIND>);
+
+impl<const KIND: usize> Hook<Status> for MayReturn<KIND> {
+    unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
+        call.ledger().mark(Handle::<KIND>::KIND, self.0.0, Marks::MAY_RETURN);
+        Ok(())
+    }
+}
+
+/// The handles that a call put in `out`, which has room for `room`.
+///
+/// # Safety
+/// The call succeeded with these arguments.
+pub unsafe fn handles_made<'a, T>(room: u32, out: Out<T>, count: CountOut) -> &'a [T] {
+    // SAFETY: the driver has written the count, and that many handles.
+    unsafe { array(out.0, room.min(*count.0) as usize) }
+}

@@ -1,0 +1,17 @@
+//! Everything in this crate that is particular to Linux, glibc and ELF.
+
+mod dlsym;
+mod fork;
+mod imports;
+mod library;
+mod memory;
+mod modules;
+mod system;
+
+pub use dlsym::{dlsym_hook, real_dlsym};
+pub use fork::on_fork;
+pub use imports::{Import, rebind_imports};
+pub use library::Library;
+pub use memory::{Claim, SharedMemory};
+pub use modules::{Module, Role, loads_so_far};
+pub use system::*;

@@ -1,0 +1,169 @@
+//! A route is a table of next functions, with its own entry points.
+//!
+//! A process can hold several loaders, each with its own layer chain, and several drivers that give out
+//! their own extension functions. An entry point has no room for an extra argument, so there is one
+//! compiled for each route.
+
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+
+use clmem_ledger::live::{Attachment, Holder};
+use opencl_sys::cl_icd::_cl_icd_dispatch;
+
+use crate::abi::{Status, Value};
+use crate::attach;
+use crate::dispatch::{CallId, SLOTS};
+
+/// `CL_PLATFORM_NOT_FOUND_KHR`, for a call that nothing beneath clmem provides.
+pub(crate) const NO_SUCH_FUNCTION: Status = -1001;
+
+pub(crate) const LOADERS: std::ops::Range<usize> = 0..8;
+/// Filled function by function, as the program looks them up.
+const LOOKED_UP: std::ops::Range<usize> = 8..12;
+/// For the references that the manager keeps, and for those that it hands to its caller.
+pub(crate) const MANAGER_OWN: usize = 12;
+pub(crate) const MANAGER_CALLER: usize = 13;
+/// Leads nowhere: every call fails.
+const DEAD_END: usize = 14;
+/// Not a route: the library's exported symbols choose one when called.
+pub const EXPORTED: usize = 15;
+
+pub const TABLE_SLOTS: usize = size_of::<_cl_icd_dispatch>() / size_of::<usize>();
+pub type Table = [usize; TABLE_SLOTS];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// Forwards only: these calls are counted further down, or not at all.
+    Passing,
+    Layer,
+    Interposed,
+    /// Interposed on a loader that may turn out to have the layer too.
+    Undecided,
+}
+
+#[repr(C)]
+pub struct Route {
+    mode: AtomicU8,
+    /// Tells which loader or chain a route in `LOADERS` leads to; 0 while it is free.
+    key: AtomicUsize,
+    ready: AtomicU8,
+    next: [AtomicUsize; CallId::ALL.len()],
+}
+
+static ROUTES: [Route; EXPORTED] = [const { Route::unused() }; EXPORTED];
+
+impl Route {
+    const fn unused() -> Route {
+        let next = [const { AtomicUsize::new(0) }; CallId::ALL.len()];
+        Route { mode: AtomicU8::new(Mode::Passing as u8), key: AtomicUsize::new(0), ready: AtomicU8::new(0), next }
+    }
+
+    pub(crate) fn numbered(number: usize) -> &'static Route {
+        &ROUTES[number]
+    }
+
+    pub(crate) fn dead_end() -> &'static Route {
+        &ROUTES[DEAD_END]
+    }
+
+    fn number(&self) -> usize {
+        (std::ptr::from_ref(self).addr() - ROUTES.as_ptr().addr()) / size_of::<Route>()
+    }
+
+    #[inline]
+    pub(crate) fn next(&self, call: CallId) -> usize {
+        self.next[call as usize].load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn mode(&self) -> Mode {
+        match self.mode.load(Ordering::Acquire) {
+            0 => Mode::Passing,
+            1 => Mode::Layer,
+            2 => Mode::Interposed,
+            _ => Mode::Undecided,
+        }
+    }
+
+    pub(crate) fn set_mode(&self, mode: Mode) {
+        self.mode.store(mode as u8, Ordering::Release);
+    }
+
+    pub(crate) fn attachment(&self) -> Attachment {
+        if self.mode() == Mode::Layer { Attachment::Layer } else { Attachment::Preload }
+    }
+
+    #[inline]
+    pub(crate) fn holder(&self) -> Holder {
+        if std::ptr::eq(self, &ROUTES[MANAGER_OWN]) { Holder::Manager } else { Holder::Program }
+    }
+
+    /// `next` gives 0 for a function that is missing.
+    pub(crate) fn fill(&self, mode: Mode, next: impl Fn(CallId) -> usize) {
+        SLOTS.iter().for_each(|&(call, _)| self.next[call as usize].store(next(call), Ordering::Relaxed));
+        self.set_mode(mode);
+        self.ready.store(1, Ordering::Release);
+    }
+
+    /// The route for `key`, which is made if it is new. `None` when all are taken.
+    pub(crate) fn for_loader(key: usize, mode: Mode, next: impl Fn(CallId) -> usize) -> Option<&'static Route> {
+        ROUTES[LOADERS].iter().find(|route| {
+            let is_ours = match route.key.compare_exchange(0, key, Ordering::AcqRel, Ordering::Acquire) {
+                Ok(_) => true,
+                Err(taken) => taken == key,
+            };
+            // Racing threads all fill in the same values, so none has to wait for another.
+            if is_ours && route.ready.load(Ordering::Acquire) == 0 {
+                route.fill(mode, &next);
+            }
+            is_ours
+        })
+    }
+
+    /// A route beneath which clmem can make calls of its own without counting them.
+    pub(crate) fn for_own_calls(&'static self) -> &'static Route {
+        if !LOOKED_UP.contains(&self.number()) {
+            return self;
+        }
+        let counts = |route: &&Route| matches!(route.mode(), Mode::Layer | Mode::Interposed);
+        ROUTES[LOADERS].iter().find(counts).unwrap_or(self)
+    }
+
+    /// The address of this route's entry point for `call`.
+    pub(crate) fn entry(&self, call: CallId) -> usize {
+        macro_rules! by_number {
+            ($($number:literal)*) => {
+                match self.number() {
+                    $($number => call.entry::<$number>(),)*
+                    _ => 0,
+                }
+            };
+        }
+        by_number!(0 1 2 3 4 5 6 7 8 9 10 11 12 13)
+    }
+
+    /// This route's entry points as a dispatch table. `others` has the slots that clmem does not hook.
+    pub(crate) fn table(&self, mut others: Table, hooks: impl Fn(CallId) -> bool) -> &'static Table {
+        for &(call, slot) in SLOTS.iter().filter(|&&(call, _)| self.next(call) != 0) {
+            others[slot] = if hooks(call) { self.entry(call) } else { self.next(call) };
+        }
+        Box::leak(Box::new(others))
+    }
+}
+
+/// An entry point that counts `call` and forwards it to `function`, unless too many drivers have given one.
+pub(crate) fn wrap(call: CallId, function: usize) -> Option<usize> {
+    let route = ROUTES[LOOKED_UP].iter().find(|route| {
+        let taken = route.next[call as usize].compare_exchange(0, function, Ordering::AcqRel, Ordering::Acquire);
+        taken.is_ok() || taken == Err(function)
+    })?;
+    route.set_mode(Mode::Interposed);
+    Some(route.entry(call))
+}
+
+#[inline(always)]
+pub(crate) fn route<const ROUTE: usize>(
+    call: CallId,
+    first_argument: impl FnOnce() -> Option<Value>,
+) -> &'static Route {
+    if ROUTE == EXPORTED { attach::exported_route(call, first_argument) } else { &ROUTES[ROUTE] }
+}
