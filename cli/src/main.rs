@@ -1,1 +1,32 @@
-fn main() {}
+//! The `clmem` command.
+
+mod library;
+mod linux;
+mod output;
+mod report;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Finds out where OpenCL memory goes, and what keeps contexts alive
+#[derive(Parser)]
+#[command(name = "clmem", version)]
+enum Command {
+    /// Run a program, and report what it leaked
+    Run(run::Options),
+    /// Show stored reports
+    Report(report::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(options) => run::run(options),
+        Command::Report(options) => report::run(&options),
+    };
+    outcome.unwrap_or_else(|message| {
+        output::tell(&format!("clmem: {message}\n"));
+        ExitCode::FAILURE
+    })
+}

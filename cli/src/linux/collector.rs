@@ -1,0 +1,104 @@
+//! Receives the ledger of each process that uses OpenCL. Holding it is what lets a report outlive SIGKILL.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use clmem_ledger::report::{Ending, Report};
+use clmem_ledger::symbols::Symbols;
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+
+use super::{LedgerFile, is_running};
+use crate::output::tell;
+
+/// Past this many, the ledgers of processes that have gone are turned into reports and closed.
+const MAX_OPEN_LEDGERS: usize = 32;
+
+pub struct Collector {
+    name: String,
+    listener: Arc<UnixListener>,
+    thread: JoinHandle<Collection>,
+}
+
+#[derive(Default)]
+struct Collection {
+    open: Vec<LedgerFile>,
+    reports: Vec<Report>,
+    symbols: Symbols,
+}
+
+impl Collector {
+    pub fn start() -> io::Result<Collector> {
+        // An abstract socket needs no writable folder, and leaves nothing behind.
+        let name = format!("clmem-run-{}-{:x}", std::process::id(), RandomState::new().hash_one(0));
+        let listener = Arc::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?);
+        let shared = Arc::clone(&listener);
+        Ok(Collector { name, listener, thread: std::thread::Builder::new().spawn(move || collect(&shared))? })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The reports of all that made an OpenCL call. `ending` is how the process `child` ended.
+    pub fn finish(self, child: u32, ending: Ending) -> Vec<Report> {
+        // Whoever comes later is refused, and so reports for itself. Those who wait are still served.
+        let _ = net::shutdown(&*self.listener, net::Shutdown::Read);
+        let _ = self.listener.set_nonblocking(true);
+        let Ok(mut collection) = self.thread.join() else { return Vec::new() };
+        collection.close(|pid| {
+            Some(if pid == child {
+                ending
+            } else if is_running(pid) {
+                Ending::Running
+            } else {
+                Ending::Gone
+            })
+        });
+        collection.reports
+    }
+}
+
+fn collect(listener: &UnixListener) -> Collection {
+    let mut collection = Collection::default();
+    while let Ok((stream, _)) = listener.accept() {
+        collection.open.extend(receive(&stream));
+        if collection.open.len() > MAX_OPEN_LEDGERS {
+            // The program itself keeps its folder until it has been waited for, and so waits for its status.
+            collection.close(|pid| (!std::path::Path::new(&format!("/proc/{pid}")).exists()).then_some(Ending::Gone));
+        }
+    }
+    collection
+}
+
+fn receive(stream: &UnixStream) -> Option<LedgerFile> {
+    (net::sockopt::socket_peercred(stream).ok()?.uid == rustix::process::geteuid()).then_some(())?;
+    stream.set_read_timeout(Some(Duration::from_secs(10))).ok()?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    net::recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC).ok()?;
+    let RecvAncillaryMessage::ScmRights(mut files) = control.drain().next()? else { return None };
+    files.next().map(|file| LedgerFile(file.into()))
+}
+
+impl Collection {
+    /// Reports on each ledger for whose pid there is an ending.
+    fn close(&mut self, ending_of: impl Fn(u32) -> Option<Ending>) {
+        self.open.retain(|file| {
+            let Some(ending) = file.read(|ledger| ledger.process().pid).map_or(Some(Ending::Gone), &ending_of) else {
+                return true;
+            };
+            match file.report(&mut self.symbols, ending) {
+                Ok(report) if report.saw_calls => self.reports.push(report),
+                Ok(_) => {}
+                Err(cause) => tell(&format!("clmem: cannot report on one process: {cause}\n")),
+            }
+            false
+        });
+    }
+}

@@ -1,0 +1,35 @@
+//! Another process's ledger, read without its help and without stalling it.
+
+use std::fs::File;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use clmem_ledger::live::Ledger;
+use clmem_ledger::report::{self, Ending, Report};
+use clmem_ledger::symbols::Symbols;
+use memmap2::MmapOptions;
+
+pub struct LedgerFile(pub File);
+
+impl LedgerFile {
+    pub fn read<T>(&self, work: impl FnOnce(&Ledger) -> T) -> Result<T, String> {
+        // SAFETY: the file is sealed against shrinking, and is read only through atomics. The mapping is
+        // private, so nothing done here can reach the program.
+        let mut memory =
+            unsafe { MmapOptions::new().no_reserve_swap().map_copy(&self.0) }.map_err(|error| error.to_string())?;
+        Ledger::open(&mut memory).map(|ledger| work(&ledger)).map_err(|error| error.to_string())
+    }
+
+    pub fn report(&self, symbols: &mut Symbols, ending: Ending) -> Result<Report, String> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        self.read(|ledger| {
+            let process = ledger.process();
+            report::assemble(
+                ledger,
+                ledger.snapshot_unlocked(),
+                symbols,
+                ending,
+                (now - process.started_unix_seconds).max(0.0),
+            )
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! `clmem run`: starts the program with the library attached, and reports on it once it has gone.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, ExitStatus};
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches};
+use clmem_ledger::live::{Attachment, SUPERVISOR_VARIABLE};
+use clmem_ledger::report::{self, Ending, Process, Report};
+use clmem_ledger::settings::{SETTINGS, Setting, Settings, Takes};
+
+use crate::library;
+use crate::linux::{self, Collector, Supervised};
+use crate::output::{Outcome, tell};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    given: GivenSettings,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
+    program: Vec<OsString>,
+}
+
+/// The options that come from the table of settings, as they were typed.
+struct GivenSettings(Vec<(&'static Setting, OsString)>);
+
+impl clap::Args for GivenSettings {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args_override_self(true).args(SETTINGS.iter().map(argument))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for GivenSettings {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given =
+            SETTINGS.iter().filter_map(|setting| Some((setting, matches.get_one::<OsString>(setting.name)?.clone())));
+        Ok(GivenSettings(given.collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|given| *self = given)
+    }
+}
+
+fn argument(setting: &'static Setting) -> Arg {
+    let checked = |value: OsString| setting.apply(&mut Settings::default(), &value).map(|()| value);
+    let argument = Arg::new(setting.name)
+        .long(setting.name)
+        .help(format!("{} [{}]", setting.help, setting.variable()))
+        .action(ArgAction::Set)
+        .value_parser(OsStringValueParser::new().try_map(checked));
+    match setting.takes {
+        Takes::Nothing => argument.num_args(0).default_missing_value("1"),
+        Takes::Value(placeholder) => argument.value_name(placeholder),
+        Takes::Path(placeholder) => argument.value_name(placeholder).value_hint(clap::ValueHint::AnyPath),
+    }
+}
+
+/// Reads the options over the variables, and passes both on to `command` as variables.
+fn settle(given: &GivenSettings, command: &mut Command) -> Result<Settings, String> {
+    let mut settings = Settings::default();
+    for setting in SETTINGS {
+        let typed = given.0.iter().find(|(row, _)| row.name == setting.name).map(|(_, value)| value.clone());
+        if let Some(value) = &typed {
+            setting.apply(&mut settings, value)?;
+        } else if let Err(warning) = setting.apply_variable(&mut settings) {
+            // Said once here, and not again by each process.
+            tell(&warning);
+            command.env_remove(setting.variable());
+            continue;
+        }
+        let Some(value) = typed.or_else(|| std::env::var_os(setting.variable())) else { continue };
+        let absolute = matches!(setting.takes, Takes::Path(_)).then(|| std::path::absolute(&value).ok()).flatten();
+        command.env(setting.variable(), absolute.map_or(value, OsString::from));
+    }
+    Ok(settings)
+}
+
+pub fn run(options: Options) -> Outcome {
+    let mut command = Command::new(&options.program[0]);
+    command.args(&options.program[1..]);
+    let settings = settle(&options.given, &mut command)?;
+    library::attach(&mut command, &library::find()?)?;
+
+    // Before any thread starts, so that they all leave signals to `Supervised`.
+    let signals = linux::hold_signals();
+    let collector = Collector::start().map_err(|error| format!("cannot listen for the program's ledger: {error}"))?;
+    command.env(SUPERVISOR_VARIABLE, collector.name());
+    let child = match Supervised::spawn(command, signals) {
+        Ok(child) => child,
+        Err(error) => return Ok(cannot_start(&options.program[0], &error)),
+    };
+    let pid = child.pid();
+    let status = child.wait().map_err(|error| format!("cannot wait for the program: {error}"))?;
+
+    let mut reports = collector.finish(pid, ending(status));
+    if reports.is_empty() {
+        reports.push(silent_program(&options.program, pid, status));
+    }
+    // The program itself takes the plain name; behind a wrapper script, the first process that used OpenCL.
+    let first = reports.iter().rposition(|report| report.process.pid == pid).unwrap_or(0);
+    for (at, report) in reports.iter().enumerate() {
+        tell(&report::deliver(report, &settings, at == first));
+    }
+    Ok(linux::end_like(status))
+}
+
+fn ending(status: ExitStatus) -> Ending {
+    status.signal().map(Ending::Signal).or(status.code().map(Ending::Exit)).unwrap_or(Ending::Gone)
+}
+
+fn silent_program(program: &[OsString], pid: u32, status: ExitStatus) -> Report {
+    let process = Process {
+        pid,
+        command: program.join(" ".as_ref()).to_string_lossy().into_owned(),
+        state: (if status.code().is_some() { "exited" } else { "ended" }).to_owned(),
+        exit_code: status.code(),
+        signal: status.signal(),
+        ..Process::on_this_host(linux::host_name())
+    };
+    Report::without_calls(Attachment::None, process)
+}
+
+/// The statuses are the shell's.
+fn cannot_start(program: &OsString, error: &std::io::Error) -> ExitCode {
+    let is_missing = error.kind() == ErrorKind::NotFound;
+    let cause = if is_missing { "program not found".to_owned() } else { error.to_string() };
+    tell(&format!("clmem: cannot run {}: {cause}\n", program.display()));
+    ExitCode::from(if is_missing { 127 } else { 126 })
+}
