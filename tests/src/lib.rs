@@ -1,1 +1,95 @@
-//! Support for the end-to-end tests.
+//! Support for the end-to-end tests: the built product, fixtures, loaders and drivers.
+//!
+//! Every test runs its program in a process of its own. Whatever is missing fails the test.
+
+mod fixtures;
+mod running;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+pub use fixtures::*;
+pub use running::*;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are a folder of the repository")
+}
+
+/// The folder of an up-to-date release build.
+pub fn release() -> &'static Path {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    BUILT.get_or_init(|| {
+        let target = repository().join("target");
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--release", "--quiet", "--target-dir"]).arg(&target).current_dir(repository());
+        assert!(cargo.status().expect("cargo runs").success(), "the product does not build");
+        target.join("release")
+    })
+}
+
+pub fn library() -> PathBuf {
+    release().join("libclmem.so")
+}
+
+/// A program of the virtual environment that `make test` sets up.
+pub fn venv(program: &str) -> PathBuf {
+    let path = repository().join("target/venv/bin").join(program);
+    assert!(path.exists(), "{} is missing: run `make test`", path.display());
+    path
+}
+
+/// The folder of the CUDA toolkit's libOpenCL.so.1, which has no layers.
+pub fn cuda_loader() -> &'static Path {
+    static FOUND: OnceLock<PathBuf> = OnceLock::new();
+    FOUND.get_or_init(|| {
+        let site =
+            Command::new(venv("python")).args(["-c", "import site; print(site.getsitepackages()[0])"]).succeeds();
+        let folder = Path::new(site.stdout.trim()).join("nvidia/cu13/lib");
+        assert!(folder.join("libOpenCL.so.1").exists(), "the CUDA loader is missing: run `make test`");
+        folder
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Pocl,
+    Rusticl,
+    Oclgrind,
+}
+
+impl Driver {
+    pub const ALL: [Driver; 3] = [Driver::Pocl, Driver::Rusticl, Driver::Oclgrind];
+
+    /// A folder for `OCL_ICD_VENDORS` that lists this driver alone.
+    pub fn vendors(self) -> PathBuf {
+        let installed =
+            |name: &str| std::fs::read_to_string(format!("/etc/OpenCL/vendors/{name}.icd")).expect("run `make test`");
+        let library = match self {
+            Driver::Pocl => installed("pocl"),
+            Driver::Rusticl => installed("rusticl"),
+            Driver::Oclgrind => "/usr/lib/oclgrind/liboclgrind-rt-icd.so\n".to_owned(),
+        };
+        let folder = scratch().join(format!("vendors-{self:?}"));
+        make_once(&folder.join("driver.icd"), |draft| std::fs::write(draft, library).expect("target is writable"));
+        folder
+    }
+}
+
+/// For what tests share between runs.
+fn scratch() -> PathBuf {
+    repository().join("target/fixtures")
+}
+
+/// Has `make` write a draft and moves it into place, so that tests which race never see half a file.
+fn make_once(path: &Path, make: impl FnOnce(&Path)) {
+    if !path.exists() {
+        let folder = path.parent().expect("it is in a folder");
+        std::fs::create_dir_all(folder).expect("target is writable");
+        let drafts = tempfile::tempdir_in(scratch()).expect("target is writable");
+        let draft = drafts.path().join(path.file_name().expect("it has a name"));
+        make(&draft);
+        // A link, unlike a rename, leaves the winner's file alone.
+        let _ = std::fs::hard_link(draft, path);
+    }
+}

@@ -1,0 +1,60 @@
+//! Compiles the C and C++ programs in `fixtures/`.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::{Run, make_once, release, repository, scratch};
+
+pub fn fixture_path(name: &str) -> PathBuf {
+    repository().join("tests/fixtures").join(name)
+}
+
+/// A program that links the loader.
+pub fn program(source: &str) -> PathBuf {
+    compile(source, source.split('.').next().unwrap_or(source), &["-lOpenCL"])
+}
+
+/// A program that links the loader and then libclmem.so.
+pub fn client(source: &str) -> PathBuf {
+    compile(source, source.split('.').next().unwrap_or(source), &["-lOpenCL", "-lclmem"])
+}
+
+/// A shared library called `name`.
+pub fn plugin(source: &str, name: &str, flags: &[&str]) -> PathBuf {
+    compile(source, name, &[&["-shared", "-fPIC"], flags].concat())
+}
+
+/// Optimised and without frame pointers, as users' programs are, with warnings as errors.
+pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
+    let (source, include) = (fixture_path(source), repository().join("ffi/include"));
+    let mut inputs = DefaultHasher::new();
+    flags.hash(&mut inputs);
+    for file in [source.clone(), fixture_path("common.h"), include.join("clmem.h")] {
+        std::fs::read(&file).unwrap_or_else(|error| panic!("{}: {error}", file.display())).hash(&mut inputs);
+    }
+    let output = scratch().join(format!("{:016x}", inputs.finish())).join(name);
+    let library_folder = release().display();
+    make_once(&output, |draft| {
+        Command::new(if source.extension().is_some_and(|ending| ending == "cpp") { "c++" } else { "cc" })
+            .args(["-O2", "-g", "-fomit-frame-pointer", "-Wall", "-Werror", "-pthread", "-o"])
+            .args([draft, &source])
+            .args([
+                format!("-I{}", include.display()),
+                format!("-L{library_folder}"),
+                format!("-Wl,-rpath,{library_folder}"),
+            ])
+            .args(flags)
+            .arg("-ldl")
+            .succeeds();
+    });
+    output
+}
+
+/// `file.c:12`, for the line of a fixture that has the comment `/* at: MARK */`.
+pub fn marked_line(source: &str, mark: &str) -> String {
+    let text = std::fs::read_to_string(fixture_path(source)).expect("the fixture exists");
+    let line =
+        text.lines().position(|line| line.contains(&format!("/* at: {mark} */"))).expect("the fixture has the mark");
+    format!("{source}:{}", line + 1)
+}
