@@ -70,7 +70,7 @@ fn plain_kernel(session: &Session, options: &str) -> Result<(Kernel, Program)> {
 fn warm_calls(config: Config) -> Result<()> {
     let table = raw::loader()?;
     // SAFETY: the table is the loader's.
-    let policy = unsafe { Policy::new(table, table, config, &Silent) }?;
+    let policy = unsafe { Policy::new(table, table, config, &Silent, Box::leak(Box::default())) }?;
     let handles = policy.context("")?;
     let context = handles.context.handle().raw();
     let program = policy.program(context, SOURCE.as_bytes(), c"-DOFFSET=1")?;

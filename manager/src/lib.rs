@@ -8,6 +8,7 @@ mod devices;
 mod disk;
 mod driver;
 mod error;
+mod hooks;
 mod key;
 mod loader;
 mod miss;
@@ -26,8 +27,9 @@ pub use config::Config;
 pub use devices::{DeviceInfo, DeviceKind, devices};
 pub use disk::{CacheStats, DiskCache, EntryInfo, Removed};
 pub use error::{Error, Result};
+pub use hooks::HookId;
 pub use observer::Observer;
-pub use purge::{HookId, Pinned, Purge, Purged};
+pub use purge::{Pinned, Purge, Purged};
 #[cfg(feature = "opencl3")]
 pub use {
     opencl3,
@@ -40,6 +42,7 @@ pub mod raw {
     pub use crate::contexts::{ErrorCallback, Handles, Persistent};
     pub use crate::disk::Entry;
     pub use crate::driver::{Handle, Reference, Table};
+    pub use crate::hooks::Hooks;
     pub use crate::key::{Input, Key, Target};
     pub use crate::loader::{loader, open_loader};
     pub use crate::miss::Miss;

@@ -5,12 +5,12 @@
 
 use crate::contexts::Contexts;
 use crate::driver::{Driver, Table};
+use crate::hooks::Hooks;
 use crate::key::Environment;
 use crate::pool::Pool;
-use crate::purge::Hook;
 use crate::writer::Writer;
 use crate::{Config, DiskCache, Error, Observer, Result, os};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 /// The manager, over tables of OpenCL functions. It is never dropped.
 pub struct Policy {
@@ -22,7 +22,7 @@ pub struct Policy {
     pub(crate) writer: &'static Writer,
     pub(crate) contexts: Mutex<Contexts>,
     pub(crate) pool: Mutex<Pool>,
-    pub(crate) hooks: Mutex<Vec<Arc<Hook>>>,
+    pub(crate) hooks: &'static Hooks,
 }
 
 impl Policy {
@@ -38,6 +38,7 @@ impl Policy {
         caller: &'static Table,
         config: Config,
         observer: &'static dyn Observer,
+        hooks: &'static Hooks,
     ) -> Result<&'static Self> {
         check_process()?;
         os::settle_in();
@@ -51,7 +52,7 @@ impl Policy {
             writer: Writer::new(disk, Driver(own), observer),
             contexts: Mutex::default(),
             pool: Mutex::default(),
-            hooks: Mutex::default(),
+            hooks,
         })))
     }
 

@@ -3,12 +3,10 @@
 use crate::driver::Handle;
 use crate::observer::Span;
 use crate::policy::{Policy, check_process};
-use crate::{Error, Removed, Result, lock};
+use crate::{Error, Removed, Result};
 use serde::Serialize;
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 /// What to purge. Combine with `|`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,57 +76,7 @@ pub struct Pinned {
     pub in_use_bytes: u64,
 }
 
-/// Names a registered hook.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct HookId(#[doc(hidden)] pub u64);
-
-pub(crate) struct Hook {
-    id: HookId,
-    call: Box<dyn Fn(*mut c_void) -> bool + Send + Sync>,
-    /// Keeps a hook that purges from being called inside itself.
-    running: AtomicBool,
-}
-
 impl Policy {
-    /// Has `call` run at each purge of kernels or contexts, with the one context or with null.
-    /// It returns false if it could not run and never will, which removes it.
-    pub fn add_hook(&self, call: impl Fn(*mut c_void) -> bool + Send + Sync + 'static) -> Result<HookId> {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        check_process()?;
-        let id = HookId(NEXT.fetch_add(1, Ordering::Relaxed));
-        lock(&self.hooks).push(Arc::new(Hook { id, call: Box::new(call), running: false.into() }));
-        Ok(id)
-    }
-
-    /// Returns whether there was such a hook.
-    pub fn remove_hook(&self, id: HookId) -> Result<bool> {
-        check_process()?;
-        let mut hooks = lock(&self.hooks);
-        let removed = hooks.iter().position(|hook| hook.id == id).map(|at| hooks.remove(at));
-        drop(hooks);
-        Ok(removed.is_some())
-    }
-
-    fn call_hooks(&self, only: Option<Handle>) -> u64 {
-        let context = only.map_or(std::ptr::null_mut(), Handle::raw);
-        let hooks = lock(&self.hooks).clone();
-        let mut called = 0;
-        for hook in hooks {
-            // An earlier hook may have removed this one.
-            let registered = lock(&self.hooks).iter().any(|other| other.id == hook.id);
-            if !registered || hook.running.swap(true, Ordering::Acquire) {
-                continue;
-            }
-            if catch_unwind(AssertUnwindSafe(|| (hook.call)(context))).unwrap_or(true) {
-                called += 1;
-            } else {
-                let _ = self.remove_hook(hook.id);
-            }
-            hook.running.store(false, Ordering::Release);
-        }
-        called
-    }
-
     /// Purges everything, or what belongs to one context, which may be any pointer.
     pub fn purge(&self, what: Purge, context: Option<*mut c_void>) -> Result<Purged> {
         check_process()?;
@@ -138,7 +86,7 @@ impl Policy {
         let kernels = what.intersects(Purge::KERNELS | Purge::CONTEXTS);
         let mut purged = Purged::default();
         if kernels {
-            purged.hooks = self.call_hooks(only);
+            purged.hooks = self.hooks.call(only.map_or(std::ptr::null_mut(), Handle::raw));
         }
         // A pending store holds its program, and would bring an entry back after a disk purge.
         if what.intersects(Purge::DISK) && only.is_none() {

@@ -65,7 +65,7 @@ impl Manager {
     pub fn with_observer(config: Config, observer: &'static dyn Observer) -> Result<Self> {
         let table = loader::loader()?;
         // SAFETY: the table is the loader's.
-        unsafe { Policy::new(table, table, config, observer) }.map(Self)
+        unsafe { Policy::new(table, table, config, observer, Box::leak(Box::default())) }.map(Self)
     }
 
     /// The context and in-order queue of a device: `""`, `"gpu"`, `"cpu"`, `"gpu:1"` or part of a name.
@@ -119,7 +119,7 @@ impl Manager {
 
     /// Has `hook` called at each purge of kernels or contexts, with the context if it is of only one.
     pub fn add_purge_hook(&self, hook: impl Fn(Option<cl_context>) + Send + Sync + 'static) -> Result<HookId> {
-        self.0.add_hook(move |context| {
+        self.0.hooks.add(move |context| {
             hook((!context.is_null()).then_some(context));
             true
         })
@@ -127,7 +127,7 @@ impl Manager {
 
     /// Returns whether there was such a hook.
     pub fn remove_purge_hook(&self, id: HookId) -> Result<bool> {
-        self.0.remove_hook(id)
+        self.0.hooks.remove(id)
     }
 
     /// Waits until the programs built so far are on disk. A normal exit does this too.

@@ -86,7 +86,7 @@ impl Module {
     pub unsafe fn containing(code: *const c_void) -> Self {
         static WATCHED: Mutex<Vec<Arc<Loading>>> = Mutex::new(Vec::new());
         let Some(place) = locate(code) else { return Self(None) };
-        super::settle_in();
+        keep_loaded(watch as *const c_void);
         let mut watched = lock(&WATCHED);
         watched.retain(|loading| !loading.ended.load(Ordering::Acquire));
         if let Some(known) = watched.iter().find(|loading| loading.place == place) {

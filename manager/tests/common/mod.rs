@@ -72,7 +72,7 @@ pub fn policy_with(folder: &Path, change: impl FnOnce(&mut Table)) -> (&'static 
     change(table);
     let counters = Counters::leaked();
     // SAFETY: the table is the loader's, or forwards to it.
-    (unsafe { Policy::new(table, table, config(folder), counters) }.unwrap(), counters)
+    (unsafe { Policy::new(table, table, config(folder), counters, Box::leak(Box::default())) }.unwrap(), counters)
 }
 
 pub struct Rig {

@@ -1,0 +1,68 @@
+//! Other libraries' caches, which a purge clears too.
+
+use crate::policy::check_process;
+use crate::{Result, lock};
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+/// Names a registered hook.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HookId(#[doc(hidden)] pub u64);
+
+struct Hook {
+    id: HookId,
+    call: Box<dyn Fn(*mut c_void) -> bool + Send + Sync>,
+    /// Keeps a hook that purges from being called inside itself.
+    running: AtomicBool,
+}
+
+/// Apart from the manager, so that a static constructor can add one without starting OpenCL.
+#[derive(Default)]
+pub struct Hooks(Mutex<Vec<Arc<Hook>>>);
+
+impl Hooks {
+    pub const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    /// `call` gets the context being purged, or null for all. It returns false if it could not run
+    /// and never will, which removes it.
+    pub fn add(&self, call: impl Fn(*mut c_void) -> bool + Send + Sync + 'static) -> Result<HookId> {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        check_process()?;
+        let id = HookId(NEXT.fetch_add(1, Ordering::Relaxed));
+        lock(&self.0).push(Arc::new(Hook { id, call: Box::new(call), running: false.into() }));
+        Ok(id)
+    }
+
+    /// Returns whether there was such a hook.
+    pub fn remove(&self, id: HookId) -> Result<bool> {
+        check_process()?;
+        let mut hooks = lock(&self.0);
+        let removed = hooks.iter().position(|hook| hook.id == id).map(|at| hooks.remove(at));
+        drop(hooks);
+        Ok(removed.is_some())
+    }
+
+    /// Returns how many ran.
+    pub fn call(&self, context: *mut c_void) -> u64 {
+        let hooks = lock(&self.0).clone();
+        let mut called = 0;
+        for hook in hooks {
+            // An earlier hook may have removed this one.
+            let registered = lock(&self.0).iter().any(|other| other.id == hook.id);
+            if !registered || hook.running.swap(true, Ordering::Acquire) {
+                continue;
+            }
+            if catch_unwind(AssertUnwindSafe(|| (hook.call)(context))).unwrap_or(true) {
+                called += 1;
+            } else {
+                let _ = self.remove(hook.id);
+            }
+            hook.running.store(false, Ordering::Release);
+        }
+        called
+    }
+}
