@@ -5,7 +5,8 @@ fn main() {
         // Callbacks, thread keys and exit handlers point into the library, whoever closes it.
         "-z,nodelete",
         // The library's own references must not bind to a loader, or to a second copy.
-        "-Bsymbolic",
+        // Plain -Bsymbolic would also make RTLD_DEFAULT find them first, as if the library were preloaded.
+        "-Bsymbolic-functions",
     ] {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{flag}");
     }
