@@ -1,5 +1,6 @@
 //! The `clmem` command.
 
+mod cache;
 mod library;
 mod linux;
 mod output;
@@ -18,11 +19,14 @@ enum Command {
     Run(run::Options),
     /// Show stored reports
     Report(report::Options),
+    /// Show or empty the disk cache of built programs
+    Cache(cache::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(options) => run::run(options),
+        Command::Cache(options) => cache::run(&options),
         Command::Report(options) => report::run(&options),
     };
     outcome.unwrap_or_else(|message| {

@@ -29,6 +29,41 @@
 #define CLMEM_ERROR_INTERNAL 4
 
 /**
+ * There is no OpenCL loader, or no device matches the selector.
+ */
+#define CLMEM_ERROR_NO_DEVICE 5
+
+/**
+ * The compiler refused a source. The message has its log.
+ */
+#define CLMEM_ERROR_BUILD 6
+
+/**
+ * The driver returned an error.
+ */
+#define CLMEM_ERROR_OPENCL 7
+
+/**
+ * Built programs in memory. It also calls the purge hooks.
+ */
+#define CLMEM_PURGE_KERNELS 1
+
+/**
+ * Buffers that wait in the pool.
+ */
+#define CLMEM_PURGE_POOL 2
+
+/**
+ * Persistent contexts and queues, with their kernels and pool.
+ */
+#define CLMEM_PURGE_CONTEXTS 4
+
+/**
+ * Entries of the disk cache.
+ */
+#define CLMEM_PURGE_DISK 8
+
+/**
  * The report's totals. Fields are only ever added at the end.
  */
 typedef struct clmem_stats_t {
@@ -88,6 +123,66 @@ int32_t clmem_label(void *handle, const char *label);
  * Why this thread's latest failed call failed; empty if none has. Valid until its next failure.
  */
 const char *clmem_last_error(void);
+
+/**
+ * The context and in-order queue that a device has for the life of the process. Release both when done.
+ * `selector` is "" (CLMEM_DEVICE, else the first GPU, else any device), "gpu", "cpu", "gpu:1" or part of a name.
+ * `queue` and `device` may be null.
+ */
+int32_t clmem_context(const char *selector, void **context, void **queue, void **device);
+
+/**
+ * A kernel object of the caller's own, from a program that is cached in memory and on disk.
+ * `context` comes from clmem_context. If the build fails, clmem_last_error has its log.
+ */
+int32_t clmem_kernel(void *context, const char *source, const char *options, const char *name, void **kernel);
+
+/**
+ * A new reference to the cached program itself. Other callers share it, so it cannot be built again.
+ */
+int32_t clmem_program(void *context, const char *source, const char *options, void **program);
+
+/**
+ * A read-write sub-buffer from the pool, with unspecified contents.
+ * Give it back with clmem_buffer_recycle, or free it with clReleaseMemObject.
+ */
+int32_t clmem_buffer_acquire(void *context, uint64_t bytes, void **buffer);
+
+/**
+ * Releases the caller's reference. The memory is lent again once its commands, on any queue, have finished.
+ */
+int32_t clmem_buffer_recycle(void *buffer);
+
+/**
+ * Lets go of what clmem keeps; `what` is a sum of CLMEM_PURGE_ values. Handles that callers hold stay valid.
+ */
+int32_t clmem_purge(uint32_t what);
+
+/**
+ * Like clmem_purge, for one context from clmem_context. On disk, that means its device's entries.
+ */
+int32_t clmem_purge_context(void *context, uint32_t what);
+
+/**
+ * What this thread's latest purge freed, and what is still pinned and by whom. Valid until its next purge.
+ */
+const char *clmem_purge_report(void);
+
+/**
+ * The same as JSON.
+ */
+const char *clmem_purge_report_json(void);
+
+/**
+ * Finishes writing the disk cache and purges the contexts. It may be skipped or repeated.
+ */
+int32_t clmem_shutdown(void);
+
+/**
+ * Releases every object that was created in the scope `name` and is still held, and counts them in
+ * `released`, which may be null. Dangerous: a handle to one of them that is used or released later may crash.
+ */
+int32_t clmem_reclaim(const char *name, uint64_t *released);
 
 /**
  * What leaked and why, as text. The library owns it; it is valid until this thread's next report.

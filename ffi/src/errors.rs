@@ -14,6 +14,12 @@ pub const CLMEM_ERROR_HANDLE: i32 = 2;
 pub const CLMEM_ERROR_STATE: i32 = 3;
 /// A fault in clmem itself. The program can go on.
 pub const CLMEM_ERROR_INTERNAL: i32 = 4;
+/// There is no OpenCL loader, or no device matches the selector.
+pub const CLMEM_ERROR_NO_DEVICE: i32 = 5;
+/// The compiler refused a source. The message has its log.
+pub const CLMEM_ERROR_BUILD: i32 = 6;
+/// The driver returned an error.
+pub const CLMEM_ERROR_OPENCL: i32 = 7;
 
 static LAST_ERROR: ThreadText = ThreadText::new();
 

@@ -7,4 +7,7 @@ mod accounting;
 mod errors;
 mod layer;
 mod linux;
+mod manager;
+mod purge;
+mod purge_hooks;
 mod report;

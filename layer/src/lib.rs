@@ -11,6 +11,7 @@ mod driver;
 mod driver_view;
 mod hooks;
 pub mod linux;
+pub mod managed;
 pub mod process;
 pub mod reporting;
 pub mod routes;

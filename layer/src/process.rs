@@ -47,6 +47,7 @@ static CURRENT: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
 static STARTING: AtomicBool = AtomicBool::new(false);
 static UNAVAILABLE: AtomicBool = AtomicBool::new(false);
 static FORKED: AtomicBool = AtomicBool::new(false);
+static FORKED_FROM_OPENCL: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
 pub fn existing() -> Option<&'static Process> {
@@ -89,9 +90,16 @@ fn start() -> Option<&'static Process> {
     existing()
 }
 
+/// True in a forked child whose parent had made OpenCL calls.
+pub(crate) fn was_forked_from_opencl() -> bool {
+    FORKED_FROM_OPENCL.load(Ordering::Relaxed)
+}
+
 /// Runs in the child of a fork, so it takes no lock and allocates nothing.
 fn forget_in_child() {
     if let Some(parent) = existing() {
+        FORKED_FROM_OPENCL
+            .fetch_or(parent.attachment.load(Ordering::Relaxed) != Attachment::None as u8, Ordering::Relaxed);
         parent.stop();
         parent.memory.disown();
         parent.report_claim.iter().for_each(linux::Claim::disown);

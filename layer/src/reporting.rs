@@ -7,13 +7,14 @@ use clmem_ledger::report::{self, Ending, Failure, Report};
 use clmem_ledger::symbols::Symbols;
 
 use crate::process::{self, Process};
-use crate::{attach, linux};
+use crate::{attach, linux, managed};
 
 /// The report as of now.
 pub fn report() -> Report {
     let mut report = match process::existing() {
         Some(process) => {
             process.refresh_driver_view();
+            managed::survey_disk();
             process.report(Ending::Running)
         }
         None => Report::without_calls(
@@ -39,6 +40,9 @@ pub(crate) fn at_exit() {
     process.ledger.mark_exited();
     let settings = &process.settings;
     let is_wanted = !settings.quiet || settings.report.is_some();
+    if is_wanted && process.ledger.attachment() != Attachment::None {
+        managed::survey_disk();
+    }
     // A shell that merely inherited LD_PRELOAD has nothing to say, and must not overwrite a real report.
     if is_wanted && !process.is_supervised && process.ledger.attachment() != Attachment::None {
         let report = process.report(Ending::Gone);
@@ -53,7 +57,7 @@ impl Process {
         if self.is_stopped() { self.ledger.snapshot_unlocked() } else { self.ledger.snapshot() }
     }
 
-    fn with_symbols<T>(&self, work: impl FnOnce(&mut Symbols) -> T) -> T {
+    pub(crate) fn with_symbols<T>(&self, work: impl FnOnce(&mut Symbols) -> T) -> T {
         // Waiting could hang an exit; a second reporter does without the cache.
         match self.symbols.try_lock() {
             Ok(mut symbols) => work(&mut symbols),

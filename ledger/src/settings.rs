@@ -14,6 +14,7 @@ pub struct Settings {
     pub stack_depth: usize,
     pub cache_dir: Option<PathBuf>,
     pub cache_size: Option<u64>,
+    pub pool_size: Option<u64>,
     pub limit: Option<u64>,
     pub check: bool,
 }
@@ -26,6 +27,7 @@ impl Default for Settings {
             stack_depth: 16,
             cache_dir: None,
             cache_size: None,
+            pool_size: None,
             limit: None,
             check: false,
         }
@@ -93,6 +95,13 @@ pub const SETTINGS: &[Setting] = &[
         help: "Most that the program cache keeps on disk",
         accepts: SIZE,
         store: |to, value| size(value).map(|size| to.cache_size = Some(size)),
+    },
+    Setting {
+        name: "pool-size",
+        takes: Takes::Value("SIZE"),
+        help: "Most that waits in the manager's buffer pool (default 1 GiB)",
+        accepts: SIZE,
+        store: |to, value| size(value).map(|size| to.pool_size = Some(size)),
     },
     Setting {
         name: "limit",

@@ -10,10 +10,10 @@ mod driver;
 mod error;
 mod hooks;
 mod key;
+mod linux;
 mod loader;
 mod miss;
 mod observer;
-mod os;
 mod policy;
 mod pool;
 mod programs;
@@ -44,10 +44,10 @@ pub mod raw {
     pub use crate::driver::{Handle, Reference, Table};
     pub use crate::hooks::Hooks;
     pub use crate::key::{Input, Key, Target};
+    pub use crate::linux::{Module, forked};
     pub use crate::loader::{loader, open_loader};
     pub use crate::miss::Miss;
     pub use crate::observer::Silent;
-    pub use crate::os::{Module, forked};
     pub use crate::policy::Policy;
     pub use crate::programs::Built;
 }

@@ -9,7 +9,7 @@ use crate::hooks::Hooks;
 use crate::key::Environment;
 use crate::pool::Pool;
 use crate::writer::Writer;
-use crate::{Config, DiskCache, Error, Observer, Result, os};
+use crate::{Config, DiskCache, Error, Observer, Result, linux};
 use std::sync::Mutex;
 
 /// The manager, over tables of OpenCL functions. It is never dropped.
@@ -41,7 +41,7 @@ impl Policy {
         hooks: &'static Hooks,
     ) -> Result<&'static Self> {
         check_process()?;
-        os::settle_in();
+        linux::settle_in();
         let disk = DiskCache::new(&config);
         Ok(Box::leak(Box::new(Self {
             own: Driver(own),
@@ -68,5 +68,5 @@ impl Policy {
 
 /// Comes before any lock, which a thread that did not survive the fork may hold.
 pub(crate) fn check_process() -> Result<()> {
-    if os::forked() { Err(Error::Forked) } else { Ok(()) }
+    if linux::forked() { Err(Error::Forked) } else { Ok(()) }
 }

@@ -33,6 +33,10 @@ impl Purge {
         Ok(Self(bits))
     }
 
+    pub const fn bits(self) -> u32 {
+        self.0
+    }
+
     /// Whether the two have anything in common.
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0

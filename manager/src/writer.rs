@@ -13,7 +13,7 @@ use crate::driver::{Driver, Handle};
 use crate::key::Key;
 use crate::observer::{Observer, Span};
 use crate::programs::Built;
-use crate::{lock, os};
+use crate::{linux, lock};
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -111,7 +111,7 @@ impl Writer {
         let (tally, changed) = (Tally::default(), Condvar::new());
         let writer = Box::leak(Box::new(Self { disk, tally, driver, observer, state, changed }));
         lock(&WRITERS).push(writer);
-        os::at_exit(close_all);
+        linux::at_exit(close_all);
         writer
     }
 
@@ -123,8 +123,8 @@ impl Writer {
     pub fn submit(&'static self, job: Job) {
         let slow = job.fetch.is_some();
         if slow {
-            os::finish_stores_when_thread_ends();
-            os::at_exit(close_all);
+            linux::finish_stores_when_thread_ends();
+            linux::at_exit(close_all);
         }
         let mut state = lock(&self.state);
         state.last_build = Instant::now();
@@ -157,7 +157,7 @@ impl Writer {
     fn wake(&'static self, mut state: MutexGuard<'_, State>) {
         let was_running = std::mem::replace(&mut state.running, true);
         drop(state);
-        if !was_running && os::spawn_quiet("clmem-store", || self.work()).is_err() {
+        if !was_running && linux::spawn_quiet("clmem-store", || self.work()).is_err() {
             let mut state = lock(&self.state);
             state.running = false;
             let lost = state.remove(|_| true);
@@ -201,7 +201,7 @@ impl Writer {
         if let Some((built, devices)) = fetch.filter(|_| disk.accepts_entries()) {
             entry.binaries = self.driver.binaries(built.program(), &devices).unwrap_or_default();
             // The fetch has made static objects whose destructors would otherwise run first.
-            os::at_exit(close_all);
+            linux::at_exit(close_all);
         }
         span.bytes = entry.binaries.iter().map(|binary| binary.len() as u64).sum();
         let stored = !entry.binaries.is_empty() && disk.store(&key, &entry).is_ok();

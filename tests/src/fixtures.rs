@@ -30,7 +30,7 @@ pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     let (source, include) = (fixture_path(source), repository().join("ffi/include"));
     let mut inputs = DefaultHasher::new();
     flags.hash(&mut inputs);
-    for file in [source.clone(), fixture_path("common.h"), include.join("clmem.h")] {
+    for file in [source.clone(), fixture_path("common.h"), include.join("clmem.h"), include.join("clmem_cl.h")] {
         std::fs::read(&file).unwrap_or_else(|error| panic!("{}: {error}", file.display())).hash(&mut inputs);
     }
     let output = scratch().join(format!("{:016x}", inputs.finish())).join(name);

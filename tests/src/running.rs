@@ -73,7 +73,8 @@ pub trait Run {
 
 impl Run for Command {
     fn on(&mut self, driver: Driver) -> &mut Self {
-        self.env("OCL_ICD_VENDORS", driver.vendors())
+        // The CUDA loader needs the final slash.
+        self.env("OCL_ICD_VENDORS", driver.vendors().join(""))
     }
 
     fn on_cuda_loader(&mut self) -> &mut Self {

@@ -50,5 +50,5 @@ fn c_header() -> cbindgen::Builder {
 #[test]
 fn clmem_h_is_up_to_date() {
     let builder = c_header().with_header(MAIN_PREAMBLE).with_sys_include("stdint.h");
-    check("clmem.h", builder, &exports(|file| !["lib", "layer", "linux", "export"].contains(&file)));
+    check("clmem.h", builder, &exports(|file| !["lib", "layer", "linux", "export", "purge_hooks"].contains(&file)));
 }

@@ -78,6 +78,8 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         scopes: snapshot.scopes,
         scope_spans: snapshot.spans,
         builds,
+        cache: Cache::from_counters(&snapshot.counters),
+        pool: Pool::from_counters(&snapshot.counters),
         timeline: snapshot.timeline,
         omitted,
         counters: snapshot.counters,

@@ -3,6 +3,7 @@
 mod assemble;
 mod findings;
 mod load;
+mod managed;
 mod model;
 mod post_mortem;
 mod ranks;
@@ -12,6 +13,7 @@ mod text;
 
 pub use assemble::{Ending, assemble};
 pub use load::{LoadError, MAX_DEPTH, MAX_REPORT_BYTES, load, parse};
+pub use managed::{Cache, Misses, Pool};
 pub use model::*;
 pub use post_mortem::{Failure, post_mortem};
 pub use save::{deliver, report_path};

@@ -40,6 +40,8 @@ json_structs! {
         pub scopes: Vec<Scope>,
         pub scope_spans: Vec<ScopeSpan>,
         pub builds: Vec<Build>,
+        pub cache: super::Cache,
+        pub pool: super::Pool,
         pub timeline: Vec<TimelinePoint>,
         pub omitted: Omitted,
         /// The ledger's named counters, from which other sections are made.

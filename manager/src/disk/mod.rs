@@ -12,7 +12,7 @@ pub(crate) use tally::Tally;
 
 use crate::key::Key;
 use crate::miss::Miss;
-use crate::{Config, os};
+use crate::{Config, linux};
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -42,7 +42,7 @@ impl DiskCache {
         match fs::metadata(&self.folder) {
             _ if self.limit == 0 => Err(Miss::DiskOff),
             Ok(found) if !found.is_dir() => Err(Miss::Unreadable),
-            Ok(found) if os::is_private(&found) => Ok(()),
+            Ok(found) if linux::is_private(&found) => Ok(()),
             Ok(_) => Err(Miss::Untrusted),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Miss::New),
             Err(_) => Err(Miss::Unreadable),
@@ -51,14 +51,14 @@ impl DiskCache {
 
     fn prepare_folder(&self) -> io::Result<()> {
         if self.check_folder() == Err(Miss::New) {
-            os::create_private_dirs(&self.folder)?;
+            linux::create_private_dirs(&self.folder)?;
         }
         self.check_folder().map_err(|miss| io::Error::other(miss.name()))
     }
 
     /// Whether a store has a chance, so that no binary is fetched in vain.
     pub(crate) fn accepts_entries(&self) -> bool {
-        self.prepare_folder().is_ok() && os::can_write(&self.folder)
+        self.prepare_folder().is_ok() && linux::can_write(&self.folder)
     }
 
     pub(crate) fn is_off(&self) -> bool {
@@ -83,14 +83,14 @@ impl DiskCache {
 
     fn read(&self, path: &Path) -> Result<(fs::File, Vec<u8>), Miss> {
         const LARGEST: u64 = 1 << 30;
-        let mut file = os::private_file().read(true).open(path).map_err(|error| match error.kind() {
+        let mut file = linux::private_file().read(true).open(path).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Miss::New,
             _ => Miss::Unreadable,
         })?;
         let found = file.metadata().map_err(|_| Miss::Unreadable)?;
         if !found.is_file() || found.len() > LARGEST {
             return Err(Miss::Damaged);
-        } else if !os::is_private(&found) {
+        } else if !linux::is_private(&found) {
             return Err(Miss::Untrusted);
         }
         let mut bytes = vec![0; found.len() as usize];
@@ -103,7 +103,7 @@ impl DiskCache {
         if bytes.len() as u64 > self.limit {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        os::check_file_size(bytes.len() as u64)?;
+        linux::check_file_size(bytes.len() as u64)?;
         let path = self.folder.join(names::folder(key)).join(names::file(key));
         // Another process's purge or eviction may take the folder away, once it is empty.
         match self.write(&path, &bytes) {
@@ -115,9 +115,9 @@ impl DiskCache {
     /// There is no fsync: what a power cut leaves behind fails its checksum.
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         self.prepare_folder()?;
-        path.parent().map_or(Ok(()), os::create_private_dirs)?;
+        path.parent().map_or(Ok(()), linux::create_private_dirs)?;
         let temporary = names::temporary(path);
-        let mut file = os::private_file().write(true).create_new(true).open(&temporary)?;
+        let mut file = linux::private_file().write(true).create_new(true).open(&temporary)?;
         let written = file.write_all(bytes).and_then(|()| file.set_modified(SystemTime::now()));
         drop(file);
         written.and_then(|()| fs::rename(&temporary, path)).inspect_err(|_| {

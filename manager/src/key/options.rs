@@ -1,8 +1,8 @@
 //! Build options: which folders they add to the search, and whether they read other files.
 
 use super::scan;
+use crate::linux;
 use crate::miss::Miss;
-use crate::os;
 use std::path::PathBuf;
 
 /// Beginnings of options that name no file.
@@ -20,8 +20,8 @@ pub(super) fn read(options: &[u8], search: &mut Vec<PathBuf>) -> Result<(), Miss
     let mut words = split(options).into_iter();
     while let Some(word) = words.next() {
         match &word[..] {
-            b"-I" => search.extend(words.next().map(|folder| os::path_from_bytes(&folder).into())),
-            [b'-', b'I', folder @ ..] => search.push(os::path_from_bytes(folder).into()),
+            b"-I" => search.extend(words.next().map(|folder| linux::path_from_bytes(&folder).into())),
+            [b'-', b'I', folder @ ..] => search.push(linux::path_from_bytes(folder).into()),
             b"-D" | b"-U" | b"-x" => drop(words.next()),
             word if is_self_contained(word) => {}
             _ => return Err(Miss::UnknownOption),
@@ -32,7 +32,7 @@ pub(super) fn read(options: &[u8], search: &mut Vec<PathBuf>) -> Result<(), Miss
         let mut words = options.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         while let Some(word) = words.next() {
             let folder = if word == b"-I" { words.next() } else { word.strip_prefix(b"-I") };
-            search.extend(folder.map(|folder| os::path_from_bytes(folder).into()));
+            search.extend(folder.map(|folder| linux::path_from_bytes(folder).into()));
         }
     }
     Ok(())

@@ -1,0 +1,114 @@
+//! Persistent contexts, cached programs and pooled buffers.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use clmem_layer::managed;
+use clmem_manager::raw::Reference;
+
+use crate::errors::*;
+
+impl From<clmem_manager::Error> for Error {
+    fn from(error: clmem_manager::Error) -> Error {
+        use clmem_manager::Error::*;
+        let code = match error {
+            Invalid(_) | NoKernel { .. } => CLMEM_ERROR_ARGUMENT,
+            Foreign(_) => CLMEM_ERROR_HANDLE,
+            Forked => CLMEM_ERROR_STATE,
+            NoLoader(_) | NoDevice(_) => CLMEM_ERROR_NO_DEVICE,
+            Build { .. } => CLMEM_ERROR_BUILD,
+            _ => CLMEM_ERROR_OPENCL,
+        };
+        Error::new(code, error.to_string())
+    }
+}
+
+pub fn required<T>(pointer: *mut T, name: &str) -> Result<*mut T, Error> {
+    match pointer.is_null() {
+        true => Err(Error::new(CLMEM_ERROR_ARGUMENT, format!("{name} is a null pointer"))),
+        false => Ok(pointer),
+    }
+}
+
+/// Checks that the argument is UTF-8.
+///
+/// # Safety
+/// `text` is null, or a C string that outlives the result.
+unsafe fn c_text<'a>(text: *const c_char, name: &str) -> Result<&'a CStr, Error> {
+    // SAFETY: the caller's promise; `text_argument` refuses null.
+    unsafe { text_argument(text, name).map(|_| CStr::from_ptr(text)) }
+}
+
+/// As in OpenCL itself, a null pointer will do for no options.
+fn or_empty(text: *const c_char) -> *const c_char {
+    if text.is_null() { c"".as_ptr() } else { text }
+}
+
+/// Checks `out` first, and writes it only on success.
+///
+/// # Safety
+/// `out` is null or writable.
+unsafe fn hand_over(
+    out: *mut *mut c_void,
+    name: &str,
+    make: impl FnOnce() -> Result<Reference, Error>,
+) -> Result<(), Error> {
+    let out = required(out, name)?;
+    // SAFETY: the caller's promise.
+    make().map(|reference| unsafe { out.write(reference.into_raw()) })
+}
+
+exports! {
+    /// The context and in-order queue that a device has for the life of the process. Release both when done.
+    /// `selector` is "" (CLMEM_DEVICE, else the first GPU, else any device), "gpu", "cpu", "gpu:1" or part of a name.
+    /// `queue` and `device` may be null.
+    fn clmem_context(selector: *const c_char, context: *mut *mut c_void, queue: *mut *mut c_void, device: *mut *mut c_void) -> i32 {
+        // SAFETY: the caller passes null or a C string, and pointers that are null or writable.
+        unsafe {
+            hand_over(context, "context", || {
+                let handles = managed::context(text_argument(or_empty(selector), "selector")?)?;
+                if !queue.is_null() {
+                    queue.write(handles.queue.into_raw());
+                }
+                if !device.is_null() {
+                    device.write(handles.device.raw());
+                }
+                Ok(handles.context)
+            })
+        }
+    }
+
+    /// A kernel object of the caller's own, from a program that is cached in memory and on disk.
+    /// `context` comes from clmem_context. If the build fails, clmem_last_error has its log.
+    fn clmem_kernel(context: *mut c_void, source: *const c_char, options: *const c_char, name: *const c_char, kernel: *mut *mut c_void) -> i32 {
+        // SAFETY: the caller passes null or C strings, and a pointer that is null or writable.
+        unsafe {
+            let (context, source) = (required(context, "context")?, text_argument(source, "source")?);
+            let (options, name) = (c_text(or_empty(options), "options")?, c_text(name, "name")?);
+            hand_over(kernel, "kernel", || Ok(managed::get()?.kernel(context, source.as_bytes(), options, name)?))
+        }
+    }
+
+    /// A new reference to the cached program itself. Other callers share it, so it cannot be built again.
+    fn clmem_program(context: *mut c_void, source: *const c_char, options: *const c_char, program: *mut *mut c_void) -> i32 {
+        // SAFETY: the caller passes null or C strings, and a pointer that is null or writable.
+        unsafe {
+            let (context, source) = (required(context, "context")?, text_argument(source, "source")?);
+            let options = c_text(or_empty(options), "options")?;
+            hand_over(program, "program", || Ok(managed::get()?.program(context, source.as_bytes(), options)?))
+        }
+    }
+
+    /// A read-write sub-buffer from the pool, with unspecified contents.
+    /// Give it back with clmem_buffer_recycle, or free it with clReleaseMemObject.
+    fn clmem_buffer_acquire(context: *mut c_void, bytes: u64, buffer: *mut *mut c_void) -> i32 {
+        let (context, bytes) = (required(context, "context")?, usize::try_from(bytes).unwrap_or(usize::MAX));
+        // SAFETY: the caller passes a pointer that is null or writable.
+        unsafe { hand_over(buffer, "buffer", || Ok(managed::get()?.acquire(context, bytes)?)) }
+    }
+
+    /// Releases the caller's reference. The memory is lent again once its commands, on any queue, have finished.
+    fn clmem_buffer_recycle(buffer: *mut c_void) -> i32 {
+        let buffer = required(buffer, "buffer")?;
+        Ok(managed::get()?.recycle(buffer)?)
+    }
+}

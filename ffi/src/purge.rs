@@ -1,0 +1,77 @@
+//! Giving back what the manager keeps, and what a scope left behind.
+
+use std::ffi::{c_char, c_void};
+
+use clmem_layer::managed;
+use clmem_manager::Purge;
+
+use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_STATE, Error, text_argument};
+use crate::linux::ThreadText;
+use crate::manager::required;
+
+/// Built programs in memory. It also calls the purge hooks.
+pub const CLMEM_PURGE_KERNELS: u32 = 1;
+/// Buffers that wait in the pool.
+pub const CLMEM_PURGE_POOL: u32 = 2;
+/// Persistent contexts and queues, with their kernels and pool.
+pub const CLMEM_PURGE_CONTEXTS: u32 = 4;
+/// Entries of the disk cache.
+pub const CLMEM_PURGE_DISK: u32 = 8;
+
+const _: () = assert!(
+    CLMEM_PURGE_KERNELS == Purge::KERNELS.bits()
+        && CLMEM_PURGE_POOL == Purge::POOL.bits()
+        && CLMEM_PURGE_CONTEXTS == Purge::CONTEXTS.bits()
+        && CLMEM_PURGE_DISK == Purge::DISK.bits()
+);
+
+static TEXT: ThreadText = ThreadText::new();
+static JSON: ThreadText = ThreadText::new();
+
+fn purge(what: u32, context: Option<*mut c_void>) -> Result<(), Error> {
+    let report = managed::purge(Purge::from_bits(what)?, context)?;
+    TEXT.replace(&report.to_text());
+    JSON.replace(&report.to_json());
+    Ok(())
+}
+
+exports! {
+    /// Lets go of what clmem keeps; `what` is a sum of CLMEM_PURGE_ values. Handles that callers hold stay valid.
+    fn clmem_purge(what: u32) -> i32 {
+        purge(what, None)
+    }
+
+    /// Like clmem_purge, for one context from clmem_context. On disk, that means its device's entries.
+    fn clmem_purge_context(context: *mut c_void, what: u32) -> i32 {
+        purge(what, Some(required(context, "context")?))
+    }
+
+    /// What this thread's latest purge freed, and what is still pinned and by whom. Valid until its next purge.
+    fn clmem_purge_report() -> *const c_char {
+        Ok(TEXT.get())
+    }
+
+    /// The same as JSON.
+    fn clmem_purge_report_json() -> *const c_char {
+        Ok(JSON.get())
+    }
+
+    /// Finishes writing the disk cache and purges the contexts. It may be skipped or repeated.
+    fn clmem_shutdown() -> i32 {
+        purge(CLMEM_PURGE_CONTEXTS, None)
+    }
+
+    /// Releases every object that was created in the scope `name` and is still held, and counts them in
+    /// `released`, which may be null. Dangerous: a handle to one of them that is used or released later may crash.
+    fn clmem_reclaim(name: *const c_char, released: *mut u64) -> i32 {
+        // SAFETY: the caller passes null or a C string and null or a writable pointer, and gives the objects up.
+        unsafe {
+            let count = match text_argument(name, "name")? {
+                "" => return Err(Error::new(CLMEM_ERROR_ARGUMENT, "a scope's name cannot be empty")),
+                name => managed::reclaim(name).map_err(|cause| Error::new(CLMEM_ERROR_STATE, cause))?,
+            };
+            released.as_mut().into_iter().for_each(|released| *released = count);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! A purge, and the account of it: what was freed, and who holds the rest.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+
+use clmem_ledger::Kind;
+use clmem_ledger::live::Snapshot;
+use clmem_ledger::report::Sites;
+use clmem_ledger::words::{bytes, counted, listed, printable};
+use clmem_manager::{DiskCache, Pinned, Purge, Purged, Result};
+use serde::Serialize;
+
+use super::HOOKS;
+use crate::process::{self, Process};
+
+const HOLDERS_SHOWN: usize = 5;
+
+/// Described in docs/manager.md. Fields are only ever added.
+#[derive(Serialize)]
+pub struct PurgeReport {
+    programs: u64,
+    buffers: u64,
+    buffer_bytes: u64,
+    contexts: u64,
+    disk_entries: u64,
+    disk_bytes: u64,
+    disk_failures: u64,
+    hooks: u64,
+    in_use_bytes: u64,
+    pinned: Vec<PinnedContext>,
+}
+
+#[derive(Serialize)]
+struct PinnedContext {
+    handle: String,
+    device: String,
+    /// Empty when clmem is not attached, or only the driver holds the context.
+    holders: Vec<Holders>,
+}
+
+/// The program's objects of one kind from one site. For the kind `context`, its references.
+#[derive(Serialize)]
+struct Holders {
+    kind: &'static str,
+    count: u64,
+    site: String,
+    #[serde(skip)]
+    noun: &'static str,
+}
+
+/// Purges everything, or what belongs to one context, which may be any pointer.
+pub fn purge(what: Purge, context: Option<*mut c_void>) -> Result<PurgeReport> {
+    let purged = match (super::existing()?, context) {
+        (None, None) => purge_without_manager(what),
+        _ => super::get()?.purge(what, context)?,
+    };
+    let ledger = process::existing().filter(|_| !purged.pinned.is_empty()).map(|process| (process, process.snapshot()));
+    let describe = |pinned: &Pinned| PinnedContext {
+        handle: format!("{:#x}", pinned.context),
+        device: pinned.device.clone(),
+        holders: ledger.as_ref().map(|(process, now)| holders(process, now, pinned.context as u64)).unwrap_or_default(),
+    };
+    Ok(PurgeReport {
+        programs: purged.programs,
+        buffers: purged.buffers,
+        buffer_bytes: purged.buffer_bytes,
+        contexts: purged.contexts,
+        disk_entries: purged.disk.entries,
+        disk_bytes: purged.disk.bytes,
+        disk_failures: purged.disk.failed,
+        hooks: purged.hooks,
+        in_use_bytes: purged.in_use_bytes,
+        pinned: purged.pinned.iter().map(describe).collect(),
+    })
+}
+
+/// Starts no driver, so it is safe in an exit handler of a program that never used OpenCL.
+fn purge_without_manager(what: Purge) -> Purged {
+    let mut purged = Purged::default();
+    if what.intersects(Purge::KERNELS | Purge::CONTEXTS) {
+        purged.hooks = HOOKS.call(std::ptr::null_mut());
+    }
+    if let Some(disk) = DiskCache::new(&super::config()).filter(|_| what.intersects(Purge::DISK)) {
+        purged.disk = disk.purge();
+    }
+    purged
+}
+
+fn holders(process: &Process, snapshot: &Snapshot, handle: u64) -> Vec<Holders> {
+    let context = snapshot.objects.iter().find(|object| object.kind == Kind::Context && object.handle == handle);
+    let Some(context) = context else { return Vec::new() };
+    let mut groups: BTreeMap<(Kind, u32), u64> = BTreeMap::new();
+    for object in snapshot.objects.iter().filter(|object| object.context == context.context && object.refs > 0) {
+        let count = if object.kind == Kind::Context { object.refs.into() } else { 1 };
+        *groups.entry((object.kind, object.site)).or_default() += count;
+    }
+    let ids = groups.keys().map(|&(_, site)| site);
+    let sites = process.with_symbols(|symbols| Sites::resolve(&process.ledger, symbols, ids));
+    let row = |(&(kind, site), &count): (&(Kind, u32), &u64)| Holders {
+        kind: kind.key(),
+        count,
+        site: sites.summary(site).to_owned(),
+        noun: kind.noun(),
+    };
+    let mut rows: Vec<_> = groups.iter().map(row).collect();
+    rows.sort_by_key(|row| Reverse(row.count));
+    rows
+}
+
+impl PurgeReport {
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
+    }
+
+    pub fn to_text(&self) -> String {
+        let parts = [
+            (self.contexts, counted(self.contexts, "context")),
+            (self.programs, counted(self.programs, "program")),
+            (self.buffers, format!("{} ({})", counted(self.buffers, "pooled buffer"), bytes(self.buffer_bytes))),
+            (
+                self.disk_entries,
+                format!("{} on disk ({})", counted(self.disk_entries, "program"), bytes(self.disk_bytes)),
+            ),
+        ];
+        let parts: Vec<_> = parts.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).collect();
+        let released = if parts.is_empty() { "nothing".to_owned() } else { listed(&parts) };
+        let hooks = if self.hooks > 0 { format!("; called {}", counted(self.hooks, "hook")) } else { String::new() };
+        let mut lines = vec![format!("clmem: released {released}{hooks}")];
+        if self.disk_failures > 0 {
+            let files = counted(self.disk_failures, "file");
+            lines.push(format!("{files} could not be deleted; check the cache folder's permissions"));
+        }
+        if self.in_use_bytes > 0 {
+            lines.push(format!("{} from the pool is still in use", bytes(self.in_use_bytes)));
+        }
+        lines.extend(self.pinned.iter().flat_map(PinnedContext::lines));
+        lines.iter().map(|line| printable(line) + "\n").collect()
+    }
+}
+
+impl PinnedContext {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = vec![format!("context {} on {} is still pinned by", self.handle, self.device)];
+        lines.extend(self.holders.iter().take(HOLDERS_SHOWN).map(|holders| match holders.kind {
+            "context" => format!("  {} to the context itself", counted(holders.count, "reference")),
+            _ => format!("  {} created at {}", counted(holders.count, holders.noun), holders.site),
+        }));
+        lines.push(match self.holders.len() {
+            0 if crate::reporting::attachment() == clmem_ledger::live::Attachment::None => {
+                "  handles that the program holds; call clmem_start() first to see which".to_owned()
+            }
+            0 => "  nothing that clmem can see: a call or a queued command in progress, or the driver".to_owned(),
+            1..=HOLDERS_SHOWN => "  fix: release these, and the context is freed".to_owned(),
+            all => format!("  and objects from {}", counted((all - HOLDERS_SHOWN) as u64, "more site")),
+        });
+        lines
+    }
+}
