@@ -47,3 +47,10 @@ fn append(command: &mut Command, variable: &str, item: &OsStr) {
     list.push(item);
     command.env(variable, list);
 }
+
+/// A path as it has to be typed in a shell.
+pub fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "/._-+".contains(letter));
+    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

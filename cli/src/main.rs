@@ -1,9 +1,11 @@
 //! The `clmem` command.
 
 mod cache;
+mod doctor;
 mod library;
 mod linux;
 mod output;
+mod register;
 mod report;
 mod run;
 
@@ -19,6 +21,12 @@ enum Command {
     Run(run::Options),
     /// Show stored reports
     Report(report::Options),
+    /// Check this machine's OpenCL, and say how to attach clmem on it
+    Doctor(doctor::Options),
+    /// Make OCL_ICD_LAYERS=libclmem.so work, by adding a vendor file
+    Register(register::Options),
+    /// Remove that vendor file
+    Unregister(register::Options),
     /// Show or empty the disk cache of built programs
     Cache(cache::Options),
 }
@@ -28,6 +36,9 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(options),
         Command::Cache(options) => cache::run(&options),
         Command::Report(options) => report::run(&options),
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Register(options) => register::register(&options),
+        Command::Unregister(options) => register::unregister(&options),
     };
     outcome.unwrap_or_else(|message| {
         output::tell(&format!("clmem: {message}\n"));

@@ -25,6 +25,19 @@ pub fn plugin(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     compile(source, name, &[&["-shared", "-fPIC"], flags].concat())
 }
 
+/// A driver that does nothing, and a folder for `OCL_ICD_VENDORS` that lists it alone.
+pub fn test_driver() -> PathBuf {
+    let driver = plugin("test_driver.c", "libtest_driver.so", &[]);
+    let file = driver.with_file_name("vendors").join("test.icd");
+    make_once(&file, |draft| std::fs::write(draft, format!("{}\n", driver.display())).expect("target is writable"));
+    driver.with_file_name("vendors")
+}
+
+/// A program that links no OpenCL, and loads plugins as its arguments say.
+pub fn host() -> PathBuf {
+    compile("host.c", "host", &[])
+}
+
 /// Optimised and without frame pointers, as users' programs are, with warnings as errors.
 pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     let (source, include) = (fixture_path(source), repository().join("ffi/include"));

@@ -23,7 +23,13 @@ pub unsafe fn answers(caller: &Module, name: Text) -> bool {
     let name = unsafe { name.read() };
     if name == "clIcdGetPlatformIDsKHR" && caller.role == Role::Loader {
         // SAFETY: the caller's promise.
-        translate(|| unsafe { caller.mentions(VARIABLE) });
+        let mentions = |text| unsafe { caller.mentions(text) };
+        // ocl-icd shrinks its array of vendors when one has no platform, but keeps pointers past the new end.
+        // clGetExtensionFunctionAddress would then crash for a driver that is listed after clmem.
+        if mentions("OCL_ICD_ASSUME_ICD_EXTENSION") {
+            linux::keep_shrunk_blocks_whole(caller);
+        }
+        translate(|| mentions(VARIABLE));
     }
     caller.role == Role::Loader && (name.starts_with("clIcd") || name == "clGetPlatformInfo")
 }

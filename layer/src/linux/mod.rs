@@ -10,7 +10,7 @@ mod system;
 
 pub use dlsym::{dlsym_hook, real_dlsym};
 pub use fork::on_fork;
-pub use imports::{Import, rebind_imports};
+pub use imports::{Import, keep_shrunk_blocks_whole, rebind_imports};
 pub use library::Library;
 pub use memory::{Claim, SharedMemory};
 pub use modules::{Module, Role, loads_so_far};

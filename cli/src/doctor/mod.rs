@@ -1,0 +1,155 @@
+//! `clmem doctor`: what this machine has, and which way of attaching works on it.
+
+mod probes;
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use clmem_ledger::words::{bytes, counted, printable};
+use clmem_manager::{Config, DiskCache};
+
+use crate::output::{Outcome, print};
+use crate::{library, register};
+use probes::Probe;
+
+#[derive(clap::Args)]
+pub struct Options {
+    // Each question is put in a process of its own, because a broken driver can crash it.
+    #[arg(long, hide = true)]
+    probe: Option<Probe>,
+    #[arg(hide = true, requires = "probe")]
+    subject: Option<PathBuf>,
+}
+
+pub fn run(options: &Options) -> Outcome {
+    if let Some(probe) = options.probe {
+        return probes::answer(probe, options.subject.as_deref().unwrap_or(Path::new("")));
+    }
+    let loader = ask(Probe::Loader, Path::new(""), |_| Ok(()));
+    print(&format!("Loader\n  {}\n", loader.as_ref().unwrap_or_else(|cause| cause)))?;
+    let is_registered = show_vendors()?;
+    let devices = ask(Probe::Devices, Path::new(""), |_| Ok(()));
+    print(&format!("\nDevices\n  {}\n", devices.as_ref().unwrap_or_else(|cause| cause).replace('\n', "\n  ")))?;
+    print(&format!("\nCache\n  {}\n", cache()))?;
+
+    let advice = match (loader, devices, library::find()) {
+        (Err(_), ..) => Err("Install an OpenCL loader first: sudo apt install ocl-icd-libopencl1".to_owned()),
+        (_, Err(_), _) => {
+            Err("Install a driver first, such as PoCL for the CPU: sudo apt install pocl-opencl-icd".to_owned())
+        }
+        (.., Err(cause)) => Err(cause),
+        (.., Ok(library)) => prove_attachment(&library, is_registered)?,
+    };
+    print(&format!("\n{}\n", advice.as_ref().unwrap_or_else(|cause| cause)))?;
+    Ok(if advice.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The probe's answer, or why there is none.
+fn ask(
+    probe: Probe,
+    subject: &Path,
+    prepare: impl FnOnce(&mut Command) -> Result<(), String>,
+) -> Result<String, String> {
+    let mut command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
+    command.args(["doctor", "--probe", &format!("{probe:?}").to_lowercase(), "--"]).stdin(Stdio::null());
+    command.args(Some(subject).filter(|subject| !subject.as_os_str().is_empty()));
+    // The user's settings are for the user's program: a probe must not write its report, or fail its gate.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CLMEM_")) {
+        command.env_remove(name);
+    }
+    prepare(command.env("CLMEM_QUIET", "1").env_remove("OCL_ICD_LAYERS"))?;
+    let output = command.output().map_err(|error| error.to_string())?;
+    let answer = String::from_utf8_lossy(&output.stdout);
+    // Drivers print things of their own.
+    let answer: Vec<_> =
+        answer.lines().filter_map(|line| line.split_once(probes::MARK)).map(|(_, line)| printable(line)).collect();
+    match output.status.signal() {
+        Some(signal) => Err(format!("crashed with signal {signal}")),
+        None if output.status.success() => Ok(answer.join("\n")),
+        None => Err(answer.join("\n")),
+    }
+}
+
+/// True if clmem is among them.
+fn show_vendors() -> Result<bool, String> {
+    let folder = register::vendors_dir();
+    print(&format!("\nVendor files in {}\n", folder.display()))?;
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files: Vec<_> = files.filter(|file| file.extension().is_some_and(|ending| ending == "icd")).collect();
+    files.sort();
+    let mut is_registered = false;
+    for file in &files {
+        let verdict =
+            match std::fs::read_to_string(file).as_deref().map(|text| text.split('\n').next().unwrap_or_default()) {
+                Err(error) => format!("cannot be read: {error}"),
+                Ok("") => "is empty; it should name a driver's library".to_owned(),
+                Ok(name) if name.trim() != name => format!(
+                    "{name:?} has a stray space or a Windows line ending, which loaders take as part of the name"
+                ),
+                Ok(name) if register::names_clmem(name) && Path::new(name).exists() => {
+                    is_registered = true;
+                    format!("{name}: clmem's registration")
+                }
+                Ok(name) => format!(
+                    "{name}: {}",
+                    ask(Probe::Vendor, Path::new(name), |_| Ok(())).unwrap_or_else(|cause| format!("fails: {cause}"))
+                ),
+            };
+        print(&format!(
+            "  {}\n",
+            printable(&format!("{}: {verdict}", file.file_name().unwrap_or_default().display()))
+        ))?;
+    }
+    if files.is_empty() {
+        print("  none\n")?;
+    }
+    for variable in ["OCL_ICD_VENDORS", "OCL_ICD_FILENAMES"] {
+        if let Some(value) = std::env::var_os(variable).filter(|value| Path::new(value) != folder) {
+            print(&format!("  {variable} is set to {}, which changes what the loader opens\n", value.display()))?;
+        }
+    }
+    Ok(is_registered)
+}
+
+fn cache() -> String {
+    match Config::from_env().map(|config| DiskCache::new(&config)) {
+        Err(error) => error.to_string(),
+        Ok(None) => "none: set CLMEM_CACHE_DIR, XDG_CACHE_HOME or HOME".to_owned(),
+        Ok(Some(cache)) => {
+            let entries = cache.list();
+            let size = bytes(entries.iter().map(|entry| entry.bytes).sum());
+            format!("{} ({}, {size})", cache.folder().display(), counted(entries.len() as u64, "program"))
+        }
+    }
+}
+
+/// Makes a buffer under each way of attaching. The inner result is the closing advice.
+fn prove_attachment(library: &Path, is_registered: bool) -> Result<Result<String, String>, String> {
+    print(&format!("\nAttachment of {}, tried by making a buffer\n", library.display()))?;
+    let try_way = |way: &str, prepare: &dyn Fn(&mut Command) -> Result<(), String>| {
+        let verdict = ask(Probe::Buffer, library, prepare);
+        print(&format!("  {way}: {}\n", verdict.as_ref().unwrap_or_else(|cause| cause))).map(|_| verdict.is_ok())
+    };
+    let setting = |variable: &'static str, value: PathBuf| {
+        move |command: &mut Command| {
+            command.env(variable, &value);
+            Ok(())
+        }
+    };
+    let has_layers = try_way("OPENCL_LAYERS", &setting("OPENCL_LAYERS", library.to_owned()))?;
+    let old_variable_works =
+        is_registered && try_way("OCL_ICD_LAYERS", &setting("OCL_ICD_LAYERS", library::NAME.into()))?;
+    if has_layers && !is_registered {
+        print("  OCL_ICD_LAYERS: needs `clmem register` first\n")?;
+    }
+    if !try_way("clmem run", &|command| library::attach(command, library))? {
+        return Ok(Err("clmem cannot attach on this machine; the lines above say why.".to_owned()));
+    }
+    let by_hand = match (old_variable_works, has_layers) {
+        (true, _) => "OCL_ICD_LAYERS=libclmem.so".to_owned(),
+        (_, true) => format!("OPENCL_LAYERS={}", library::quoted(library)),
+        _ => format!("LD_PRELOAD={}", library::quoted(library)),
+    };
+    Ok(Ok(format!("On this machine, use either of:\n  {by_hand} PROGRAM\n  clmem run -- PROGRAM")))
+}
