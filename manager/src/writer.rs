@@ -199,9 +199,8 @@ impl Writer {
         let Some(disk) = &self.disk else { return };
         let mut span = Span::begin(self.observer, "cache store", 0);
         if let Some((built, devices)) = fetch.filter(|_| disk.accepts_entries()) {
-            entry.binaries = self.driver.binaries(built.program(), &devices).unwrap_or_default();
-            // The fetch has made static objects whose destructors would otherwise run first.
-            linux::at_exit(close_all);
+            let fetch = || self.driver.binaries(built.program(), &devices);
+            entry.binaries = linux::ahead_of_destructors(close_all, fetch).unwrap_or_default();
         }
         span.bytes = entry.binaries.iter().map(|binary| binary.len() as u64).sum();
         let stored = !entry.binaries.is_empty() && disk.store(&key, &entry).is_ok();

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 use std::{io, panic, ptr, thread};
 
 type Destructor = unsafe extern "C" fn(*mut c_void);
@@ -46,6 +48,31 @@ unsafe extern "C" fn run_hook(hook: *mut c_void) {
 pub fn at_exit(hook: fn()) {
     // SAFETY: `run_hook` expects a `fn()`, and `settle_in` has pinned this module.
     unsafe { __cxa_atexit(run_hook, hook as *mut c_void, ptr::null_mut()) };
+}
+
+/// Runs `work`, which may register static destructors, while keeping `hook` ahead of them.
+///
+/// Exit handlers run newest first, so a second thread keeps registering the hook again. That leaves
+/// a gap of one tick after each new static object. A compiler makes those in its first runs, so the
+/// ticks, which cost 32 bytes each, stop after about two seconds of work in all.
+pub fn ahead_of_destructors<T>(hook: fn(), work: impl FnOnce() -> T) -> T {
+    const TICK: Duration = Duration::from_micros(100);
+    const MOST_TICKS: u32 = 15_000;
+    static TICKS: AtomicU32 = AtomicU32::new(0);
+    let (working, done) = mpsc::channel::<()>();
+    let tick = move || {
+        while done.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout)
+            && TICKS.fetch_add(1, Ordering::Relaxed) < MOST_TICKS
+        {
+            at_exit(hook);
+        }
+    };
+    at_exit(hook);
+    let _ = spawn_quiet("clmem-exit", tick);
+    let result = work();
+    at_exit(hook);
+    drop(working);
+    result
 }
 
 /// Has this thread finish the pending stores when it ends or calls `exit`.
