@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches};
 use clmem_ledger::live::{Attachment, SUPERVISOR_VARIABLE};
-use clmem_ledger::report::{self, Ending, Process, Report};
+use clmem_ledger::report::{self, Ending, Process, Report, Suppressions};
 use clmem_ledger::settings::{SETTINGS, Setting, Settings, Takes};
 
 use crate::library;
@@ -87,6 +87,7 @@ pub fn run(options: Options) -> Outcome {
     let mut command = Command::new(&options.program[0]);
     command.args(&options.program[1..]);
     let settings = settle(&options.given, &mut command)?;
+    let suppressions = settings.suppress.as_deref().map(Suppressions::load).transpose()?.unwrap_or_default();
     library::attach(&mut command, &library::find()?)?;
 
     // Before any thread starts, so that they all leave signals to `Supervised`.
@@ -100,14 +101,24 @@ pub fn run(options: Options) -> Outcome {
     let pid = child.pid();
     let status = child.wait().map_err(|error| format!("cannot wait for the program: {error}"))?;
 
-    let mut reports = collector.finish(pid, ending(status));
+    let (mut reports, unreadable) = collector.finish(pid, ending(status));
     if reports.is_empty() {
         reports.push(silent_program(&options.program, pid, status));
     }
     // The program itself takes the plain name; behind a wrapper script, the first process that used OpenCL.
     let first = reports.iter().rposition(|report| report.process.pid == pid).unwrap_or(0);
-    for (at, report) in reports.iter().enumerate() {
+    for (at, report) in reports.iter_mut().enumerate() {
+        suppressions.apply(report);
+        report.judge(&settings);
         tell(&report::deliver(report, &settings, at == first));
+    }
+    let is_blind = settings.has_gates() && unreadable > 0;
+    if is_blind {
+        tell("clmem: gate failed: cannot tell, because a process has no report\n");
+    }
+    // A program's own failure says more than a gate's.
+    if status.success() && (is_blind || reports.iter().any(Report::fails_a_gate)) {
+        return Ok(ExitCode::from(report::GATE_STATUS));
     }
     Ok(linux::end_like(status))
 }

@@ -1,9 +1,10 @@
 //! Reports made inside the process: on request, after a failed allocation, and at exit.
 
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use clmem_ledger::live::{Attachment, Snapshot};
-use clmem_ledger::report::{self, Ending, Failure, Report};
+use clmem_ledger::report::{self, Ending, Failure, Report, Suppressions};
 use clmem_ledger::symbols::Symbols;
 
 use crate::process::{self, Process};
@@ -35,19 +36,36 @@ pub fn attachment() -> Attachment {
 }
 
 /// Runs after every other exit handler and destructor, so that what they release is no leak.
-pub(crate) fn at_exit() {
-    let Some(process) = process::existing() else { return };
+/// Returns the status that a failed gate puts in the place of the program's `status`.
+pub(crate) fn at_exit(status: i32) -> Option<u8> {
+    let process = process::existing()?;
     process.ledger.mark_exited();
     let settings = &process.settings;
-    let is_wanted = !settings.quiet || settings.report.is_some();
+    let is_wanted = !settings.quiet || settings.report.is_some() || settings.has_gates();
     if is_wanted && process.ledger.attachment() != Attachment::None {
         managed::survey_disk();
     }
     // A shell that merely inherited LD_PRELOAD has nothing to say, and must not overwrite a real report.
-    if is_wanted && !process.is_supervised && process.ledger.attachment() != Attachment::None {
-        let report = process.report(Ending::Gone);
-        let message = linux::without_io_signals(|| report::deliver(&report, settings, process.report_claim.is_some()));
-        linux::write_stderr(&message);
+    if !is_wanted || process.is_supervised || process.ledger.attachment() == Attachment::None {
+        return None;
+    }
+    let mut report = process.report(Ending::Exit(status));
+    report.judge(settings);
+    let message = linux::without_io_signals(|| report::deliver(&report, settings, process.report_claim.is_some()));
+    linux::write_stderr(&message);
+    (status == 0 && report.fails_a_gate()).then_some(report::GATE_STATUS)
+}
+
+/// The file is read for each report, so that an edit takes effect in a long session.
+fn suppress(report: &mut Report, file: &Path) {
+    // Opening a pipe could hang the host.
+    let loaded = match file.exists() && !file.is_file() {
+        true => Err("CLMEM_SUPPRESS is not a regular file".to_owned()),
+        false => Suppressions::load(file),
+    };
+    match loaded {
+        Ok(suppressions) => suppressions.apply(report),
+        Err(cause) => linux::write_stderr(&format!("clmem: suppressing nothing: {cause}\n")),
     }
 }
 
@@ -66,7 +84,10 @@ impl Process {
     }
 
     fn report(&self, ending: Ending) -> Report {
-        self.with_symbols(|symbols| report::assemble(&self.ledger, self.snapshot(), symbols, ending, self.seconds()))
+        let mut report = self
+            .with_symbols(|symbols| report::assemble(&self.ledger, self.snapshot(), symbols, ending, self.seconds()));
+        self.settings.suppress.iter().for_each(|file| suppress(&mut report, file));
+        report
     }
 
     /// Prints the post-mortem of the first failure at once: the program may be about to abort.

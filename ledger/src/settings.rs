@@ -17,6 +17,10 @@ pub struct Settings {
     pub pool_size: Option<u64>,
     pub limit: Option<u64>,
     pub check: bool,
+    pub fail_on_leaks: bool,
+    pub fail_on_misuse: bool,
+    pub max_peak: Option<u64>,
+    pub suppress: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -30,6 +34,10 @@ impl Default for Settings {
             pool_size: None,
             limit: None,
             check: false,
+            fail_on_leaks: false,
+            fail_on_misuse: false,
+            max_peak: None,
+            suppress: None,
         }
     }
 }
@@ -117,6 +125,35 @@ pub const SETTINGS: &[Setting] = &[
         accepts: SWITCH,
         store: |to, value| switch(value).map(|on| to.check = on),
     },
+    Setting {
+        name: "fail-on",
+        takes: Takes::Value("leaks,misuse"),
+        help: "Exit with 23 if the program leaks, or misuses a handle",
+        accepts: "leaks, misuse, or both with a comma",
+        store: |to, value| {
+            let list = value.to_str()?.to_lowercase();
+            let words: Vec<_> = list.split([',', ' ']).filter(|word| !word.is_empty()).collect();
+            let is_known = !words.is_empty() && words.iter().all(|word| ["leaks", "leak", "misuse"].contains(word));
+            is_known.then(|| {
+                to.fail_on_leaks = words.iter().any(|word| word.starts_with("leak"));
+                to.fail_on_misuse = words.contains(&"misuse");
+            })
+        },
+    },
+    Setting {
+        name: "max-peak",
+        takes: Takes::Value("SIZE"),
+        help: "Exit with 23 if a process ever holds more than SIZE",
+        accepts: SIZE,
+        store: |to, value| size(value).map(|size| to.max_peak = Some(size)),
+    },
+    Setting {
+        name: "suppress",
+        takes: Takes::Path("FILE"),
+        help: "Leave out the findings that match the lines of FILE, such as leak:libfoo.so",
+        accepts: "a file name",
+        store: |to, value| path(value).map(|path| to.suppress = Some(path)),
+    },
 ];
 
 impl Setting {
@@ -144,6 +181,10 @@ impl Setting {
 }
 
 impl Settings {
+    pub fn has_gates(&self) -> bool {
+        self.fail_on_leaks || self.fail_on_misuse || self.max_peak.is_some()
+    }
+
     /// The settings in the environment, and one warning for each bad value.
     pub fn from_env() -> (Settings, Vec<String>) {
         let mut settings = Settings::default();

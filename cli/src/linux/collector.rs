@@ -29,6 +29,7 @@ pub struct Collector {
 struct Collection {
     open: Vec<LedgerFile>,
     reports: Vec<Report>,
+    unreadable: usize,
     symbols: Symbols,
 }
 
@@ -45,12 +46,13 @@ impl Collector {
         &self.name
     }
 
-    /// The reports of all that made an OpenCL call. `ending` is how the process `child` ended.
-    pub fn finish(self, child: u32, ending: Ending) -> Vec<Report> {
+    /// The reports of all that made an OpenCL call, and how many could not be read.
+    /// `ending` is how the process `child` ended.
+    pub fn finish(self, child: u32, ending: Ending) -> (Vec<Report>, usize) {
         // Whoever comes later is refused, and so reports for itself. Those who wait are still served.
         let _ = net::shutdown(&*self.listener, net::Shutdown::Read);
         let _ = self.listener.set_nonblocking(true);
-        let Ok(mut collection) = self.thread.join() else { return Vec::new() };
+        let Ok(mut collection) = self.thread.join() else { return (Vec::new(), 1) };
         collection.close(|pid| {
             Some(if pid == child {
                 ending
@@ -60,7 +62,7 @@ impl Collector {
                 Ending::Gone
             })
         });
-        collection.reports
+        (collection.reports, collection.unreadable)
     }
 }
 
@@ -96,7 +98,10 @@ impl Collection {
             match file.report(&mut self.symbols, ending) {
                 Ok(report) if report.saw_calls => self.reports.push(report),
                 Ok(_) => {}
-                Err(cause) => tell(&format!("clmem: cannot report on one process: {cause}\n")),
+                Err(cause) => {
+                    self.unreadable += 1;
+                    tell(&format!("clmem: cannot report on one process: {cause}\n"));
+                }
             }
             false
         });

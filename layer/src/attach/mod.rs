@@ -6,7 +6,7 @@ mod layer;
 mod manager;
 mod vendor;
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
 pub(crate) use interpose::{answer_probe, decide, exported_route, stand_in_for};
@@ -48,8 +48,10 @@ pub extern "C" fn on_load() {
 
 /// The library's destructor, which runs only at exit.
 pub extern "C" fn on_exit() {
-    extern "C" fn last(_: *mut c_void) {
-        guarded(reporting::at_exit);
+    extern "C" fn last(status: c_int, _: *mut c_void) {
+        if let Some(Some(status)) = guarded(|| reporting::at_exit(status & 0xff)) {
+            linux::replace_exit_status(status);
+        }
     }
     linux::after_destructors(last);
 }

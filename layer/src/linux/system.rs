@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 unsafe extern "C" {
     static stderr: *mut libc::FILE;
     fn fileno_unlocked(stream: *mut libc::FILE) -> c_int;
+    fn on_exit(function: extern "C" fn(c_int, *mut c_void), data: *mut c_void) -> c_int;
     pub(super) fn __cxa_atexit(function: extern "C" fn(*mut c_void), data: *mut c_void, module: *mut c_void) -> c_int;
 }
 
@@ -68,11 +69,19 @@ pub fn command_line() -> String {
 }
 
 /// Call it from a destructor: `last` then runs after all other destructors, which run as one exit handler.
-pub fn after_destructors(last: extern "C" fn(*mut c_void)) {
+/// It is given the exit status.
+pub fn after_destructors(last: extern "C" fn(c_int, *mut c_void)) {
     // SAFETY: the library is never unloaded, so `last` stays valid.
-    if unsafe { __cxa_atexit(last, null_mut(), null_mut()) } != 0 {
-        last(null_mut());
+    if unsafe { on_exit(last, null_mut()) } != 0 {
+        last(0, null_mut());
     }
+}
+
+/// For an exit handler. `fflush` and `_exit` would skip other handlers, and wait for a thread that reads `stdin`.
+pub fn replace_exit_status(status: u8) -> ! {
+    // SAFETY: glibc lets a handler call `exit`: it runs the remaining handlers, flushes the streams and uses the
+    // last status.
+    unsafe { libc::exit(status.into()) }
 }
 
 /// Call it when the library is loaded. If descriptor 2 is free now, it will be one of the host's files later.

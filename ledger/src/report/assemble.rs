@@ -82,6 +82,8 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         pool: Pool::from_counters(&snapshot.counters),
         timeline: snapshot.timeline,
         omitted,
+        suppressions: Vec::new(),
+        gates: Vec::new(),
         counters: snapshot.counters,
     }
 }

@@ -4,12 +4,14 @@ use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{FORMAT, Report};
 
 pub const MAX_REPORT_BYTES: u64 = 128 << 20;
 pub const MAX_DEPTH: usize = 32;
+/// Two bytes of JSON make a row of hundreds, so the size alone does not bound the memory.
+const MAX_ROWS: usize = 2_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -19,6 +21,8 @@ pub enum LoadError {
     TooLarge,
     #[error("is nested too deeply: the limit is {MAX_DEPTH} levels")]
     TooDeep,
+    #[error("is too large: the limit is {MAX_ROWS} JSON objects and arrays")]
+    TooManyRows,
     #[error("is empty")]
     Empty,
     #[error("is damaged: the JSON is cut short at line {0}")]
@@ -36,19 +40,50 @@ pub enum LoadError {
 struct Envelope {
     format: Option<serde_json::Value>,
     totals: Option<IgnoredAny>,
+    processes: Option<IgnoredAny>,
 }
 
+/// What a file holds: the report of one process, or a merge of several.
+pub enum Stored<Merge> {
+    One(Box<Report>),
+    Merged(Merge),
+}
+
+/// A merge reads as a report too, with its totals, findings and sites.
 pub fn load(path: &Path) -> Result<Report, LoadError> {
-    let file = std::fs::File::open(path)?;
-    if file.metadata()?.len() > MAX_REPORT_BYTES {
-        return Err(LoadError::TooLarge);
+    parse(&read(path)?)
+}
+
+pub fn load_any<Merge: DeserializeOwned>(path: &Path) -> Result<Stored<Merge>, LoadError> {
+    let bytes = read(path)?;
+    let (json, envelope) = unwrap(&bytes)?;
+    match envelope.processes {
+        Some(_) => serde_json::from_slice(json).map(Stored::Merged).map_err(damaged),
+        None => serde_json::from_slice(json).map(Stored::One).map_err(damaged),
     }
-    let mut bytes = Vec::new();
-    file.take(MAX_REPORT_BYTES + 1).read_to_end(&mut bytes)?;
-    parse(&bytes)
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Report, LoadError> {
+    serde_json::from_slice(unwrap(bytes)?.0).map_err(damaged)
+}
+
+fn damaged(error: serde_json::Error) -> LoadError {
+    if error.is_eof() { LoadError::Truncated(error.line()) } else { LoadError::Damaged(error) }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, LoadError> {
+    let file = std::fs::File::open(path)?;
+    let size = file.metadata()?.len();
+    if size > MAX_REPORT_BYTES {
+        return Err(LoadError::TooLarge);
+    }
+    let mut bytes = Vec::with_capacity(size as usize + 1);
+    file.take(MAX_REPORT_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The JSON in `bytes`, once it is known to be a report within the limits.
+fn unwrap(bytes: &[u8]) -> Result<(&[u8], Envelope), LoadError> {
     if bytes.len() as u64 > MAX_REPORT_BYTES {
         return Err(LoadError::TooLarge);
     }
@@ -58,33 +93,33 @@ pub fn parse(bytes: &[u8]) -> Result<Report, LoadError> {
     let json = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
     match json.trim_ascii_start().first() {
         None => return Err(LoadError::Empty),
-        Some(b'{' | b'[') if is_too_deep(json) => return Err(LoadError::TooDeep),
-        Some(b'{') => {}
+        Some(b'{') => check_shape(json)?,
+        Some(b'[') => return check_shape(json).and(Err(LoadError::Foreign("it is not a JSON object"))),
         Some(_) => return Err(LoadError::Foreign("it is not a JSON object")),
     }
-    let damaged = |error: serde_json::Error| {
-        if error.is_eof() { LoadError::Truncated(error.line()) } else { LoadError::Damaged(error) }
-    };
     let envelope: Envelope = serde_json::from_slice(json).map_err(damaged)?;
-    match envelope.format.and_then(|format| format.as_u64()) {
+    match envelope.format.as_ref().and_then(|format| format.as_u64()) {
         None | Some(0) => Err(LoadError::Foreign("it has no format number")),
         Some(format) if format > FORMAT => Err(LoadError::Newer(format)),
         Some(_) if envelope.totals.is_none() => Err(LoadError::Foreign("it has no totals")),
-        Some(_) => serde_json::from_slice(json).map_err(damaged),
+        Some(_) => Ok((json, envelope)),
     }
 }
 
-fn is_too_deep(json: &[u8]) -> bool {
-    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
-    json.iter().any(|byte| {
+fn check_shape(json: &[u8]) -> Result<(), LoadError> {
+    let (mut depth, mut rows, mut rest) = (0_usize, 0, json.iter());
+    while let Some(byte) = rest.find(|byte| matches!(byte, b'"' | b'{' | b'[' | b'}' | b']')) {
         match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = in_string,
-            b'"' => in_string = !in_string,
-            b'{' | b'[' if !in_string => depth += 1,
-            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
-            _ => {}
+            b'"' => {
+                while rest.find(|byte| matches!(byte, b'"' | b'\\')) == Some(&b'\\') {
+                    rest.next();
+                }
+            }
+            b'{' | b'[' if depth == MAX_DEPTH => return Err(LoadError::TooDeep),
+            b'{' | b'[' if rows == MAX_ROWS => return Err(LoadError::TooManyRows),
+            b'{' | b'[' => (depth, rows) = (depth + 1, rows + 1),
+            _ => depth = depth.saturating_sub(1),
         }
-        depth > MAX_DEPTH
-    })
+    }
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod findings;
+mod gates;
 mod load;
 mod managed;
 mod model;
@@ -9,12 +10,15 @@ mod post_mortem;
 mod ranks;
 mod save;
 mod sites;
+mod suppress;
 mod text;
 
 pub use assemble::{Ending, assemble};
-pub use load::{LoadError, MAX_DEPTH, MAX_REPORT_BYTES, load, parse};
+pub use gates::GATE_STATUS;
+pub use load::{LoadError, MAX_DEPTH, MAX_REPORT_BYTES, Stored, load, load_any, parse};
 pub use managed::{Cache, Misses, Pool};
 pub use model::*;
 pub use post_mortem::{Failure, post_mortem};
 pub use save::{deliver, report_path};
 pub use sites::{Sites, describe_stack};
+pub use suppress::{Suppressions, suppression_lines};

@@ -44,6 +44,8 @@ json_structs! {
         pub pool: super::Pool,
         pub timeline: Vec<TimelinePoint>,
         pub omitted: Omitted,
+        pub suppressions: Vec<Suppression>,
+        pub gates: Vec<Gate>,
         /// The ledger's named counters, from which other sections are made.
         #[serde(skip)]
         pub counters: BTreeMap<String, i64>,
@@ -96,6 +98,27 @@ json_structs! {
         pub per_second: Option<f64>,
         /// A `leaked-context` finding already tells of this leak, so the text leaves it out.
         pub pins_leaked_context: bool,
+        /// The same in such a leak and in that `leaked-context` finding: the contexts' site and device.
+        #[serde(skip)]
+        pub pinned_group: Option<(u32, u8)>,
+    }
+
+    /// One line of the suppression file, and the findings that it took out of the report.
+    pub struct Suppression {
+        pub pattern: String,
+        pub line: u32,
+        pub used: bool,
+        pub findings: u64,
+        pub count: u64,
+        pub bytes: u64,
+    }
+
+    pub struct Gate {
+        /// `leaks`, `misuse` or `max-peak`.
+        pub name: String,
+        pub passed: bool,
+        /// Why it failed.
+        pub message: String,
     }
 
     pub struct DeviceInfo {

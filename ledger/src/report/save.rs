@@ -45,7 +45,8 @@ fn tagged(path: &Path, tag: &str) -> PathBuf {
 
 /// Saves the report as the settings ask, and returns what belongs on standard error.
 pub fn deliver(report: &Report, settings: &Settings, is_first: bool) -> String {
-    let summary = if settings.quiet { String::new() } else { summary(report) };
+    // Even a quiet run says why its status is not the program's.
+    let summary = if settings.quiet { report.gate_text() } else { summary(report) };
     let Some(pattern) = &settings.report else { return summary };
     let path = report_path(pattern, &report.process, is_first);
     match write_whole(&path, report.to_json().as_bytes()) {

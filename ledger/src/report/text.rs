@@ -1,6 +1,7 @@
 //! The report as text: the answer first, and at most a screen or two.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use super::{DriverView, Finding, Report, Site};
 use crate::words::{bytes, counted, file_name, listed, printable};
@@ -18,7 +19,7 @@ impl Report {
     pub fn to_text(&self) -> String {
         let mut lines = vec![self.headline()];
         lines.extend(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")));
-        let findings: Vec<_> = self.findings.iter().filter(|finding| !self.is_folded(finding)).collect();
+        let findings = self.findings_to_tell();
         let mut shown = 0;
         for finding in &findings {
             if lines.len() >= MAX_FINDING_LINES {
@@ -40,23 +41,27 @@ impl Report {
             lines.push(String::new());
         }
         lines.extend(details);
+        lines.extend(super::suppression_lines(&self.suppressions));
         // A stored report is foreign text from start to end.
-        lines.iter().map(|line| printable(line) + "\n").collect()
+        lines.iter().map(|line| printable(line) + "\n").collect::<String>() + &self.gate_text()
     }
 
-    fn is_folded(&self, finding: &Finding) -> bool {
-        finding.pins_leaked_context && self.findings.iter().any(|other| other.kind == "leaked-context")
+    /// All but the leaks that a `leaked-context` finding already tells of.
+    pub fn findings_to_tell(&self) -> Vec<&Finding> {
+        let folds = self.findings.iter().any(|finding| finding.kind == "leaked-context");
+        self.findings.iter().filter(|finding| !(folds && finding.pins_leaked_context)).collect()
     }
 
-    fn headline(&self) -> String {
+    pub fn headline(&self) -> String {
         if !self.saw_calls && self.findings.is_empty() && self.totals.live.sum() == 0 {
             return (if self.attached == "none" && self.process.state == "running" { NOT_ATTACHED } else { NO_CALLS })
                 .to_owned();
         }
-        let findings = self.findings.iter().filter(|finding| !self.is_folded(finding)).count() as u64;
+        let findings = self.findings_to_tell().len() as u64;
         let held = self.held_by_program();
         let verdict = match findings {
             0 if !self.caveats.is_empty() => "nothing found in the part that clmem saw of".to_owned(),
+            0 if self.suppressions.iter().any(|row| row.findings > 0) => "only suppressed findings in".to_owned(),
             0 if held.sum() > 0 => "nothing is piling up in".to_owned(),
             0 => "no leaks in".to_owned(),
             _ => format!("{} in", counted(findings.saturating_add(self.omitted.findings), "finding")),
@@ -87,9 +92,9 @@ impl Report {
             let host = self.totals.host_bytes;
             let host = if host > 0 { format!("; {} of it is host-pointer memory", bytes(host)) } else { String::new() };
             lines.push(format!("live: {}{host}", inventory(&held)));
-            let in_finding = |site: &Site| self.findings.iter().any(|finding| finding.sites.contains(&site.id));
+            let told: HashSet<_> = self.findings.iter().flat_map(|finding| &finding.sites).collect();
             let holders = self.sites_by(|site| {
-                if in_finding(site) {
+                if told.contains(&site.id) {
                     0
                 } else {
                     site.live_bytes.min(self.totals.live_bytes.saturating_sub(self.totals.kept_bytes))

@@ -28,7 +28,8 @@ pub fn find<'a>(evidence: &Evidence<'a>, members: &[Group<'a>]) -> Vec<Finding> 
     for ((site, device, held, kept), group) in groups {
         if !held {
             let pins = members.iter().filter(|member| member.pins == Some((site, device))).collect();
-            findings.push(released_but_pinned(evidence, &group, pins));
+            findings
+                .push(Finding { pinned_group: Some((site, device)), ..released_but_pinned(evidence, &group, pins) });
         } else if kept {
             findings.extend(shared_references(evidence, &group));
         } else if evidence.finished || group.count > 1 {

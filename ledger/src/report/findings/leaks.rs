@@ -159,6 +159,7 @@ fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>) -> Finding {
         chain,
         per_second: group.per_second(),
         pins_leaked_context: group.pins.is_some(),
+        pinned_group: group.pins,
         ..Finding::new("leak", Some(kind), group.count, &lines)
     }
 }
