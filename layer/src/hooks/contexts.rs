@@ -44,7 +44,9 @@ impl Hook<Context> for CreateContext {
         let Some(elapsed) = self.started.map(|started| started.elapsed()).filter(|_| context.0 != 0) else { return };
         // SAFETY: the context is new, and so its devices are live.
         let (devices, device, watch) = unsafe {
-            let devices = call.driver().devices_of(*context);
+            // PoCL 3.1 answers the query with root devices, so the program's own list comes first.
+            let given: Vec<u64> = array(self.devices.0, self.count as usize).iter().map(|device| device.0).collect();
+            let devices = if given.is_empty() { call.driver().devices_of(*context) } else { given };
             let first = devices.first().map(|&device| Handle(device));
             let register = |callback, user_data| {
                 arguments::clSetContextDestructorCallback { context: *context, callback, user_data }

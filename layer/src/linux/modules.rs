@@ -213,7 +213,7 @@ impl Module {
         const ENTRY: &[u8] = b"clGetExtensionFunctionAddress";
         // SAFETY: the caller's promise.
         unsafe {
-            let names_it = self.role == Role::Other && has_bytes(self.strings(), &[b"\0", ENTRY, b"\0"].concat());
+            let names_it = self.role == Role::Other && has_bytes(self.strings(), &[ENTRY, b"\0"].concat());
             names_it && !self.imports().any(|import| import.name == ENTRY)
         }
     }

@@ -79,7 +79,7 @@ fn never_released(evidence: &Evidence, contexts: &Group) -> Finding {
         true => vec![format!("{subject} was never released")],
         false => vec![format!("{subject} was retained more often than it was released")],
     };
-    details.extend(retain_lines(evidence, &retains));
+    details.extend(retain_lines(evidence, contexts, &retains));
     let fix = match retains.is_empty() {
         true => "call clReleaseContext when you are done",
         false => "balance that retain with clReleaseContext (for a cache, drop the context's entries)",
@@ -96,18 +96,21 @@ fn shared_references(evidence: &Evidence, contexts: &Group) -> Option<Finding> {
     (evidence.finished || count > 2 * contexts.count).then_some(())?;
     let retains = unbalanced::retains(evidence, contexts);
     let mut lines = vec![format!("{} to a persistent context not released", counted(count, "reference"))];
-    lines.extend(retain_lines(evidence, &retains));
+    lines.extend(retain_lines(evidence, contexts, &retains));
     lines.push("fix: call clReleaseContext for each; until then a purge cannot free the context".to_owned());
     let sites = if retains.is_empty() { vec![contexts.first.site] } else { retains };
     Some(Finding { sites, ..Finding::new("leak", Some(Kind::Context), count, &lines) })
 }
 
-fn retain_lines(evidence: &Evidence, retains: &[u32]) -> Vec<String> {
-    retains
-        .iter()
-        .take(PINS_SHOWN)
-        .map(|&site| format!("unbalanced retain at {}", evidence.sites.summary(site)))
-        .collect()
+fn retain_lines(evidence: &Evidence, contexts: &Group, retains: &[u32]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for &site in retains.iter().take(PINS_SHOWN) {
+        lines.push(format!("unbalanced retain at {}", evidence.sites.summary(site)));
+        let is_unnamed = |rival: &u32| retains.iter().all(|&named| evidence.twin(named) != *rival);
+        let rivals = unbalanced::rivals(evidence, contexts, site).into_iter().filter(is_unnamed).take(2);
+        lines.extend(rivals.map(|rival| format!("  or, less likely, at {}", evidence.sites.summary(rival))));
+    }
+    lines
 }
 
 fn leaked(evidence: &Evidence, contexts: &Group, details: Vec<String>, fix: &str) -> Finding {

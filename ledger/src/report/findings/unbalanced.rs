@@ -5,6 +5,8 @@
 //! 2. the latest of the remaining releases pair with the creation;
 //! 3. the rest pair with the nearest retain before them.
 
+use std::collections::BTreeSet;
+
 use super::Evidence;
 use super::leaks::Group;
 use crate::live::ContextReferences;
@@ -32,6 +34,18 @@ pub fn retains(evidence: &Evidence, contexts: &Group) -> Vec<u32> {
     left.into_iter().filter(|&(_, count)| evidence.finished || count > most / 2).map(|(site, _)| site).collect()
 }
 
+/// Other retains in the same call of the same function, any of which a release there may have been meant for.
+pub fn rivals(evidence: &Evidence, contexts: &Group, blamed: u32) -> BTreeSet<u32> {
+    let frames = |site: u32| evidence.sites.get(site).frames.as_slice();
+    let retains = evidence
+        .snapshot
+        .references
+        .iter()
+        .filter(|entry| !entry.is_release && contexts.sites.contains(&entry.created_at));
+    let alongside = retains.filter(|entry| divergence(frames(entry.site), frames(blamed)) == (0, 0));
+    alongside.map(|entry| evidence.twin(entry.site)).collect()
+}
+
 fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64) -> Vec<ContextReferences> {
     let of_site = evidence.snapshot.references.iter().filter(|entry| entry.created_at == created_at);
     let mut entries: Vec<_> = of_site.take(MAX_SITES).copied().collect();
@@ -45,7 +59,9 @@ fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64) -> Vec<Conte
         for &retain in &retains {
             let apart = divergence(stack, frames(entries[retain].site));
             let is_local = apart.0 < to_creation;
-            pairs.push((!is_local, apart, retain > release, release.abs_diff(retain), release, retain));
+            // Within one function the earlier retain is usually a local variable, and the later one is stored.
+            let order = if is_local { retain } else { release.abs_diff(retain) };
+            pairs.push((!is_local, apart, retain > release, order, release, retain));
         }
     }
     pairs.sort_unstable();
