@@ -30,7 +30,7 @@ pub fn test_driver() -> PathBuf {
     let driver = plugin("test_driver.c", "libtest_driver.so", &[]);
     let file = driver.with_file_name("vendors").join("test.icd");
     make_once(&file, |draft| std::fs::write(draft, format!("{}\n", driver.display())).expect("target is writable"));
-    driver.with_file_name("vendors")
+    driver.with_file_name("vendors/")
 }
 
 /// A program that links no OpenCL, and loads plugins as its arguments say.

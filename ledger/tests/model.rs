@@ -1,0 +1,235 @@
+//! The ledger against a plain model, on seeded random programs, and against damage.
+
+use clmem_ledger::live::{Creation, Holder, Ledger, Moment, Release};
+use clmem_ledger::report::{self, Ending};
+use clmem_ledger::symbols::Symbols;
+use clmem_ledger::{Counts, Kind};
+use memmap2::MmapMut;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+const SITES: usize = 3;
+
+fn memory(capacity: usize) -> MmapMut {
+    MmapMut::map_anon(Ledger::size_for(capacity)).unwrap()
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Create {
+        parent: Index,
+        bytes: u64,
+        site: usize,
+        lane: u8,
+    },
+    Retain(Index),
+    Release(Index),
+    /// A release that the driver refuses, so that it has to be taken back.
+    FailedRelease(Index),
+    ResetPeaks,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let create = |(parent, bytes, site, lane)| Step::Create { parent, bytes, site, lane };
+    prop_oneof![
+        20 => (any::<Index>(), 1..1000_u64, 0..SITES, 0..3_u8).prop_map(create),
+        4 => any::<Index>().prop_map(Step::Retain),
+        24 => any::<Index>().prop_map(Step::Release),
+        4 => any::<Index>().prop_map(Step::FailedRelease),
+        1 => Just(Step::ResetPeaks),
+    ]
+}
+
+struct Object {
+    kind: Kind,
+    handle: u64,
+    parent: Option<usize>,
+    refs: u32,
+    bytes: u64,
+    site: usize,
+}
+
+/// Every object ever made. Liveness is worked out from scratch each time.
+#[derive(Default)]
+struct Model {
+    objects: Vec<Object>,
+    peak: u64,
+    site_peaks: [u64; SITES],
+    sites_at_peak: [u64; SITES],
+}
+
+impl Model {
+    fn live(&self) -> Vec<usize> {
+        let mut alive: Vec<bool> = self.objects.iter().map(|object| object.refs > 0).collect();
+        for (at, object) in self.objects.iter().enumerate().rev() {
+            if let Some(parent) = object.parent {
+                alive[parent] |= alive[at];
+            }
+        }
+        (0..alive.len()).filter(|&at| alive[at]).collect()
+    }
+
+    fn site_bytes(&self) -> [u64; SITES] {
+        let mut bytes = [0; SITES];
+        self.live().iter().for_each(|&at| bytes[self.objects[at].site] += self.objects[at].bytes);
+        bytes
+    }
+
+    fn apply(&mut self, step: &Step, ledger: &Ledger, sites: &[u32], now: u64) {
+        let live = self.live();
+        let at = Moment { lane: 0, now };
+        match *step {
+            Step::Create { parent, bytes, site, lane } => {
+                let parent = live.get(parent.index(live.len() + 1)).copied();
+                let (kind, bytes, parent) = match parent.map(|at| self.objects[at].kind) {
+                    Some(Kind::Context) => {
+                        [(Kind::Buffer, bytes, parent), (Kind::Queue, 0, parent), (Kind::Program, 0, parent)]
+                            [bytes as usize % 5 % 3]
+                    }
+                    Some(Kind::Buffer) => (Kind::Image, 0, parent),
+                    Some(Kind::Queue) => (Kind::Event, 0, parent),
+                    Some(Kind::Program) => (Kind::Kernel, 0, parent),
+                    _ => (Kind::Context, 0, None),
+                };
+                // Like malloc, give out a freed address again at once.
+                let handle = (1..)
+                    .map(|slot| slot * 64)
+                    .find(|&handle| live.iter().all(|&at| self.objects[at].handle != handle))
+                    .unwrap();
+                let typed = parent.map(|at| (self.objects[at].kind, self.objects[at].handle));
+                ledger.create(
+                    &Creation { bytes, site: sites[site], ..Creation::new(kind, handle, typed) },
+                    Moment { lane, now },
+                );
+                self.objects.push(Object { kind, handle, parent, refs: 1, bytes, site });
+            }
+            Step::ResetPeaks => {
+                ledger.reset_peaks(now);
+                (self.site_peaks, self.sites_at_peak) = (self.site_bytes(), self.site_bytes());
+                self.peak = self.site_peaks.iter().sum();
+            }
+            _ if live.is_empty() => {}
+            Step::Retain(which) => {
+                let object = &mut self.objects[*which.get(&live)];
+                assert!(ledger.retain(object.kind.handle_type(), object.handle, Holder::Program, || at));
+                object.refs += 1;
+            }
+            Step::Release(which) | Step::FailedRelease(which) => {
+                let object = &mut self.objects[*which.get(&live)];
+                let outcome = ledger.release(object.kind.handle_type(), object.handle, Holder::Program, 0, || now);
+                assert_eq!(outcome, if object.refs == 0 { Release::Excess } else { Release::Counted });
+                match (step, outcome) {
+                    (Step::Release(_), Release::Counted) => object.refs -= 1,
+                    (_, Release::Counted) => {
+                        assert!(ledger.retain(object.kind.handle_type(), object.handle, Holder::Program, || at))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let bytes = self.site_bytes();
+        self.site_peaks = std::array::from_fn(|site| self.site_peaks[site].max(bytes[site]));
+        if bytes.iter().sum::<u64>() > self.peak {
+            (self.peak, self.sites_at_peak) = (bytes.iter().sum(), bytes);
+        }
+    }
+}
+
+fn run(steps: &[Step], ledger: &Ledger, mut check: impl FnMut(&Model, &[u32])) {
+    let lanes = [ledger.join(), ledger.join(), ledger.join()];
+    assert_eq!(lanes, [0, 1, 2]);
+    let sites: Vec<u32> = (0..SITES as u64).map(|frame| ledger.site(&[0, frame])).collect();
+    let mut model = Model::default();
+    for (now, step) in (0..).step_by(700).zip(steps) {
+        model.apply(step, ledger, &sites, now);
+        check(&model, &sites);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(200) })]
+
+    #[test]
+    fn the_ledger_agrees_with_the_model(steps in prop::collection::vec(step(), 1..300)) {
+        let mut memory = memory(4096);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        run(&steps, &ledger, |model, sites| {
+            let snapshot = ledger.snapshot();
+            let mut live = Counts::default();
+            model.live().iter().for_each(|&at| live[model.objects[at].kind] += 1);
+            let bytes = model.site_bytes();
+            assert_eq!((snapshot.stats.live, snapshot.stats.live_bytes, snapshot.stats.peak_bytes), (live, bytes.iter().sum(), model.peak));
+            assert_eq!(snapshot.contexts.iter().skip(1).map(|gauge| gauge.live_bytes).sum::<u64>(), snapshot.stats.live_bytes);
+            for (at, &site) in sites.iter().enumerate() {
+                let gauge = snapshot.sites[site as usize].0;
+                assert_eq!((gauge.live_bytes, gauge.peak_bytes, gauge.bytes_at_peak), (bytes[at], model.site_peaks[at], model.sites_at_peak[at]));
+            }
+            let mut names: Vec<_> = snapshot.objects.iter().map(|object| (object.kind, object.serial)).collect();
+            names.sort();
+            names.dedup();
+            assert_eq!(names.len() as u64, live.sum());
+            assert_eq!(snapshot.caveats, [""; 0]);
+        });
+    }
+
+    #[test]
+    fn a_damaged_ledger_is_read_without_a_panic(
+        steps in prop::collection::vec(step(), 50..100),
+        damage in prop::collection::vec((any::<Index>(), any::<u8>()), 1..60),
+    ) {
+        let mut memory = memory(256);
+        run(&steps, &Ledger::start(&mut memory).unwrap(), |_, _| {});
+        for (place, value) in damage {
+            let written = written_bytes(&memory);
+            memory[*place.get(written)] = value;
+        }
+        if let Ok(ledger) = Ledger::open(&mut memory) {
+            let report = report::assemble(&ledger, ledger.snapshot_unlocked(), &mut Symbols::default(), Ending::Gone, 1.0);
+            prop_assert!(report.to_text().starts_with("clmem: "));
+        }
+    }
+}
+
+/// The words that a typical run writes. Finding them reads the whole block, so it is done once.
+fn written_bytes(memory: &[u8]) -> &'static [usize] {
+    static WRITTEN: std::sync::OnceLock<Vec<usize>> = std::sync::OnceLock::new();
+    let words = || {
+        memory
+            .chunks(8)
+            .enumerate()
+            .filter(|(_, word)| *word != [0; 8])
+            .flat_map(|(at, _)| 8 * at..8 * at + 8)
+            .collect()
+    };
+    WRITTEN.get_or_init(words)
+}
+
+fn buffer(ledger: &Ledger, handle: u64, bytes: u64, now: u64) {
+    ledger.create(&Creation { bytes, ..Creation::new(Kind::Buffer, handle, None) }, Moment { lane: 0, now });
+}
+
+#[test]
+fn the_timeline_stays_small_and_keeps_a_brief_peak() {
+    let mut memory = memory(4096);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    // Ever new addresses, so this also shows that dead records are recycled.
+    for step in 1..=500_000 {
+        buffer(&ledger, step * 64, if step == 1234 { 999 } else { 1 }, step * 10_000);
+        ledger.release(Kind::Buffer, step * 64, Holder::Program, 0, || step * 10_000);
+    }
+    let snapshot = ledger.snapshot();
+    assert!((256..=1025).contains(&snapshot.timeline.len()) && snapshot.caveats.is_empty());
+    let peaks: Vec<_> = snapshot.timeline.iter().filter(|point| point.peak_bytes == 999).collect();
+    assert!(peaks.len() == 1 && peaks[0].seconds <= 12.34, "{peaks:?}");
+}
+
+#[test]
+fn a_full_ledger_says_so() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    (1..200).for_each(|handle| buffer(&ledger, handle * 64, 1, 0));
+    let snapshot = ledger.snapshot();
+    assert_eq!(snapshot.stats.live_bytes, 64);
+    assert!(snapshot.caveats[0].contains("full"));
+}
