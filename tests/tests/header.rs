@@ -38,10 +38,8 @@ fn check(header: &str, builder: cbindgen::Builder, source: &str) {
 }
 
 fn c_header() -> cbindgen::Builder {
-    let mut config = cbindgen::Config::default();
-    config.line_length = 120;
     cbindgen::Builder::new()
-        .with_config(config)
+        .with_line_length(120)
         .with_language(cbindgen::Language::C)
         .with_cpp_compat(true)
         .with_no_includes()
