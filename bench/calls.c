@@ -1,0 +1,121 @@
+/* Times OpenCL calls. Each argument names a measurement, and each result is a line: the name and a number.
+ * With -DMEX it is a MEX file that times create + release from inside the interpreter's deep stack. */
+#include "../tests/fixtures/common.h"
+#include <dlfcn.h>
+#include <pthread.h>
+#include <time.h>
+
+static cl_context context;
+static cl_command_queue queue;
+static cl_kernel kernel;
+static cl_mem buffer;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1e9 + time.tv_nsec;
+}
+
+static NOINLINE void create_release(long count) {
+    while (count--) clReleaseMemObject(clCreateBuffer(context, CL_MEM_READ_WRITE, 4 * KIB, NULL, NULL));
+}
+
+/* Nanoseconds for each repetition, over about a sixth of a second, after a warm-up. */
+static double time_of(void (*repeat)(long)) {
+    repeat(1000);
+    double start = now();
+    repeat(2000);
+    long count = 1.5e8 / ((now() - start) / 2000) + 1;
+    start = now();
+    repeat(count);
+    return (now() - start) / count;
+}
+
+#ifdef MEX
+#include <mex.h>
+
+void mexFunction(int result_count, mxArray *results[], int count, const mxArray *arguments[]) {
+    context = new_context();
+    mexPrintf("create %f\n", time_of(create_release));
+    (void)queue, (void)kernel, (void)buffer;
+}
+#else
+static void retain_release(long count) {
+    while (count--) {
+        clRetainMemObject(buffer);
+        clReleaseMemObject(buffer);
+    }
+}
+
+static void set_argument(long count) {
+    while (count--) clSetKernelArg(kernel, 0, sizeof buffer, &buffer);
+}
+
+static void launch(long count) {
+    size_t one = 1;
+    while (count--) {
+        cl_event event;
+        OK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &one, NULL, 0, NULL, &event));
+        clReleaseEvent(event);
+        if (count % 256 == 0) clFinish(queue);
+    }
+}
+
+static void *create_release_on_thread(void *count) {
+    create_release((long)count);
+    return NULL;
+}
+
+/* Wall-clock nanoseconds for each pair of one thread, while all of them work in one context. */
+static double on_threads(int threads) {
+    long count = 3e8 / time_of(create_release);
+    pthread_t running[64];
+    double start = now();
+    for (int i = 0; i < threads; i++) pthread_create(&running[i], NULL, create_release_on_thread, (void *)count);
+    for (int i = 0; i < threads; i++) pthread_join(running[i], NULL);
+    return (now() - start) / count;
+}
+
+static double resident_bytes(void) {
+    long pages;
+    FILE *file = fopen("/proc/self/statm", "r");
+    REQUIRE(fscanf(file, "%*d %ld", &pages) == 1);
+    fclose(file);
+    return (double)pages * getpagesize();
+}
+
+static double measure(const char *name) {
+    if (strcmp(name, "create") == 0) return time_of(create_release);
+    if (strncmp(name, "threads", 7) == 0) return on_threads(atoi(name + 7));
+    double before = resident_bytes();
+    if (strcmp(name, "growth") == 0) {
+        create_release(10000000);
+        return resident_bytes() - before;
+    }
+    if (strcmp(name, "million") == 0) {
+        for (int i = 0; i < 1000000; i++) new_buffer(context, 16);
+        return (resident_bytes() - before) / 1e6;
+    }
+    if (strcmp(name, "report") == 0) {
+        const char *(*report)(void) = dlsym(dlopen("libclmem.so", RTLD_NOW | RTLD_NOLOAD), "clmem_report");
+        double start = now();
+        int lines = 0;
+        for (const char *letter = report(); *letter; letter++) lines += *letter == '\n';
+        printf("report_lines %d\n", lines);
+        return now() - start;
+    }
+    if (!kernel) {
+        queue = new_queue(context);
+        buffer = new_buffer(context, 4 * KIB);
+        kernel = clCreateKernel(new_program(context), "twice", NULL);
+        set_argument(1);
+    }
+    return time_of(strcmp(name, "retain") == 0 ? retain_release : strcmp(name, "argument") == 0 ? set_argument : launch);
+}
+
+int main(int count, char **arguments) {
+    context = new_context();
+    for (int i = 1; i < count; i++) printf("%s %f\n", arguments[i], measure(arguments[i]));
+    return 0;
+}
+#endif
