@@ -1,13 +1,19 @@
 //! The `clmem` command.
 
 mod cache;
+mod diff;
 mod doctor;
+mod html;
 mod library;
 mod linux;
+mod merge;
+mod openmetrics;
 mod output;
 mod register;
 mod report;
 mod run;
+mod site_key;
+mod top;
 
 use std::process::ExitCode;
 
@@ -19,8 +25,12 @@ use clap::Parser;
 enum Command {
     /// Run a program, and report what it leaked
     Run(run::Options),
-    /// Show stored reports
+    /// Show a stored report, or merge several
     Report(report::Options),
+    /// Show growth by site between two reports
+    Diff(diff::Options),
+    /// Watch running processes
+    Top(top::Options),
     /// Check this machine's OpenCL, and say how to attach clmem on it
     Doctor(doctor::Options),
     /// Make OCL_ICD_LAYERS=libclmem.so work, by adding a vendor file
@@ -36,6 +46,8 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(options),
         Command::Cache(options) => cache::run(&options),
         Command::Report(options) => report::run(&options),
+        Command::Diff(options) => diff::run(&options),
+        Command::Top(options) => top::run(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Register(options) => register::register(&options),
         Command::Unregister(options) => register::unregister(&options),

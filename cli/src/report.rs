@@ -1,21 +1,108 @@
 //! `clmem report`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use clmem_ledger::report;
+use clmem_ledger::report::{self, Report, Stored};
+use clmem_ledger::words::{counted, printable};
 
-use crate::output::{self, Outcome};
+use crate::merge::{self, Merged};
+use crate::output::{self, Outcome, tell};
+use crate::{html, openmetrics};
+
+const MAX_THREADS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A report written by --report
-    file: PathBuf,
+    /// Reports written by --report; several are merged
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
+    /// Write one self-contained web page to OUT
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
+    /// Print OpenMetrics for Prometheus instead of text
+    #[arg(long, conflicts_with = "json")]
+    openmetrics: bool,
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let report = report::load(&options.file).map_err(|error| format!("{} {error}", options.file.display()))?;
-    output::print(&if options.json { report.to_json() } else { report.to_text() })
+    // As in `--html r*.json`, where the shell makes the first report the page.
+    if let Some(page) = options.html.as_deref().filter(|page| page.is_file() && report::load(page).is_ok()) {
+        return Err(about(page, "is a report, and --html would overwrite it; name the page first"));
+    }
+    let (stored, unreadable) = match &options.files[..] {
+        [file] => match load(file)? {
+            Stored::One(report) => (Stored::One(report), 0),
+            // Merged afresh, so that no index in the file is trusted.
+            Stored::Merged(part) => (Stored::Merged(merge::merge(vec![(String::new(), part)])?.0), 0),
+        },
+        files => merge_files(files).map(|(merged, unreadable)| (Stored::Merged(merged), unreadable))?,
+    };
+    if let Some(path) = &options.html {
+        let page = match &stored {
+            Stored::One(report) => html::of_report(report),
+            Stored::Merged(merged) => html::of_merge(merged),
+        };
+        std::fs::write(path, page).map_err(|error| about(path, &format!("cannot be written: {error}")))?;
+    }
+    let text = match stored {
+        Stored::One(report) if options.openmetrics => openmetrics::render(&merge_of_one(*report)?),
+        Stored::Merged(merged) if options.openmetrics => openmetrics::render(&merged),
+        Stored::One(report) if options.json => report.to_json(),
+        Stored::Merged(merged) if options.json => merged.to_json(),
+        _ if options.html.is_some() => String::new(),
+        Stored::One(report) => report.to_text(),
+        Stored::Merged(merged) => merged.to_text(),
+    };
+    output::print(&text).map(|status| if unreadable > 0 { ExitCode::FAILURE } else { status })
+}
+
+fn about(file: &Path, what: &str) -> String {
+    printable(&format!("{} {what}", file.display()))
+}
+
+fn load(file: &Path) -> Result<Stored<Merged>, String> {
+    report::load_any(file).map_err(|error| about(file, &error.to_string()))
+}
+
+fn merge_of_one(report: Report) -> Result<Merged, String> {
+    merge::merge(vec![(String::new(), report.into())]).map(|(merged, _)| merged)
+}
+
+/// One damaged file does not keep the others from being read. Returns how many there were.
+fn merge_files(files: &[PathBuf]) -> Result<(Merged, usize), String> {
+    let part = |file: &PathBuf| {
+        let merged = match load(file)? {
+            Stored::One(report) => (*report).into(),
+            Stored::Merged(merged) => merged,
+        };
+        Ok((printable(&file.to_string_lossy()), merged))
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let loaded: Vec<Result<_, String>> = std::thread::scope(|scope| {
+        let shares = files.chunks(files.len().div_ceil(threads));
+        let workers: Vec<_> = shares.map(|share| scope.spawn(|| share.iter().map(part).collect::<Vec<_>>())).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    });
+    let mut parts: Vec<_> = loaded
+        .into_iter()
+        .filter_map(|part| part.inspect_err(|error| tell(&format!("clmem: {error}\n"))).ok())
+        .collect();
+    if parts.is_empty() {
+        return Err("none of the files can be read".to_owned());
+    }
+    let unreadable = files.len() - parts.len();
+    parts.push((String::new(), Merged { unreadable_files: unreadable as u64, ..Merged::default() }));
+    let (merged, repeats) = merge::merge(parts)?;
+    if let Some(first) = repeats.first() {
+        let files = counted(repeats.len() as u64, "file");
+        tell(&format!("clmem: left out {files} whose process another file has too, such as {first}\n"));
+    }
+    Ok((merged, unreadable))
 }

@@ -1,12 +1,16 @@
 //! Everything in this crate that is particular to Linux.
 
 mod collector;
+mod discovery;
 mod ledger_file;
 mod supervise;
+mod terminal;
 
 pub use collector::Collector;
+pub use discovery::{Found, all_ledgers, ledgers_of};
 pub use ledger_file::LedgerFile;
 pub use supervise::{Supervised, end_like, hold_signals};
+pub use terminal::{Input, Terminal};
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

@@ -5,6 +5,7 @@
 
 mod builds;
 mod gauges;
+mod glance;
 mod index;
 mod intern;
 mod layout;

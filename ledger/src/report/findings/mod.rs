@@ -93,12 +93,16 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
         sites: vec![failure.site],
         ..Finding::new("out-of-memory", None, 1, std::slice::from_ref(&failure.message))
     }));
-    let rank = |finding: &Finding| ORDER.iter().position(|kind| *kind == finding.kind);
-    findings.sort_by_key(|finding| (rank(finding), Reverse((finding.bytes, finding.count))));
+    findings.sort_by_key(|finding| (finding.urgency(), Reverse((finding.bytes, finding.count))));
     findings
 }
 
 impl Finding {
+    /// Lower for a more pressing kind.
+    pub fn urgency(&self) -> usize {
+        ORDER.iter().position(|kind| *kind == self.kind).unwrap_or(ORDER.len())
+    }
+
     /// `lines` are the headline, the details and the fix.
     fn new(kind: &str, object: Option<Kind>, count: u64, lines: &[String]) -> Finding {
         let object = object.map(Kind::key).unwrap_or_default().to_owned();

@@ -1,0 +1,152 @@
+//! What only all the processes together show: shared devices, missing ranks, the first failure and outliers.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use clmem_ledger::words::counted;
+
+use super::{Device, Failure, Host, Member, Merged, Outlier, Usage, add};
+
+/// A damaged report may claim four billion ranks.
+const MAX_MISSING_LISTED: usize = 1 << 16;
+
+pub fn analyse(merged: &mut Merged) {
+    let members = &merged.processes;
+    merged.hosts = hosts(members);
+    merged.first_failure = first_failure(members);
+    merged.outliers = outliers(members);
+
+    let present: BTreeSet<u32> = members.iter().filter_map(|member| member.process.rank).collect();
+    let stated = members.iter().filter_map(|member| member.process.ranks).max();
+    merged.expected_ranks = present.last().map(|&last| u64::from(stated.unwrap_or(0)).max(u64::from(last) + 1));
+    let expected = merged.expected_ranks.unwrap_or(0);
+    merged.missing_count = expected - present.len() as u64;
+    let missing = (0..expected).map(|rank| rank as u32).filter(|rank| !present.contains(rank));
+    merged.missing_ranks = missing.take(MAX_MISSING_LISTED).collect();
+
+    merged.saw_calls = merged.processes.iter().any(|member| member.saw_calls);
+    merged.caveats = caveats(merged);
+    merged.complete = merged.saw_calls && merged.caveats.is_empty();
+}
+
+/// Each completes "this report is ...".
+fn caveats(merged: &Merged) -> Vec<String> {
+    let mut affected: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+    for (at, member) in merged.processes.iter().enumerate() {
+        let silent = (!member.saw_calls).then_some("incomplete: clmem saw no OpenCL call");
+        for caveat in member.caveats.iter().map(String::as_str).chain(silent) {
+            affected.entry(caveat).or_default().push(at);
+        }
+    }
+    let mut caveats: Vec<_> = merged.missing_sentence().into_iter().collect();
+    caveats.extend(affected.iter().map(|(caveat, members)| format!("{caveat} ({})", merged.name_all(members))));
+    if merged.unreadable_files > 0 {
+        caveats.push(format!("incomplete: {} could not be read", counted(merged.unreadable_files, "file")));
+    }
+    let sizes: BTreeSet<u32> = merged.processes.iter().filter_map(|member| member.process.ranks).collect();
+    if let (Some(least), Some(most), 2..) = (sizes.first(), sizes.last(), sizes.len()) {
+        caveats.push(format!("mixed: it has jobs of {least} and of {most} ranks; are some files from an earlier run?"));
+    }
+    caveats
+}
+
+impl Usage {
+    fn add(&mut self, process: usize, live_bytes: u64, peak_bytes: u64) {
+        self.processes.extend((self.processes.last() != Some(&process)).then_some(process));
+        add(&mut self.live_bytes, live_bytes);
+        add(&mut self.peak_at_most_bytes, peak_bytes);
+        self.peak_at_least_bytes = self.peak_at_least_bytes.max(peak_bytes);
+    }
+}
+
+fn hosts(members: &[Member]) -> Vec<Host> {
+    let mut hosts: BTreeMap<&str, (Usage, BTreeMap<_, Device>)> = BTreeMap::new();
+    for (at, member) in members.iter().enumerate() {
+        let (usage, devices) = hosts.entry(&member.process.host).or_default();
+        usage.add(at, member.totals.live_bytes, member.totals.peak_bytes);
+        for device in &member.devices {
+            // Each process numbers devices in its own order, so only the UUID identifies one.
+            let info = &device.info;
+            let key =
+                if info.uuid.is_empty() { ("", info.platform.as_str(), &*info.name) } else { (&*info.uuid, "", "") };
+            let row = || Device {
+                name: info.name.clone(),
+                uuid: info.uuid.clone(),
+                global_bytes: info.global_bytes,
+                usage: Usage::default(),
+            };
+            devices.entry(key).or_insert_with(row).usage.add(at, device.live_bytes, device.peak_bytes);
+        }
+    }
+    let host = |(name, (usage, devices)): (&str, (Usage, BTreeMap<_, Device>))| Host {
+        name: name.to_owned(),
+        usage,
+        devices: devices.into_values().collect(),
+    };
+    hosts.into_iter().map(host).collect()
+}
+
+impl Member {
+    /// How the process ended, if that was badly.
+    pub fn bad_ending(&self) -> Option<String> {
+        match (self.process.signal, self.process.exit_code) {
+            (Some(signal), _) => Some(format!("killed by signal {signal}")),
+            (None, Some(code)) if code != 0 => Some(format!("exited with status {code}")),
+            _ => (self.process.state == "ended").then(|| "ended abruptly".to_owned()),
+        }
+    }
+}
+
+/// By the clock: a failed allocation counts from the call, and any other failure from the process's end.
+fn first_failure(members: &[Member]) -> Option<Failure> {
+    let failure = |(at, member): (usize, &Member)| {
+        let (seconds, cause) = match (&member.out_of_memory, member.bad_ending()) {
+            (Some(call), ending) => {
+                let then = ending.map(|ending| format!(", then {ending}")).unwrap_or_default();
+                (call.seconds, format!("{} failed with {}{then}", call.call, call.error))
+            }
+            (None, ending) => (member.process.seconds, ending?),
+        };
+        let (rank, host) = (member.process.rank, member.process.host.clone());
+        Some(Failure { process: at, rank, host, unix_seconds: member.process.started_unix_seconds + seconds, cause })
+    };
+    // A launcher ends the other ranks with SIGTERM, so that is the cause only if nothing else is.
+    let is_victim = |failure: &Failure| {
+        let member = &members[failure.process];
+        member.out_of_memory.is_none() && member.process.signal == Some(libc::SIGTERM)
+    };
+    let failures = members.iter().enumerate().filter_map(failure);
+    failures.min_by(|a, b| is_victim(a).cmp(&is_victim(b)).then(a.unix_seconds.total_cmp(&b.unix_seconds)))
+}
+
+fn median(mut values: Vec<u64>) -> u64 {
+    let middle = values.len() / 2;
+    *values.select_nth_unstable(middle).1
+}
+
+/// Far from the median, both against the median itself and against how much the others scatter.
+fn outliers(members: &[Member]) -> Vec<Outlier> {
+    type Measure = (&'static str, fn(&Member) -> u64, u64);
+    let measures: [Measure; 3] = [
+        ("peak_bytes", |member| member.totals.peak_bytes, 1024),
+        ("live_bytes", |member| member.totals.live_bytes, 1024),
+        ("live_objects", |member| member.totals.live.sum(), 10),
+    ];
+    let active: Vec<_> = members.iter().enumerate().filter(|(_, member)| member.saw_calls).collect();
+    let mut outliers = Vec::new();
+    for (measure, value_of, noise) in measures.into_iter().filter(|_| active.len() >= 3) {
+        let middle = median(active.iter().map(|(_, member)| value_of(member)).collect());
+        let scatter = median(active.iter().map(|(_, member)| value_of(member).abs_diff(middle)).collect());
+        let usual = (middle / 2).max(scatter.saturating_mul(4)).max(noise);
+        let mut far: Vec<_> = active.iter().filter(|(_, member)| value_of(member).abs_diff(middle) > usual).collect();
+        far.sort_by_key(|(_, member)| Reverse(value_of(member).abs_diff(middle)));
+        outliers.extend(far.into_iter().map(|&(process, member)| Outlier {
+            process,
+            rank: member.process.rank,
+            measure: measure.to_owned(),
+            value: value_of(member),
+            median: middle,
+        }));
+    }
+    outliers
+}

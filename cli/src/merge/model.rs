@@ -1,0 +1,107 @@
+//! The JSON of a merge, described in docs/ranks.md. As in a report, fields are only ever added.
+
+use clmem_ledger::report::{self, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals};
+use serde::{Deserialize, Serialize};
+
+macro_rules! json_structs {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+        #[serde(default)]
+        $item
+    )*};
+}
+
+json_structs! {
+    pub struct Merged {
+        pub format: u64,
+        pub attached: String,
+        pub saw_calls: bool,
+        pub complete: bool,
+        pub caveats: Vec<String>,
+        /// Sums, but for the peak, which is the highest of any one process.
+        pub totals: Totals,
+        /// What the processes would have held had they all peaked at once.
+        pub sum_of_peaks_bytes: u64,
+        pub expected_ranks: Option<u64>,
+        pub missing_count: u64,
+        pub missing_ranks: Vec<u32>,
+        pub unreadable_files: u64,
+        pub first_failure: Option<Failure>,
+        pub outliers: Vec<Outlier>,
+        pub hosts: Vec<Host>,
+        pub findings: Vec<Finding>,
+        pub sites: Vec<Site>,
+        /// That of the process with the highest peak.
+        pub timeline: Vec<TimelinePoint>,
+        pub suppressions: Vec<Suppression>,
+        pub omitted: Omitted,
+        /// Other rows name a process by its index here.
+        pub processes: Vec<Member>,
+    }
+
+    /// What a merge keeps of one report.
+    pub struct Member {
+        #[serde(flatten)]
+        pub process: Process,
+        pub saw_calls: bool,
+        pub caveats: Vec<String>,
+        pub totals: Totals,
+        pub devices: Vec<report::Device>,
+        pub finding_counts: Vec<FindingCount>,
+        pub out_of_memory: Option<OutOfMemory>,
+        pub gates: Vec<Gate>,
+    }
+
+    pub struct FindingCount {
+        pub kind: String,
+        pub count: u64,
+    }
+
+    /// `count` and `bytes` are sums; the message is that of the first of `processes`.
+    pub struct Finding {
+        #[serde(flatten)]
+        pub finding: report::Finding,
+        pub processes: Vec<usize>,
+    }
+
+    pub struct Failure {
+        pub process: usize,
+        pub rank: Option<u32>,
+        pub host: String,
+        pub unix_seconds: f64,
+        pub cause: String,
+    }
+
+    pub struct Outlier {
+        pub process: usize,
+        pub rank: Option<u32>,
+        /// `peak_bytes`, `live_bytes` or `live_objects`.
+        pub measure: String,
+        pub value: u64,
+        pub median: u64,
+    }
+
+    /// Processes need not peak together, so the peak of several is known only within bounds.
+    pub struct Usage {
+        pub processes: Vec<usize>,
+        pub live_bytes: u64,
+        pub peak_at_least_bytes: u64,
+        pub peak_at_most_bytes: u64,
+    }
+
+    pub struct Host {
+        pub name: String,
+        #[serde(flatten)]
+        pub usage: Usage,
+        pub devices: Vec<Device>,
+    }
+
+    pub struct Device {
+        pub name: String,
+        /// Where this is empty, devices of one name cannot be told apart.
+        pub uuid: String,
+        pub global_bytes: u64,
+        #[serde(flatten)]
+        pub usage: Usage,
+    }
+}

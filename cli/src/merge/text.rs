@@ -1,0 +1,200 @@
+//! A merge as text, which stays a screen or two for any number of ranks.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use clmem_ledger::report::suppression_lines;
+use clmem_ledger::words::{bytes, counted, listed, printable};
+
+use super::{Finding, Merged, Usage};
+
+const ROWS: usize = 8;
+const RANGES: usize = 12;
+
+/// `ranks 0-3, 7`
+fn rank_ranges(ranks: impl IntoIterator<Item = u32>) -> String {
+    let mut ranges: Vec<(u32, u32)> = Vec::new();
+    for rank in ranks {
+        match ranges.last_mut() {
+            Some((_, last)) if last.checked_add(1) == Some(rank) => *last = rank,
+            _ => ranges.push((rank, rank)),
+        }
+    }
+    let range = |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
+    let noun = if matches!(ranges[..], [(first, last)] if first == last) { "rank" } else { "ranks" };
+    let more = if ranges.len() > RANGES { ", ..." } else { "" };
+    format!("{noun} {}{more}", ranges.iter().take(RANGES).map(range).collect::<Vec<_>>().join(", "))
+}
+
+fn processes(count: usize) -> String {
+    format!("{count} process{}", if count == 1 { "" } else { "es" })
+}
+
+/// The first rows, and a line that counts the others.
+fn first_rows(mut rows: Vec<String>) -> Vec<String> {
+    let more = rows.split_off(rows.len().min(ROWS)).len();
+    rows.extend((more > 0).then(|| format!("  and {more} more: see --json")));
+    rows
+}
+
+impl Usage {
+    fn sentence(&self) -> String {
+        let (least, most) = (self.peak_at_least_bytes, self.peak_at_most_bytes);
+        let peak = if least == most { bytes(most) } else { format!("between {} and {}", bytes(least), bytes(most)) };
+        format!("{} live, peak {peak}", bytes(self.live_bytes))
+    }
+}
+
+impl Merged {
+    /// `rank 3 on node7 (pid 12)`
+    pub fn name(&self, at: usize) -> String {
+        let process = &self.processes[at].process;
+        match process.rank {
+            Some(rank) => format!("rank {rank} on {} (pid {})", process.host, process.pid),
+            None => format!("pid {} on {}", process.pid, process.host),
+        }
+    }
+
+    pub(super) fn name_all(&self, members: &[usize]) -> String {
+        let ranks: BTreeSet<u32> = members.iter().filter_map(|&at| self.processes[at].process.rank).collect();
+        let unranked: Vec<_> = members.iter().filter(|&&at| self.processes[at].process.rank.is_none()).collect();
+        let mut parts: Vec<_> = (!ranks.is_empty()).then(|| rank_ranges(ranks)).into_iter().collect();
+        match unranked[..] {
+            [] => {}
+            [&only] => parts.push(format!("pid {}", self.processes[only].process.pid)),
+            _ => parts.push(processes(unranked.len())),
+        }
+        listed(&parts)
+    }
+
+    pub(super) fn missing_sentence(&self) -> Option<String> {
+        let expected = self.expected_ranks.filter(|_| self.missing_count > 0)?;
+        let ranks = rank_ranges(self.missing_ranks.iter().copied());
+        let more = if self.missing_count > self.missing_ranks.len() as u64 { " and more" } else { "" };
+        Some(format!("incomplete: missing {ranks}{more} ({} of {expected})", self.missing_count))
+    }
+
+    /// All but the leaks that a `leaked-context` finding already tells of.
+    pub fn findings_to_tell(&self) -> Vec<&Finding> {
+        let folds = self.findings.iter().any(|row| row.finding.kind == "leaked-context");
+        self.findings.iter().filter(|row| !(folds && row.finding.pins_leaked_context)).collect()
+    }
+
+    /// Who has the finding, and then its message as one of them has it.
+    pub fn finding_text(&self, Finding { finding, processes }: &Finding) -> String {
+        let size = if finding.bytes > 0 { format!(", {}", bytes(finding.bytes)) } else { String::new() };
+        let who = self.name_all(processes);
+        match processes[..] {
+            [] => finding.message.clone(),
+            [_] => format!("{who}: {}", finding.message),
+            [first, ..] => {
+                let example = self.name_all(&[first]);
+                format!("{who} ({} in all{size}), such as {example}: {}", finding.count, finding.message)
+            }
+        }
+    }
+
+    pub fn headline(&self) -> String {
+        let findings = (self.findings_to_tell().len() as u64).saturating_add(self.omitted.findings);
+        let verdict = if findings == 0 { "no findings".to_owned() } else { counted(findings, "finding") };
+        format!(
+            "clmem: {verdict} in {} on {}; {} live in all, highest peak of one process {}",
+            processes(self.processes.len()),
+            counted(self.hosts.len() as u64, "host"),
+            bytes(self.totals.live_bytes),
+            bytes(self.totals.peak_bytes)
+        )
+    }
+
+    /// The job as a whole, in paragraphs of lines.
+    pub fn overview(&self) -> Vec<Vec<String>> {
+        let paragraphs = [self.failures(), self.outlier_lines(), self.host_lines()];
+        paragraphs.into_iter().filter(|lines| !lines.is_empty()).collect()
+    }
+
+    pub fn to_text(&self) -> String {
+        let mut lines = vec![self.headline()];
+        lines.extend(first_rows(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")).collect()));
+        let mut paragraphs = self.overview();
+        let findings = self.findings_to_tell();
+        let shown = findings.iter().take(ROWS);
+        paragraphs.extend(shown.map(|row| self.finding_text(row).lines().map(str::to_owned).collect()));
+        if findings.len() > ROWS {
+            paragraphs.push(vec![format!("and {}: see --json", counted((findings.len() - ROWS) as u64, "finding"))]);
+        }
+        paragraphs.push(suppression_lines(&self.suppressions));
+        for paragraph in paragraphs.into_iter().filter(|lines| !lines.is_empty()) {
+            lines.push(String::new());
+            lines.extend(paragraph);
+        }
+        lines.iter().map(|line| printable(line) + "\n").collect()
+    }
+
+    fn failures(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Some(first) = &self.first_failure {
+            lines.push(format!("failed first: {}: {}", self.name(first.process), first.cause));
+            if self.hosts.len() > 1 {
+                lines.push("  as far as the hosts' clocks agree".to_owned());
+            }
+            if self.missing_count > 0 {
+                lines.push("  of the ranks that left a report".to_owned());
+            }
+        }
+        let mut fates: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        for (at, member) in self.processes.iter().enumerate() {
+            let gates =
+                member.gates.iter().filter(|gate| !gate.passed).map(|gate| format!("failed the {} gate", gate.name));
+            let is_first = self.first_failure.as_ref().is_some_and(|first| first.process == at);
+            let ending = member.bad_ending().filter(|_| !is_first);
+            ending.into_iter().chain(gates).for_each(|fate| fates.entry(fate).or_default().push(at));
+        }
+        lines.extend(first_rows(fates.iter().map(|(fate, who)| format!("  {}: {fate}", self.name_all(who))).collect()));
+        lines
+    }
+
+    fn outlier_lines(&self) -> Vec<String> {
+        let rows = self.outliers.iter().map(|outlier| {
+            let (name, value, median) = (self.name(outlier.process), outlier.value, outlier.median);
+            match outlier.measure.as_str() {
+                "peak_bytes" => format!("  {name}: peak {}, against a median of {}", bytes(value), bytes(median)),
+                "live_bytes" => format!("  {name}: {} live, against a median of {}", bytes(value), bytes(median)),
+                _ => format!("  {name}: {} live, against a median of {median}", counted(value, "object")),
+            }
+        });
+        let title = (!self.outliers.is_empty()).then(|| "outliers:".to_owned());
+        title.into_iter().chain(first_rows(rows.collect())).collect()
+    }
+
+    fn host_lines(&self) -> Vec<String> {
+        let mut hosts: Vec<_> = self.hosts.iter().collect();
+        hosts.sort_by_key(|host| Reverse(host.usage.peak_at_most_bytes));
+        let mut lines = Vec::new();
+        for host in hosts.iter().take(ROWS) {
+            lines.push(format!("{}, {}: {}", host.name, self.name_all(&host.usage.processes), host.usage.sentence()));
+            lines.extend(first_rows(host.devices.iter().map(|device| self.device_line(device)).collect()));
+        }
+        if hosts.len() > ROWS {
+            lines.push(format!("and {} with less: see --json", counted((hosts.len() - ROWS) as u64, "host")));
+        }
+        if self.sum_of_peaks_bytes > self.totals.peak_bytes {
+            lines.push(format!(
+                "the sum of all peaks, {}, is only an upper bound: processes need not peak together",
+                bytes(self.sum_of_peaks_bytes)
+            ));
+        }
+        lines
+    }
+
+    fn device_line(&self, device: &super::Device) -> String {
+        let (usage, size) = (&device.usage, bytes(device.global_bytes));
+        let which = match device.uuid.as_str() {
+            "" if usage.processes.len() > 1 => format!("{size}; no UUID, so it may be several alike"),
+            "" => size,
+            uuid => format!("{size}; {uuid}"),
+        };
+        let is_crowded = device.global_bytes > 0 && usage.peak_at_most_bytes > device.global_bytes;
+        let warning = if is_crowded { "; more than fits, if they peak together" } else { "" };
+        format!("  {} ({which}), {}: {}{warning}", device.name, self.name_all(&usage.processes), usage.sentence())
+    }
+}

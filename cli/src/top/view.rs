@@ -1,0 +1,110 @@
+//! The tables of `clmem top`, for the screen and as plain text.
+
+use clmem_ledger::Kind;
+use clmem_ledger::words::{bytes, counted, file_name, printable, rounded};
+
+use super::watch::{Order, Usage, Watch, Watched};
+
+const SNAPSHOT_SITES: usize = 10;
+const NOBODY: &str = "No process of yours is using OpenCL under clmem. Start one with `clmem run -- PROGRAM`.";
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const BOLD: &str = "1";
+const FAINT: &str = "2";
+const INVERSE: &str = "7";
+
+fn rate(change: f64, unit: impl Fn(f64) -> String) -> String {
+    if change.abs() < 0.05 {
+        "0".to_owned()
+    } else {
+        format!("{}{}/s", if change > 0.0 { '+' } else { '-' }, unit(change.abs()))
+    }
+}
+
+/// Bytes, their growth, objects and their growth.
+fn cells(usage: &Usage) -> [String; 4] {
+    let byte_growth = rate(usage.byte_growth, |size| bytes(size.ceil() as u64));
+    [bytes(usage.bytes), byte_growth, usage.objects.to_string(), rate(usage.object_growth, rounded)]
+}
+
+fn columns([live, byte_growth, objects, object_growth]: [impl std::fmt::Display; 4]) -> String {
+    format!("{live:>9} {byte_growth:>11} {objects:>8} {object_growth:>9}")
+}
+
+fn usage_titles() -> String {
+    columns(["LIVE", "GROWTH", "OBJECTS", "GROWTH"])
+}
+
+fn process_titles() -> String {
+    format!("{} {:>9} {:>4} {:>7}  COMMAND", usage_titles(), "PEAK", "CTX", "PID")
+}
+
+fn process_row(watched: &Watched) -> String {
+    let Watched { pid, process, stats, .. } = watched;
+    let (program, arguments) = process.command.split_once(' ').unwrap_or((&process.command, ""));
+    let rank = process.rank.map(|rank| format!("[rank {rank}] ")).unwrap_or_default();
+    let ended = if watched.has_ended() { "[ended] " } else { "" };
+    let (usage, peak, contexts) = (columns(cells(&watched.usage)), bytes(stats.peak_bytes), stats.live[Kind::Context]);
+    format!("{usage} {peak:>9} {contexts:>4} {pid:>7}  {ended}{rank}{} {arguments}", file_name(program))
+}
+
+fn inventory(watched: &Watched) -> String {
+    let live = &watched.stats.live;
+    let kinds: Vec<_> =
+        Kind::ALL.iter().filter(|&&kind| live[kind] > 0).map(|&kind| counted(live[kind], kind.noun())).collect();
+    format!("pid {}: {}", watched.pid, if kinds.is_empty() { "nothing is live".to_owned() } else { kinds.join(", ") })
+}
+
+fn site_titles() -> String {
+    format!("{}  SITE", usage_titles())
+}
+
+fn site_rows(watched: &Watched) -> impl Iterator<Item = String> {
+    watched.sites.iter().map(|(site, usage)| format!("{}  {site}", columns(cells(usage))))
+}
+
+/// Live bytes at each of the latest looks.
+fn history(watched: &Watched, width: usize) -> String {
+    let sizes = watched.looks.iter().skip(watched.looks.len().saturating_sub(width)).map(|(_, (size, _))| *size);
+    let most = sizes.clone().max().unwrap_or(0).max(1);
+    sizes.map(|size| BARS[(size as f64 / most as f64 * 7.0).round() as usize]).collect()
+}
+
+pub fn snapshot(watch: &Watch) -> String {
+    let mut lines = vec![if watch.processes.is_empty() { NOBODY.to_owned() } else { process_titles() }];
+    lines.extend(watch.processes.iter().map(process_row));
+    for watched in &watch.processes {
+        lines.extend([String::new(), inventory(watched)]);
+        lines.extend((!watched.sites.is_empty()).then(site_titles));
+        lines.extend(site_rows(watched).take(SNAPSHOT_SITES));
+    }
+    lines.iter().map(|line| printable(line.trim_end()) + "\n").collect()
+}
+
+/// The processes above, and the sites of the chosen one below.
+pub fn screen(watch: &Watch, chosen: usize, (width, height): (usize, usize)) -> Vec<String> {
+    let order = match watch.order {
+        Order::Bytes => "bytes",
+        Order::Growth => "growth",
+        Order::Objects => "objects",
+    };
+    let count = watch.processes.len();
+    let title = format!("clmem top: {count} watched, by {order}    up/down: choose  s: sort  q: quit");
+    let mut lines = vec![(FAINT, title), ("", String::new())];
+    if let Some(watched) = watch.processes.get(chosen) {
+        let rows = (height / 3).max(1);
+        let listed = watch.processes.iter().enumerate().skip((chosen + 1).saturating_sub(rows)).take(rows);
+        lines.push((BOLD, process_titles()));
+        lines.extend(listed.map(|(at, watched)| (if at == chosen { INVERSE } else { "" }, process_row(watched))));
+        lines.extend([
+            ("", String::new()),
+            ("", inventory(watched)),
+            ("", history(watched, width)),
+            (BOLD, site_titles()),
+        ]);
+        lines.extend(site_rows(watched).map(|row| ("", row)));
+    } else {
+        lines.extend(NOBODY.split_inclusive(". ").map(|sentence| ("", sentence.to_owned())));
+    }
+    let styled = |(style, text): (&str, String)| format!("\x1b[{style}m{:width$.width$}\x1b[m", printable(&text));
+    lines.into_iter().take(height).map(styled).collect()
+}

@@ -1,0 +1,178 @@
+//! Successive looks at the processes, and the growth between them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
+
+use clmem_ledger::live::{Ledger, Stats};
+use clmem_ledger::report::{Process, Sites};
+use clmem_ledger::symbols::Symbols;
+
+use crate::linux::{self, Found, LedgerFile};
+
+const LOOKS_KEPT: usize = 120;
+/// Growth is the mean over this long, or over as long as there have been looks.
+const GROWTH_WINDOW: Duration = Duration::from_secs(5);
+/// Only this many sites of a process are given names.
+const SITES_NAMED: usize = 200;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Bytes,
+    Growth,
+    Objects,
+}
+
+/// What something holds, and how fast that changes each second.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub bytes: u64,
+    pub objects: u64,
+    pub byte_growth: f64,
+    pub object_growth: f64,
+}
+
+/// Bytes and objects.
+type Held = (u64, u64);
+
+impl Usage {
+    fn between(then: Held, now: Held, apart: Duration) -> Usage {
+        let rate = |then: u64, now: u64| (now as f64 - then as f64) / apart.as_secs_f64().max(1e-3);
+        Usage { bytes: now.0, objects: now.1, byte_growth: rate(then.0, now.0), object_growth: rate(then.1, now.1) }
+    }
+
+    /// Sorts the largest first.
+    fn rank(&self, order: Order) -> [i64; 2] {
+        let figures = match order {
+            Order::Bytes => [self.bytes as f64, self.objects as f64],
+            Order::Growth => [self.byte_growth, self.object_growth],
+            Order::Objects => [self.objects as f64, self.bytes as f64],
+        };
+        figures.map(|figure| -figure as i64)
+    }
+}
+
+pub struct Watched {
+    pub pid: u32,
+    pub inode: u64,
+    pub process: Process,
+    pub stats: Stats,
+    pub usage: Usage,
+    /// Oldest first.
+    pub looks: VecDeque<(Instant, Held)>,
+    pub sites: Vec<(String, Usage)>,
+    site_looks: VecDeque<(Instant, Vec<Held>)>,
+    /// `None` once the process has ended, so that its ledger's memory is freed.
+    file: Option<LedgerFile>,
+}
+
+pub struct Watch {
+    pub processes: Vec<Watched>,
+    pub order: Order,
+    pid: Option<u32>,
+    symbols: Symbols,
+}
+
+impl Watch {
+    pub fn new(pid: Option<u32>) -> Watch {
+        Watch { processes: Vec::new(), order: Order::Bytes, pid, symbols: Symbols::default() }
+    }
+
+    fn find(&self) -> Result<Vec<Found>, String> {
+        let Some(pid) = self.pid else {
+            return linux::all_ledgers().map_err(|error| format!("cannot list the processes: {error}"));
+        };
+        match linux::ledgers_of(pid) {
+            Ok(found) if found.is_empty() => Err(format!(
+                "process {pid} has no ledger: it has not used OpenCL yet, or was not started with `clmem run` or the layer"
+            )),
+            Ok(found) => Ok(found),
+            Err(error) => Err(match error.kind() {
+                ErrorKind::NotFound => format!("there is no process {pid}"),
+                ErrorKind::PermissionDenied => {
+                    format!("cannot read process {pid}: permission denied; only its own user can")
+                }
+                _ => format!("cannot read process {pid}: {error}"),
+            }),
+        }
+    }
+
+    /// After an error, the processes stay as they last were, marked as ended.
+    pub fn refresh(&mut self) -> Result<(), String> {
+        self.processes.iter_mut().for_each(|watched| watched.file = None);
+        let found = self.find()?;
+        let mut known: BTreeMap<_, _> = self.processes.drain(..).map(|watched| (watched.inode, watched)).collect();
+        for Found { pid, inode, process, file } in found {
+            let Ok(stats) = file.read(|ledger| ledger.stats()) else { continue };
+            let (mut looks, sites, site_looks) =
+                known.remove(&inode).map(|old| (old.looks, old.sites, old.site_looks)).unwrap_or_default();
+            let (now, held) = (Instant::now(), (stats.live_bytes, stats.live.sum()));
+            let &(then, earlier) = looks.iter().find(|(at, _)| now - *at <= GROWTH_WINDOW).unwrap_or(&(now, held));
+            looks.push_back((now, held));
+            looks.drain(..looks.len().saturating_sub(LOOKS_KEPT));
+            let usage = Usage::between(earlier, held, now - then);
+            self.processes.push(Watched {
+                pid,
+                inode,
+                process,
+                stats,
+                usage,
+                looks,
+                sites,
+                site_looks,
+                file: Some(file),
+            });
+        }
+        self.processes.sort_by_key(|watched| (watched.usage.rank(self.order), watched.pid));
+        Ok(())
+    }
+
+    /// Of the process at `only`, or of all. This walks the objects, so the screen asks for one process alone.
+    pub fn read_sites(&mut self, only: Option<usize>) {
+        for (_, watched) in self.processes.iter_mut().enumerate().filter(|(at, _)| only.is_none_or(|only| only == *at))
+        {
+            let read = |ledger: &Ledger| read_sites(ledger, &mut watched.site_looks, &mut self.symbols, self.order);
+            if let Some(Ok(sites)) = watched.file.as_ref().map(|file| file.read(read)) {
+                watched.sites = sites;
+            }
+            watched.sites.sort_by_key(|(_, usage)| usage.rank(self.order));
+        }
+    }
+}
+
+impl Watched {
+    pub fn has_ended(&self) -> bool {
+        self.file.is_none()
+    }
+}
+
+fn read_sites(
+    ledger: &Ledger,
+    looks: &mut VecDeque<(Instant, Vec<Held>)>,
+    symbols: &mut Symbols,
+    order: Order,
+) -> Vec<(String, Usage)> {
+    let held: Vec<Held> = ledger.site_usage().into_iter().map(|(gauge, live)| (gauge.live_bytes, live)).collect();
+    let now = Instant::now();
+    looks.retain(|(at, _)| now - *at <= GROWTH_WINDOW);
+    let (apart, earlier) = looks.front().map_or((Duration::ZERO, &held), |(then, earlier)| (now - *then, earlier));
+    let usage = |(id, &held): (u32, &Held)| {
+        (id, Usage::between(earlier.get(id as usize).copied().unwrap_or_default(), held, apart))
+    };
+    let mut largest: Vec<_> = (0..).zip(&held).map(usage).filter(|(_, usage)| usage.objects > 0).collect();
+    largest.sort_by_key(|(_, usage)| usage.rank(order));
+    largest.truncate(SITES_NAMED);
+    looks.push_back((now, held));
+
+    // Stacks that read the same are one row.
+    let sites = Sites::resolve(ledger, symbols, largest.iter().map(|&(id, _)| id));
+    let mut rows: BTreeMap<String, Usage> = BTreeMap::new();
+    for (id, usage) in largest {
+        let sum = rows.entry(format!("{} at {}", sites.get(id).call, sites.summary(id))).or_default();
+        sum.bytes = sum.bytes.saturating_add(usage.bytes);
+        sum.objects += usage.objects;
+        sum.byte_growth += usage.byte_growth;
+        sum.object_growth += usage.object_growth;
+    }
+    rows.into_iter().collect()
+}
