@@ -12,7 +12,7 @@ use clmem_ledger::report::{self, Ending, Process, Report, Suppressions};
 use clmem_ledger::settings::{SETTINGS, Setting, Settings, Takes};
 
 use crate::library;
-use crate::linux::{self, Collector, Supervised};
+use crate::linux::{self, Collector, Reporter, Supervised};
 use crate::output::{Outcome, tell};
 
 #[derive(clap::Args)]
@@ -92,48 +92,66 @@ pub fn run(options: Options) -> Outcome {
 
     // Before any thread starts, so that they all leave signals to `Supervised`.
     let signals = linux::hold_signals();
-    let collector = Collector::start().map_err(|error| format!("cannot listen for the program's ledger: {error}"))?;
-    command.env(SUPERVISOR_VARIABLE, collector.name());
+    let is_rank = Process::on_this_host(String::new()).rank.is_some();
+    let conclude =
+        |collector, pid, status| conclude(collector, &options.program, pid, status, &settings, &suppressions);
+    let mut reporter = Reporter::start(is_rank, conclude)
+        .map_err(|error| format!("cannot listen for the program's ledger: {error}"))?;
+    command.env(SUPERVISOR_VARIABLE, reporter.socket_name());
     let child = match Supervised::spawn(command, signals) {
         Ok(child) => child,
         Err(error) => return Ok(cannot_start(&options.program[0], &error)),
     };
     let pid = child.pid();
+    reporter.expect(pid);
     let status = child.wait().map_err(|error| format!("cannot wait for the program: {error}"))?;
+    let gates_passed = reporter.finish(pid, status);
+    // A program's own failure says more than a gate's.
+    if status.success() && settings.has_gates() && !gates_passed {
+        return Ok(ExitCode::from(report::GATE_STATUS));
+    }
+    Ok(linux::end_like(status))
+}
 
-    let (mut reports, unreadable) = collector.finish(pid, ending(status));
+/// Delivers the report of each process, and returns whether all passed the gates.
+fn conclude(
+    collector: Collector,
+    program: &[OsString],
+    pid: u32,
+    status: Option<ExitStatus>,
+    settings: &Settings,
+    suppressions: &Suppressions,
+) -> bool {
+    let (mut reports, unreadable) = collector.finish(pid, status.map_or(Ending::Gone, ending));
     if reports.is_empty() {
-        reports.push(silent_program(&options.program, pid, status));
+        reports.push(silent_program(program, pid, status));
     }
     // The program itself takes the plain name; behind a wrapper script, the first process that used OpenCL.
     let first = reports.iter().rposition(|report| report.process.pid == pid).unwrap_or(0);
     for (at, report) in reports.iter_mut().enumerate() {
         suppressions.apply(report);
-        report.judge(&settings);
-        tell(&report::deliver(report, &settings, at == first));
+        report.judge(settings);
+        tell(&report::deliver(report, settings, at == first));
     }
     let is_blind = settings.has_gates() && unreadable > 0;
     if is_blind {
         tell("clmem: gate failed: cannot tell, because a process has no report\n");
     }
-    // A program's own failure says more than a gate's.
-    if status.success() && (is_blind || reports.iter().any(Report::fails_a_gate)) {
-        return Ok(ExitCode::from(report::GATE_STATUS));
-    }
-    Ok(linux::end_like(status))
+    !is_blind && !reports.iter().any(Report::fails_a_gate)
 }
 
 fn ending(status: ExitStatus) -> Ending {
     status.signal().map(Ending::Signal).or(status.code().map(Ending::Exit)).unwrap_or(Ending::Gone)
 }
 
-fn silent_program(program: &[OsString], pid: u32, status: ExitStatus) -> Report {
+fn silent_program(program: &[OsString], pid: u32, status: Option<ExitStatus>) -> Report {
+    let exit_code = status.and_then(|status| status.code());
     let process = Process {
         pid,
         command: program.join(" ".as_ref()).to_string_lossy().into_owned(),
-        state: (if status.code().is_some() { "exited" } else { "ended" }).to_owned(),
-        exit_code: status.code(),
-        signal: status.signal(),
+        state: (if exit_code.is_some() { "exited" } else { "ended" }).to_owned(),
+        exit_code,
+        signal: status.and_then(|status| status.signal()),
         ..Process::on_this_host(linux::host_name())
     };
     Report::without_calls(Attachment::None, process)

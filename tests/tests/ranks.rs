@@ -79,6 +79,16 @@ fn every_rank_of_an_aborted_job_leaves_its_own_report() {
 }
 
 #[test]
+fn a_rank_s_status_and_gates_are_as_without_a_launcher() {
+    for (scenario, status) in [("clean", 0), ("pinned", 23), ("fails", 3)] {
+        let mut rank = under_run(&["--fail-on", "leaks"], program("gated.c"));
+        let Reported { run, reports } = rank.arg(scenario).env("SLURM_PROCID", "1").reports();
+        assert_eq!((run.status.code(), reports.len()), (Some(status), 1), "{run:?}");
+    }
+    assert_eq!(under_run(&[], "/absent").env("SLURM_PROCID", "1").finishes().status.code(), Some(127));
+}
+
+#[test]
 fn slurm_s_variables_give_the_rank() {
     let mut task = layered(program("gated.c"));
     let Reported { reports, .. } = task.arg("clean").env("SLURM_PROCID", "5").env("SLURM_NTASKS", "8").reports();

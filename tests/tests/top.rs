@@ -38,7 +38,9 @@ fn row<'t>(text: &'t str, part: &str) -> Vec<&'t str> {
 
 #[test]
 fn a_pipe_gets_one_plain_snapshot() {
-    for mut command in [layered(client("watched.c")), under_run(&[], client("watched.c"))] {
+    let mut rank = under_run(&[], client("watched.c"));
+    rank.env("SLURM_PROCID", "3");
+    for mut command in [layered(client("watched.c")), under_run(&[], client("watched.c")), rank] {
         let running = Running::start(&mut command, "grows");
         let text = clmem(&["top", &running.pid()]).succeeds().stdout;
         assert_lacks(&text, "\x1b");
@@ -56,8 +58,15 @@ fn a_million_objects_are_counted_by_site() {
 }
 
 #[test]
+fn figures_that_no_longer_count_are_marked() {
+    let running = Running::start(layered(client("watched.c")).env("CLMEM_INJECT_FAULT", "clCreateBuffer"), "grows");
+    assert_has(&clmem(&["top", &running.pid()]).succeeds().stdout, "[counting stopped] watched grows");
+}
+
+#[test]
 fn a_process_without_a_ledger_is_explained() {
-    for (pid, said) in [(std::process::id(), "has no ledger"), (u32::MAX, "there is no process")] {
+    let idle = Running::start(bare("sh").args(["-c", "echo ready; read line"]), "idle");
+    for (pid, said) in [(idle.0.id(), "has no ledger"), (u32::MAX, "there is no process")] {
         let run = clmem(&["top", &pid.to_string()]).finishes();
         assert_eq!(run.status.code(), Some(1));
         assert_has(&run.stderr, said);

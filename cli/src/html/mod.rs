@@ -5,11 +5,13 @@ mod flame;
 mod timeline;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use clmem_ledger::report::{Finding, Report, Site, Totals, suppression_lines};
 use clmem_ledger::words::{bytes, counted, file_name, printable, seconds};
 
 use crate::merge::Merged;
+use crate::site_key::add_site;
 
 const STYLE: &str = include_str!("style.css");
 /// Should any text ever get past `escaped`, it still cannot run or fetch anything.
@@ -126,7 +128,12 @@ fn flames(sites: &[Site], totals: &Totals, peak: (&str, u64), end: &str) -> Stri
 }
 
 fn site_table(sites: &[Site]) -> String {
-    let mut sites: Vec<_> = sites.iter().filter(|site| site.live > 0 || site.peak_bytes > 0).collect();
+    // Stacks that read the same are one row.
+    let mut alike: BTreeMap<_, Site> = BTreeMap::new();
+    for site in sites {
+        alike.entry((&site.call, &site.summary)).and_modify(|sum| add_site(sum, site)).or_insert_with(|| site.clone());
+    }
+    let mut sites: Vec<_> = alike.values().filter(|site| site.live > 0 || site.peak_bytes > 0).collect();
     sites.sort_by_key(|site| Reverse((site.live_bytes, site.bytes_at_peak, site.live)));
     let row = |site: &Site| {
         let place = format!("{} at {}", site.call, site.summary);

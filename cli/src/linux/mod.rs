@@ -3,12 +3,14 @@
 mod collector;
 mod discovery;
 mod ledger_file;
+mod reporter;
 mod supervise;
 mod terminal;
 
 pub use collector::Collector;
-pub use discovery::{Found, all_ledgers, ledgers_of};
+pub use discovery::{Found, all_ledgers, ledgers_under};
 pub use ledger_file::LedgerFile;
+pub use reporter::Reporter;
 pub use supervise::{Supervised, end_like, hold_signals};
 pub use terminal::{Input, Terminal};
 

@@ -110,10 +110,11 @@ fn first_failure(members: &[Member]) -> Option<Failure> {
         let (rank, host) = (member.process.rank, member.process.host.clone());
         Some(Failure { process: at, rank, host, unix_seconds: member.process.started_unix_seconds + seconds, cause })
     };
-    // A launcher ends the other ranks with SIGTERM, so that is the cause only if nothing else is.
+    // A launcher ends the other ranks with SIGTERM, or kills `clmem run` too, which leaves the ending unknown.
     let is_victim = |failure: &Failure| {
         let member = &members[failure.process];
-        member.out_of_memory.is_none() && member.process.signal == Some(libc::SIGTERM)
+        let ending = (member.process.signal, member.process.exit_code);
+        member.out_of_memory.is_none() && matches!(ending, (Some(libc::SIGTERM), _) | (None, None))
     };
     let failures = members.iter().enumerate().filter_map(failure);
     failures.min_by(|a, b| is_victim(a).cmp(&is_victim(b)).then(a.unix_seconds.total_cmp(&b.unix_seconds)))

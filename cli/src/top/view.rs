@@ -42,9 +42,10 @@ fn process_row(watched: &Watched) -> String {
     let Watched { pid, process, stats, .. } = watched;
     let (program, arguments) = process.command.split_once(' ').unwrap_or((&process.command, ""));
     let rank = process.rank.map(|rank| format!("[rank {rank}] ")).unwrap_or_default();
+    let doubt = if watched.is_unreliable { "[counting stopped] " } else { "" };
     let ended = if watched.has_ended() { "[ended] " } else { "" };
     let (usage, peak, contexts) = (columns(cells(&watched.usage)), bytes(stats.peak_bytes), stats.live[Kind::Context]);
-    format!("{usage} {peak:>9} {contexts:>4} {pid:>7}  {ended}{rank}{} {arguments}", file_name(program))
+    format!("{usage} {peak:>9} {contexts:>4} {pid:>7}  {ended}{doubt}{rank}{} {arguments}", file_name(program))
 }
 
 fn inventory(watched: &Watched) -> String {

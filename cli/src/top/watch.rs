@@ -57,6 +57,7 @@ pub struct Watched {
     pub inode: u64,
     pub process: Process,
     pub stats: Stats,
+    pub is_unreliable: bool,
     pub usage: Usage,
     /// Oldest first.
     pub looks: VecDeque<(Instant, Held)>,
@@ -82,7 +83,7 @@ impl Watch {
         let Some(pid) = self.pid else {
             return linux::all_ledgers().map_err(|error| format!("cannot list the processes: {error}"));
         };
-        match linux::ledgers_of(pid) {
+        match linux::ledgers_under(pid) {
             Ok(found) if found.is_empty() => Err(format!(
                 "process {pid} has no ledger: it has not used OpenCL yet, or was not started with `clmem run` or the layer"
             )),
@@ -103,7 +104,9 @@ impl Watch {
         let found = self.find()?;
         let mut known: BTreeMap<_, _> = self.processes.drain(..).map(|watched| (watched.inode, watched)).collect();
         for Found { pid, inode, process, file } in found {
-            let Ok(stats) = file.read(|ledger| ledger.stats()) else { continue };
+            let Ok((stats, is_unreliable)) = file.read(|ledger| (ledger.stats(), ledger.is_unreliable())) else {
+                continue;
+            };
             let (mut looks, sites, site_looks) =
                 known.remove(&inode).map(|old| (old.looks, old.sites, old.site_looks)).unwrap_or_default();
             let (now, held) = (Instant::now(), (stats.live_bytes, stats.live.sum()));
@@ -116,6 +119,7 @@ impl Watch {
                 inode,
                 process,
                 stats,
+                is_unreliable,
                 usage,
                 looks,
                 sites,

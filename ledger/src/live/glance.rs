@@ -4,6 +4,11 @@ use super::layout::*;
 use super::{Gauge, Ledger};
 
 impl Ledger<'_> {
+    /// Counting stopped at some point, so the figures are out of date.
+    pub fn is_unreliable(&self) -> bool {
+        self.header.unreliable.get() != 0
+    }
+
     /// Each site's gauge and its number of live objects, by the site's number. It neither writes nor waits.
     pub fn site_usage(&self) -> Vec<(Gauge, u64)> {
         let mut sites: Vec<_> =
