@@ -119,6 +119,12 @@ impl Route {
         })
     }
 
+    /// Whether any slot of a dispatch table leads into clmem's layer.
+    pub(crate) fn is_layer_in(table: &Table) -> bool {
+        let mut layers = ROUTES[LOADERS].iter().filter(|route| route.mode() == Mode::Layer);
+        layers.any(|route| SLOTS.iter().any(|&(call, slot)| table[slot] == route.entry(call)))
+    }
+
     /// A route beneath which clmem can make calls of its own without counting them.
     pub(crate) fn for_own_calls(&'static self) -> &'static Route {
         if !LOOKED_UP.contains(&self.number()) {

@@ -11,6 +11,11 @@ pub fn join_chain(target: &[usize]) -> Option<&'static Table> {
     let next: Table = std::array::from_fn(|slot| target.get(slot).copied().unwrap_or(0));
     let next_for = |call: CallId| SLOTS.get(call as usize).map_or(0, |&(_, slot)| next[slot]);
 
+    // Two copies of the library are listed, and the other has joined this chain already.
+    if Route::is_layer_in(&next) {
+        return Some(Box::leak(Box::new(next)));
+    }
+
     // Clearing the last MEX file would unload the loader, and leave `next` dangling. The first entry is the
     // loader's or another layer's; every loader is pinned, as this one may not show in the table at all.
     let beneath = Module::containing(next[0]).filter(|module| !module.is_permanent());
