@@ -98,10 +98,15 @@ pub enum Value {
 pub trait Argument: Copy {
     fn value(self) -> Value;
 
-    /// Points a null `StatusOut` or `CountOut` at `spare`.
+    /// Points a null `StatusOut` at `spare`, and a null `CountOut` too if the call has room for handles.
     #[inline]
-    fn or_spare(self, _spare: *mut u32) -> Self {
+    fn or_spare(self, _spare: *mut u32, _has_room: bool) -> Self {
         self
+    }
+
+    #[inline]
+    fn is_room_for_handles(self) -> bool {
+        false
     }
 
     #[inline]
@@ -148,6 +153,11 @@ impl<const KIND: usize> Argument for Out<Handle<KIND>> {
     fn value(self) -> Value {
         Value::HandlesOut(Handle::<KIND>::KIND, self.0.cast())
     }
+
+    #[inline]
+    fn is_room_for_handles(self) -> bool {
+        !self.0.is_null()
+    }
 }
 
 impl Argument for StatusOut {
@@ -156,7 +166,7 @@ impl Argument for StatusOut {
     }
 
     #[inline]
-    fn or_spare(self, spare: *mut u32) -> Self {
+    fn or_spare(self, spare: *mut u32, _has_room: bool) -> Self {
         if self.0.is_null() { StatusOut(spare.cast()) } else { self }
     }
 
@@ -172,8 +182,9 @@ impl Argument for CountOut {
     }
 
     #[inline]
-    fn or_spare(self, spare: *mut u32) -> Self {
-        if self.0.is_null() { CountOut(spare) } else { self }
+    fn or_spare(self, spare: *mut u32, has_room: bool) -> Self {
+        // Some drivers refuse a call that asks for neither the handles nor their number.
+        if self.0.is_null() && has_room { CountOut(spare) } else { self }
     }
 }
 

@@ -161,7 +161,8 @@ macro_rules! derive_calls {
 
                     #[inline(always)]
                     fn or_spare(self, spare: *mut u32) -> Self {
-                        $name { $($argument: self.$argument.or_spare(spare),)* }
+                        let has_room = false $(|| self.$argument.is_room_for_handles())*;
+                        $name { $($argument: self.$argument.or_spare(spare, has_room),)* }
                     }
 
                     #[inline(always)]

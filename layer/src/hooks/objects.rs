@@ -125,5 +125,5 @@ impl<const KIND: usize> Hook<Status> for MayReturn<KIND> {
 /// The call succeeded with these arguments.
 pub unsafe fn handles_made<'a, T>(room: u32, out: Out<T>, count: CountOut) -> &'a [T] {
     // SAFETY: the driver has written the count, and that many handles.
-    unsafe { array(out.0, room.min(*count.0) as usize) }
+    unsafe { array(out.0, count.0.as_ref().map_or(0, |&made| room.min(made)) as usize) }
 }
