@@ -20,7 +20,7 @@ macro_rules! exports {
                     $crate::export::Returned::from_outcome(outcome)
                 }
             };
-            clmem_layer::boundary::guarded(work).unwrap_or_else($crate::export::Returned::after_fault)
+            clmem_layer::boundary::sheltered(work).unwrap_or_else($crate::export::Returned::after_fault)
         }
     )*};
 }

@@ -14,6 +14,12 @@ pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(stop_accounting).ok()
 }
 
+/// `guarded`, for work off the hot path, which may open files or wait.
+pub fn sheltered<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let _uncancellable = linux::Uncancellable::begin();
+    guarded(work)
+}
+
 /// Replaces Rust's panic message, which reads files and can raise SIGPIPE. The host has its own runtime,
 /// so this touches only clmem's.
 pub(crate) fn install() {

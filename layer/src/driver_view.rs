@@ -4,12 +4,18 @@ use clmem_ledger::report::{DeviceInfo, DriverView};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 
+use crate::linux::Uncancellable;
 use crate::process::Process;
 
 impl Process {
     fn measure(&self, info: &DeviceInfo) -> Option<DriverView> {
         info.platform.contains("NVIDIA").then_some(())?;
-        let nvml = self.nvml.get_or_init(|| Nvml::init().ok()).as_ref()?;
+        let _uncancellable = Uncancellable::begin();
+        // Not inside `get_or_init`: a plugin's constructor would wait for it while holding the lock of dlopen.
+        if self.nvml.get().is_none() {
+            let _ = self.nvml.set(Nvml::init().ok());
+        }
+        let nvml = self.nvml.get()?.as_ref()?;
         let device = nvml.device_by_uuid(format!("GPU-{}", info.uuid)).ok()?;
         let used = device.memory_info().ok()?.used;
         let mut view = DriverView { used_bytes: Some(used), ..DriverView::default() };

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use super::{primary, vendor};
 use crate::abi::Value;
-use crate::boundary::guarded;
+use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, CallId, arguments};
 use crate::linux::{Library, Module, Role};
 use crate::routes::{Mode, Route};
@@ -55,7 +55,7 @@ fn choose_route(call: CallId, first_argument: Option<Value>) -> &'static Route {
             || Module::with_role(Role::Loader).iter().filter_map(route_into).find(|route| route.next(call) != 0);
         if route.next(call) != 0 { Some(route) } else { other_loaders() }
     };
-    guarded(choose).flatten().unwrap_or(Route::dead_end())
+    sheltered(choose).flatten().unwrap_or(Route::dead_end())
 }
 
 /// The route to what `caller` would have reached without clmem.

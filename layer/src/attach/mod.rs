@@ -15,7 +15,7 @@ pub(crate) use late::{is_interposing, rebind_new_modules};
 pub use layer::join_chain;
 pub use manager::{ManagerTables, manager_tables};
 
-use crate::boundary::{self, guarded};
+use crate::boundary::{self, sheltered};
 use crate::linux::{self, Library, Module, Role};
 use crate::reporting;
 
@@ -43,13 +43,13 @@ pub fn primary_export(name: &str) -> Option<usize> {
 pub extern "C" fn on_load() {
     boundary::install();
     linux::remember_stderr();
-    guarded(late::on_load);
+    sheltered(late::on_load);
 }
 
 /// The library's destructor, which runs only at exit.
 pub extern "C" fn on_exit() {
     extern "C" fn last(status: c_int, _: *mut c_void) {
-        if let Some(Some(status)) = guarded(|| reporting::at_exit(status & 0xff)) {
+        if let Some(Some(status)) = sheltered(|| reporting::at_exit(status & 0xff)) {
             linux::replace_exit_status(status);
         }
     }

@@ -22,7 +22,7 @@ pub(crate) use objects::*;
 pub(crate) use programs::*;
 
 use crate::abi::{Status, Value};
-use crate::boundary::guarded;
+use crate::boundary::sheltered;
 use crate::dispatch::CallId;
 use crate::driver::Driver;
 use crate::process::{self, Process};
@@ -108,7 +108,7 @@ impl Call {
             process.saw_call(route.attachment());
             (!process.is_stopped()).then_some(process)
         };
-        guarded(start)?
+        sheltered(start)?
     }
 
     #[inline(always)]

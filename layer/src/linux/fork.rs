@@ -36,6 +36,7 @@ fn register() {
 
 /// Bounded, because the other side may in turn be waiting for a lock of the host's.
 fn wait_briefly_for(is_ready: impl Fn() -> bool) {
+    let _uncancellable = super::Uncancellable::begin();
     for _ in (0..2000).take_while(|_| !is_ready()) {
         std::thread::sleep(Duration::from_micros(100));
     }

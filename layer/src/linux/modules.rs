@@ -232,6 +232,7 @@ impl Module {
 
     /// Its absolute path, even if it was opened by a relative one from another folder.
     pub fn path(&self) -> String {
+        let _uncancellable = super::Uncancellable::begin();
         let name = self.name.to_string_lossy();
         let mapped = || {
             let start = self.segments(PT_LOAD).next()?.1.start;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 unsafe extern "C" {
     static stderr: *mut libc::FILE;
     fn fileno_unlocked(stream: *mut libc::FILE) -> c_int;
+    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), data: *mut c_void) -> c_int;
     pub(super) fn __cxa_atexit(function: extern "C" fn(*mut c_void), data: *mut c_void, module: *mut c_void) -> c_int;
 }
@@ -46,6 +47,7 @@ fn micros(clock: libc::clockid_t) -> u64 {
 /// This thread's stack; an empty range if it cannot be told.
 #[cold]
 pub fn stack_bounds() -> (usize, usize) {
+    let _uncancellable = Uncancellable::begin();
     let mut attributes = MaybeUninit::uninit();
     let (mut start, mut size) = (null_mut(), 0);
     // SAFETY: the attributes are used and destroyed only once they have been filled in.
@@ -110,6 +112,27 @@ pub fn write_stderr(text: &str) {
     });
 }
 
+/// Holds `pthread_cancel` off while it lives. Opening a file or sleeping would act on it, and the process aborts
+/// when that unwinding meets the panic boundary.
+pub struct Uncancellable(c_int);
+
+impl Uncancellable {
+    pub fn begin() -> Uncancellable {
+        const PTHREAD_CANCEL_DISABLE: c_int = 1;
+        let mut before = 0;
+        // SAFETY: `before` is writable.
+        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut before) };
+        Uncancellable(before)
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        // SAFETY: it is the state that this thread had.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
+    }
+}
+
 /// Runs `work` so that a broken pipe or a file size limit gives an error, and does not kill the host.
 pub fn without_io_signals<T>(work: impl FnOnce() -> T) -> T {
     struct Restore {
@@ -126,6 +149,7 @@ pub fn without_io_signals<T>(work: impl FnOnce() -> T) -> T {
             }
         }
     }
+    let _uncancellable = Uncancellable::begin();
     // SAFETY: a zeroed `sigset_t` is an empty set.
     let _restore = unsafe {
         let (mut mask, mut ours) = (std::mem::zeroed(), std::mem::zeroed());

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use super::Ledger;
@@ -33,7 +34,7 @@ fn wait_for(word: &AtomicU32) -> u32 {
         match attempt {
             0..100 => std::hint::spin_loop(),
             100..200 => std::thread::yield_now(),
-            _ => std::thread::sleep(Duration::from_micros(100)),
+            _ => pause(),
         }
         if let Some(value) = try_acquire(word) {
             return value;
@@ -42,6 +43,13 @@ fn wait_for(word: &AtomicU32) -> u32 {
     // A signal handler that calls OpenCL or exit() can interrupt the holder. The panic boundary
     // turns this into an incomplete report, which is better than a hung host.
     panic!("a ledger lock was never released");
+}
+
+/// Unlike `thread::sleep`, it does not act on a pending `pthread_cancel`, which would abort the host.
+fn pause() {
+    if let Ok(nothing) = Mutex::new(()).lock() {
+        drop(Condvar::new().wait_timeout(nothing, Duration::from_micros(100)));
+    }
 }
 
 /// Holds some lanes.
