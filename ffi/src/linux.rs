@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use clmem_layer::{attach, linux};
 
+#[global_allocator]
+static HEAP: linux::Heap = linux::Heap;
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = attach::on_load;

@@ -3,12 +3,18 @@
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
+use clmem_ledger::Kind;
 use clmem_ledger::live::{Attachment, Snapshot};
 use clmem_ledger::report::{self, Ending, Failure, Report, Suppressions};
 use clmem_ledger::symbols::Symbols;
 
 use crate::process::{self, Process};
 use crate::{attach, linux, managed};
+
+/// Generous estimates of what a report needs: for reading debug information, and for each live object.
+const SYMBOL_BYTES: usize = 256 << 20;
+const OBJECT_BYTES: usize = 512;
+const NO_ROOM: &str = "incomplete: the process has too little memory left to list its objects; try `clmem run`";
 
 /// The report as of now.
 pub fn report() -> Report {
@@ -71,11 +77,21 @@ fn suppress(report: &mut Report, file: &Path) {
 
 impl Process {
     pub(crate) fn snapshot(&self) -> Snapshot {
+        let live = self.ledger.stats().live;
+        let needed = Kind::ALL.iter().map(|&kind| live[kind] as usize).sum::<usize>().saturating_mul(OBJECT_BYTES);
+        if needed > linux::RESERVE_BYTES / 4 && !linux::has_room_for(needed) {
+            let mut totals = self.ledger.snapshot_without_objects();
+            totals.caveats.push(NO_ROOM.to_owned());
+            return Snapshot { unreliable: true, ..totals };
+        }
         // After a fault a lock may be stuck.
         if self.is_stopped() { self.ledger.snapshot_unlocked() } else { self.ledger.snapshot() }
     }
 
     pub(crate) fn with_symbols<T>(&self, work: impl FnOnce(&mut Symbols) -> T) -> T {
+        if !linux::has_room_for(SYMBOL_BYTES) {
+            return work(&mut Symbols::without_files());
+        }
         // Waiting could hang an exit; a second reporter does without the cache.
         match self.symbols.try_lock() {
             Ok(mut symbols) => work(&mut symbols),
@@ -95,6 +111,7 @@ impl Process {
         if self.told_out_of_memory.swap(true, Ordering::Relaxed) {
             return;
         }
+        let _uncancellable = linux::Uncancellable::begin();
         let failure = failure();
         self.refresh_driver_view();
         let post_mortem =

@@ -38,9 +38,15 @@ pub fn file_identity(path: &Path) -> String {
 #[derive(Default)]
 pub struct Symbols {
     resolved: HashMap<Module, HashMap<u64, Vec<Frame>>>,
+    reads_no_files: bool,
 }
 
 impl Symbols {
+    /// Gives only modules and offsets, which takes next to no memory.
+    pub fn without_files() -> Symbols {
+        Symbols { reads_no_files: true, ..Symbols::default() }
+    }
+
     /// Each stack's frames from the innermost, with inlined calls spelled out and other layers left out.
     pub fn resolve(&mut self, ledger: &Ledger, stacks: &[Vec<u64>]) -> Vec<Vec<Frame>> {
         let mut by_module: HashMap<u32, Vec<u64>> = HashMap::new();
@@ -48,14 +54,14 @@ impl Symbols {
             by_module.entry((frame >> OFFSET_BITS) as u32).or_default().push(pack_frame(0, frame));
         }
         let mut found: HashMap<u64, Vec<Frame>> = HashMap::new();
+        let open = if self.reads_no_files { Reader::blank } else { Reader::open };
         for (number, offsets) in by_module {
             let module = ledger.module_details(number);
             let known = self.resolved.entry(module.clone()).or_default();
             let mut reader = None;
             for offset in offsets {
-                let frames = known
-                    .entry(offset)
-                    .or_insert_with(|| reader.get_or_insert_with(|| Reader::open(&module)).frames(offset));
+                let frames =
+                    known.entry(offset).or_insert_with(|| reader.get_or_insert_with(|| open(&module)).frames(offset));
                 found.entry(pack_frame(number, offset)).or_insert_with(|| frames.clone());
             }
         }
@@ -73,8 +79,12 @@ struct Reader {
 }
 
 impl Reader {
+    fn blank(module: &Module) -> Reader {
+        Reader { path: module.path.clone(), ..Reader::default() }
+    }
+
     fn open(module: &Module) -> Reader {
-        let mut reader = Reader { path: module.path.clone(), ..Reader::default() };
+        let mut reader = Reader::blank(module);
         reader.read(module);
         reader.functions.sort();
         reader

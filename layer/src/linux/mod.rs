@@ -2,6 +2,7 @@
 
 mod dlsym;
 mod fork;
+mod heap;
 mod imports;
 mod library;
 mod memory;
@@ -10,6 +11,7 @@ mod system;
 
 pub use dlsym::{dlsym_hook, real_dlsym};
 pub use fork::on_fork;
+pub use heap::{Heap, RESERVE_BYTES, has_room_for};
 pub use imports::{Import, keep_shrunk_blocks_whole, rebind_imports};
 pub use library::Library;
 pub use memory::{Claim, SharedMemory};

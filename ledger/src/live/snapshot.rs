@@ -162,6 +162,12 @@ impl Ledger<'_> {
 
     /// For another process's ledger, or after a fault: it neither writes nor waits.
     pub fn snapshot_unlocked(&self) -> Snapshot {
+        let objects = (1..self.records_used()).filter_map(|index| self.object(index)).collect();
+        Snapshot { objects, ..self.snapshot_without_objects() }
+    }
+
+    /// Like `snapshot_unlocked`, in little memory.
+    pub fn snapshot_without_objects(&self) -> Snapshot {
         let header = self.header;
         let contexts = CONTEXTS.min(header.contexts_used.get() as usize);
         let site = |id: u32| (self.gauge(SITE_GAUGES + id as usize), self.sites.values(id)[0].get());
@@ -172,7 +178,6 @@ impl Ledger<'_> {
             process: self.process(),
             stats: self.stats(),
             peak_time: header.peak_time.get(),
-            objects: (1..self.records_used()).filter_map(|index| self.object(index)).collect(),
             devices: (0..self.devices_used()).map(|at| self.device_state(at)).collect(),
             contexts: (0..contexts).map(|slot| self.gauge(CONTEXT_GAUGES + slot)).collect(),
             sites: (0..self.sites.ids().end).map(site).collect(),

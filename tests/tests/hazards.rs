@@ -1,0 +1,58 @@
+//! Correct programs at awkward moments get what they would without clmem, and no finding.
+
+use clmem_tests::*;
+
+fn hazard(scenario: &str) -> std::process::Command {
+    let mut command = layered(program("hazards.c"));
+    command.arg(scenario);
+    command
+}
+
+#[track_caller]
+fn assert_clean(report: &serde_json::Value, created: &str) {
+    assert_eq!(counts(&report["totals"]["created"]), created);
+    assert_eq!(counts(&report["totals"]["live"]), "");
+    assert_eq!(
+        report["findings"].as_array().unwrap().iter().filter(|found| found["kind"] == "over-release").count(),
+        0
+    );
+}
+
+#[test]
+fn the_hosts_memory_runs_out() {
+    let run = hazard("address_space_runs_out").succeeds();
+    assert_has(&run.stderr, "clCreateBuffer failed with CL_OUT_OF_HOST_MEMORY");
+    assert_has(&run.stderr, "1 context leaked");
+}
+
+#[test]
+fn the_hosts_memory_runs_out_with_too_many_objects_to_list() {
+    let run = hazard("address_space_runs_out").env("BUFFERS", "100000").succeeds();
+    assert_has(&run.stderr, "too little memory left");
+    assert_lacks(&run.stderr, "no leaks");
+}
+
+#[test]
+fn a_pending_cancellation_waits_for_the_hosts_own_cancellation_point() {
+    assert_clean(&hazard("cancelled_threads").report(), "buffer=160000 context=1");
+    assert_clean(&hazard("cancelled_threads").env("CLMEM_CHECK", "1").report(), "buffer=160000 context=1");
+}
+
+#[test]
+fn two_copies_in_one_chain_count_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("libclmem.so");
+    std::fs::copy(library(), &copy).unwrap();
+    let both = std::env::join_paths([library(), copy.clone()]).unwrap();
+    assert_clean(&hazard("balanced").env("OPENCL_LAYERS", both).report(), "buffer=1 context=1");
+    let mut run = under_run(&[], program("hazards.c"));
+    assert_clean(&run.arg("balanced").env("OPENCL_LAYERS", copy).report(), "buffer=1 context=1");
+}
+
+#[test]
+fn a_call_with_nowhere_to_answer_is_still_the_drivers_to_refuse() {
+    let driver = test_driver();
+    let alone = bare(program("hazards.c")).arg("nowhere_to_answer").env("OCL_ICD_VENDORS", &driver).succeeds();
+    assert_eq!(alone.stdout, "-30\n");
+    assert_eq!(hazard("nowhere_to_answer").env("OCL_ICD_VENDORS", &driver).succeeds().stdout, alone.stdout);
+}
