@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Calls a leaking MEX file in a loop in Octave, under the layer, and then its corrected twin.
+# Then times the leaking one without and with reuse.
 # Usage: run.sh FOLDER_OF_LIBCLMEM
 set -euo pipefail
 library=$1
@@ -21,3 +22,23 @@ loop solver
 echo
 echo "== The corrected solver, called 9 times"
 loop corrected -DCORRECTED
+
+# time_calls REUSE: prints the median time of a call after the first, and leaves the report in REUSE.json.
+time_calls() {
+    OPENCL_LAYERS=$library/libclmem.so CLMEM_QUIET=1 CLMEM_REUSE=$1 CLMEM_CACHE_DIR=$work/cache CLMEM_REPORT=$1.json \
+        octave-cli --norc --no-history --eval "
+            y = solver(ones(1024, 1, 'single'));
+            for call = 1:20, tic; y = solver(y); seconds(call) = toc; end
+            assert(abs(y - 0.9^21) < 1e-5);
+            printf('%.9f', median(seconds));"
+}
+
+echo
+echo "== The same leaking solver, unchanged, called 21 times"
+without=$(time_calls off)
+with=$(time_calls on)
+octave-cli --norc --no-history --eval "
+    contexts = @(file) jsondecode(fileread(file)).totals.live.context;
+    printf('%-16s %14s %14s\n', '', 'without reuse', 'with reuse');
+    printf('%-16s %11.3f ms %11.3f ms   %.0fx faster\n', 'time per call', 1e3 * $without, 1e3 * $with, $without / $with);
+    printf('%-16s %14d %14d\n', 'contexts alive', contexts('off.json'), contexts('on.json'));"

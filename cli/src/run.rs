@@ -59,6 +59,9 @@ fn argument(setting: &'static Setting) -> Arg {
     match setting.takes {
         Takes::Nothing => argument.num_args(0).default_missing_value("1"),
         Takes::Value(placeholder) => argument.value_name(placeholder),
+        Takes::Optional(placeholder) => {
+            argument.value_name(placeholder).num_args(0..=1).require_equals(true).default_missing_value("1")
+        }
         Takes::Path(placeholder) => argument.value_name(placeholder).value_hint(clap::ValueHint::AnyPath),
     }
 }

@@ -64,6 +64,16 @@
 #define CLMEM_PURGE_DISK 8
 
 /**
+ * For clmem_reuse: a request for a context gets the persistent one.
+ */
+#define CLMEM_REUSE_CONTEXTS 1
+
+/**
+ * For clmem_reuse: a build is served from the program cache.
+ */
+#define CLMEM_REUSE_PROGRAMS 2
+
+/**
  * The report's totals. Fields are only ever added at the end.
  */
 typedef struct clmem_stats_t {
@@ -203,6 +213,12 @@ int32_t clmem_stats(struct clmem_stats_t *stats, uint32_t size);
  * Makes every peak start again from what is live now.
  */
 int32_t clmem_reset_peak(void);
+
+/**
+ * Serves the process's own OpenCL calls from the manager, attaching first if need be. `what` is a sum of
+ * CLMEM_REUSE_*; 0 switches it off. What is kept stays until clmem_purge.
+ */
+int32_t clmem_reuse(uint32_t what);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -11,3 +11,4 @@ mod manager;
 mod purge;
 mod purge_hooks;
 mod report;
+mod reuse;

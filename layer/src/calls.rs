@@ -134,7 +134,7 @@ macro_rules! opencl_calls {
                     => LinkProgram::new(context, num_programs, programs, options, callback);
                 clSetProgramReleaseCallback(program: Program, callback: Pointer, user_data: Pointer) -> Status => Pass;
                 clSetProgramSpecializationConstant(program: Program, spec_id: u32, spec_size: usize,
-                    spec_value: Pointer) -> Status => Pass;
+                    spec_value: Pointer) -> Status => Specialize;
                 clGetProgramInfo(program: Program, param_name: u32, param_value_size: usize, param_value: Pointer,
                     param_value_size_ret: Pointer) -> Status
                     => ProgramQuery(program, param_name, param_value_size, param_value);

@@ -9,10 +9,11 @@ use opencl_sys::cl_icd::_cl_icd_dispatch;
 use crate::abi::*;
 use crate::boundary::guarded;
 use crate::hooks::{self, *};
+use crate::reuse::{self, Specialize};
 use crate::routes::{self, Route};
 
 /// The arguments of one call.
-pub(crate) trait Arguments: Copy {
+pub(crate) trait Arguments: Copy + 'static {
     const ID: CallId;
     type Result: Outcome;
     type Values: AsRef<[(&'static str, Value)]>;
@@ -66,7 +67,7 @@ unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
 ) -> A::Result {
     let Some(call) = Call::begin(A::ID, route, H::ALWAYS) else {
         // SAFETY: the caller's promise.
-        return unsafe { arguments.forward(route) };
+        return unsafe { reuse::forward(route, arguments) };
     };
     let mut spare = 0_u32;
     let arguments = arguments.or_spare(&raw mut spare);
@@ -82,8 +83,8 @@ unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
         });
         let mut result = match verdict {
             Some(Err(status)) => return arguments.refuse(status),
-            Some(Ok(())) => arguments.forward(route),
-            None => return arguments.forward(route),
+            Some(Ok(())) => reuse::forward(route, arguments),
+            None => return reuse::forward(route, arguments),
         };
         let status = arguments.status_out().map_or(result.status(), |out| *out);
         guarded(|| {

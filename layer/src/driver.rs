@@ -63,7 +63,7 @@ impl Driver {
         self.handles(CallId::clGetContextInfo, context.0, CL_CONTEXT_DEVICES)
     }
 
-    fn platform_text(self, device: Device, name: u32) -> String {
+    pub fn platform_text(self, device: Device, name: u32) -> String {
         let platform = self.number::<u64>(CallId::clGetDeviceInfo, device.0, CL_DEVICE_PLATFORM);
         platform.map(|platform| self.text(CallId::clGetPlatformInfo, platform, name)).unwrap_or_default()
     }

@@ -14,6 +14,7 @@ pub mod linux;
 pub mod managed;
 pub mod process;
 pub mod reporting;
+pub mod reuse;
 pub mod routes;
 pub mod scopes;
 mod stack;

@@ -123,6 +123,7 @@ impl Process {
         if settings.check {
             ledger.lengthen_quarantine();
         }
+        crate::reuse::start(&ledger, settings.reuse, forked);
         let injected_fault = std::env::var(FAULT_VARIABLE).ok().and_then(|name| CallId::named(name.as_bytes()));
         let is_supervised = memory.hand_to_supervisor();
         let plain_path = settings.report.as_ref().map(|pattern| report::report_path(pattern, &description, true));

@@ -21,6 +21,9 @@ pub struct Thread {
     /// The lowest and highest address of the stack; zeros until first needed.
     pub stack: Cell<(usize, usize)>,
     pub probe: Cell<Probe>,
+    /// Reuse tells the hooks that a build is not the program's, and that a context is not new.
+    pub is_building_twin: Cell<bool>,
+    pub shared_context: Cell<u64>,
     /// For each open scope, the scope around it and when it began.
     pub open_scopes: [Cell<(u32, u64)>; MAX_SCOPE_DEPTH],
 }
@@ -34,6 +37,8 @@ thread_local! {
             scope_depth: Cell::new(0),
             stack: Cell::new((0, 0)),
             probe: Cell::new(Probe::Idle),
+            is_building_twin: Cell::new(false),
+            shared_context: Cell::new(0),
             open_scopes: [const { Cell::new((0, 0)) }; MAX_SCOPE_DEPTH],
         }
     };

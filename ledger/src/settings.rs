@@ -6,12 +6,16 @@ use std::path::PathBuf;
 use crate::words::printable;
 
 pub const MAX_STACK_DEPTH: usize = 128;
+pub const REUSE_CONTEXTS: u32 = 1;
+pub const REUSE_PROGRAMS: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub report: Option<PathBuf>,
     pub quiet: bool,
     pub stack_depth: usize,
+    /// A sum of `REUSE_CONTEXTS` and `REUSE_PROGRAMS`.
+    pub reuse: u32,
     pub cache_dir: Option<PathBuf>,
     pub cache_size: Option<u64>,
     pub pool_size: Option<u64>,
@@ -29,6 +33,7 @@ impl Default for Settings {
             report: None,
             quiet: false,
             stack_depth: 16,
+            reuse: 0,
             cache_dir: None,
             cache_size: None,
             pool_size: None,
@@ -48,6 +53,8 @@ pub enum Takes {
     Nothing,
     /// A value with this placeholder.
     Value(&'static str),
+    /// Nothing, or `=` and a value with this placeholder.
+    Optional(&'static str),
     /// A path with this placeholder, which `clmem run` makes absolute.
     Path(&'static str),
 }
@@ -89,6 +96,13 @@ pub const SETTINGS: &[Setting] = &[
             let depth = value.to_str()?.trim().parse().ok()?;
             (1..=MAX_STACK_DEPTH).contains(&depth).then(|| to.stack_depth = depth)
         },
+    },
+    Setting {
+        name: "reuse",
+        takes: Takes::Optional("contexts,programs"),
+        help: "Give the program persistent contexts and cached builds; both unless one is named",
+        accepts: "contexts, programs, both with a comma between them, or on or off",
+        store: |to, value| reuse(value).map(|what| to.reuse = what),
     },
     Setting {
         name: "cache-dir",
@@ -203,6 +217,18 @@ fn switch(value: &OsStr) -> Option<bool> {
         "1" | "true" | "yes" | "on" => Some(true),
         "0" | "false" | "no" | "off" => Some(false),
         _ => None,
+    }
+}
+
+fn reuse(value: &OsStr) -> Option<u32> {
+    let part = |all: u32, name: &str| match name.trim().to_lowercase().as_str() {
+        "contexts" => Some(all | REUSE_CONTEXTS),
+        "programs" => Some(all | REUSE_PROGRAMS),
+        _ => None,
+    };
+    match switch(value) {
+        Some(on) => Some(if on { REUSE_CONTEXTS | REUSE_PROGRAMS } else { 0 }),
+        None => value.to_str()?.split(',').try_fold(0, part),
     }
 }
 

@@ -9,15 +9,37 @@ use crate::{Error, Result, devices, lock, selector};
 use once_cell::sync::OnceCell;
 use opencl_sys::{CL_CONTEXT_PLATFORM, cl_context_properties};
 use std::ffi::{c_char, c_void};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-/// A context's error callback. The function must stay callable for the life of the process.
-#[derive(Clone, Copy)]
-pub struct ErrorCallback {
-    pub function: unsafe extern "C" fn(*const c_char, *const c_void, usize, *mut c_void),
-    pub user_data: usize,
+/// Gets a persistent context's serial, and what the driver says.
+type ErrorListener = unsafe fn(usize, *const c_char, Details);
+
+/// An error callback's `private_info` and its size.
+pub enum Details {
+    Given(*const c_void, usize),
+    /// Oclgrind passes `user_data` in their place, and null in its own.
+    UserData,
+}
+
+static ERROR_LISTENER: OnceCell<ErrorListener> = OnceCell::new();
+
+/// Has the errors of every persistent context, old or new, told to `listener`. Only the first call counts.
+pub fn on_context_error(listener: ErrorListener) {
+    ERROR_LISTENER.get_or_init(|| listener);
+}
+
+unsafe extern "C" fn tell_error(message: *const c_char, details: *const c_void, size: usize, serial: *mut c_void) {
+    if let Some(listener) = ERROR_LISTENER.get().filter(|_| check_process().is_ok()) {
+        // SAFETY: these are the driver's arguments.
+        unsafe {
+            match serial as usize {
+                0 => listener(details as usize, message, Details::UserData),
+                serial => listener(serial, message, Details::Given(details, size)),
+            }
+        }
+    }
 }
 
 /// New references for the caller, and the device.
@@ -51,9 +73,10 @@ pub struct Persistent {
     pub(crate) queue: OnceCell<Reference>,
     /// A queue that never waits behind the caller's commands.
     pub(crate) side_queue: OnceCell<Reference>,
+    anchors: OnceCell<Vec<Reference>>,
     pub(crate) identity: Arc<Identity>,
     creation_time: Duration,
-    user_data: usize,
+    serial: usize,
     _counted: Held,
     context: Reference,
 }
@@ -63,20 +86,19 @@ impl Persistent {
         self.context.handle()
     }
 
-    pub fn target(&self) -> &Target {
-        &self.identity.target
+    /// Unlike its handle, this is never used for another context.
+    pub fn serial(&self) -> usize {
+        self.serial
     }
 
-    /// The `user_data` of the error callback that it was created with.
-    pub fn user_data(&self) -> usize {
-        self.user_data
+    pub fn creation_time(&self) -> Duration {
+        self.creation_time
     }
 }
 
 struct Slot {
     devices: Vec<Handle>,
     properties: Vec<cl_context_properties>,
-    callback: Option<usize>,
     cell: OnceCell<Arc<Persistent>>,
 }
 
@@ -96,7 +118,7 @@ impl Policy {
         check_process()?;
         let (device, platform) = self.resolve(selector)?;
         let properties = [CL_CONTEXT_PLATFORM as _, platform.address() as _, 0];
-        let kept = self.persistent(&[device], &properties, None)?;
+        let kept = self.persistent(&[device], &properties)?;
         let queue = kept.queue.get_or_try_init(|| self.own.create_queue(kept.context(), device))?;
         Ok(Handles {
             context: self.hand_out_context(&kept)?,
@@ -127,25 +149,17 @@ impl Policy {
         Ok((device, platform))
     }
 
-    /// The persistent context for exactly these devices, properties and callback function.
-    ///
-    /// `properties` is empty or ends with a zero. The callback's `user_data` is used only if the
-    /// context has to be created.
-    pub fn persistent(
-        &self,
-        devices: &[Handle],
-        properties: &[cl_context_properties],
-        callback: Option<ErrorCallback>,
-    ) -> Result<Arc<Persistent>> {
+    /// The persistent context for exactly these devices and properties, which are none or end with a zero.
+    pub fn persistent(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
         check_process()?;
         if !properties.is_empty() && (properties.len().is_multiple_of(2) || properties.last() != Some(&0)) {
             return Err(Error::Invalid("context properties must be pairs and a final zero".into()));
         }
-        let slot = self.slot(devices, properties, callback.map(|callback| callback.function as usize));
+        let slot = self.slot(devices, properties);
         let mut created = false;
         let kept = slot.cell.get_or_try_init(|| {
             created = true;
-            self.create(devices, properties, callback)
+            self.create(devices, properties)
         })?;
         if !created {
             self.observer.add("contexts.reused", 1);
@@ -154,35 +168,46 @@ impl Policy {
         Ok(kept.clone())
     }
 
+    /// Keeps a byte in use on each NVIDIA device, and returns how many such buffers the context has.
+    ///
+    /// That driver carves small buffers out of a block which it frees with the last of them. A program that
+    /// releases everything after each call would pay for a new block every time.
+    pub fn anchor(&self, kept: &Persistent) -> usize {
+        let anchor = |&device: &Handle| {
+            let (queue, byte) =
+                (self.own.create_queue(kept.context(), device)?, self.own.create_buffer(kept.context(), 1)?);
+            self.own.touch(queue.handle(), byte.handle()).map(|()| byte)
+        };
+        let target = &kept.identity.target;
+        let devices = target.devices.iter().filter(|_| target.info.platform.contains("NVIDIA"));
+        kept.anchors.get_or_init(|| devices.flat_map(anchor).collect()).len()
+    }
+
     /// A new reference for the caller.
     pub fn hand_out_context(&self, kept: &Persistent) -> Result<Reference> {
         self.caller.retain(Kind::Context, kept.context())
     }
 
-    fn slot(&self, devices: &[Handle], properties: &[cl_context_properties], callback: Option<usize>) -> Arc<Slot> {
+    fn slot(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Arc<Slot> {
         let slots = &mut lock(&self.contexts).slots;
-        let same =
-            |slot: &&Arc<Slot>| slot.devices == devices && slot.properties == properties && slot.callback == callback;
+        let same = |slot: &&Arc<Slot>| slot.devices == devices && slot.properties == properties;
         slots.iter().find(same).cloned().unwrap_or_else(|| {
             // Failed attempts leave empty slots, which nobody else refers to.
             slots.retain(|slot| slot.cell.get().is_some() || Arc::strong_count(slot) > 1);
             let (devices, properties) = (devices.to_vec(), properties.to_vec());
-            let slot = Arc::new(Slot { devices, properties, callback, cell: OnceCell::new() });
+            let slot = Arc::new(Slot { devices, properties, cell: OnceCell::new() });
             slots.push(slot.clone());
             slot
         })
     }
 
-    fn create(
-        &self,
-        devices: &[Handle],
-        properties: &[cl_context_properties],
-        callback: Option<ErrorCallback>,
-    ) -> Result<Arc<Persistent>> {
+    fn create(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
+        static SERIALS: AtomicUsize = AtomicUsize::new(1);
+        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
         let _span = Span::begin(self.observer, "context create", 0);
         let target = Target::new(self.own, devices)?;
         let start = Instant::now();
-        let context = self.own.create_context(devices, properties, callback)?;
+        let context = self.own.create_context(devices, properties, tell_error, serial)?;
         let creation_time = start.elapsed();
         let destroyed = Arc::new(AtomicBool::new(false));
         let flag = destroyed.clone();
@@ -195,17 +220,13 @@ impl Policy {
             programs: Mutex::new(Programs::new()),
             queue: OnceCell::new(),
             side_queue: OnceCell::new(),
+            anchors: OnceCell::new(),
             identity: Arc::new(Identity { context: context.handle(), target, retired, destroyed, watched }),
             creation_time,
-            user_data: callback.map_or(0, |callback| callback.user_data),
+            serial,
             _counted: Held::new(self.observer, "contexts.kept", 1),
             context,
         }))
-    }
-
-    /// The persistent context with this handle, if the manager holds one.
-    pub fn find_persistent(&self, context: *mut c_void) -> Option<Arc<Persistent>> {
-        self.find(context).ok()?.1
     }
 
     /// Looks a context up by its address alone, so that any pointer is safe to pass.
@@ -251,8 +272,8 @@ impl Policy {
             drop(kept);
         } else if let Some(kept) = Arc::into_inner(kept) {
             // Before OpenCL 3.0, the last look at the reference count is all there is to go by.
-            let Persistent { programs, queue, side_queue, context, .. } = kept;
-            drop((programs, queue, side_queue));
+            let Persistent { programs, queue, side_queue, anchors, context, .. } = kept;
+            drop((programs, queue, side_queue, anchors));
             let last = self.own.context_references(context.handle()).is_ok_and(|count| count == 1);
             identity.destroyed.store(last, Ordering::Release);
         }

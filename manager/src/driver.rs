@@ -222,13 +222,12 @@ impl Driver {
         self,
         devices: &[Handle],
         properties: &[cl_context_properties],
-        callback: Option<crate::contexts::ErrorCallback>,
+        notify: unsafe extern "C" fn(*const std::ffi::c_char, *const c_void, usize, *mut c_void),
+        data: usize,
     ) -> Result<Reference> {
         let properties = if properties.is_empty() { null() } else { properties.as_ptr() };
         let (count, devices) = (devices.len() as cl_uint, devices.as_ptr().cast());
-        let notify = callback.map(|callback| callback.function);
-        let data = callback.map_or(0, |callback| callback.user_data) as *mut c_void;
-        create!(self, Context, clCreateContext(properties, count, devices, notify, data))
+        create!(self, Context, clCreateContext(properties, count, devices, Some(notify), data as *mut c_void))
     }
 
     pub fn context_references(self, context: Handle) -> Result<u32> {
@@ -249,6 +248,10 @@ impl Driver {
         create!(self, Program, clCreateProgramWithSource(context.0, 1, &raw mut start, &length))
     }
 
+    pub fn program_from_il(self, context: Handle, il: &[u8]) -> Result<Reference> {
+        create!(self, Program, clCreateProgramWithIL(context.0, il.as_ptr().cast(), il.len()))
+    }
+
     pub fn program_from_binaries(self, context: Handle, devices: &[Handle], binaries: &[Vec<u8>]) -> Result<Reference> {
         if devices.len() != binaries.len() {
             check("clCreateProgramWithBinary", CL_INVALID_BINARY)?;
@@ -260,8 +263,8 @@ impl Driver {
         create!(self, Program, clCreateProgramWithBinary(context.0, count, devices, lengths, starts, null_mut()))
     }
 
-    pub fn build(self, program: Handle, options: &CStr) -> Result<()> {
-        call!(self, clBuildProgram(program.0, 0, null(), options.as_ptr(), None, null_mut()))
+    pub fn build(self, program: Handle, options: Option<&CStr>) -> Result<()> {
+        call!(self, clBuildProgram(program.0, 0, null(), options.map_or(null(), CStr::as_ptr), None, null_mut()))
     }
 
     pub fn build_log(self, program: Handle, device: Handle) -> Result<String> {

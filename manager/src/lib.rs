@@ -21,6 +21,7 @@ mod purge;
 #[cfg(feature = "opencl3")]
 mod safe;
 mod selector;
+mod twins;
 mod writer;
 
 pub use config::Config;
@@ -39,17 +40,16 @@ pub use {
 /// The manager over raw handles, for clmem's own layer and C ABI. It may change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use crate::contexts::{ErrorCallback, Handles, Persistent};
-    pub use crate::disk::Entry;
+    pub use crate::contexts::{Details, Handles, Persistent, on_context_error};
     pub use crate::driver::{Handle, Reference, Table};
     pub use crate::hooks::Hooks;
-    pub use crate::key::{Input, Key, Target};
+    pub use crate::key::Input;
     pub use crate::linux::{Module, forked};
     pub use crate::loader::{loader, open_loader};
-    pub use crate::miss::Miss;
     pub use crate::observer::Silent;
     pub use crate::policy::Policy;
-    pub use crate::programs::Built;
+    pub use crate::programs::{Built, Origin, Request};
+    pub use crate::twins::{Usage, Witness};
 }
 
 /// Locks a mutex. Every critical section leaves its data whole, so poison means nothing here.

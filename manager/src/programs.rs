@@ -1,12 +1,13 @@
 //! Built programs: from memory, else from disk, else from source.
 
-use crate::contexts::{Identity, Persistent};
+use crate::contexts::Persistent;
 use crate::disk::{Description, Entry};
 use crate::driver::{Handle, Kind, Reference};
 use crate::key::{Input, Key, Target};
 use crate::miss::Miss;
 use crate::observer::{Held, Span, nanoseconds};
-use crate::policy::{Policy, check_process};
+use crate::policy::Policy;
+use crate::twins::{Usage, Witness};
 use crate::writer::Job;
 use crate::{Error, Result, lock};
 use lru::LruCache;
@@ -32,11 +33,6 @@ impl Built {
         self.program.handle()
     }
 
-    /// How long the build from source took.
-    pub fn build_time(&self) -> Duration {
-        self.build_time
-    }
-
     pub fn metadata(&self) -> &[u8] {
         &self.metadata
     }
@@ -49,7 +45,7 @@ impl Built {
 /// The programs of one context.
 pub(crate) struct Programs {
     ready: LruCache<Key, (Arc<Built>, Held)>,
-    building: HashMap<Key, Arc<OnceCell<Result<Arc<Built>>>>>,
+    building: HashMap<Key, Arc<OnceCell<Result<Obtained>>>>,
 }
 
 impl Programs {
@@ -60,7 +56,7 @@ impl Programs {
 
 impl Persistent {
     /// The program kept under `key`. Counts nothing.
-    pub fn resident(&self, key: &Key) -> Option<Arc<Built>> {
+    fn resident(&self, key: &Key) -> Option<Arc<Built>> {
         lock(&self.programs).ready.get(key).map(|(built, _)| built.clone())
     }
 
@@ -72,10 +68,38 @@ impl Persistent {
 }
 
 /// One call for a program.
-struct Request<'a> {
-    identity: &'a Identity,
-    source: &'a [u8],
-    options: &'a CStr,
+pub struct Request<'a> {
+    pub context: Handle,
+    pub input: Input<'a>,
+    /// To some drivers, no options are not the same as empty ones.
+    pub options: Option<&'a CStr>,
+    pub witness: Option<&'a dyn Witness>,
+}
+
+impl Request<'_> {
+    fn options(&self) -> &CStr {
+        self.options.unwrap_or_default()
+    }
+
+    pub(crate) fn usage(&self, built: &Built) -> Usage {
+        self.witness.map_or(Usage::Shared, |witness| witness.usage(&built.metadata))
+    }
+}
+
+/// Where a program came from, and the time that this saved.
+#[derive(Clone, Copy, Debug)]
+pub enum Origin {
+    Memory(Duration),
+    Disk(Duration),
+    Compiler,
+}
+
+#[derive(Clone)]
+struct Obtained {
+    built: Arc<Built>,
+    origin: Origin,
+    /// Whether the key still describes it.
+    is_current: bool,
 }
 
 /// The two calls, and what they share.
@@ -113,81 +137,111 @@ impl Policy {
         hand_out: impl FnOnce(&Built) -> Result<Reference>,
     ) -> Result<Reference> {
         let (identity, kept) = self.find(context)?;
-        let request = Request { identity: &identity, source, options };
-        let key = match self.key(&identity.target, Input::Source(source), options.to_bytes()) {
-            Ok(key) => key,
-            Err(reason) => return hand_out(&*self.compile(&request, options, reason)?),
+        let request =
+            Request { context: identity.context, input: Input::Source(source), options: Some(options), witness: None };
+        let (built, origin) = match self.key(&request, &identity.target) {
+            Ok(key) => self.fetch(kept.as_deref(), &request, &identity.target, &key)?,
+            Err(reason) => (self.compile(&request, &identity.target, Some(options), reason)?, Origin::Compiler),
         };
-        if let Some(built) = kept.as_ref().and_then(|kept| kept.resident(&key)) {
-            self.count_memory_hit(built.build_time);
-            return hand_out(&built);
+        self.count_hit(origin);
+        hand_out(&built)
+    }
+
+    /// It counts a miss, but leaves a hit to its caller, who may yet decline the program.
+    pub(crate) fn fetch(
+        &self,
+        kept: Option<&Persistent>,
+        request: &Request<'_>,
+        target: &Target,
+        key: &Key,
+    ) -> Result<(Arc<Built>, Origin)> {
+        if let Some(built) = kept.and_then(|kept| kept.resident(key)) {
+            let origin = Origin::Memory(built.build_time);
+            return Ok((built, origin));
         }
         let _building = self.writer.building();
-        let built = match &kept {
-            Some(kept) => self.obtain_once(kept, &request, &key),
+        let obtained = match kept {
+            Some(kept) => self.obtain_once(kept, request, key),
             // Keeping anything for a purged context would pin it again.
-            None => self.obtain(&request, &key).map(|(built, _)| built),
+            None => self.obtain(request, target, key),
         };
-        hand_out(&*built?)
+        obtained.map(|obtained| (obtained.built, obtained.origin))
     }
 
     /// Threads that ask together share one build, and its failure too.
-    fn obtain_once(&self, kept: &Persistent, request: &Request<'_>, key: &Key) -> Result<Arc<Built>> {
-        let mut programs = lock(&kept.programs);
-        let cell = match programs.ready.get(key) {
-            Some((built, _)) => Arc::new(OnceCell::with_value(Ok(built.clone()))),
-            None => programs.building.entry(key.clone()).or_default().clone(),
+    fn obtain_once(&self, kept: &Persistent, request: &Request<'_>, key: &Key) -> Result<Obtained> {
+        let from_memory = |built: &Arc<Built>| {
+            Ok(Obtained { built: built.clone(), origin: Origin::Memory(built.build_time), is_current: true })
         };
+        let mut programs = lock(&kept.programs);
+        if let Some((built, _)) = programs.ready.get(key) {
+            return from_memory(built);
+        }
+        let cell = programs.building.entry(key.clone()).or_default().clone();
         drop(programs);
+        let can_share = |obtained: &Obtained| request.usage(&obtained.built) != Usage::Private;
         let mut first = false;
         let result = cell.get_or_init(|| {
             first = true;
-            let obtained = self.obtain(request, key);
-            if let Ok((built, true)) = &obtained {
-                self.keep(kept, key, built.clone());
+            let result = self.obtain(request, &kept.identity.target, key);
+            if let Some(obtained) = result.as_ref().ok().filter(|obtained| obtained.is_current && can_share(obtained)) {
+                self.keep(kept, key, obtained.built.clone());
             }
             lock(&kept.programs).building.remove(key);
-            obtained.map(|(built, _)| built)
+            result
         });
-        if let (false, Ok(built)) = (first, result) {
-            self.count_memory_hit(built.build_time);
+        match result {
+            Ok(obtained) if !first && can_share(obtained) => from_memory(&obtained.built),
+            Ok(_) if !first => self.obtain(request, &kept.identity.target, key),
+            _ => result.clone(),
         }
-        result.clone()
     }
 
-    /// The program, and whether `key` still describes it.
-    fn obtain(&self, request: &Request<'_>, key: &Key) -> Result<(Arc<Built>, bool)> {
-        let Request { identity: Identity { context, target, .. }, source, options } = *request;
+    fn obtain(&self, request: &Request<'_>, target: &Target, key: &Key) -> Result<Obtained> {
         let start = Instant::now();
-        let loaded = self.lookup(key).and_then(|entry| self.load(*context, target, entry, options));
-        let reason = match loaded {
+        let reason = match self.lookup(key).and_then(|entry| self.load(request, target, entry)) {
             Ok(built) => {
-                self.count_disk_hit(built.build_time.saturating_sub(start.elapsed()));
-                return Ok((built, true));
+                let origin = Origin::Disk(built.build_time.saturating_sub(start.elapsed()));
+                return Ok(Obtained { built, origin, is_current: true });
             }
             Err(reason) => reason,
         };
-        let built = self.compile(request, &key.salted(options), reason)?;
+        let salted = request.options.map(|options| key.salted(options));
+        let built = self.compile(request, target, salted.as_deref(), reason)?;
         // A header may have been saved while the compiler ran.
-        let current =
-            !key.has_headers() || self.key(target, Input::Source(source), options.to_bytes()).as_ref() == Ok(key);
-        if current {
-            self.store(key, target, &built, options.to_bytes());
+        let is_current = !key.has_headers() || self.key(request, target).as_ref() == Ok(key);
+        if is_current {
+            self.store(key, target, &built, request.options().to_bytes());
         }
-        Ok((built, current))
+        Ok(Obtained { built, origin: Origin::Compiler, is_current })
     }
 
-    fn compile(&self, request: &Request<'_>, options: &CStr, reason: Miss) -> Result<Arc<Built>> {
-        let _span = Span::begin(self.observer, "build", request.source.len());
+    fn compile(
+        &self,
+        request: &Request<'_>,
+        target: &Target,
+        options: Option<&CStr>,
+        reason: Miss,
+    ) -> Result<Arc<Built>> {
+        let (Input::Source(code) | Input::Il(code)) = request.input;
+        let _span = Span::begin(self.observer, "build", code.len());
         let _building = self.writer.building();
         self.count_miss(reason);
         let start = Instant::now();
-        let program = self.own.program_from_source(request.identity.context, request.source)?;
+        let program = match request.input {
+            Input::Source(source) => self.own.program_from_source(request.context, source),
+            Input::Il(il) => self.own.program_from_il(request.context, il),
+        }?;
         match self.own.build(program.handle(), options) {
-            Ok(()) => Ok(Built::new(program, start.elapsed(), Vec::new())),
+            Ok(()) => {
+                let build_time = start.elapsed();
+                let metadata =
+                    request.witness.map(|witness| witness.record(program.handle(), options.unwrap_or_default()));
+                Ok(Built::new(program, build_time, metadata.unwrap_or_default()))
+            }
             Err(Error::OpenCl { status: status @ (CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS), .. }) => {
                 self.observer.add("cache.build_failures", 1);
-                let devices = request.identity.target.devices.iter();
+                let devices = target.devices.iter();
                 let logs = devices.filter_map(|&device| self.own.build_log(program.handle(), device).ok());
                 Err(Error::Build { status, log: logs.collect::<Vec<_>>().join("\n") })
             }
@@ -196,53 +250,35 @@ impl Policy {
     }
 }
 
-/// The separate steps, for a layer that serves a program's own `clBuildProgram`.
-///
-/// None of them counts a hit or a miss: only their caller knows how the request ended. Begin with
-/// [`Policy::target`] or [`Policy::find_persistent`], which fail in a forked process.
+/// The steps.
 impl Policy {
-    /// Describes devices of one platform. It makes a dozen queries, so keep the result.
-    pub fn target(&self, devices: &[Handle]) -> Result<Target> {
-        check_process()?;
-        Target::new(self.own, devices)
-    }
-
-    /// Reads every header. If the key has any, ask again after a build and store only if it is equal.
-    pub fn key(&self, target: &Target, input: Input<'_>, options: &[u8]) -> std::result::Result<Key, Miss> {
-        Key::new(target, &self.environment.now(), input, options)
+    /// Reads every header.
+    pub(crate) fn key(&self, request: &Request<'_>, target: &Target) -> std::result::Result<Key, Miss> {
+        let key = Key::new(target, &self.environment.now(), request.input, request.options().to_bytes())?;
+        Ok(match request.witness {
+            Some(witness) => key.for_twin(witness.format(), request.options.is_some()),
+            None => key,
+        })
     }
 
     /// The checked entry on disk.
-    pub fn lookup(&self, key: &Key) -> std::result::Result<Entry, Miss> {
+    fn lookup(&self, key: &Key) -> std::result::Result<Entry, Miss> {
         let _span = Span::begin(self.observer, "cache lookup", 0);
         self.disk().ok_or(Miss::DiskOff)?.load(key)
     }
 
     /// Builds a new program from an entry's binaries.
-    pub fn load(
-        &self,
-        context: Handle,
-        target: &Target,
-        entry: Entry,
-        options: &CStr,
-    ) -> std::result::Result<Arc<Built>, Miss> {
+    fn load(&self, request: &Request<'_>, target: &Target, entry: Entry) -> std::result::Result<Arc<Built>, Miss> {
         let bytes = entry.binaries.iter().map(Vec::len).sum();
         let _span = Span::begin(self.observer, "build from binary", bytes);
-        let program = self.own.program_from_binaries(context, &target.devices, &entry.binaries);
+        let program = self.own.program_from_binaries(request.context, &target.devices, &entry.binaries);
         let program = program.map_err(|_| Miss::Rejected)?;
-        self.own.build(program.handle(), options).map_err(|_| Miss::Rejected)?;
+        self.own.build(program.handle(), request.options).map_err(|_| Miss::Rejected)?;
         Ok(Built::new(program, entry.build_time(), entry.metadata))
     }
 
-    /// Takes a reference to a program that somebody else has built, for `store` or `keep`.
-    pub fn adopt(&self, program: Handle, build_time: Duration, metadata: Vec<u8>) -> Result<Arc<Built>> {
-        Ok(Built::new(self.own.retain(Kind::Program, program)?, build_time, metadata))
-    }
-
     /// Has the program written to disk, replacing any entry. `options` is only for listings.
-    ///
-    /// The binaries may be fetched later: call [`Policy::cancel_store`] before building it again.
-    pub fn store(&self, key: &Key, target: &Target, built: &Arc<Built>, options: &[u8]) {
+    fn store(&self, key: &Key, target: &Target, built: &Arc<Built>, options: &[u8]) {
         if self.disk().is_none_or(|disk| disk.is_off()) {
             return;
         }
@@ -262,15 +298,8 @@ impl Policy {
         self.writer.submit(Job { key: key.clone(), entry, fetch });
     }
 
-    /// Drops a store of `program` that has not begun, and waits for one that has.
-    pub fn cancel_store(&self, program: Handle) {
-        if check_process().is_ok() {
-            self.writer.forget(program);
-        }
-    }
-
     /// Keeps a program of this context in memory, evicting the least recently used.
-    pub fn keep(&self, kept: &Persistent, key: &Key, built: Arc<Built>) {
+    fn keep(&self, kept: &Persistent, key: &Key, built: Arc<Built>) {
         let counted = Held::new(self.observer, "cache.programs", 1);
         let mut programs = lock(&kept.programs);
         let replaced = programs.ready.put(key.clone(), (built, counted));
@@ -280,26 +309,24 @@ impl Policy {
         drop((replaced, evicted));
     }
 
-    pub fn count_memory_hit(&self, saved: Duration) {
-        self.writer.tally.memory_hits.fetch_add(1, Relaxed);
-        self.observer.add("cache.hits.memory", 1);
-        self.count_saving(saved);
+    pub(crate) fn count_hit(&self, origin: Origin) {
+        let tally = &self.writer.tally;
+        let (hits, counter, saved) = match origin {
+            Origin::Memory(saved) => (&tally.memory_hits, "cache.hits.memory", saved),
+            Origin::Disk(saved) => (&tally.disk_hits, "cache.hits.disk", saved),
+            Origin::Compiler => return,
+        };
+        hits.fetch_add(1, Relaxed);
+        tally.saved_ns.fetch_add(nanoseconds(saved) as u64, Relaxed);
+        self.observer.add(counter, 1);
+        self.observer.add("cache.saved_ns", nanoseconds(saved));
+        if matches!(origin, Origin::Disk(_)) {
+            self.writer.counts_changed();
+        }
     }
 
-    pub fn count_disk_hit(&self, saved: Duration) {
-        self.writer.tally.disk_hits.fetch_add(1, Relaxed);
-        self.observer.add("cache.hits.disk", 1);
-        self.count_saving(saved);
-        self.writer.counts_changed();
-    }
-
-    pub fn count_miss(&self, reason: Miss) {
+    pub(crate) fn count_miss(&self, reason: Miss) {
         self.writer.tally.misses[reason as usize].fetch_add(1, Relaxed);
         self.observer.add(reason.counter(), 1);
-    }
-
-    fn count_saving(&self, saved: Duration) {
-        self.writer.tally.saved_ns.fetch_add(nanoseconds(saved) as u64, Relaxed);
-        self.observer.add("cache.saved_ns", nanoseconds(saved));
     }
 }

@@ -252,10 +252,13 @@ impl Writer {
     }
 
     /// Returns once the thread has no more business with `program`.
-    pub fn forget(&self, program: Handle) {
-        let unwanted = lock(&self.state).remove(|queued| queued.program() == Some(program));
-        drop(unwanted);
-        self.wait(HUNG, |state| state.current.is_none_or(|(_, current)| current != Some(program)));
+    pub fn hurry(&self, program: Handle) {
+        let is_its = |queued: &Queued| queued.program() == Some(program);
+        lock(&self.state).queue.iter_mut().filter(|queued| is_its(queued)).for_each(|queued| queued.urgent = true);
+        self.changed.notify_all();
+        self.wait(HUNG, |state| {
+            !state.queue.iter().any(is_its) && state.current.is_none_or(|(_, current)| current != Some(program))
+        });
     }
 
     fn close(&self) {

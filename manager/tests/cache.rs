@@ -3,7 +3,7 @@
 
 mod common;
 
-use clmem_manager::raw::{self, Input};
+use clmem_manager::raw;
 use clmem_manager::{Error, Purge};
 use common::*;
 use opencl_sys::*;
@@ -11,7 +11,6 @@ use std::ffi::c_void;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::ptr::{null, null_mut};
-use std::time::Duration;
 
 const ONE: &str = "-DVALUE=1";
 
@@ -229,21 +228,4 @@ fn a_new_driver_or_a_rejected_binary_is_a_miss() {
         policy.flush().unwrap();
         assert_eq!(counters.misses(), [reason]);
     }
-}
-
-#[test]
-fn the_separate_steps_carry_metadata() {
-    let folder = folder();
-    let (policy, _) = policy_with(folder.path(), |_| {});
-    let handles = policy.context("pocl").unwrap();
-    let context = handles.context.handle();
-    let program = policy.program(context.raw(), ANSWER.as_bytes(), c"-DVALUE=1").unwrap();
-    let target = policy.target(&[handles.device]).unwrap();
-    let key = policy.key(&target, Input::Il(b"any bytes"), b"").unwrap();
-    assert_eq!(policy.lookup(&key).unwrap_err().name(), "new");
-    let built = policy.adopt(program.handle(), Duration::from_secs(3), b"the log".into()).unwrap();
-    policy.store(&key, &target, &built, b"");
-    policy.flush().unwrap();
-    let loaded = policy.load(context, &target, policy.lookup(&key).unwrap(), c"").unwrap();
-    assert_eq!((loaded.metadata(), loaded.build_time().as_secs()), (&b"the log"[..], 3));
 }

@@ -93,7 +93,7 @@ fn a_purge_of_one_context_leaves_the_others() {
     let folder = folder();
     let (policy, counters) = policy_with(folder.path(), |table| table.clSetContextDestructorCallback = None);
     let first = policy.context("pocl").unwrap();
-    let second = policy.hand_out_context(&policy.persistent(&[first.device], &[], None).unwrap()).unwrap();
+    let second = policy.hand_out_context(&policy.persistent(&[first.device], &[]).unwrap()).unwrap();
     let contexts = [first.context.handle().raw(), second.handle().raw()];
     for context in contexts {
         policy.kernel(context, ANSWER.as_bytes(), c"-DVALUE=1", c"answer").unwrap();

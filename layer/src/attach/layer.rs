@@ -2,8 +2,8 @@
 
 use crate::dispatch::{CallId, SLOTS};
 use crate::linux::{Library, Module, Role};
-use crate::process;
 use crate::routes::{Mode, Route, TABLE_SLOTS, Table};
+use crate::{process, reuse};
 
 /// Takes the table beneath clmem, which may be shorter or longer than ours, and returns clmem's.
 pub fn join_chain(target: &[usize]) -> Option<&'static Table> {
@@ -29,5 +29,5 @@ pub fn join_chain(target: &[usize]) -> Option<&'static Table> {
         process.ledger.add_caveat("partial: the process has more OpenCL loaders than clmem can follow");
         return None;
     };
-    Some(route.table(next, |call| process.inspects || call.is_always_hooked()))
+    Some(route.table(next, |call| process.inspects || call.is_always_hooked() || reuse::concerns(call)))
 }

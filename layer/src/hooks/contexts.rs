@@ -7,9 +7,10 @@ use clmem_ledger::live::{Creation, Watch};
 use clmem_ledger::report::DriverView;
 use opencl_sys::CL_SUCCESS;
 
-use super::{Call, Hook, handles_made};
+use super::{Call, Hook, Retain, handles_made};
 use crate::abi::*;
 use crate::dispatch::{Arguments, arguments};
+use crate::reuse;
 
 pub struct CreateContext {
     count: u32,
@@ -35,13 +36,19 @@ impl Hook<Context> for CreateContext {
             Some(device) => call.ledger().find_device(device.0),
             None => call.ledger().device_numbers().next(),
         };
-        self.view_before = self.known_device.and_then(|device| call.process.driver_view(device));
+        // Asking the driver for its view would take longer than answering with the persistent context.
+        let measured = self.known_device.filter(|_| !reuse::is_on(reuse::REUSE_CONTEXTS));
+        self.view_before = measured.and_then(|device| call.process.driver_view(device));
         self.started = Some(Instant::now());
         Ok(())
     }
 
     unsafe fn after(&mut self, call: &Call, context: &mut Context, _: Status) {
         let Some(elapsed) = self.started.map(|started| started.elapsed()).filter(|_| context.0 != 0) else { return };
+        if reuse::is_shared(*context) {
+            // SAFETY: `Retain` reads no memory of the caller's.
+            return unsafe { Retain(*context).after(call, &mut { CL_SUCCESS }, CL_SUCCESS) };
+        }
         // SAFETY: the context is new, and so its devices are live.
         let (devices, device, watch) = unsafe {
             // PoCL 3.1 answers the query with root devices, so the program's own list comes first.

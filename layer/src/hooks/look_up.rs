@@ -31,6 +31,7 @@ impl Hook<Pointer> for LookUp {
 }
 
 fn note_unknown(call: &Call, name: &str) {
+    crate::reuse::note_look_up(name);
     if name.starts_with("clEnqueue") {
         call.process.checker.distrust(Kind::Event);
     } else if ["clCreate", "clImport", "clSVMAlloc"].iter().any(|start| name.starts_with(start))

@@ -172,6 +172,7 @@ pub(crate) unsafe fn inspect(call: &Call, arguments: Values, hook_checks_handles
 #[inline(never)]
 pub(crate) unsafe fn review(call: &Call, arguments: Values, status: Status) {
     if status != opencl_sys::CL_SUCCESS {
+        crate::reuse::note_failure(status);
         failures::review(call, arguments, status);
     } else if call.process.settings.check {
         // SAFETY: the caller's promise.

@@ -73,6 +73,10 @@ impl<const KIND: usize> Release<KIND> {
     fn excess(&self, call: &Call) -> Result<(), Status> {
         let (kind, handle) = self.handle.typed();
         match call.ledger().lookup(kind, handle) {
+            // The reference that the driver would take is the manager's. "Refused" with success, it sees no call.
+            Some(object) if kind == Kind::Context && object.kept > 0 => {
+                check::misused(call, Misuse::OverRelease, &object).and(Err(CL_SUCCESS))
+            }
             Some(object) if object.alive || call.process.checker.trusts(kind) => {
                 check::misused(call, Misuse::OverRelease, &object)
             }

@@ -10,6 +10,7 @@ use opencl_sys::*;
 use super::{Call, Hook, handles_made};
 use crate::abi::*;
 use crate::dispatch::{Arguments, CallId, arguments};
+use crate::reuse;
 
 /// What a program is made from.
 #[derive(Clone, Copy)]
@@ -128,6 +129,9 @@ impl Hook<Status> for BuildProgram {
     }
 
     unsafe fn after(&mut self, call: &Call, _: &mut Status, status: Status) {
+        if reuse::is_building_twin() {
+            return;
+        }
         let nanos = self.started.map_or(0, |started| started.elapsed().as_nanos() as u64);
         // The callback may have released the program.
         let is_held = || call.ledger().lookup(Kind::Program, self.program.0).is_some_and(|program| program.refs > 0);
@@ -261,7 +265,8 @@ impl Hook<Kernel> for CloneKernel {
         // SAFETY: the clone is live.
         let (program, name) = unsafe {
             (
-                call.driver().number::<u64>(CallId::clGetKernelInfo, clone.0, CL_KERNEL_PROGRAM),
+                reuse::program_of(*clone)
+                    .or_else(|| call.driver().number::<u64>(CallId::clGetKernelInfo, clone.0, CL_KERNEL_PROGRAM)),
                 kernel_name(call, *clone),
             )
         };

@@ -7,6 +7,7 @@
 use super::Ledger;
 use super::layout::*;
 use super::lock::Held;
+use crate::Kind;
 
 /// The gauges that one object's bytes go to.
 #[derive(Clone, Copy)]
@@ -117,6 +118,13 @@ impl<'m> Ledger<'m> {
 
     pub(super) fn sum(&self, gauge: usize, field: impl Fn(&Cell) -> u64) -> u64 {
         self.active_lanes().fold(0, |sum, lane| sum.saturating_add(field(self.cell(lane, gauge))))
+    }
+
+    /// How many live objects a context has, whoever holds them.
+    pub fn members_of(&self, context: u64) -> u64 {
+        let slot = self.lock_handle(Kind::Context, context).map_or(0, |(_, record, _held)| record.context.get());
+        let _all = self.lock_all();
+        self.sum(CONTEXT_GAUGES + slot as usize, |cell| cell.objects.get())
     }
 
     pub(super) fn live_bytes(&self, gauge: usize) -> u64 {

@@ -80,6 +80,7 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         builds,
         cache: Cache::from_counters(&snapshot.counters),
         pool: Pool::from_counters(&snapshot.counters),
+        reuse: Reuse::from_counters(&snapshot.counters),
         timeline: snapshot.timeline,
         omitted,
         suppressions: Vec::new(),

@@ -8,6 +8,7 @@ mod managed;
 mod model;
 mod post_mortem;
 mod ranks;
+mod reuse;
 mod save;
 mod sites;
 mod suppress;
@@ -19,6 +20,7 @@ pub use load::{LoadError, MAX_DEPTH, MAX_REPORT_BYTES, Stored, load, load_any, p
 pub use managed::{Cache, Misses, Pool};
 pub use model::*;
 pub use post_mortem::{Failure, post_mortem};
+pub use reuse::Reuse;
 pub use save::{deliver, report_path};
 pub use sites::{Sites, describe_stack};
 pub use suppress::{Suppressions, suppression_lines};

@@ -42,6 +42,7 @@ json_structs! {
         pub builds: Vec<Build>,
         pub cache: super::Cache,
         pub pool: super::Pool,
+        pub reuse: super::Reuse,
         pub timeline: Vec<TimelinePoint>,
         pub omitted: Omitted,
         pub suppressions: Vec<Suppression>,

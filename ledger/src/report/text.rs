@@ -109,6 +109,7 @@ impl Report {
                 bytes(self.totals.kept_bytes)
             ));
         }
+        lines.extend(self.reuse.lines());
         lines.extend(self.cache.lines().into_iter().chain(self.pool.line()));
         let queued: Vec<_> = self.not_yet_freed.iter().filter(|object| object.bytes > 0).collect();
         if !queued.is_empty() {

@@ -78,10 +78,6 @@ impl Target {
         })
     }
 
-    pub fn devices(&self) -> &[Handle] {
-        &self.devices
-    }
-
     pub(crate) fn hardware(&self) -> &Digest {
         &self.hardware
     }
@@ -128,6 +124,13 @@ impl Key {
         let options = blake3::hash(options).into();
         let headers = headers.unwrap_or(NO_HEADERS);
         Ok(Self { input, parts: [target.hardware, target.software, options, variables.digest, headers] })
+    }
+
+    /// The key of the same build as a twin, with metadata in this format.
+    pub(crate) fn for_twin(mut self, format: &str, has_options: bool) -> Self {
+        self.input = Fields::default().add(self.input).add(format).finish();
+        self.parts[2] = Fields::default().add(self.parts[2]).add([u8::from(has_options)]).finish();
+        self
     }
 
     pub(crate) fn digest(&self) -> Digest {

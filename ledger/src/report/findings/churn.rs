@@ -6,6 +6,7 @@ use super::Evidence;
 use crate::Kind;
 use crate::live::Gauge;
 use crate::report::Finding;
+use crate::settings::{REUSE_CONTEXTS, REUSE_PROGRAMS};
 use crate::words::{bytes, counted, seconds};
 
 const MANY_REPEATS: u64 = 50;
@@ -44,7 +45,11 @@ fn churn(evidence: &Evidence, kind: Kind, count: u64, site: u32, headline: Strin
 /// `nanos` leaves out each device's first context, which any program pays for.
 fn contexts(evidence: &Evidence, site: u32, count: u64, nanos: u64) -> Option<Finding> {
     let wasted = nanos as f64 / 1e9;
-    let fix = format!("create the context once, which would save about {}", seconds(wasted));
+    let fix = format!(
+        "create the context once{}, which would save about {}",
+        evidence.or_reuse(REUSE_CONTEXTS),
+        seconds(wasted)
+    );
     matters(count, wasted)
         .then(|| churn(evidence, Kind::Context, count, site, format!("{} created", counted(count, "context")), &fix))
 }
@@ -60,10 +65,18 @@ fn builds(evidence: &Evidence) -> impl Iterator<Item = Finding> {
         *programs += 1;
         *wasted += build.seconds - build.first_seconds;
     }
-    let worth_telling = by_site.into_iter().filter(|&(_, (count, programs, wasted))| matters(count / programs, wasted));
+    // Builds that reuse serves are many, but cost next to nothing.
+    let is_cheap = |wasted: f64| evidence.reuses(REUSE_PROGRAMS) && wasted < NOTICEABLE_SECONDS;
+    let worth_telling = by_site
+        .into_iter()
+        .filter(move |&(_, (count, programs, wasted))| matters(count / programs, wasted) && !is_cheap(wasted));
     worth_telling.map(|(site, (count, programs, wasted))| {
         let headline = format!("{} built {count} times", counted(programs, "source"));
-        let fix = format!("build once and keep the program, which would save about {}", seconds(wasted));
+        let fix = format!(
+            "build once and keep the program{}, which would save about {}",
+            evidence.or_reuse(REUSE_PROGRAMS),
+            seconds(wasted)
+        );
         churn(evidence, Kind::Program, count, site, headline, &fix)
     })
 }

@@ -7,6 +7,7 @@ use super::leaks::Group;
 use super::{Evidence, plural, unbalanced};
 use crate::Kind;
 use crate::report::Finding;
+use crate::settings::REUSE_CONTEXTS;
 use crate::words::{bytes, counted, listed};
 
 const PINS_SHOWN: usize = 4;
@@ -59,7 +60,7 @@ fn released_but_pinned<'a>(evidence: &Evidence<'a>, contexts: &Group, mut pins: 
     let mut calls: Vec<_> = pins.iter().map(|pin| pin.release_call(evidence)).collect();
     calls.sort_unstable();
     calls.dedup();
-    let others = plural(contexts.count, "", ", or create the context once");
+    let others = other_fixes(evidence, contexts);
     let fix = format!(
         "release {} with the context ({}){others}",
         plural(by_kind.values().sum(), "it", "them"),
@@ -69,6 +70,15 @@ fn released_but_pinned<'a>(evidence: &Evidence<'a>, contexts: &Group, mut pins: 
         related_sites: pins.iter().flat_map(|pin| pin.sites.iter().copied()).collect(),
         chain: pins.first().map(|pin| pin.chain(evidence)).unwrap_or_default(),
         ..leaked(evidence, contexts, details, &fix)
+    }
+}
+
+/// What helps against a pile of contexts.
+fn other_fixes(evidence: &Evidence, contexts: &Group) -> String {
+    match evidence.or_reuse(REUSE_CONTEXTS) {
+        _ if contexts.count == 1 => String::new(),
+        "" => ", or create the context once".to_owned(),
+        or_reuse => format!(", create the context once{or_reuse}"),
     }
 }
 
@@ -84,7 +94,7 @@ fn never_released(evidence: &Evidence, contexts: &Group) -> Finding {
         true => "call clReleaseContext when you are done",
         false => "balance that retain with clReleaseContext (for a cache, drop the context's entries)",
     };
-    let others = plural(contexts.count, "", ", or create the context once");
+    let others = other_fixes(evidence, contexts);
     Finding { related_sites: retains, ..leaked(evidence, contexts, details, &format!("{fix}{others}")) }
 }
 
@@ -105,7 +115,10 @@ fn shared_references(evidence: &Evidence, contexts: &Group) -> Option<Finding> {
 fn retain_lines(evidence: &Evidence, contexts: &Group, retains: &[u32]) -> Vec<String> {
     let mut lines = Vec::new();
     for &site in retains.iter().take(PINS_SHOWN) {
-        lines.push(format!("unbalanced retain at {}", evidence.sites.summary(site)));
+        // With reuse, a request for a context is a reference like any other.
+        let is_request = evidence.sites.get(site).call.starts_with("clCreateContext");
+        let what = if is_request { "created, and not released," } else { "unbalanced retain" };
+        lines.push(format!("{what} at {}", evidence.sites.summary(site)));
         let is_unnamed = |rival: &u32| retains.iter().all(|&named| evidence.twin(named) != *rival);
         let rivals = unbalanced::rivals(evidence, contexts, site).into_iter().filter(is_unnamed).take(2);
         lines.extend(rivals.map(|rival| format!("  or, less likely, at {}", evidence.sites.summary(rival))));

@@ -68,6 +68,16 @@ impl<'a> Evidence<'a> {
         self.twins.get(site as usize).copied().unwrap_or(0)
     }
 
+    /// Whether this part of reuse is on.
+    fn reuses(&self, what: u32) -> bool {
+        self.snapshot.counters.get("reuse.on").is_some_and(|on| on & i64::from(what) != 0)
+    }
+
+    /// `, or run with --reuse`, or nothing.
+    fn or_reuse(&self, what: u32) -> &'static str {
+        if self.reuses(what) { "" } else { ", or run with --reuse" }
+    }
+
     /// ` by solver.mex`, or nothing.
     fn by_mex(&self, site: u32) -> String {
         self.sites.mex_file(site).map(|name| format!(" by {name}")).unwrap_or_default()

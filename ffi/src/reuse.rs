@@ -1,0 +1,29 @@
+//! The switch for reuse.
+
+use clmem_layer::{attach, managed, reuse};
+
+use crate::errors::{CLMEM_ERROR_ARGUMENT, Error, process};
+
+/// For clmem_reuse: a request for a context gets the persistent one.
+pub const CLMEM_REUSE_CONTEXTS: u32 = 1;
+/// For clmem_reuse: a build is served from the program cache.
+pub const CLMEM_REUSE_PROGRAMS: u32 = 2;
+
+const _: () = assert!(CLMEM_REUSE_CONTEXTS == reuse::REUSE_CONTEXTS && CLMEM_REUSE_PROGRAMS == reuse::REUSE_PROGRAMS);
+
+exports! {
+    /// Serves the process's own OpenCL calls from the manager, attaching first if need be. `what` is a sum of
+    /// CLMEM_REUSE_*; 0 switches it off. What is kept stays until clmem_purge.
+    fn clmem_reuse(what: u32) -> i32 {
+        if what & !(CLMEM_REUSE_CONTEXTS | CLMEM_REUSE_PROGRAMS) != 0 {
+            let message = format!("cannot reuse {what}: add up CONTEXTS (1) and PROGRAMS (2), or pass 0 for neither");
+            return Err(Error::new(CLMEM_ERROR_ARGUMENT, message));
+        }
+        if what != 0 {
+            managed::existing()?;
+            attach::start();
+        }
+        reuse::switch(&process()?.ledger, what);
+        Ok(())
+    }
+}
