@@ -1,6 +1,6 @@
 //! Who holds the ledgers and writes the reports: `clmem run` itself, or a process apart from it.
 //!
-//! When one rank fails, Open MPI sends SIGKILL to each other rank's process group, often within a millisecond of
+//! When one rank fails, Open MPI sends SIGKILL to each other rank's process group, often straight after
 //! SIGTERM. Only a reporter outside that group lives to write those ranks' reports.
 
 use std::io::{self, BufRead, BufReader, Write};
