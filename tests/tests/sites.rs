@@ -67,6 +67,18 @@ fn frames_of_every_shape_are_walked() {
 }
 
 #[test]
+fn a_remembered_stack_is_not_mistaken_for_its_neighbour() {
+    for frames in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
+        let report = layered(compile("faults.c", "faults", &[frames, "-lOpenCL"])).arg("alternating_callers").report();
+        let [left, right] = findings(&report, "leak")[..] else { panic!("{report}") };
+        for (leak, count, caller) in [(left, 20, "from_left"), (right, 10, "from_right")] {
+            assert_eq!(leak["count"], count);
+            assert_has(leak["message"].as_str().unwrap(), caller);
+        }
+    }
+}
+
+#[test]
 fn depth_one_keeps_only_the_caller() {
     let report = under_run(&["--stack-depth", "1"], program("faults.c")).arg("kernel_cache").report();
     assert_has(

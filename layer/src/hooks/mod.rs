@@ -128,12 +128,13 @@ impl Call {
         unsafe { Driver::beneath(self.route) }
     }
 
-    /// The ledger's number for the caller's stack. Inlined, because each frame of clmem's own costs a step.
-    #[inline(always)]
+    /// The ledger's number for the caller's stack.
+    #[inline(never)]
     pub fn site(&self) -> u32 {
         self.site_on(thread::current())
     }
 
+    /// Inlined, because each frame of clmem's own costs a step.
     #[inline(always)]
     fn site_on(&self, thread: &thread::Thread) -> u32 {
         self.process.unwinder.site(self.ledger(), thread, self.process.call_text(self.id), Registers::here())

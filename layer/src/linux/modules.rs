@@ -128,6 +128,11 @@ impl Module {
             .map(|header| (header.p_flags, extent(self.base, header)))
     }
 
+    /// From the start of its first segment to the end of its last.
+    pub fn span(&self) -> Range<usize> {
+        self.segments(PT_LOAD).map(|(_, range)| range).reduce(|all, next| all.start..next.end).unwrap_or_default()
+    }
+
     pub fn contains(&self, address: usize) -> bool {
         self.segments(PT_LOAD).any(|(_, range)| range.contains(&address))
     }

@@ -78,7 +78,11 @@ impl FrameCache {
         let rule = if module.role == Role::Other { rule } else { rule.hidden() };
         // One byte back is inside the call instruction, and so on the calling line.
         let frame = pack_frame(number, (pc - 1 - module.base) as u64);
-        if self.will_hear_of_unload(&module, number) { self.keep(pc, epoch, rule, frame) } else { (rule, frame) }
+        if self.will_hear_of_unload(&module, number) {
+            self.keep(pc, epoch, rule, frame)
+        } else {
+            (rule.fleeting(), frame)
+        }
     }
 
     fn keep(&self, pc: usize, epoch: u64, rule: Rule, frame: u64) -> (Rule, u64) {

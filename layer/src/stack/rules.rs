@@ -15,6 +15,8 @@ const LOADED: u64 = 4;
 const BP_NEAR_CFA: u64 = 8;
 const BP_NEAR_BP: u64 = 16;
 const HIDDEN: u64 = 32;
+/// The module could go without notice, so nothing about this frame may be remembered.
+const FLEETING: u64 = 64;
 
 /// Flags in the low 16 bits, then the offset of the saved rbp, then that of the CFA in the top half.
 #[derive(Clone, Copy, Default)]
@@ -72,31 +74,52 @@ impl Rule {
         self.0 & HIDDEN != 0
     }
 
+    pub fn fleeting(self) -> Rule {
+        Rule(self.0 | FLEETING)
+    }
+
+    #[inline]
+    pub fn is_fleeting(self) -> bool {
+        self.0 & FLEETING != 0
+    }
+
     /// The caller's registers. Wrong tables end the walk: nothing outside the stack is read.
+    /// `depends_on` is told the address and value of each word that decides the result.
     ///
     /// # Safety
     /// The memory from `at.sp` to `stack_end` is readable.
     #[inline(always)]
-    pub unsafe fn step(self, at: Registers, stack_end: usize) -> Option<Registers> {
+    pub unsafe fn step(
+        self,
+        at: Registers,
+        stack_end: usize,
+        mut depends_on: impl FnMut(usize, usize),
+    ) -> Option<Registers> {
         let read = |address: usize| {
             // SAFETY: the caller's promise.
             (address >= at.sp && address <= stack_end - 8)
                 .then(|| unsafe { (address as *const usize).read_unaligned() })
         };
         let (cfa_offset, bp_offset) = ((self.0 >> 32) as i32 as isize, (self.0 >> 16) as i16 as isize);
+        let mut depend = |address: usize| read(address).inspect(|&value| depends_on(address, value));
         let cfa = match self.0 & (FROM_SP | FROM_BP | LOADED) {
             FROM_SP => at.sp.wrapping_add_signed(cfa_offset),
             FROM_BP => at.bp.wrapping_add_signed(cfa_offset),
             0 => return None,
-            _ => read(at.bp.wrapping_add_signed(cfa_offset))?,
+            _ => depend(at.bp.wrapping_add_signed(cfa_offset))?,
         };
-        let bp = match self.0 & (BP_NEAR_CFA | BP_NEAR_BP) {
-            0 => at.bp,
-            BP_NEAR_CFA => read(cfa.wrapping_add_signed(bp_offset))?,
-            _ => read(at.bp.wrapping_add_signed(bp_offset))?,
+        let pc = depend(cfa.wrapping_sub(8));
+        // Without frame pointers rbp is just data, so it counts only where a rule uses it.
+        if self.0 & (FROM_BP | BP_NEAR_BP) != 0 {
+            depends_on(at.bp_address, at.bp);
+        }
+        let saved_at = |address: usize| read(address).map(|bp| (bp, address));
+        let (bp, bp_address) = match self.0 & (BP_NEAR_CFA | BP_NEAR_BP) {
+            0 => (at.bp, at.bp_address),
+            BP_NEAR_CFA => saved_at(cfa.wrapping_add_signed(bp_offset))?,
+            _ => saved_at(at.bp.wrapping_add_signed(bp_offset))?,
         };
-        let pc = read(cfa.wrapping_sub(8))?;
-        (pc != 0).then_some(Registers { pc, sp: cfa, bp })
+        Some(Registers { pc: pc.filter(|&pc| pc != 0)?, sp: cfa, bp, bp_address })
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Account {
 }
 
 impl Account {
-    #[inline]
+    #[inline(always)]
     pub fn of(record: &Record) -> Account {
         Account {
             device: record.device.get(),
@@ -28,35 +28,62 @@ impl Account {
             scope: record.scope.get(),
         }
     }
-}
 
-impl<'m> Ledger<'m> {
-    #[inline]
-    pub(super) fn cell(&self, lane: usize, gauge: usize) -> &'m Cell {
-        &self.cells[lane * GAUGES + gauge]
+    /// All but those of its scopes.
+    #[inline(always)]
+    fn gauges(self) -> [usize; 4] {
+        [TOTAL_GAUGE, DEVICE_GAUGES + usize::from(self.device), self.context_gauge(), self.site_gauge()]
+    }
+
+    // The remainders change nothing. They let the compiler drop its bounds checks.
+    #[inline(always)]
+    pub fn context_gauge(self) -> usize {
+        CONTEXT_GAUGES + self.context as usize % CONTEXTS
     }
 
     #[inline(always)]
-    fn each_gauge(&self, account: Account, mut visit: impl FnMut(usize)) {
-        visit(TOTAL_GAUGE);
-        visit(DEVICE_GAUGES + usize::from(account.device));
-        visit(CONTEXT_GAUGES + account.context as usize);
-        visit(SITE_GAUGES + account.site as usize);
-        for scope in self.scope_and_ancestors(account.scope) {
-            visit(SCOPE_GAUGES + scope as usize);
-        }
+    pub fn site_gauge(self) -> usize {
+        SITE_GAUGES + self.site as usize % SITES
+    }
+}
+
+impl<'m> Ledger<'m> {
+    #[inline(always)]
+    pub(super) fn cell(&self, lane: usize, gauge: usize) -> &'m Cell {
+        &self.cells[lane % LANES][gauge]
+    }
+
+    /// Apart, and never inlined, so that a program without scopes does not pay for the loop.
+    #[inline(never)]
+    pub(super) fn each_scope_cell(&self, lane: usize, scope: u32, visit: &mut dyn FnMut(&Cell)) {
+        self.scope_and_ancestors(scope).for_each(|scope| visit(self.cell(lane, SCOPE_GAUGES + scope as usize)));
+    }
+
+    fn all_gauges(&self, account: Account) -> impl Iterator<Item = usize> {
+        account
+            .gauges()
+            .into_iter()
+            .chain(self.scope_and_ancestors(account.scope).map(|scope| SCOPE_GAUGES + scope as usize))
     }
 
     /// Locks what an allocation needs, which is one lane unless it may set a peak.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock_for_charge(&self, lane: usize, account: Account, bytes: u64, now: u64) -> Held<'m> {
         let held = self.lock(lane);
-        let mut fits = true;
-        self.each_gauge(account, |gauge| {
-            let cell = self.cell(lane, gauge);
-            fits &= cell.bytes.get().wrapping_add(bytes) <= cell.allowance.get();
-        });
-        if fits {
+        let fits = move |cell: &Cell| cell.bytes.get().wrapping_add(bytes) <= cell.allowance.get();
+        let scopes_fit = || {
+            let mut all_fit = true;
+            self.each_scope_cell(lane, account.scope, &mut |cell| all_fit &= fits(cell));
+            all_fit
+        };
+        let [total, device, context, site] = account.gauges();
+        let fits_in = |gauge| fits(self.cell(lane, gauge));
+        if fits_in(total)
+            && fits_in(device)
+            && fits_in(context)
+            && fits_in(site)
+            && (account.scope == 0 || scopes_fit())
+        {
             return held;
         }
         drop(held);
@@ -67,12 +94,12 @@ impl<'m> Ledger<'m> {
     fn lock_and_allow(&self, lane: usize, account: Account, bytes: u64, now: u64) -> Held<'m> {
         let all = self.lock_all();
         let old_peak = self.peaks[TOTAL_GAUGE].get();
-        self.each_gauge(account, |gauge| self.allow(&all, lane, gauge, bytes));
+        self.all_gauges(account).for_each(|gauge| self.allow(&all, lane, gauge, bytes));
         if self.peaks[TOTAL_GAUGE].get() > old_peak {
             // The charge that follows belongs to the new peak, so its cells must not remember less.
             self.header.peak_epoch.add(1);
             self.header.peak_time.set(now);
-            self.each_gauge(account, |gauge| {
+            self.all_gauges(account).for_each(|gauge| {
                 let cell = self.cell(lane, gauge);
                 cell.at_peak.set(cell.bytes.get().wrapping_add(bytes));
                 cell.epoch.set(self.header.peak_epoch.get());
@@ -88,32 +115,42 @@ impl<'m> Ledger<'m> {
             return;
         }
         own.allowance.set(needed);
-        let allowed = || all.lanes().fold(0, |sum: u64, at| sum.saturating_add(self.cell(at, gauge).allowance.get()));
-        if allowed() > self.peaks[gauge].get() {
-            all.lanes().filter(|&other| other != lane).for_each(|other| self.withdraw_allowance(other, gauge));
-            self.peaks[gauge].set(self.peaks[gauge].get().max(allowed()));
+        let add = |sum: u64, at| sum.saturating_add(self.cell(at, gauge).allowance.get());
+        let mut allowed = all.lanes().fold(0, add);
+        // No more is taken than is needed. Then busy threads soon all hold their share at once, which raises
+        // the peak and ends the trading.
+        let mut others = (lane + 1..all.lanes().end).chain(0..lane);
+        while let Some(other) = others.next().filter(|_| allowed > self.peaks[gauge].get()) {
+            let cell = self.cell(other, gauge);
+            let taken = cell.allowance.get().saturating_sub(cell.bytes.get()).min(allowed - self.peaks[gauge].get());
+            cell.allowance.sub(taken);
+            allowed -= taken;
         }
-    }
-
-    fn withdraw_allowance(&self, lane: usize, gauge: usize) {
-        let cell = self.cell(lane, gauge);
-        cell.allowance.set(cell.bytes.get());
+        self.peaks[gauge].set(self.peaks[gauge].get().max(allowed));
     }
 
     /// Adds `change`, which wraps for a release. The caller holds the lane.
-    #[inline]
+    #[inline(always)]
     pub(super) fn charge(&self, lane: usize, account: Account, change: u64) {
         let epoch = self.header.peak_epoch.get();
-        self.each_gauge(account, |gauge| {
-            let cell = self.cell(lane, gauge);
+        // Only sites and scopes are asked what they held at the peak.
+        let remember_and_add = move |cell: &Cell| {
             if cell.epoch.get() != epoch {
                 cell.at_peak.set(cell.bytes.get());
                 cell.epoch.set(epoch);
             }
             cell.bytes.add(change);
-        });
-        let high = &self.lanes[lane].high;
-        high.set(high.get().max(self.cell(lane, TOTAL_GAUGE).bytes.get()));
+        };
+        let [total, device, context, site] = account.gauges();
+        let (high, live) = (&self.lanes[lane % LANES].high, self.cell(lane, total).bytes.get().wrapping_add(change));
+        self.cell(lane, total).bytes.set(live);
+        high.set(high.get().max(live));
+        self.cell(lane, device).bytes.add(change);
+        self.cell(lane, context).bytes.add(change);
+        remember_and_add(self.cell(lane, site));
+        if account.scope != 0 {
+            self.each_scope_cell(lane, account.scope, &mut { remember_and_add });
+        }
     }
 
     pub(super) fn sum(&self, gauge: usize, field: impl Fn(&Cell) -> u64) -> u64 {
@@ -138,7 +175,7 @@ impl<'m> Ledger<'m> {
     }
 
     pub(super) fn reset_gauge(&self, all: &Held, gauge: usize) {
-        all.lanes().for_each(|lane| self.withdraw_allowance(lane, gauge));
+        all.lanes().map(|lane| self.cell(lane, gauge)).for_each(|cell| cell.allowance.set(cell.bytes.get()));
         self.peaks[gauge].set(self.live_bytes(gauge));
     }
 

@@ -7,26 +7,33 @@ use super::layout::BUCKETS;
 use super::lock::{LOCKED, acquire};
 
 impl Ledger<'_> {
-    #[inline]
+    #[inline(always)]
     fn bucket(&self, handle: u64) -> &AtomicU32 {
         &self.buckets[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BUCKETS.ilog2())) as usize]
     }
 
     /// The record's index. It can be reassigned at any time, so check the handle again under its lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, handle: u64) -> Option<u32> {
-        if handle == 0 {
-            return None;
-        }
         let bucket = self.bucket(handle);
         let head = bucket.load(Ordering::Acquire) & !LOCKED;
-        if head == 0 {
+        if head == 0 || handle == 0 {
             return None;
         }
+        if self.record(head).handle.0.load(Ordering::Acquire) == handle {
+            Some(head)
+        } else {
+            self.find_in_chain(bucket, head, handle)
+        }
+    }
+
+    #[inline(never)]
+    fn find_in_chain(&self, bucket: &AtomicU32, head: u32, handle: u64) -> Option<u32> {
         self.walk(head, handle, 16).or_else(|| self.find_locked(bucket, handle))
     }
 
     /// A record that is recycled in mid-walk leads into another chain, so only a locked miss is certain.
+    #[inline(never)]
     fn find_locked(&self, bucket: &AtomicU32, handle: u64) -> Option<u32> {
         let head = acquire(bucket);
         let found = self.walk(head, handle, usize::MAX);
@@ -34,7 +41,7 @@ impl Ledger<'_> {
         found
     }
 
-    #[inline]
+    #[inline(always)]
     fn walk(&self, mut index: u32, handle: u64, most: usize) -> Option<u32> {
         for _ in 0..most {
             let record = self.records.get(index as usize).filter(|_| index != 0)?;

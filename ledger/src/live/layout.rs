@@ -248,6 +248,10 @@ impl Marks {
 pub struct Block<'m>(pub &'m mut [u8]);
 
 impl<'m> Block<'m> {
+    pub fn one<T: FromBytes + IntoBytes + KnownLayout>(&mut self) -> Option<&'m T> {
+        self.take(1)?.first()
+    }
+
     pub fn take<T: FromBytes + IntoBytes + KnownLayout>(&mut self, count: usize) -> Option<&'m [T]> {
         let rest = std::mem::take(&mut self.0);
         let length = count * size_of::<T>();

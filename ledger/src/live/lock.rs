@@ -13,17 +13,14 @@ use super::layout::{LANES, Lane};
 pub const LOCKED: u32 = 1 << 31;
 
 /// Sets the top bit of `word`, and returns the rest.
-#[inline]
+#[inline(always)]
 pub fn acquire(word: &AtomicU32) -> u32 {
     try_acquire(word).unwrap_or_else(|| wait_for(word))
 }
 
-#[inline]
+#[inline(always)]
 fn try_acquire(word: &AtomicU32) -> Option<u32> {
-    let free = word.load(Ordering::Relaxed);
-    if free & LOCKED != 0 {
-        return None;
-    }
+    let free = word.load(Ordering::Relaxed) & !LOCKED;
     word.compare_exchange(free, free | LOCKED, Ordering::Acquire, Ordering::Relaxed).ok()
 }
 
@@ -36,7 +33,9 @@ fn wait_for(word: &AtomicU32) -> u32 {
             100..200 => std::thread::yield_now(),
             _ => pause(),
         }
-        if let Some(value) = try_acquire(word) {
+        if word.load(Ordering::Relaxed) & LOCKED == 0
+            && let Some(value) = try_acquire(word)
+        {
             return value;
         }
     }
@@ -53,29 +52,38 @@ fn pause() {
 }
 
 /// Holds some lanes.
-pub struct Held<'m>(&'m [Lane]);
+pub struct Held<'m> {
+    first: &'m Lane,
+    others: &'m [Lane],
+}
 
 impl Held<'_> {
     /// The lanes in use, when this came from `lock_all`.
     pub fn lanes(&self) -> Range<usize> {
-        0..self.0.len()
+        0..self.others.len() + 1
     }
 }
 
 impl Drop for Held<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        for lane in self.0 {
-            lane.lock.store(0, Ordering::Release);
+        #[inline(never)]
+        fn release_each(lanes: &[Lane]) {
+            lanes.iter().for_each(|lane| lane.lock.store(0, Ordering::Release));
         }
+        if !self.others.is_empty() {
+            release_each(self.others);
+        }
+        self.first.lock.store(0, Ordering::Release);
     }
 }
 
 impl<'m> Ledger<'m> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock(&self, lane: usize) -> Held<'m> {
-        acquire(&self.lanes[lane].lock);
-        Held(&self.lanes[lane..=lane])
+        let lane = &self.lanes[lane % LANES];
+        acquire(&lane.lock);
+        Held { first: lane, others: &[] }
     }
 
     /// Stops every lane: for a new peak, a context's birth or death, a timeline point or a snapshot.
@@ -84,12 +92,12 @@ impl<'m> Ledger<'m> {
         let mut held = self.lock(0);
         for lane in self.active_lanes().skip(1) {
             acquire(&self.lanes[lane].lock);
-            held.0 = &self.lanes[..=lane];
+            held.others = &self.lanes[1..=lane];
         }
         held
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn active_lanes(&self) -> Range<usize> {
         0..LANES.min(self.header.active_lanes.get() as usize)
     }

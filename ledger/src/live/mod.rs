@@ -48,15 +48,15 @@ pub struct ForeignLedger;
 
 pub struct Ledger<'m> {
     header: &'m Header,
-    lanes: &'m [Lane],
-    cells: &'m [Cell],
+    lanes: &'m [Lane; LANES],
+    cells: &'m [[Cell; GAUGES]; LANES],
     peaks: &'m [Word],
     devices: &'m [DeviceSlot],
-    contexts: &'m [ContextSlot],
+    contexts: &'m [ContextSlot; CONTEXTS],
     watches: &'m [Watch],
     points: &'m [Point],
     spans: &'m [Span],
-    buckets: &'m [AtomicU32],
+    buckets: &'m [AtomicU32; BUCKETS],
     /// Key: the call's text, then frames.
     sites: Pool<'m>,
     /// Key: the parent, then the name.
@@ -101,16 +101,16 @@ impl<'m> Ledger<'m> {
         let (fixed, records) = memory.split_at_mut(FIXED_BYTES);
         let mut block = Block(fixed);
         Some(Ledger {
-            header: block.take(1)?.first()?,
-            lanes: block.take(LANES)?,
-            cells: block.take(LANES * GAUGES)?,
+            header: block.one()?,
+            lanes: block.one()?,
+            cells: block.one()?,
             peaks: block.take(GAUGES)?,
             devices: block.take(DEVICES)?,
-            contexts: block.take(CONTEXTS)?,
+            contexts: block.one()?,
             watches: block.take(WATCHES)?,
             points: block.take(POINTS)?,
             spans: block.take(SPANS)?,
-            buckets: block.take(BUCKETS)?,
+            buckets: block.one()?,
             sites: Pool::carve(&mut block, SITES, 1 << 20, 1)?,
             scopes: Pool::carve(&mut block, SCOPES, 2 * SCOPES, 3)?,
             modules: Pool::carve(&mut block, 1 << 14, 1 << 15, 0)?,

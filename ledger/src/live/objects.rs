@@ -46,7 +46,7 @@ pub struct Creation {
 }
 
 impl Creation {
-    #[inline]
+    #[inline(always)]
     pub fn new(kind: Kind, handle: u64, parent: Option<(Kind, u64)>) -> Creation {
         let (marks, holder) = (Marks::NONE, Holder::Program);
         Creation { kind, handle, parent, bytes: 0, marks, detail: 0, device: 0, site: 0, scope: 0, watch: 0, holder }
@@ -86,7 +86,7 @@ struct Bequest {
 }
 
 impl Record {
-    #[inline]
+    #[inline(always)]
     fn references(&self, holder: Holder) -> &Half {
         match holder {
             Holder::Program => &self.refs,
@@ -94,30 +94,44 @@ impl Record {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_unheld(&self) -> bool {
         self.refs.get() | self.kept.get() | self.holds.get() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn is(&self, kind: Kind) -> bool {
         self.kind.get() == kind as u8
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_type(&self, kind: Kind) -> bool {
         self.is(kind) || Kind::from_code(self.kind.get()).is_some_and(|own| own.handle_type() == kind)
     }
 
-    #[inline]
+    #[inline(always)]
     fn home(&self) -> usize {
-        usize::from(self.lane.get())
+        usize::from(self.lane.get()) % LANES
+    }
+}
+
+impl Lane {
+    #[inline(always)]
+    fn note_allocation(&self, new: &Creation, serial: u64, now: u64) {
+        let count = self.allocations.get();
+        self.allocations.set(count + 1);
+        let recent = &self.recent[count as usize % RECENT];
+        recent.time.set(now);
+        recent.serial.set(serial);
+        recent.bytes.set(new.bytes);
+        recent.site.set(new.site);
+        recent.kind.set(new.kind as u32);
     }
 }
 
 impl<'m> Ledger<'m> {
     /// Finds and locks a handle's record, dead or alive.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock_handle(&self, kind: Kind, handle: u64) -> Option<(u32, &'m Record, Held<'m>)> {
         let index = self.find(handle)?;
         let record = self.record(index);
@@ -168,10 +182,10 @@ impl<'m> Ledger<'m> {
     }
 
     /// Enters an object that the driver has just returned.
-    #[inline]
+    #[inline(always)]
     pub fn create(&self, new: &Creation, at: Moment) {
         self.tick(at.now);
-        let lane = usize::from(at.lane);
+        let lane = usize::from(at.lane) % LANES;
         let mut account = Account { device: new.device, context: 0, site: new.site, scope: new.scope };
         let (mut parent, mut parent_serial) = (0, 0);
         if let Some((kind, handle)) = new.parent {
@@ -203,7 +217,8 @@ impl<'m> Ledger<'m> {
         let record = self.record(index);
         let own = &self.lanes[lane];
         record.kind.set(new.kind as u8);
-        record.serial.set(self.next_serial(own, new.kind));
+        let serial = self.next_serial(own, new.kind);
+        record.serial.set(serial);
         record.bytes.set(new.bytes);
         record.detail.set(new.detail);
         record.born.set(at.now);
@@ -223,64 +238,59 @@ impl<'m> Ledger<'m> {
         record.binary_bytes.set(0);
         record.watch.set(new.watch);
         record.marks.set(new.marks.0);
-        self.admit(index, record, &held);
+        self.admit(index, new.kind, new.bytes, account, lane, &held);
         if reused.is_none() {
             self.link(index, new.handle);
         }
-        self.count_creation(lane, record);
+        own.kinds[new.kind as usize].created.add(1);
+        self.cell(lane, account.site_gauge()).objects.add(1);
+        if new.scope != 0 {
+            self.each_scope_cell(lane, new.scope, &mut |cell| cell.objects.add(1));
+        }
+        if new.bytes != 0 {
+            own.note_allocation(new, serial, at.now);
+        }
         if new.kind == Kind::Context && record.context.get() == 0 {
             self.add_caveat(FULL);
         }
     }
 
-    #[inline]
-    fn count_creation(&self, lane: usize, record: &Record) {
-        let own = &self.lanes[lane];
-        own.kinds[usize::from(record.kind.get())].created.add(1);
-        self.cell(lane, SITE_GAUGES + record.site.get() as usize).objects.add(1);
-        for scope in self.scope_and_ancestors(record.scope.get()) {
-            self.cell(lane, SCOPE_GAUGES + scope as usize).objects.add(1);
-        }
-        if record.bytes.get() != 0 {
-            let recent = &own.recent[own.allocations.get() as usize % RECENT];
-            own.allocations.add(1);
-            recent.time.set(record.born.get());
-            recent.serial.set(record.serial.get());
-            recent.bytes.set(record.bytes.get());
-            recent.site.set(record.site.get());
-            recent.kind.set(u32::from(record.kind.get()));
-        }
-    }
-
     /// Record 0, which stays blank, for the unknown context.
-    #[inline]
+    #[inline(always)]
     fn context_record(&self, slot: u32) -> &'m Record {
-        self.record(self.contexts[slot as usize].record.get())
+        self.record(self.contexts[slot as usize % CONTEXTS].record.get())
     }
 
     /// Makes a filled-in record count. `held` is every lane for a context, else `lock_for_charge`.
-    #[inline]
-    fn admit(&self, index: u32, record: &Record, held: &Held) {
-        let lane = record.home();
-        if record.is(Kind::Context) {
+    #[inline(always)]
+    fn admit(&self, index: u32, kind: Kind, bytes: u64, account: Account, lane: usize, held: &Held) {
+        let record = self.record(index);
+        if kind == Kind::Context {
             record.context.set(self.take_context_slot(held, index));
         } else {
-            self.cell(lane, CONTEXT_GAUGES + record.context.get() as usize).objects.add(1);
+            self.cell(lane, account.context_gauge()).objects.add(1);
         }
-        if record.bytes.get() != 0 {
-            self.charge(lane, Account::of(record), record.bytes.get());
+        if bytes != 0 {
+            self.charge(lane, account, bytes);
         }
-        self.lanes[lane].kinds[usize::from(record.kind.get())].live.add(1);
+        self.lanes[lane].kinds[kind as usize].live.add(1);
         record.alive.set(1);
     }
 
     /// Clears the way for a handle that the driver has given out again. True if its record can be reused.
-    #[inline]
+    #[inline(always)]
     fn vacate(&self, index: u32, handle: u64, at: Moment) -> bool {
         let record = self.record(index);
         if record.alive.get() == 0 && record.lane.get() == at.lane {
             return true;
         }
+        self.evict(index, handle, at);
+        false
+    }
+
+    #[inline(never)]
+    fn evict(&self, index: u32, handle: u64, at: Moment) {
+        let record = self.record(index);
         let held = self.lock(record.home());
         if record.handle.get() == handle {
             self.unlink(index);
@@ -289,17 +299,16 @@ impl<'m> Ledger<'m> {
             record.kept.set(0);
             self.bury_if_unheld(index, record, held, at);
         }
-        false
     }
 
     /// Lets a new child keep its parent alive, and returns the parent's record.
-    #[inline]
+    #[inline(always)]
     fn hold(&self, kind: Kind, handle: u64, at: Moment) -> Option<u32> {
         let index = self.find(handle).filter(|&index| self.record(index).has_type(kind))?;
         self.hold_record(index, at).then_some(index)
     }
 
-    #[inline]
+    #[inline(always)]
     fn hold_record(&self, index: u32, at: Moment) -> bool {
         let record = self.record(index);
         // The caller's own reference keeps a context until the member is counted.
@@ -313,7 +322,7 @@ impl<'m> Ledger<'m> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn ensure_alive(&self, index: u32, held: Held<'m>, at: Moment) -> Option<Held<'m>> {
         if self.record(index).alive.get() != 0 { Some(held) } else { self.revive(index, held, at) }
     }
@@ -354,7 +363,7 @@ impl<'m> Ledger<'m> {
         if Marks(record.marks.get()).has(Marks::RESERVED) {
             self.reserve(record.device.get(), record.bytes.get(), u64::MAX);
         }
-        self.admit(index, record, &held);
+        self.admit(index, Kind::from_code(before.0)?, record.bytes.get(), account, record.home(), &held);
         Some(held)
     }
 
@@ -369,7 +378,7 @@ impl<'m> Ledger<'m> {
     }
 
     /// Counts a reference that the driver has granted. False for an unknown handle.
-    #[inline]
+    #[inline(always)]
     pub fn retain(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
         let Some((index, record, mut held)) = self.lock_handle(kind, handle) else { return false };
         if record.alive.get() == 0 {
@@ -387,7 +396,7 @@ impl<'m> Ledger<'m> {
     /// Gives up a reference. Call it before the driver does: the address can come back at once.
     ///
     /// `now` is asked only if the object dies, and must not use the ledger.
-    #[inline]
+    #[inline(always)]
     pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl FnOnce() -> u64) -> Release {
         let Some((index, record, mut held)) = self.lock_handle(kind, handle) else { return Release::Unknown };
         let references = record.references(holder);
@@ -411,7 +420,7 @@ impl<'m> Ledger<'m> {
         Release::Counted
     }
 
-    #[inline]
+    #[inline(always)]
     fn bury_if_unheld(&self, index: u32, record: &Record, held: Held, at: Moment) {
         if !record.is_unheld() || record.alive.get() == 0 {
             return;
@@ -420,30 +429,29 @@ impl<'m> Ledger<'m> {
             drop(held);
             return self.bury_context_if_empty(index, at);
         }
-        let lane = record.home();
-        self.retire(index, record, at);
-        let members = &self.cell(lane, CONTEXT_GAUGES + record.context.get() as usize).objects;
+        let (lane, account) = (record.home(), Account::of(record));
+        self.retire(index, record, lane, account, at);
+        let members = &self.cell(lane, account.context_gauge()).objects;
         members.sub(1);
         // Read under the lane's lock: either this sees the context's last release, or that release sees this.
-        let context = self.context_record(record.context.get());
-        let emptied = members.get() == 0 && context.is_unheld();
+        let emptied = self.context_record(account.context).is_unheld() && members.get() == 0;
         let bequest =
-            Bequest { parent: record.parent.get(), emptied_context: if emptied { record.context.get() } else { 0 } };
+            Bequest { parent: record.parent.get(), emptied_context: if emptied { account.context } else { 0 } };
         drop(held);
         if bequest.parent | bequest.emptied_context != 0 {
             self.settle(bequest, at);
         }
     }
 
-    #[inline]
-    fn retire(&self, index: u32, record: &Record, at: Moment) {
-        let (lane, bytes) = (record.home(), record.bytes.get());
+    #[inline(always)]
+    fn retire(&self, index: u32, record: &Record, lane: usize, account: Account, at: Moment) {
+        let bytes = record.bytes.get();
         record.alive.set(0);
         self.lanes[lane].kinds[usize::from(record.kind.get())].live.sub(1);
         if bytes != 0 {
-            self.charge(lane, Account::of(record), bytes.wrapping_neg());
+            self.charge(lane, account, bytes.wrapping_neg());
             if at.now.saturating_sub(record.born.get()) < BRIEF_MICROS {
-                self.cell(lane, SITE_GAUGES + record.site.get() as usize).brief.add(1);
+                self.cell(lane, account.site_gauge()).brief.add(1);
             }
             if Marks(record.marks.get()).has(Marks::RESERVED) {
                 self.unreserve(record.device.get(), bytes);
@@ -483,7 +491,7 @@ impl<'m> Ledger<'m> {
             self.free_context_slot(&all, slot);
         }
         let sub_devices = self.list_items(record.detail.get());
-        self.retire(index, record, at);
+        self.retire(index, record, record.home(), Account::of(record), at);
         drop(all);
         for device in sub_devices {
             self.settle(Bequest { parent: device.get() as u32, emptied_context: 0 }, at);

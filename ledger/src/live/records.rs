@@ -10,7 +10,7 @@ use super::lock::Held;
 use crate::Kind;
 
 impl<'m> Ledger<'m> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&self, index: u32) -> &'m Record {
         &self.records[index as usize]
     }
@@ -50,7 +50,7 @@ impl<'m> Ledger<'m> {
         Some(index)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn quarantine(&self, lane: &Lane, index: u32) {
         let record = self.record(index);
         if record.in_quarantine.get() != 0 {
@@ -66,7 +66,7 @@ impl<'m> Ledger<'m> {
     }
 
     /// Busy lanes take serial numbers in growing batches. One thread alone counts 1, 2, 3.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_serial(&self, lane: &Lane, kind: Kind) -> u64 {
         let own = &lane.kinds[kind as usize];
         if own.serials_left.get() == 0 {

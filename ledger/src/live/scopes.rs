@@ -31,7 +31,7 @@ impl Ledger<'_> {
         span.end.set(now);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn scope_and_ancestors(&self, mut scope: u32) -> impl Iterator<Item = u32> {
         std::iter::from_fn(move || {
             let current = Some(scope).filter(|&scope| scope != 0)?;

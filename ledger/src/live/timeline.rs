@@ -9,12 +9,12 @@ use crate::Kind;
 use crate::report::TimelinePoint;
 
 impl Ledger<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn point_is_due(&self, now: u64) -> bool {
         now >= self.header.next_sample.get()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn tick(&self, now: u64) {
         if self.point_is_due(now) {
             self.close_due_point(now);
