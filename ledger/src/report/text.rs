@@ -64,6 +64,9 @@ impl Report {
             0 if self.suppressions.iter().any(|row| row.findings > 0) => "only suppressed findings in".to_owned(),
             0 if held.sum() > 0 => "nothing is piling up in".to_owned(),
             0 => "no leaks in".to_owned(),
+            _ if self.complete && held.sum() == 0 && self.findings.iter().all(|finding| finding.kind == "churn") => {
+                "no leaks, but repeated work in".to_owned()
+            }
             _ => format!("{} in", counted(findings.saturating_add(self.omitted.findings), "finding")),
         };
         let process = &self.process;

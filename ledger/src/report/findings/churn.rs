@@ -10,7 +10,7 @@ use crate::settings::{REUSE_CONTEXTS, REUSE_PROGRAMS};
 use crate::words::{bytes, counted, seconds};
 
 const MANY_REPEATS: u64 = 50;
-const FEW_REPEATS: u64 = 4;
+const FEW_REPEATS: u64 = 10;
 const NOTICEABLE_SECONDS: f64 = 1.0;
 /// Smaller buffers come from the driver's own free lists, and a pool gains little.
 const POOLABLE_BYTES: u64 = 1 << 20;
