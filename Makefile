@@ -1,7 +1,7 @@
 CARGO ?= cargo
 RELEASE := $(CURDIR)/target/release
 
-.PHONY: all demo test lint header setup-demo setup-test
+.PHONY: all demo test lint header matlab octave-package setup-demo setup-test
 
 all:
 	$(CARGO) build --release --locked
@@ -22,7 +22,17 @@ lint: setup-test
 	$(CARGO) check --release --locked --workspace
 	$(CARGO) clippy --release --locked --workspace --all-targets -- -D warnings
 	target/venv/bin/ruff check --no-cache --exclude target .
+	target/venv/bin/mh_style --brief matlab tests/fixtures/toolbox bench
+	target/venv/bin/mh_lint --brief matlab tests/fixtures/toolbox bench
 
 # Regenerates the C headers from the Rust source.
 header:
 	UPDATE_HEADERS=1 $(CARGO) test --release -p clmem-tests --test header
+
+# Builds the toolbox in matlab/, with MATLAB's mex or else Octave's mkoctfile. MEX=PATH picks one.
+matlab: all
+	@scripts/build-toolbox.sh
+
+# Leaves target/clmem-octave.tar.gz, for `pkg install`.
+octave-package: all
+	@scripts/package-octave.sh

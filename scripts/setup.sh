@@ -7,6 +7,7 @@ packages=(build-essential ocl-icd-opencl-dev opencl-headers pocl-opencl-icd octa
 if [ "${1:-test}" = test ]; then
     packages+=(opencl-clhpp-headers oclgrind mesa-opencl-icd clblast-tests clfft-client clpeak python3-venv)
     packages+=(openmpi-bin libopenmpi-dev chromium fonts-dejavu-core tmux)
+    packages+=(gnuplot-nox fonts-freefont-otf)
 fi
 
 missing=()

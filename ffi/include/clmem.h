@@ -98,6 +98,25 @@ typedef struct clmem_stats_t {
   uint64_t pipes;
   uint64_t sub_devices;
   uint64_t command_buffers;
+  /**
+   * When the peak was, since clmem attached.
+   */
+  uint64_t peak_microseconds;
+  /**
+   * From here on, the number of objects of each kind that were ever created.
+   */
+  uint64_t created_contexts;
+  uint64_t created_queues;
+  uint64_t created_buffers;
+  uint64_t created_images;
+  uint64_t created_svm;
+  uint64_t created_programs;
+  uint64_t created_kernels;
+  uint64_t created_events;
+  uint64_t created_samplers;
+  uint64_t created_pipes;
+  uint64_t created_sub_devices;
+  uint64_t created_command_buffers;
 } clmem_stats_t;
 
 #ifdef __cplusplus
@@ -219,6 +238,22 @@ int32_t clmem_reset_peak(void);
  * CLMEM_REUSE_*; 0 switches it off. What is kept stays until clmem_purge.
  */
 int32_t clmem_reuse(uint32_t what);
+
+/**
+ * Everything alive, by site, as JSON whose rows can be subtracted. Valid until this thread's next snapshot.
+ */
+const char *clmem_snapshot_json(void);
+
+/**
+ * This process's loaders, devices and cache folder, as JSON. It starts the drivers, but makes no context.
+ * Valid until this thread calls it again.
+ */
+const char *clmem_environment_json(void);
+
+/**
+ * How many scopes are open on this thread, for a caller that has to end those that an error left open.
+ */
+int32_t clmem_scope_depth(uint32_t *depth);
 
 #ifdef __cplusplus
 }  // extern "C"

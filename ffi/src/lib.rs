@@ -12,3 +12,4 @@ mod purge;
 mod purge_hooks;
 mod report;
 mod reuse;
+mod toolbox;

@@ -32,6 +32,21 @@ pub struct clmem_stats_t {
     pub pipes: u64,
     pub sub_devices: u64,
     pub command_buffers: u64,
+    /// When the peak was, since clmem attached.
+    pub peak_microseconds: u64,
+    /// From here on, the number of objects of each kind that were ever created.
+    pub created_contexts: u64,
+    pub created_queues: u64,
+    pub created_buffers: u64,
+    pub created_images: u64,
+    pub created_svm: u64,
+    pub created_programs: u64,
+    pub created_kernels: u64,
+    pub created_events: u64,
+    pub created_samplers: u64,
+    pub created_pipes: u64,
+    pub created_sub_devices: u64,
+    pub created_command_buffers: u64,
 }
 
 exports! {
@@ -67,6 +82,19 @@ exports! {
             pipes: now.live[Kind::Pipe],
             sub_devices: now.live[Kind::SubDevice],
             command_buffers: now.live[Kind::CommandBuffer],
+            peak_microseconds: process::existing().map_or(0, |process| process.ledger.peak_time()),
+            created_contexts: now.created[Kind::Context],
+            created_queues: now.created[Kind::Queue],
+            created_buffers: now.created[Kind::Buffer],
+            created_images: now.created[Kind::Image],
+            created_svm: now.created[Kind::Svm],
+            created_programs: now.created[Kind::Program],
+            created_kernels: now.created[Kind::Kernel],
+            created_events: now.created[Kind::Event],
+            created_samplers: now.created[Kind::Sampler],
+            created_pipes: now.created[Kind::Pipe],
+            created_sub_devices: now.created[Kind::SubDevice],
+            created_command_buffers: now.created[Kind::CommandBuffer],
         };
         // SAFETY: the caller has room for `size` bytes. A newer caller's extra fields read as 0.
         unsafe {

@@ -9,6 +9,7 @@ mod calls;
 pub mod dispatch;
 mod driver;
 mod driver_view;
+pub mod environment;
 mod hooks;
 pub mod linux;
 pub mod managed;

@@ -33,6 +33,12 @@ pub fn report() -> Report {
     report
 }
 
+/// Everything that is alive now.
+pub fn census(process: &Process) -> report::Census {
+    let snapshot = process.snapshot();
+    process.with_symbols(|symbols| report::Census::take(&process.ledger, &snapshot, symbols, process.seconds()))
+}
+
 /// How calls reach clmem, or will once the program makes one.
 pub fn attachment() -> Attachment {
     match process::existing().map(|process| process.ledger.attachment()) {

@@ -65,6 +65,14 @@ pub fn context(selector: &str) -> Result<Handles> {
     }
 }
 
+/// The disk cache that the manager uses, or would use if it were made now.
+pub(crate) fn disk_stats() -> Option<clmem_manager::CacheStats> {
+    match existing().ok().flatten() {
+        Some(manager) => manager.disk().map(DiskCache::stats),
+        None => DiskCache::new(&config()).as_ref().map(DiskCache::stats),
+    }
+}
+
 /// Notes the size of the disk cache for a report. It reads the whole folder.
 pub(crate) fn survey_disk() {
     static NOTED: [AtomicI64; 2] = [const { AtomicI64::new(0) }; 2];

@@ -154,6 +154,11 @@ impl Ledger<'_> {
         }
     }
 
+    /// When the peak was reached, in microseconds since the ledger started.
+    pub fn peak_time(&self) -> u64 {
+        self.header.peak_time.get()
+    }
+
     /// One instant of this process's own ledger.
     pub fn snapshot(&self) -> Snapshot {
         let _all = self.lock_all();

@@ -95,7 +95,7 @@ fn truncate<T>(rows: &mut Vec<T>, most: usize) -> u64 {
     extra as u64
 }
 
-fn totals(evidence: &Evidence) -> Totals {
+pub(super) fn totals(evidence: &Evidence) -> Totals {
     let Snapshot { stats, objects, peak_time, .. } = evidence.snapshot;
     let mut totals = Totals {
         live_bytes: stats.live_bytes,

@@ -15,6 +15,7 @@ mod suppress;
 mod text;
 
 pub use assemble::{Ending, assemble};
+pub use findings::Census;
 pub use gates::GATE_STATUS;
 pub use load::{LoadError, MAX_DEPTH, MAX_REPORT_BYTES, Stored, load, load_any, parse};
 pub use managed::{Cache, Misses, Pool};

@@ -47,7 +47,11 @@ impl Sites {
 
     /// The name of the MEX file that the site was called from.
     pub fn mex_file(&self, id: u32) -> Option<String> {
-        self.get(id).frames.iter().find(|frame| is_mex(frame)).map(|frame| printable(file_name(&frame.module)))
+        self.mex_path(id).map(|path| printable(file_name(path)))
+    }
+
+    pub fn mex_path(&self, id: u32) -> Option<&str> {
+        self.get(id).frames.iter().find(|frame| is_mex(frame)).map(|frame| frame.module.as_str())
     }
 }
 

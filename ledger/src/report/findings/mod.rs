@@ -2,12 +2,15 @@
 
 mod churn;
 mod contexts;
+mod holdings;
 mod leaks;
 mod misuse;
 mod unbalanced;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+
+pub use holdings::Census;
 
 use super::{Finding, Sites};
 use crate::Kind;

@@ -1,0 +1,4 @@
+function folder = toolbox()
+    % TOOLBOX The folder that holds +clmem.
+    folder = fileparts(fileparts(fileparts(mfilename('fullpath'))));
+end

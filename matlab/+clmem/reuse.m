@@ -1,0 +1,39 @@
+function state = reuse(varargin)
+    % REUSE Share contexts and compiled programs between calls of unmodified MEX files.
+    %   CLMEM.REUSE(true) gives a MEX file that makes a context on each call the same one every time,
+    %   and serves its builds from a cache. That stops contexts from piling up, and saves their cost.
+    %   CLMEM.REUSE(false) switches it off. CLMEM.PURGE frees what was kept.
+    %
+    %   'on' and 'off' mean the same. 'contexts' or 'programs' switches on that half alone.
+    %
+    %   CLMEM.REUSE alone prints what is on. STATE = CLMEM.REUSE(...) returns the report's reuse section,
+    %   in which STATE.contexts and STATE.programs say what is on.
+    %
+    %   Example:
+    %     clmem.reuse(true)
+    %     % ... run your code ...
+    %     clmem.reuse(false)
+    %
+    %   See also CLMEM.PURGE, CLMEM.WATCH.
+    clmem.internal.check_count(nargin, 0, 1, 'clmem.reuse(true) or clmem.reuse(false)');
+    if nargin > 0
+        clmem_gateway('reuse', bits_for(varargin{1}));
+    end
+    if nargout > 0
+        now = clmem.report();
+        state = now.reuse;
+    elseif nargin == 0
+        now = clmem.report();
+        words = {'off', 'on'};
+        fprintf('clmem: reuse is %s for contexts and %s for programs\n', words{1 + now.reuse.contexts}, ...
+                words{1 + now.reuse.programs});
+    end
+end
+
+function bits = bits_for(what)
+    choices = struct('true', 3, 'false', 0, 'on', 3, 'off', 0, 'contexts', 1, 'programs', 2);
+    if (islogical(what) || isnumeric(what)) && isscalar(what) && (what == 0 || what == 1)
+        what = mat2str(full(what == 1));
+    end
+    bits = choices.(clmem.internal.choice(what, fieldnames(choices)', 'The argument of clmem.reuse'));
+end

@@ -1,0 +1,28 @@
+function status = start(varargin)
+    % START Attach clmem to this session.
+    %   CLMEM.START counts every OpenCL object that is made from now on. Call it before your first
+    %   OpenCL MEX file. It needs no environment variable and can be repeated. Any other clmem
+    %   function attaches too.
+    %
+    %   If OpenCL is already in use, it still attaches, and the warning clmem:late says what to do.
+    %
+    %   STATUS = CLMEM.START prints nothing. STATUS.attached is 'layer' or 'preload', and
+    %   STATUS.complete is false if earlier objects may be missing.
+    %
+    %   Example:
+    %     clmem.start
+    %
+    %   See also CLMEM.WATCH, CLMEM.REPORT, CLMEM.DOCTOR.
+    clmem.internal.check_count(nargin, 0, 0, 'clmem.start');
+    clmem_gateway('start');
+    now = clmem.report();
+    late = any(strncmp(now.caveats, 'partial', 7));
+    if late
+        warning('clmem:late', '%s', clmem.internal.late_advice());
+    end
+    if nargout > 0
+        status = struct('attached', now.attached, 'complete', isempty(now.caveats));
+    elseif ~late
+        fprintf('clmem: attached. Run your code and call clmem.report, or try clmem.watch(@() your_function(x)).\n');
+    end
+end

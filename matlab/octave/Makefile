@@ -1,0 +1,5 @@
+# Run by `pkg install`. The gateway goes among the .m files, because it looks for the library beside itself.
+MKOCTFILE ?= mkoctfile
+
+../inst/clmem_gateway.mex: ../inst/src/clmem_gateway.c
+	$(MKOCTFILE) --mex -I../inst/lib -o $@ $< -ldl
