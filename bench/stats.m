@@ -26,12 +26,17 @@ for alive = [0 1e3 1e6]
         end
         seconds(trial, 2) = toc(timer);
     end
+    used = cputime();
+    for call = 1:50 * calls
+        totals = clmem.stats();
+    end
+    used = (cputime() - used) / (50 * calls);
     each = median(seconds) / calls;
     if alive == 0
         first = each(1);
     end
-    fprintf('%7d buffers: %5.1f us, %.2fx the time with none, %.1fx an empty function\n', totals.live.buffer, ...
-            1e6 * each(1), each(1) / first, each(1) / each(2));
+    fprintf('%7d buffers: %5.1f us (%5.1f us of CPU), %.2fx the time with none, %.1fx an empty function\n', ...
+            totals.live.buffer, 1e6 * each(1), 1e6 * used, each(1) / first, each(1) / each(2));
 end
 delete(file);
 rmdir(folder);
