@@ -14,6 +14,8 @@ fn the_demo_names_the_leak_and_clears_the_corrected_solver() {
         assert_has(leaking, part);
     }
     assert_has(corrected, "no leaks");
+    let alive = output.lines().find(|line| line.starts_with("contexts alive")).unwrap();
+    assert_eq!(alive.split_whitespace().skip(2).collect::<Vec<_>>(), ["21", "1"], "without and with reuse");
 }
 
 /// Its four programs outlive `main`, in a cache that a static destructor of libclblast empties.

@@ -90,6 +90,12 @@ fn threads_share_one_build_but_no_arguments() {
 }
 
 #[test]
+fn check_finds_no_fault_in_what_is_served() {
+    let report = scenario("threads", &["--reuse", "--check"]).0.report();
+    assert_eq!(report["findings"], json!([]));
+}
+
+#[test]
 fn an_over_release_is_reported_and_destroys_nothing() {
     let report = report_of("over_release");
     let excess: Vec<_> = findings(&report, "over-release").iter().map(|finding| &finding["count"]).collect();

@@ -228,6 +228,7 @@ fn note_request(kept: &Persistent, function: Option<Function>, anchors: u32) {
 /// The error callback of every persistent context.
 unsafe fn tell_error(serial: usize, message: *const c_char, details: Details) {
     let listener = || {
+        (!programs::is_building_twin()).then_some(())?;
         let mut all = lock(&SHARED);
         let shared = all.iter_mut().find(|shared| shared.serial == serial)?;
         shared.is_doubted = true;

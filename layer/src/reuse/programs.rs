@@ -118,7 +118,7 @@ fn note_twin(context: Context, twin: &Arc<Built>) {
     }
 }
 
-/// True while this thread has the manager get a twin. Its build stands for the program's, which is counted.
+/// True while this thread is getting a twin. The builds and the errors of that are not the program's.
 pub(crate) fn is_building_twin() -> bool {
     thread::current().is_building_twin.get()
 }
@@ -135,8 +135,12 @@ pub(super) unsafe fn build(
         && (call.num_devices == 0) == call.devices.0.is_null()
         && (call.user_data.is_null() || !call.callback.is_null());
     (is_valid && super::is_on(REUSE_PROGRAMS)).then_some(())?;
+    let flag = &thread::current().is_building_twin;
+    let outer = flag.replace(true);
     // SAFETY: the arguments are as OpenCL requires.
-    if let Err(reason) = unsafe { serve(route, call) } {
+    let outcome = unsafe { serve(route, call) };
+    flag.set(outer);
+    if let Err(reason) = outcome {
         count(&format!("reuse.programs.normal.{reason}"), 1);
         return None;
     }
@@ -215,11 +219,7 @@ unsafe fn serve(route: &'static Route, call: arguments::clBuildProgram) -> Resul
         };
         let handles: Vec<_> = devices.iter().map(|&device| for_manager(device)).collect();
         let manager = managed::get().map_err(|_| "no-manager")?;
-        let flag = &thread::current().is_building_twin;
-        let outer = flag.replace(true);
-        let twin = manager.twin(&request, &handles, |twin| note_twin(Handle(context), twin));
-        flag.set(outer);
-        let (twin, origin) = twin?;
+        let (twin, origin) = manager.twin(&request, &handles, |twin| note_twin(Handle(context), twin))?;
         if (arguments::clRetainProgram { program }).forward(route) != CL_SUCCESS {
             return Err("no-source");
         }
