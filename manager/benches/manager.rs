@@ -19,23 +19,23 @@ const SOURCE: &str = "kernel void axpy(float a, global const float *x, global fl
     y[i] += a * x[i] + OFFSET;
 }";
 const OPTIONS: &str = "-DOFFSET=1";
+const CHILD_OPTIONS: [&str; 2] = [OPTIONS, "-DOFFSET=2"];
 
 fn main() -> Result<()> {
     let mut config = Config::from_env()?;
-    if let [_, mode, folder, options] = &std::env::args().collect::<Vec<_>>()[..] {
-        config.cache_dir = Some(folder.into());
-        return first_kernel(config, mode, options);
+    if let [_, mode, folder] = &std::env::args().filter(|word| word != "--bench").collect::<Vec<_>>()[..] {
+        config.cache_dir = Some(Path::new(folder).join("cache"));
+        return first_kernels(config, mode, folder.as_ref());
     }
     // Some loaders cut their variables short in place, which would hide drivers from a child.
     let environment: Vec<_> = std::env::vars_os().collect();
     let folder = tempfile::tempdir()?;
-    let cache = folder.path().join("cache");
-    config.cache_dir = Some(cache.clone());
+    config.cache_dir = Some(folder.path().join("cache"));
     let manager = Manager::new(config.clone())?;
     let session = manager.context("")?;
     writeln!(stdout(), "{}, driver {}", session.device.name()?, session.device.driver_version()?)?;
     warm_calls(config)?;
-    new_processes(&cache, &environment)?;
+    new_processes(&session, folder.path(), &environment)?;
     misses(manager, &session)?;
     pool(manager, &session)
 }
@@ -93,40 +93,59 @@ fn warm_calls(config: Config) -> Result<()> {
     Ok(())
 }
 
-/// The child's part of `new_processes`.
-fn first_kernel(config: Config, mode: &str, options: &str) -> Result<()> {
+/// The child's part of `new_processes`: its first kernel, then one from another program.
+fn first_kernels(config: Config, mode: &str, folder: &Path) -> Result<()> {
     let manager = Manager::new(config)?;
     let session = manager.context("")?;
-    let microseconds = match mode {
-        "plain" => time(1, || plain_kernel(&session, options))?,
-        _ => time(1, || Ok(manager.kernel(&session.context, SOURCE, options, "axpy")?))?,
-    };
-    Ok(write!(stdout(), "{microseconds}")?)
+    for options in CHILD_OPTIONS {
+        let microseconds = match mode {
+            "source" => time(1, || plain_kernel(&session, options))?,
+            "binary" => {
+                let binary = std::fs::read(folder.join(options))?;
+                time(1, || {
+                    let program = Program::create_and_build_from_binary(&session.context, &[&binary], options)?;
+                    Ok((Kernel::create(&program, "axpy")?, program))
+                })?
+            }
+            _ => time(1, || Ok(manager.kernel(&session.context, SOURCE, options, "axpy")?))?,
+        };
+        writeln!(stdout(), "{microseconds}")?;
+    }
+    Ok(())
 }
 
-fn new_processes(cache: &Path, environment: &[(OsString, OsString)]) -> Result<()> {
-    let child = |mode| -> Result<f64> {
+/// A driver starts its compiler for a process's first program, even from a binary. The second shows the rest.
+fn new_processes(session: &Session, folder: &Path, environment: &[(OsString, OsString)]) -> Result<()> {
+    let child = |mode| -> Result<Vec<f64>> {
         let output = Command::new(std::env::current_exe()?)
             .arg(mode)
-            .arg(cache)
-            .arg(OPTIONS)
+            .arg(folder)
             .envs(environment.iter().cloned())
             .stderr(Stdio::inherit())
             .output()?;
-        Ok(String::from_utf8(output.stdout)?.parse()?)
+        String::from_utf8(output.stdout)?.lines().map(|line| Ok(line.parse()?)).collect()
     };
-    let (plain, hit) = compare(9, || Ok((child("plain")?, child("managed")?)))?;
-    let ratio = plain / hit;
-    Ok(writeln!(
-        stdout(),
-        "disk hit in a new process: {ratio:.1}x faster, {hit:.0} us against {plain:.0} us \
-         with the driver's cache warm (target: 10x on PoCL, 5x on a GPU)"
-    )?)
+    for options in CHILD_OPTIONS {
+        std::fs::write(folder.join(options), &plain_kernel(session, options)?.1.get_binaries()?[0])?;
+    }
+    child("managed")?;
+    let rounds = (0..9).map(|_| Ok([child("source")?, child("managed")?, child("binary")?]));
+    let rounds = rounds.collect::<Result<Vec<_>>>()?;
+    for (at, which) in ["first", "second"].into_iter().enumerate() {
+        let [source, hit, binary] = [0, 1, 2].map(|mode| median(rounds.iter().map(|round| round[mode][at]).collect()));
+        writeln!(
+            stdout(),
+            "disk hit, {which} program of a new process: {:.1}x faster, {hit:.0} us against {source:.0} us; \
+             the driver alone takes {binary:.0} us from a binary in memory",
+            source / hit
+        )?;
+    }
+    Ok(writeln!(stdout(), "  (against source with the driver's cache warm; target: 10x on PoCL, 5x on a GPU)")?)
 }
 
 fn misses(manager: Manager, session: &Session) -> Result<()> {
     let mut unique = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() % 1_000_000_000;
-    for (cold, rounds) in [(true, 15), (false, 31)] {
+    for (cold, rounds) in [(true, 15), (false, 101)] {
         let mut options = || {
             unique += 1;
             if cold { format!("-DOFFSET={unique}.0f") } else { OPTIONS.into() }
