@@ -172,15 +172,16 @@ int32_t clmem_kernel(void *context, const char *source, const char *options, con
 int32_t clmem_program(void *context, const char *source, const char *options, void **program);
 
 /**
- * A read-write sub-buffer from the pool, with unspecified contents.
+ * A read-write buffer from the pool, of at least that size and with unspecified contents.
  * Give it back with clmem_buffer_recycle, or free it with clReleaseMemObject.
  */
 int32_t clmem_buffer_acquire(void *context, uint64_t bytes, void **buffer);
 
 /**
- * Releases the caller's reference. The memory is lent again once its commands, on any queue, have finished.
+ * Releases the caller's reference. The buffer is lent again once the commands now in clmem_context's queue
+ * and in `queues` have finished. Name every other queue on which a command may still use it, or pass 0 and null.
  */
-int32_t clmem_buffer_recycle(void *buffer);
+int32_t clmem_buffer_recycle(void *buffer, uint32_t queue_count, void **queues);
 
 /**
  * Lets go of what clmem keeps; `what` is a sum of CLMEM_PURGE_ values. Handles that callers hold stay valid.

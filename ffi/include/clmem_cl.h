@@ -42,6 +42,10 @@ static inline int32_t clmem_cl_buffer_acquire(cl_context context, size_t bytes, 
     return clmem_buffer_acquire(context, bytes, (void **)buffer);
 }
 
+static inline int32_t clmem_cl_buffer_recycle(cl_mem buffer, cl_uint queue_count, const cl_command_queue *queues) {
+    return clmem_buffer_recycle(buffer, queue_count, (void **)queues);
+}
+
 #ifdef __cplusplus
 }
 #endif

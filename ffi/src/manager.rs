@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use clmem_layer::managed;
-use clmem_manager::raw::Reference;
+use clmem_manager::raw::{Handle, Reference};
 
 use crate::errors::*;
 
@@ -98,7 +98,7 @@ exports! {
         }
     }
 
-    /// A read-write sub-buffer from the pool, with unspecified contents.
+    /// A read-write buffer from the pool, of at least that size and with unspecified contents.
     /// Give it back with clmem_buffer_recycle, or free it with clReleaseMemObject.
     fn clmem_buffer_acquire(context: *mut c_void, bytes: u64, buffer: *mut *mut c_void) -> i32 {
         let (context, bytes) = (required(context, "context")?, usize::try_from(bytes).unwrap_or(usize::MAX));
@@ -106,9 +106,13 @@ exports! {
         unsafe { hand_over(buffer, "buffer", || Ok(managed::get()?.acquire(context, bytes)?)) }
     }
 
-    /// Releases the caller's reference. The memory is lent again once its commands, on any queue, have finished.
-    fn clmem_buffer_recycle(buffer: *mut c_void) -> i32 {
+    /// Releases the caller's reference. The buffer is lent again once the commands now in clmem_context's queue
+    /// and in `queues` have finished. Name every other queue on which a command may still use it, or pass 0 and null.
+    fn clmem_buffer_recycle(buffer: *mut c_void, queue_count: u32, queues: *mut *mut c_void) -> i32 {
         let buffer = required(buffer, "buffer")?;
-        Ok(managed::get()?.recycle(buffer)?)
+        // SAFETY: the caller passes null, or that many queues, each of them null or alive.
+        let queue = |at| unsafe { Ok(Handle::new(required(*required(queues, "queues")?.add(at), "a queue")?)) };
+        let queues = (0..queue_count as usize).map(queue).collect::<Result<Vec<_>, Error>>()?;
+        Ok(managed::get()?.recycle(buffer, &queues)?)
     }
 }

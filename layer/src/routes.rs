@@ -97,6 +97,12 @@ impl Route {
         if std::ptr::eq(self, &ROUTES[MANAGER_OWN]) { Holder::Manager } else { Holder::Program }
     }
 
+    /// Whether the manager is handing a reference to the program, or taking one back.
+    #[inline]
+    pub(crate) fn is_hand_over(&self) -> bool {
+        std::ptr::eq(self, &ROUTES[MANAGER_CALLER])
+    }
+
     /// `next` gives 0 for a function that is missing.
     pub(crate) fn fill(&self, mode: Mode, next: impl Fn(CallId) -> usize) {
         SLOTS.iter().for_each(|&(call, _)| self.next[call as usize].store(next(call), Ordering::Relaxed));

@@ -179,7 +179,7 @@ fn pool(manager: Manager, session: &Session) -> Result<()> {
         let pooled = || {
             let mut buffer = manager.acquire(context, bytes / 4)?;
             fill(&mut buffer)?;
-            Ok(manager.recycle(buffer)?)
+            Ok(manager.recycle(buffer, &[])?)
         };
         let (plain, pooled) = compare(rounds, || {
             // A pooled buffer would keep the driver's own block of memory mapped.

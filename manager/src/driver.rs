@@ -41,6 +41,7 @@ pub(crate) enum Kind {
     Program,
     Kernel,
     Buffer,
+    Event,
 }
 
 /// One reference to an object, released when dropped.
@@ -145,6 +146,7 @@ impl Driver {
             Kind::Program => call!(self, clRetainProgram(raw)),
             Kind::Kernel => call!(self, clRetainKernel(raw)),
             Kind::Buffer => call!(self, clRetainMemObject(raw)),
+            Kind::Event => call!(self, clRetainEvent(raw)),
         }
         .map(|()| self.adopt(kind, raw))
     }
@@ -157,6 +159,7 @@ impl Driver {
             Kind::Program => call!(self, clReleaseProgram(raw)),
             Kind::Kernel => call!(self, clReleaseKernel(raw)),
             Kind::Buffer => call!(self, clReleaseMemObject(raw)),
+            Kind::Event => call!(self, clReleaseEvent(raw)),
         };
     }
 
@@ -297,17 +300,26 @@ impl Driver {
     }
 }
 
-/// Buffers.
+/// Buffers, and the commands that use them.
 impl Driver {
     pub fn create_buffer(self, context: Handle, bytes: usize) -> Result<Reference> {
         create!(self, Buffer, clCreateBuffer(context.0, CL_MEM_READ_WRITE, bytes, null_mut()))
     }
 
-    /// A sub-buffer over the first `bytes` of `buffer`.
-    pub fn create_view(self, buffer: Handle, bytes: usize) -> Result<Reference> {
-        let region = cl_buffer_region { origin: 0, size: bytes };
-        let (how, region) = (CL_BUFFER_CREATE_TYPE_REGION, ptr::from_ref(&region).cast());
-        create!(self, Buffer, clCreateSubBuffer(buffer.0, 0, how, region))
+    pub fn context_of(self, queue: Handle) -> Result<Handle> {
+        value!(self, clGetCommandQueueInfo(queue.0, CL_QUEUE_CONTEXT), NONE)
+    }
+
+    /// An event that completes once every command now in the queue has, even if they run out of order.
+    pub fn marker(self, queue: Handle) -> Result<Reference> {
+        let mut event = null_mut();
+        call!(self, clEnqueueMarkerWithWaitList(queue.0, 0, null(), &mut event))?;
+        let event = self.adopt(Kind::Event, event);
+        call!(self, clFlush(queue.0)).map(|()| event)
+    }
+
+    pub fn event_status(self, event: Handle) -> Result<cl_int> {
+        value!(self, clGetEventInfo(event.0, CL_EVENT_COMMAND_EXECUTION_STATUS), 0)
     }
 
     pub fn buffer_references(self, buffer: Handle) -> Result<u32> {

@@ -1,41 +1,54 @@
 //! Buffers that wait to be used again.
 //!
-//! The pool cannot see the caller's queues. So it lends a view (a sub-buffer), which the driver
-//! destroys only once every command that uses it has finished. PoCL destroys a view early, but its
-//! commands hold the buffer beneath, so the pool also waits until it has the only reference.
+//! A recycled buffer waits behind a marker on each queue that may be using it. Nothing else tells on every
+//! driver: NVIDIA's counts no reference for a command, and destroys a sub-buffer while a kernel still runs on it.
 //!
-//! Only the view keeps a lent buffer alive, so releasing it in the usual way simply frees both.
+//! Only the caller holds a lent buffer, so releasing it in the usual way simply frees it.
 
 use crate::contexts::{Identity, Persistent};
 use crate::driver::{Handle, Kind, Reference};
 use crate::observer::{Held, Span};
 use crate::policy::{Policy, check_process};
 use crate::{DeviceKind, Error, Result, lock};
+use opencl_sys::CL_COMPLETE;
 use std::collections::{HashMap, VecDeque};
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 const SMALLEST: usize = 256;
 const MOST_BUFFERS: usize = 1024;
 /// How many buffers a request asks the driver about before it makes a new one.
 const MOST_TRIES: usize = 4;
 
-struct Loan {
-    view: Handle,
-    view_gone: Arc<AtomicBool>,
-    buffer: Handle,
+/// One allocation, whether lent or idle.
+struct Block {
+    /// Unlike the buffer's address, this is never used again.
+    serial: u64,
     owner: Arc<Identity>,
     bytes: usize,
+}
+
+struct Loan {
+    buffer: Handle,
+    block: Block,
     _counted: Held,
 }
 
 struct Idle {
-    view_gone: Arc<AtomicBool>,
+    /// Those not yet seen to be complete.
+    markers: Vec<Reference>,
     buffer: Reference,
-    owner: Arc<Identity>,
-    bytes: usize,
+    block: Block,
     _counted: Held,
+}
+
+enum Readiness {
+    Ready,
+    Busy,
+    /// A command has failed, so nothing says when the others end.
+    Unknown,
 }
 
 #[derive(Default)]
@@ -43,13 +56,13 @@ pub(crate) struct Pool {
     /// The oldest first.
     idle: VecDeque<Idle>,
     idle_bytes: u64,
-    /// By the address of the view.
+    /// By the address of the buffer.
     lent: HashMap<usize, Loan>,
 }
 
 impl Pool {
     fn take(&mut self, at: usize) -> Option<Idle> {
-        self.idle.remove(at).inspect(|idle| self.idle_bytes -= idle.bytes as u64)
+        self.idle.remove(at).inspect(|idle| self.idle_bytes -= idle.block.bytes as u64)
     }
 }
 
@@ -60,8 +73,15 @@ fn size_class(bytes: usize, largest: u64) -> usize {
     class.filter(|&class| class as u64 <= largest).unwrap_or(bytes)
 }
 
+/// How long a request waits for a busy buffer: about what a GPU's driver takes to allocate another.
+///
+/// A marker takes microseconds even on an idle queue, which should not cost a second large buffer.
+fn patience(bytes: usize) -> Duration {
+    Duration::from_micros((bytes as u64 >> 20).min(1000))
+}
+
 impl Policy {
-    /// A read-write sub-buffer of `bytes`, with unspecified contents. `context` may be any pointer.
+    /// A read-write buffer of at least `bytes`, with unspecified contents. `context` may be any pointer.
     pub fn acquire(&'static self, context: *mut c_void, bytes: usize) -> Result<Reference> {
         check_process()?;
         let _span = Span::begin(self.observer, "pool acquire", bytes);
@@ -69,60 +89,87 @@ impl Policy {
         if bytes == 0 {
             return Err(Error::Invalid("a buffer needs at least one byte".into()));
         }
-        let class = size_class(bytes, owner.target.info.max_allocation_bytes);
-        let ready = self.take_ready(&owner, class);
+        let bytes = size_class(bytes, owner.target.info.max_allocation_bytes);
+        let ready = self.take_ready(&owner, bytes);
         self.observer.add(if ready.is_some() { "pool.hits" } else { "pool.misses" }, 1);
-        let buffer = match ready {
-            Some(buffer) => buffer,
-            None => self.allocate_or_trim(&owner, kept.as_deref(), class)?,
+        let (buffer, block) = match ready {
+            Some(idle) => (idle.buffer, idle.block),
+            None => {
+                let buffer = self.allocate_or_trim(&owner, kept.as_deref(), bytes)?;
+                let serial = self.watch(buffer.handle())?;
+                (buffer, Block { serial, owner, bytes })
+            }
         };
-        let view = self.caller.create_view(buffer.handle(), bytes)?;
-        let loan = Loan {
-            view: view.handle(),
-            view_gone: self.watch(view.handle())?,
-            buffer: buffer.handle(),
-            owner,
-            bytes: class,
-            _counted: Held::new(self.observer, "pool.in_use_bytes", class),
-        };
-        let stale = lock(&self.pool).lent.insert(view.handle().address(), loan);
-        drop(stale);
-        Ok(view)
+        let lent = self.caller.retain(Kind::Buffer, buffer.handle())?;
+        let counted = Held::new(self.observer, "pool.in_use_bytes", bytes);
+        self.lend(Loan { buffer: lent.handle(), block, _counted: counted });
+        Ok(lent)
     }
 
-    /// A flag that is set when the view is destroyed. That also ends a loan that is still open.
-    fn watch(&'static self, view: Handle) -> Result<Arc<AtomicBool>> {
-        let gone = Arc::new(AtomicBool::new(false));
-        let (flag, address) = (gone.clone(), view.address());
-        self.own.on_destroy(Kind::Buffer, view, move || {
-            flag.store(true, Ordering::Release);
+    fn lend(&self, loan: Loan) {
+        let stale = lock(&self.pool).lent.insert(loan.buffer.address(), loan);
+        drop(stale);
+    }
+
+    /// Has a new buffer's loan end if the caller frees it. Returns its serial.
+    fn watch(&'static self, buffer: Handle) -> Result<u64> {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let (serial, address) = (SERIALS.fetch_add(1, Ordering::Relaxed), buffer.address());
+        self.own.on_destroy(Kind::Buffer, buffer, move || {
             let mut pool = lock(&self.pool);
-            // NVIDIA may call from another thread, after the address has gone to a new view.
-            let ours = pool.lent.get(&address).is_some_and(|loan| Arc::ptr_eq(&loan.view_gone, &flag));
+            // NVIDIA calls from another thread, perhaps after the address has gone to a new buffer.
+            let ours = pool.lent.get(&address).is_some_and(|loan| loan.block.serial == serial);
             let ended = ours.then(|| pool.lent.remove(&address));
             drop(pool);
             drop(ended);
         })?;
-        Ok(gone)
+        Ok(serial)
     }
 
-    fn take_ready(&self, owner: &Arc<Identity>, bytes: usize) -> Option<Reference> {
-        let fits = |idle: &Idle| {
-            idle.bytes == bytes && Arc::ptr_eq(&idle.owner, owner) && idle.view_gone.load(Ordering::Acquire)
-        };
+    fn take_ready(&self, owner: &Arc<Identity>, bytes: usize) -> Option<Idle> {
+        let fits = |idle: &Idle| idle.block.bytes == bytes && Arc::ptr_eq(&idle.block.owner, owner);
         let mut busy = Vec::new();
-        let ready = loop {
+        let mut ready = None;
+        while ready.is_none() && busy.len() < MOST_TRIES {
             let mut pool = lock(&self.pool);
-            let at = pool.idle.iter().position(fits).filter(|_| busy.len() < MOST_TRIES);
-            let Some(idle) = at.and_then(|at| pool.take(at)) else { break None };
+            let Some(mut idle) = pool.idle.iter().position(fits).and_then(|at| pool.take(at)) else { break };
             drop(pool);
-            match self.own.buffer_references(idle.buffer.handle()) {
-                Ok(1) => break Some(idle.buffer),
-                _ => busy.push(idle),
+            match self.readiness(&mut idle) {
+                Readiness::Ready => ready = Some(idle),
+                Readiness::Busy => busy.push(idle),
+                Readiness::Unknown => {}
             }
-        };
+        }
+        let ready = ready.or_else(|| self.wait_for_one(&mut busy, patience(bytes)));
         busy.into_iter().for_each(|idle| self.shelve(idle));
         ready
+    }
+
+    fn wait_for_one(&self, busy: &mut Vec<Idle>, patience: Duration) -> Option<Idle> {
+        let start = Instant::now();
+        while !busy.is_empty() && start.elapsed() < patience {
+            if let Some(at) = busy.iter_mut().position(|idle| matches!(self.readiness(idle), Readiness::Ready)) {
+                return Some(busy.remove(at));
+            }
+            std::thread::yield_now();
+        }
+        None
+    }
+
+    fn readiness(&self, idle: &mut Idle) -> Readiness {
+        while let Some(marker) = idle.markers.last() {
+            match self.own.event_status(marker.handle()) {
+                Ok(CL_COMPLETE) => drop(idle.markers.pop()),
+                Ok(1..) => return Readiness::Busy,
+                _ => return Readiness::Unknown,
+            }
+        }
+        // The last user may have kept a reference.
+        match self.own.buffer_references(idle.buffer.handle()) {
+            Ok(1) => Readiness::Ready,
+            Ok(_) => Readiness::Busy,
+            Err(_) => Readiness::Unknown,
+        }
     }
 
     fn allocate_or_trim(&self, owner: &Identity, kept: Option<&Persistent>, bytes: usize) -> Result<Reference> {
@@ -146,25 +193,41 @@ impl Policy {
         Ok(buffer)
     }
 
-    /// Takes over the caller's reference, unless it fails. `view` may be any pointer.
-    pub fn recycle(&self, view: *mut c_void) -> Result<()> {
+    /// Takes over the caller's reference, unless it fails. `buffer` may be any pointer.
+    ///
+    /// `queues` are those, besides the manager's, on which a command may still use it.
+    pub fn recycle(&self, buffer: *mut c_void, queues: &[Handle]) -> Result<()> {
         check_process()?;
         let mut span = Span::begin(self.observer, "pool recycle", 0);
-        let loan = lock(&self.pool).lent.remove(&(view as usize));
-        let Some(Loan { view, view_gone, buffer, owner, bytes, .. }) = loan else {
-            return Err(Error::Foreign(format!(
-                "{view:p} is not a buffer from clmem's pool, or was already given back"
-            )));
-        };
-        span.bytes = bytes as u64;
-        let fits = span.bytes <= self.config.pool_size;
-        let buffer = fits.then(|| self.own.retain(Kind::Buffer, buffer).ok()).flatten();
-        self.caller.release(Kind::Buffer, view);
-        if let Some(buffer) = buffer {
-            let counted = Held::new(self.observer, "pool.pooled_bytes", bytes);
-            self.shelve(Idle { view_gone, buffer, owner, bytes, _counted: counted });
+        let loan = lock(&self.pool).lent.remove(&(buffer as usize));
+        let loan = loan.ok_or_else(|| {
+            Error::Foreign(format!("{buffer:p} is not a buffer from clmem's pool, or was already given back"))
+        })?;
+        let context = loan.block.owner.context;
+        if let Some(queue) = queues.iter().find(|&&queue| self.own.context_of(queue).ok() != Some(context)) {
+            self.lend(loan);
+            return Err(Error::Foreign(format!("{:p} is not a queue in the buffer's context", queue.raw())));
         }
+        let Loan { buffer, block, _counted: in_use } = loan;
+        drop(in_use);
+        span.bytes = block.bytes as u64;
+        let idle = self.fence(buffer, block, queues);
+        self.caller.release(Kind::Buffer, buffer);
+        idle.into_iter().for_each(|idle| self.shelve(idle));
         Ok(())
+    }
+
+    /// `None` if the buffer is not to be kept. Freeing it is always safe, since the driver waits for its commands.
+    fn fence(&self, buffer: Handle, block: Block, queues: &[Handle]) -> Option<Idle> {
+        let kept = self.find(block.owner.context.raw()).ok()?.1?;
+        if block.bytes as u64 > self.config.pool_size {
+            return None;
+        }
+        let shared = kept.queue.get().map(Reference::handle).filter(|shared| !queues.contains(shared));
+        let markers = shared.iter().chain(queues).map(|&queue| self.own.marker(queue).ok()).collect::<Option<_>>()?;
+        let buffer = self.own.retain(Kind::Buffer, buffer).ok()?;
+        let counted = Held::new(self.observer, "pool.pooled_bytes", block.bytes);
+        Some(Idle { markers, buffer, block, _counted: counted })
     }
 
     fn shelve(&self, idle: Idle) {
@@ -172,10 +235,10 @@ impl Policy {
         let mut unwanted = Vec::new();
         let mut pool = lock(&self.pool);
         // A purge retires a context before it drains the pool, so this cannot slip in between.
-        if idle.owner.retired.load(Ordering::Acquire) {
+        if idle.block.owner.retired.load(Ordering::Acquire) {
             return unwanted.push(idle);
         }
-        pool.idle_bytes += idle.bytes as u64;
+        pool.idle_bytes += idle.block.bytes as u64;
         pool.idle.push_back(idle);
         while pool.idle_bytes > self.config.pool_size || pool.idle.len() > MOST_BUFFERS {
             unwanted.extend(pool.take(0));
@@ -185,9 +248,9 @@ impl Policy {
     /// Releases the waiting buffers of one context or of all. Returns their number and bytes.
     pub(crate) fn drain_pool(&self, only: Option<Handle>) -> (u64, u64) {
         let mut pool = lock(&self.pool);
-        let wanted = |idle: &Idle| only.is_some_and(|only| only != idle.owner.context);
+        let wanted = |idle: &Idle| only.is_some_and(|only| only != idle.block.owner.context);
         let (kept, released): (VecDeque<_>, _) = pool.idle.drain(..).partition(wanted);
-        let bytes = released.iter().map(|idle| idle.bytes as u64).sum();
+        let bytes = released.iter().map(|idle| idle.block.bytes as u64).sum();
         pool.idle = kept;
         pool.idle_bytes -= bytes;
         drop(pool);
@@ -197,8 +260,8 @@ impl Policy {
     /// The bytes that callers have acquired from one context or from all, and still hold.
     pub(crate) fn lent_bytes(&self, only: Option<Handle>) -> u64 {
         let pool = lock(&self.pool);
-        let loans = pool.lent.values().filter(|loan| only.is_none_or(|only| only == loan.owner.context));
-        loans.map(|loan| loan.bytes as u64).sum()
+        let loans = pool.lent.values().filter(|loan| only.is_none_or(|only| only == loan.block.owner.context));
+        loans.map(|loan| loan.block.bytes as u64).sum()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The Rust API, over opencl3's types.
 
-use crate::driver::Reference;
+use crate::driver::{Handle, Reference};
 use crate::observer::Silent;
 use crate::policy::Policy;
 use crate::{Config, Error, HookId, Observer, Purge, Purged, Result, loader};
@@ -92,7 +92,7 @@ impl Manager {
         self.0.program(context.get(), source.as_bytes(), &c_string("options", options)?).map(SharedProgram)
     }
 
-    /// A read-write sub-buffer of `count` items, with unspecified contents.
+    /// A read-write buffer of at least `count` items, with unspecified contents.
     /// [`Manager::recycle`] returns it to the pool; dropping it frees it.
     pub fn acquire<T>(&self, context: &Context, count: usize) -> Result<Buffer<T>> {
         let bytes = count.checked_mul(size_of::<T>());
@@ -100,9 +100,12 @@ impl Manager {
         Ok(Buffer::new(self.0.acquire(context.get(), bytes)?.into_raw()))
     }
 
-    /// Returns a buffer to the pool. It is lent again once its commands, on any queue, have finished.
-    pub fn recycle<T>(&self, buffer: Buffer<T>) -> Result<()> {
-        self.0.recycle(buffer.get())?;
+    /// Returns a buffer to the pool. It is lent again once the commands now in the session's queue and in
+    /// `queues` have finished. Name every other queue on which a command may still use it.
+    pub fn recycle<T>(&self, buffer: Buffer<T>, queues: &[&CommandQueue]) -> Result<()> {
+        // SAFETY: the queues are borrowed for the call.
+        let queues: Vec<_> = queues.iter().map(|queue| unsafe { Handle::new(queue.get()) }).collect();
+        self.0.recycle(buffer.get(), &queues)?;
         std::mem::forget(buffer);
         Ok(())
     }

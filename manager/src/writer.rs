@@ -1,4 +1,4 @@
-//! Stores built programs from a thread of its own, which lives only while there is work.
+//! Stores built programs from a thread of its own, which ends soon after its work does.
 //!
 //! Most drivers hand over a binary at once, so the thread only writes files. PoCL compiles when
 //! asked, under the locks that builds and launches need. There the thread asks, once builds have
@@ -25,6 +25,8 @@ const PAUSE: Duration = Duration::from_millis(300);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long anything waits for one store. Beyond it the driver or the file system has hung.
 const HUNG: Duration = Duration::from_secs(120);
+/// How long the thread waits for more work. Starting another would add 4% to a quick build.
+const LINGER: Duration = Duration::from_secs(2);
 const MOST_JOBS: usize = 256;
 /// How often, at most, a running process adds its counts to the folder's.
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
@@ -56,6 +58,8 @@ struct State {
     /// The number and program of the job in progress.
     current: Option<(u64, Option<Handle>)>,
     running: bool,
+    /// The thread has done everything, and waits for more.
+    resting: bool,
     closed: bool,
     builds: usize,
     last_build: Instant,
@@ -103,6 +107,7 @@ impl Writer {
             submitted: 0,
             current: None,
             running: false,
+            resting: false,
             closed: false,
             builds: 0,
             last_build: Instant::now(),
@@ -156,15 +161,18 @@ impl Writer {
 
     fn wake(&'static self, mut state: MutexGuard<'_, State>) {
         let was_running = std::mem::replace(&mut state.running, true);
+        state.resting = false;
         drop(state);
-        if !was_running && linux::spawn_quiet("clmem-store", || self.work()).is_err() {
+        if was_running {
+            self.changed.notify_all();
+        } else if linux::spawn_quiet("clmem-store", || self.work()).is_err() {
             let mut state = lock(&self.state);
             state.running = false;
             let lost = state.remove(|_| true);
             drop(state);
             self.observer.add("cache.store_failures", lost.len() as i64);
+            self.changed.notify_all();
         }
-        self.changed.notify_all();
     }
 
     fn work(&self) {
@@ -185,7 +193,11 @@ impl Writer {
                 drop(state);
                 self.write_counts();
                 state = lock(&self.state);
-                if state.queue.is_empty() {
+                state.resting = state.queue.is_empty();
+                self.changed.notify_all();
+                let waited = self.changed.wait_timeout_while(state, LINGER, |state| state.resting && !state.closed);
+                state = waited.unwrap_or_else(PoisonError::into_inner).0;
+                if state.resting {
                     state.running = false;
                     return self.changed.notify_all();
                 }
@@ -240,7 +252,7 @@ impl Writer {
     pub fn flush(&self) {
         self.finish();
         self.write_counts();
-        self.wait(PATIENCE, |state| !state.running || !state.queue.is_empty());
+        self.wait(PATIENCE, |state| !state.running || state.resting || !state.queue.is_empty());
     }
 
     /// Forgets what has not been written.

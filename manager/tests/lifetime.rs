@@ -64,7 +64,7 @@ fn foreign_handles_are_refused() {
     assert!(matches!(rig.manager.acquire::<u8>(&foreign, 1), Err(Error::Foreign(_))));
     // SAFETY: there is no host pointer.
     let buffer = unsafe { Buffer::<u8>::create(&rig.session.context, CL_MEM_READ_WRITE, 1, std::ptr::null_mut()) };
-    assert!(matches!(rig.manager.recycle(buffer.unwrap()), Err(Error::Foreign(_))));
+    assert!(matches!(rig.manager.recycle(buffer.unwrap(), &[]), Err(Error::Foreign(_))));
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn held_handles_outlive_a_purge_and_are_reported() {
     assert_eq!(purged.pinned[0].in_use_bytes, MIB as u64);
 
     assert_eq!((run(&rig.session, &kernel), rig.answer(ANSWER, ONE)), (1, 1));
-    manager.recycle(buffer).unwrap();
+    manager.recycle(buffer, &[]).unwrap();
     assert_eq!((rig.counters.get("cache.programs"), rig.counters.get("pool.pooled_bytes")), (0, 0));
     assert_ne!(manager.context("pocl").unwrap().context.get(), rig.session.context.get());
     drop((kernel, rig));
@@ -97,7 +97,7 @@ fn a_purge_of_one_context_leaves_the_others() {
     let contexts = [first.context.handle().raw(), second.handle().raw()];
     for context in contexts {
         policy.kernel(context, ANSWER.as_bytes(), c"-DVALUE=1", c"answer").unwrap();
-        policy.recycle(policy.acquire(context, 1).unwrap().into_raw()).unwrap();
+        policy.recycle(policy.acquire(context, 1).unwrap().into_raw(), &[]).unwrap();
     }
     let purged = policy.purge(Purge::ALL, Some(contexts[1])).unwrap();
     assert_eq!([purged.contexts, purged.programs, purged.buffers, purged.disk.entries], [1; 4]);
@@ -154,7 +154,7 @@ fn purge_races_with_use() {
             let session = manager.context("pocl").unwrap();
             let buffer = manager.acquire::<u8>(&session.context, MIB).unwrap();
             assert_eq!(run(&session, &manager.kernel(&session.context, ANSWER, ONE, "answer").unwrap()), 1);
-            manager.recycle(buffer).unwrap();
+            manager.recycle(buffer, &[]).unwrap();
         }
     };
     let workers = [(); 3].map(|()| std::thread::spawn(work));

@@ -4,8 +4,10 @@
 mod common;
 
 use clmem_manager::opencl3::command_queue::CommandQueue;
+use clmem_manager::opencl3::context::Context;
 use clmem_manager::opencl3::event::{create_user_event, set_user_event_status};
-use clmem_manager::opencl3::memory::{Buffer, ClMem};
+use clmem_manager::opencl3::memory::ClMem;
+use clmem_manager::raw::Handle;
 use clmem_manager::{Error, Purge, raw};
 use common::*;
 use opencl_sys::*;
@@ -16,10 +18,6 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 
 const MIB: usize = 1 << 20;
 
-fn beneath(view: &Buffer<u8>) -> cl_mem {
-    view.associated_memobject().unwrap()
-}
-
 #[test]
 fn it_reuses_within_a_class_and_keeps_to_its_cap() {
     let folder = folder();
@@ -29,88 +27,148 @@ fn it_reuses_within_a_class_and_keeps_to_its_cap() {
     let bytes = || ["pool.in_use_bytes", "pool.pooled_bytes"].map(|name| counters.get(name) as usize);
     let acquire = |size| manager.acquire::<u8>(&session.context, size).unwrap();
     let buffers = [MIB, MIB, MIB, 4 * MIB].map(acquire);
-    let second = beneath(&buffers[1]);
+    let second = buffers[1].get();
     assert_eq!(bytes(), [7 * MIB, 0]);
-    buffers.into_iter().for_each(|buffer| manager.recycle(buffer).unwrap());
+    buffers.into_iter().for_each(|buffer| manager.recycle(buffer, &[]).unwrap());
     assert_eq!(bytes(), [0, 2 * MIB]);
+    session.queue.finish().unwrap();
     let again = acquire(MIB - 1000);
-    assert_eq!((beneath(&again), again.size().unwrap(), bytes()), (second, MIB - 1000, [MIB, MIB]));
+    assert_eq!((again.get(), again.size().unwrap(), bytes()), (second, MIB, [MIB, MIB]));
     drop(again);
     assert_eq!(bytes(), [0, MIB]);
     let purged = manager.purge(Purge::POOL).unwrap();
     assert_eq!((purged.buffers, purged.buffer_bytes, bytes()), (1, MIB as u64, [0, 0]));
 }
 
+/// PoCL counts a reference for each command, which alone would pass this test. NVIDIA's driver does not.
 #[test]
 fn a_buffer_is_not_lent_while_any_queue_may_use_it() {
+    unsafe extern "C" fn one_reference(_: cl_mem, what: u32, _: usize, out: *mut c_void, _: *mut usize) -> i32 {
+        assert_eq!(what, CL_MEM_REFERENCE_COUNT);
+        // SAFETY: the manager asks with room for the count.
+        unsafe { *out.cast() = 1u32 };
+        CL_SUCCESS
+    }
     let folder = folder();
-    let rig = Rig::new(folder.path());
-    let Rig { manager, session, counters } = &rig;
-    let kernel = rig.kernel(ANSWER, "-DVALUE=1");
-    let other = CommandQueue::create_default(&session.context, 0).unwrap();
-    for (queue, launch) in [(&session.queue, false), (&other, false), (&other, true)] {
-        let acquire = || manager.acquire::<u8>(&session.context, MIB).unwrap();
-        let mut buffer = acquire();
-        let (memory, hits) = (beneath(&buffer), counters.get("pool.hits"));
-        let gate = create_user_event(session.context.get()).unwrap();
+    let (policy, _) = policy_with(folder.path(), |table| table.clGetMemObjectInfo = Some(one_reference));
+    let (handles, cl) = (policy.context("pocl").unwrap(), raw::loader().unwrap());
+    let context = handles.context.handle().raw();
+    let kernel = policy.kernel(context, ANSWER.as_bytes(), c"-DVALUE=1", c"answer").unwrap();
+    let kernel = kernel.handle().raw();
+    // SAFETY: the context and its device are alive, and the queues are never released.
+    let named = [0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE].map(|properties| unsafe {
+        Handle::new(cl.clCreateCommandQueue.unwrap()(context, handles.device.raw(), properties, null_mut()))
+    });
+    let queues = [handles.queue.handle(), named[0], named[1]].map(Handle::raw);
+    for (queue, launch) in queues.into_iter().flat_map(|queue| [(queue, false), (queue, true)]) {
+        let acquire = || policy.acquire(context, MIB).unwrap();
+        let buffer = acquire().into_raw();
+        let gate = create_user_event(context).unwrap();
         // SAFETY: the event and the buffer are alive, and both commands stay in bounds.
-        let blocked = unsafe {
-            kernel.set_arg(0, &buffer.get()).unwrap();
+        let status = unsafe {
+            cl.clSetKernelArg.unwrap()(kernel, 0, size_of::<cl_mem>(), (&raw const buffer).cast());
+            let (fill, run) = (cl.clEnqueueFillBuffer.unwrap(), cl.clEnqueueNDRangeKernel.unwrap());
             match launch {
-                true => queue.enqueue_nd_range_kernel(kernel.get(), 1, null(), &1, null(), &[gate]),
-                false => queue.enqueue_fill_buffer(&mut buffer, &[1], 0, MIB, &[gate]),
+                true => run(queue, kernel, 1, null(), &1, null(), 1, &gate, null_mut()),
+                false => fill(queue, buffer, c"".as_ptr().cast(), 1, 0, MIB, 1, &gate, null_mut()),
             }
         };
-        drop(blocked.unwrap());
-        manager.recycle(buffer).unwrap();
-        assert_ne!(beneath(&acquire()), memory);
-        assert_eq!(counters.get("pool.hits"), hits);
+        assert_eq!(status, CL_SUCCESS);
+        policy.recycle(buffer, &named).unwrap();
+        for idle in queues.into_iter().filter(|&other| other != queue) {
+            // SAFETY: the queue is alive.
+            assert_eq!(unsafe { cl.clFinish.unwrap()(idle) }, CL_SUCCESS);
+        }
+        assert_ne!(acquire().handle().raw(), buffer);
         set_user_event_status(gate, CL_COMPLETE).unwrap();
-        queue.finish().unwrap();
-        assert!(soon(|| beneath(&acquire()) == memory));
+        assert!(soon(|| acquire().handle().raw() == buffer));
     }
 }
 
-/// Intel's and NVIDIA's drivers show a pending command only by delaying the callback, and NVIDIA's
-/// may call it after the view's address has been used again.
 #[test]
-fn a_late_destructor_callback_delays_reuse_and_ends_no_other_loan() {
+fn a_buffer_is_not_lent_while_a_sub_buffer_of_it_is_held() {
+    let folder = folder();
+    let Rig { manager, session, counters } = Rig::new(folder.path());
+    let acquire = || manager.acquire::<u8>(&session.context, MIB).unwrap();
+    let buffer = acquire();
+    // SAFETY: the region is in bounds.
+    let part = unsafe { buffer.create_sub_buffer(CL_MEM_READ_WRITE, 0, 4096) }.unwrap();
+    manager.recycle(buffer, &[]).unwrap();
+    session.queue.finish().unwrap();
+    acquire();
+    assert_eq!(counters.get("pool.hits"), 0);
+    drop(part);
+    acquire();
+    assert_eq!(counters.get("pool.hits"), 1);
+}
+
+#[test]
+fn a_queue_of_another_context_is_refused() {
+    let folder = folder();
+    let Rig { manager, session, counters } = Rig::new(folder.path());
+    let elsewhere = CommandQueue::create_default(&Context::from_device(&session.device).unwrap(), 0).unwrap();
+    let refused = manager.recycle(manager.acquire::<u8>(&session.context, MIB).unwrap(), &[&elsewhere]);
+    assert!(matches!(refused, Err(Error::Foreign(message)) if message.contains("not a queue")));
+    assert_eq!([counters.get("pool.in_use_bytes"), counters.get("pool.pooled_bytes")], [0, 0]);
+}
+
+#[test]
+fn a_buffer_whose_marker_fails_is_freed() {
+    static REFUSES: AtomicBool = AtomicBool::new(false);
+    unsafe extern "C" fn flush(_: cl_command_queue) -> i32 {
+        if REFUSES.load(SeqCst) { CL_OUT_OF_RESOURCES } else { CL_SUCCESS }
+    }
+    unsafe extern "C" fn failed(_: cl_event, _: u32, _: usize, out: *mut c_void, _: *mut usize) -> i32 {
+        // SAFETY: the manager asks only for the status, with room for it.
+        unsafe { *out.cast() = CL_OUT_OF_RESOURCES };
+        CL_SUCCESS
+    }
+    let (policy, counters) = policy_with(folder().path(), |table| {
+        table.clFlush = Some(flush);
+        table.clGetEventInfo = Some(failed);
+    });
+    let handles = policy.context("pocl").unwrap();
+    let acquire = || policy.acquire(handles.context.handle().raw(), MIB).unwrap().into_raw();
+    policy.recycle(acquire(), &[]).unwrap();
+    REFUSES.store(true, SeqCst);
+    policy.recycle(acquire(), &[]).unwrap();
+    assert_eq!([counters.get("pool.hits"), counters.get("pool.pooled_bytes")], [0, 0]);
+}
+
+/// NVIDIA's driver may call after the buffer's address has been used again.
+#[test]
+fn a_late_destructor_callback_ends_no_other_loan() {
     type Callback = unsafe extern "C" fn(cl_mem, *mut c_void);
     static WITHHELD: Mutex<Vec<(Callback, usize)>> = Mutex::new(Vec::new());
     unsafe extern "C" fn withhold(_: cl_mem, callback: Option<Callback>, data: *mut c_void) -> i32 {
         WITHHELD.lock().unwrap().push((callback.unwrap(), data as usize));
         CL_SUCCESS
     }
-    // Every view gets the same address, and one exists at a time.
-    const VIEW: cl_mem = std::ptr::dangling_mut();
-    static BENEATH: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-    unsafe extern "C" fn view(buffer: cl_mem, _: u64, _: u32, _: *const c_void, status: *mut i32) -> cl_mem {
-        BENEATH.store(buffer, SeqCst);
-        // SAFETY: the buffer is alive, and the manager always asks for the status.
-        unsafe { *status = raw::loader().unwrap().clRetainMemObject.unwrap()(buffer) };
-        VIEW
-    }
-    unsafe extern "C" fn release(buffer: cl_mem) -> i32 {
-        let buffer = if buffer == VIEW { BENEATH.load(SeqCst) } else { buffer };
-        // SAFETY: this is a real buffer, and the caller has a reference to it.
-        unsafe { raw::loader().unwrap().clReleaseMemObject.unwrap()(buffer) }
+    static ONLY: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+    unsafe extern "C" fn same(context: cl_context, flags: u64, size: usize, _: *mut c_void, out: *mut i32) -> cl_mem {
+        let cl = raw::loader().unwrap();
+        // SAFETY: the manager always asks for the status, and the first reference is never released.
+        unsafe {
+            if ONLY.load(SeqCst).is_null() {
+                ONLY.store(cl.clCreateBuffer.unwrap()(context, flags, size, null_mut(), out), SeqCst);
+            }
+            *out = cl.clRetainMemObject.unwrap()(ONLY.load(SeqCst));
+        }
+        ONLY.load(SeqCst)
     }
     let (policy, counters) = policy_with(folder().path(), |table| {
         table.clSetMemObjectDestructorCallback = Some(withhold);
-        table.clCreateSubBuffer = Some(view);
-        table.clReleaseMemObject = Some(release);
+        table.clCreateBuffer = Some(same);
     });
     let handles = policy.context("pocl").unwrap();
-    let acquire = || policy.acquire(handles.context.handle().raw(), 1).unwrap().into_raw();
-    policy.recycle(acquire()).unwrap();
-    let second = acquire();
-    assert_eq!(counters.get("pool.hits"), 0);
+    let acquire = || policy.acquire(handles.context.handle().raw(), MIB).unwrap();
+    drop(acquire());
+    let second = acquire().into_raw();
     let (callback, data) = WITHHELD.lock().unwrap().remove(0);
-    // SAFETY: the first view is gone, and this is its only callback.
-    unsafe { callback(VIEW, data as *mut c_void) };
-    policy.recycle(second).unwrap();
-    acquire();
-    assert_eq!(counters.get("pool.hits"), 1);
+    // SAFETY: this is the first buffer's only callback.
+    unsafe { callback(second, data as *mut c_void) };
+    assert_eq!(counters.get("pool.in_use_bytes"), MIB as i64);
+    policy.recycle(second, &[]).unwrap();
 }
 
 #[test]
@@ -136,8 +194,8 @@ fn a_failed_allocation_trims_the_pool_and_tries_again() {
     let handles = policy.context("pocl").unwrap();
     let context = handles.context.handle().raw();
     let buffer = policy.acquire(context, MIB).unwrap().into_raw();
-    policy.recycle(buffer).unwrap();
-    assert!(matches!(policy.recycle(buffer), Err(Error::Foreign(_))));
+    policy.recycle(buffer, &[]).unwrap();
+    assert!(matches!(policy.recycle(buffer, &[]), Err(Error::Foreign(_))));
     FULL.store(true, SeqCst);
     policy.acquire(context, 2 * MIB).unwrap();
     assert_eq!((counters.get("pool.trims"), counters.get("pool.pooled_bytes")), (1, 0));
@@ -174,7 +232,7 @@ fn a_gpu_that_fails_at_first_use_is_trimmed_too() {
     });
     let handles = policy.context("pocl").unwrap();
     let context = handles.context.handle().raw();
-    policy.recycle(policy.acquire(context, MIB).unwrap().into_raw()).unwrap();
+    policy.recycle(policy.acquire(context, MIB).unwrap().into_raw(), &[]).unwrap();
     policy.acquire(context, 2 * MIB).unwrap();
     assert_eq!((counters.get("pool.trims"), counters.get("pool.pooled_bytes")), (1, 0));
 }

@@ -16,7 +16,7 @@ void mexFunction(int result_count, mxArray *results[], int count, const mxArray 
     cl_int status = refused ? CL_SUCCESS : advance(queue, kernel, buffer, results[0]);
 
     /* An error does not return, so everything is given back first. */
-    if (buffer) clmem_buffer_recycle(buffer);
+    if (buffer) clmem_cl_buffer_recycle(buffer, 0, NULL);
     if (kernel) clReleaseKernel(kernel);
     if (queue) clReleaseCommandQueue(queue);
     if (context) clReleaseContext(context);

@@ -17,7 +17,7 @@ function without_mex(library, header)
     % A buffer from the pool, which goes back to it. Your own library would use it in between.
     buffer = libpointer('voidPtrPtr');
     check(calllib('clmem', 'clmem_buffer_acquire', context, uint64(2^20), buffer));
-    check(calllib('clmem', 'clmem_buffer_recycle', buffer));
+    check(calllib('clmem', 'clmem_buffer_recycle', buffer, uint32(0), []));
 
     report = jsondecode(calllib('clmem', 'clmem_report_json'));
     fprintf('%d context and %d bytes are alive\n', report.totals.live.context, report.totals.live_bytes);

@@ -99,8 +99,21 @@ fn reclaim_releases_a_scope_and_nothing_else() {
     for start in [layered, bare] {
         let report = scenario(start, "reclaims", &folder).report();
         assert_eq!(report["findings"], json!([]));
-        assert_eq!(counts(&report["totals"]["live"]), "buffer=1 context=1 program=1 queue=1");
+        assert_eq!(counts(&report["totals"]["live"]), "buffer=1 context=1 event=1 program=1 queue=1");
     }
+}
+
+#[test]
+fn a_pooled_buffer_belongs_to_its_latest_borrower() {
+    let report = scenario(layered, "borrows", &TempDir::new().unwrap()).report();
+    assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{}", report["findings"]);
+    assert_has(&report["findings"].to_string(), &marked_line("manager.c", "second loan"));
+}
+
+#[test]
+fn recycling_waits_for_the_queues_that_it_names() {
+    let report = scenario(layered, "recycles_busy", &TempDir::new().unwrap()).report();
+    assert_eq!(report["findings"], json!([]));
 }
 
 #[test]

@@ -47,7 +47,16 @@ impl<const KIND: usize> Hook<Status> for Retain<KIND> {
         {
             note_context_reference(call, handle, call.site(), false);
         }
+        if kind == Kind::Buffer && status == CL_SUCCESS && call.route.is_hand_over() {
+            note_loan(call, handle);
+        }
     }
+}
+
+#[cold]
+fn note_loan(call: &Call, handle: u64) {
+    let scope = call.process.thread().scope.get();
+    call.ledger().reassign_buffer(handle, call.site(), scope, call.process.now_for(Kind::Buffer));
 }
 
 fn note_context_reference(call: &Call, handle: u64, site: u32, is_release: bool) {

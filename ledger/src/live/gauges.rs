@@ -153,6 +153,25 @@ impl<'m> Ledger<'m> {
         }
     }
 
+    /// Has a buffer that the pool lends count as its borrower's, and not as that of whoever had it before.
+    pub fn reassign_buffer(&self, handle: u64, site: u32, scope: u32, now: u64) {
+        let Some((_, record, held)) = self.lock_handle(Kind::Buffer, handle) else { return };
+        record.born.set(now);
+        record.label.set(0);
+        if record.alive.get() == 0 || (record.site.get(), record.scope.get()) == (site, scope) {
+            return;
+        }
+        drop(held);
+        // The caller's reference keeps the record as it is meanwhile.
+        let all = self.lock_all();
+        let (lane, bytes) = (usize::from(record.lane.get()), record.bytes.get());
+        self.charge(lane, Account::of(record), bytes.wrapping_neg());
+        record.site.set(site);
+        record.scope.set(scope);
+        self.all_gauges(Account::of(record)).for_each(|gauge| self.allow(&all, lane, gauge, bytes));
+        self.charge(lane, Account::of(record), bytes);
+    }
+
     pub(super) fn sum(&self, gauge: usize, field: impl Fn(&Cell) -> u64) -> u64 {
         self.active_lanes().fold(0, |sum, lane| sum.saturating_add(field(self.cell(lane, gauge))))
     }
