@@ -68,12 +68,6 @@ impl Driver {
         platform.map(|platform| self.text(CallId::clGetPlatformInfo, platform, name)).unwrap_or_default()
     }
 
-    /// An older driver's table ends before the 3.0 functions, and the loader would jump past its end.
-    pub fn has_version_3(self, device: Device) -> bool {
-        let version = self.platform_text(device, CL_PLATFORM_VERSION);
-        version.strip_prefix("OpenCL ").is_some_and(|number| number >= "3.")
-    }
-
     pub fn describe(self, device: Device) -> DeviceInfo {
         let text = |name| self.text(CallId::clGetDeviceInfo, device.0, name);
         let number = |name| self.number::<u64>(CallId::clGetDeviceInfo, device.0, name).unwrap_or(0);

@@ -10,7 +10,7 @@ use clmem_ledger::symbols::Symbols;
 use clmem_ledger::{Kind, report};
 
 use crate::dispatch::CallId;
-use crate::hooks::Checker;
+use crate::hooks::{Checker, Watchable};
 use crate::linux::{self, Clock, SharedMemory};
 use crate::stack::Unwinder;
 use crate::thread::{self, Thread};
@@ -28,6 +28,7 @@ pub struct Process {
     pub(crate) clock: Clock,
     pub(crate) unwinder: Unwinder,
     pub(crate) checker: Checker,
+    pub(crate) watchable: Watchable,
     pub(crate) symbols: Mutex<Symbols>,
     pub(crate) nvml: OnceLock<Option<nvml_wrapper::Nvml>>,
     pub(crate) injected_fault: Option<CallId>,
@@ -133,6 +134,7 @@ impl Process {
             clock: Clock::start(),
             unwinder: Unwinder::new(settings.stack_depth),
             checker: Checker::default(),
+            watchable: Watchable::new(),
             symbols: Mutex::default(),
             nvml: OnceLock::new(),
             injected_fault,

@@ -3,13 +3,12 @@
 use std::time::Instant;
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Creation, Watch};
+use clmem_ledger::live::Creation;
 use clmem_ledger::report::DriverView;
-use opencl_sys::CL_SUCCESS;
+use opencl_sys::{CL_PLATFORM_VERSION, CL_SUCCESS};
 
-use super::{Call, Hook, Retain, handles_made};
+use super::{Call, Hook, Retain, handles_made, watches};
 use crate::abi::*;
-use crate::dispatch::{Arguments, arguments};
 use crate::reuse;
 
 pub struct CreateContext {
@@ -55,13 +54,8 @@ impl Hook<Context> for CreateContext {
             let given: Vec<u64> = array(self.devices.0, self.count as usize).iter().map(|device| device.0).collect();
             let devices = if given.is_empty() { call.driver().devices_of(*context) } else { given };
             let first = devices.first().map(|&device| Handle(device));
-            let register = |callback, user_data| {
-                arguments::clSetContextDestructorCallback { context: *context, callback, user_data }
-                    .forward(call.driver().route())
-            };
-            let watch =
-                if first.is_some_and(|device| call.driver().has_version_3(device)) { watch(call, register) } else { 0 };
-            (devices, first.map_or(0, |device| device_number(call, device)), watch)
+            let device = first.map_or(0, |device| device_number(call, device));
+            (devices, device, watches::context(call, *context, device))
         };
         let detail = call.ledger().sub_device_list(&devices, call.process.moment());
         let site = call.record(Creation { device, detail, watch, ..Creation::new(Kind::Context, context.0, None) });
@@ -73,19 +67,6 @@ impl Hook<Context> for CreateContext {
     }
 }
 
-/// Asks the driver to say when it destroys an object. `register` takes a callback and its data.
-pub fn watch(call: &Call, register: impl FnOnce(Pointer, Pointer) -> Status) -> u32 {
-    extern "C" fn destroyed(_handle: u64, watch: &'static Watch) {
-        watch.destroyed();
-    }
-    let Some((number, watch)) = call.ledger().watch() else { return 0 };
-    if register(destroyed as Pointer, std::ptr::from_ref(watch).cast_mut().cast()) == CL_SUCCESS {
-        return number;
-    }
-    watch.abandon();
-    0
-}
-
 /// The ledger's number for a device. A sub-device counts towards its root.
 ///
 /// # Safety
@@ -94,8 +75,13 @@ unsafe fn device_number(call: &Call, device: Device) -> u8 {
     let ledger = call.ledger();
     let known =
         ledger.find_device(device.0).or_else(|| ledger.lookup(Kind::SubDevice, device.0).map(|known| known.device));
-    // SAFETY: the caller's promise.
-    known.unwrap_or_else(|| ledger.add_device(device.0, &unsafe { call.driver() }.describe(device)))
+    known.unwrap_or_else(|| {
+        // SAFETY: the caller's promise.
+        let driver = unsafe { call.driver() };
+        let number = ledger.add_device(device.0, &driver.describe(device));
+        call.process.watchable.learn(number, &driver.platform_text(device, CL_PLATFORM_VERSION));
+        number
+    })
 }
 
 pub struct CreateSubDevices(pub Device, pub u32, pub Out<Device>, pub CountOut);

@@ -4,9 +4,9 @@ use clmem_ledger::Kind;
 use clmem_ledger::live::{Creation, Marks};
 use opencl_sys::*;
 
-use super::{Call, Create, Hook, failures, watch};
+use super::{Call, Create, Hook, failures, watches};
 use crate::abi::*;
-use crate::dispatch::{Arguments, CallId, arguments};
+use crate::dispatch::CallId;
 
 /// From this size on the driver is asked to say when it frees a buffer. That costs NVIDIA 2.6 us each.
 const WATCHED_BYTES: u64 = 16 << 20;
@@ -76,16 +76,6 @@ impl Allocate {
         }
         failures::review_allocation(call, self.context, self.bytes, status);
     }
-
-    /// # Safety
-    /// `memobj` is live.
-    #[cold]
-    unsafe fn watch(call: &Call, memobj: Mem) -> u32 {
-        // SAFETY: the caller's promise.
-        watch(call, |callback, user_data| unsafe {
-            arguments::clSetMemObjectDestructorCallback { memobj, callback, user_data }.forward(call.driver().route())
-        })
-    }
 }
 
 impl<const MADE: usize> Hook<Handle<MADE>> for Allocate {
@@ -102,7 +92,7 @@ impl<const MADE: usize> Hook<Handle<MADE>> for Allocate {
         let Allocate { kind, context, bytes, marks, .. } = *self;
         let is_watched = bytes >= WATCHED_BYTES && kind != Kind::Svm;
         // SAFETY: the driver has just returned this memory object.
-        let watch = if is_watched { unsafe { Self::watch(call, Handle(made.0)) } } else { 0 };
+        let watch = if is_watched { unsafe { watches::buffer(call, Handle(made.0), context) } } else { 0 };
         call.record(Creation { bytes, marks, watch, ..Creation::new(kind, made.0, Some(context.typed())) });
     }
 }

@@ -8,6 +8,7 @@ mod look_up;
 mod memory;
 mod objects;
 mod programs;
+mod watches;
 
 use std::sync::atomic::Ordering;
 
@@ -20,6 +21,7 @@ pub(crate) use look_up::*;
 pub(crate) use memory::*;
 pub(crate) use objects::*;
 pub(crate) use programs::*;
+pub(crate) use watches::Watchable;
 
 use crate::abi::{Status, Value};
 use crate::boundary::sheltered;

@@ -79,6 +79,12 @@ pub fn after_destructors(last: extern "C" fn(c_int, *mut c_void)) {
     }
 }
 
+/// Runs `handler` at exit, ahead of the static destructors of what has been loaded so far.
+pub fn before_earlier_exit_handlers(handler: extern "C" fn(c_int, *mut c_void)) {
+    // SAFETY: the library is never unloaded, so `handler` stays valid.
+    unsafe { on_exit(handler, null_mut()) };
+}
+
 /// For an exit handler. `fflush` and `_exit` would skip other handlers, and wait for a thread that reads `stdin`.
 pub fn replace_exit_status(status: u8) -> ! {
     // SAFETY: glibc lets a handler call `exit`: it runs the remaining handlers, flushes the streams and uses the

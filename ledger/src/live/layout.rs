@@ -83,6 +83,8 @@ shared_structs! {
         /// Counts the times that the total reached a new peak.
         pub peak_epoch: Word,
         pub peak_time: Word,
+        /// The driver has had time for whatever was released before this.
+        pub settled: Word,
         pub next_sample: Word,
         pub sample_interval: Word,
         pub sample_start: Word,

@@ -107,6 +107,8 @@ pub struct Snapshot {
     pub process: Process,
     pub stats: Stats,
     pub peak_time: u64,
+    /// See `Ledger::mark_settled`.
+    pub settled: u64,
     /// In the order of their records.
     pub objects: Vec<Object>,
     /// Each of these three is indexed by its number, and starts with a row for "unknown".
@@ -182,6 +184,7 @@ impl Ledger<'_> {
             exited: header.exited.get() != 0,
             process: self.process(),
             stats: self.stats(),
+            settled: header.settled.get(),
             peak_time: header.peak_time.get(),
             devices: (0..self.devices_used()).map(|at| self.device_state(at)).collect(),
             contexts: (0..contexts).map(|slot| self.gauge(CONTEXT_GAUGES + slot)).collect(),

@@ -64,6 +64,16 @@ impl<'m> Ledger<'m> {
         })
     }
 
+    /// Whether the driver has yet to destroy a context that the program has freed.
+    pub fn awaits_a_context(&self) -> bool {
+        self.lingering().iter().any(|object| object.kind == Kind::Context)
+    }
+
+    /// The driver has had time to destroy whatever was released before `time`.
+    pub fn mark_settled(&self, time: u64) {
+        self.header.settled.set(time);
+    }
+
     pub(super) fn lingering(&self) -> Vec<Lingering> {
         let used = self.watches.iter().take(self.header.watch_cursor.get().saturating_add(1) as usize);
         used.filter(|watch| watch.state.load(Ordering::Acquire) == TAKEN | RELEASED)

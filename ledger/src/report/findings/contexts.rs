@@ -156,7 +156,10 @@ fn leaked(evidence: &Evidence, contexts: &Group, details: Vec<String>, fix: &str
 
 /// Contexts that the program freed and the driver kept.
 fn not_destroyed(evidence: &Evidence) -> Vec<Finding> {
-    let overdue = |released_at: u64| evidence.finished || evidence.seconds - released_at as f64 / 1e6 > GRACE_SECONDS;
+    let overdue = |released_at: u64| match evidence.finished {
+        true => released_at <= evidence.snapshot.settled,
+        false => evidence.seconds - released_at as f64 / 1e6 > GRACE_SECONDS,
+    };
     let mut counts: BTreeMap<u32, u64> = BTreeMap::new();
     for context in
         evidence.snapshot.lingering.iter().filter(|object| object.kind == Kind::Context && overdue(object.released_at))
