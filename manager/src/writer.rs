@@ -234,25 +234,42 @@ impl Writer {
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
+    /// Like `wait`, but `None` inside `dlopen` or `dlclose`: the thread may need their lock to go on.
+    fn wait_if_free(&self, limit: Duration, done: impl Fn(&State) -> bool) -> Option<bool> {
+        let start = Instant::now();
+        while !self.wait(PAUSE, &done) {
+            if start.elapsed() > limit {
+                return Some(false);
+            }
+            if linux::linker_is_held() {
+                return None;
+            }
+        }
+        Some(true)
+    }
+
     /// Stores what has been submitted so far, giving up on what [`PATIENCE`] does not cover.
-    fn finish(&self) {
+    /// `None` if the stores have to go on later.
+    fn finish(&self) -> Option<()> {
         let mut state = lock(&self.state);
         let last = state.submitted;
         state.queue.iter_mut().for_each(|queued| queued.urgent = true);
         drop(state);
         self.changed.notify_all();
-        if !self.wait(PATIENCE, |state| state.is_past(last)) {
+        if !self.wait_if_free(PATIENCE, |state| state.is_past(last))? {
             let lost = lock(&self.state).remove(|queued| queued.number <= last);
             self.observer.add("cache.store_failures", lost.len() as i64);
-            self.wait(HUNG, |state| state.is_past(last));
+            self.wait_if_free(HUNG, |state| state.is_past(last))?;
         }
+        Some(())
     }
 
     /// Brings the folder up to date.
     pub fn flush(&self) {
-        self.finish();
+        let finished = self.finish();
         self.write_counts();
-        self.wait(PATIENCE, |state| !state.running || state.resting || !state.queue.is_empty());
+        let is_idle = |state: &State| !state.running || state.resting || !state.queue.is_empty();
+        finished.and_then(|()| self.wait_if_free(PATIENCE, is_idle));
     }
 
     /// Forgets what has not been written.
@@ -280,7 +297,7 @@ impl Writer {
         std::mem::forget(state.remove(|queued| queued.job.fetch.is_some()));
         drop(state);
         self.changed.notify_all();
-        self.wait(HUNG, |state| !state.running);
+        self.wait_if_free(HUNG, |state| !state.running);
         self.write_counts();
     }
 }
@@ -290,7 +307,9 @@ fn writers() -> Vec<&'static Writer> {
 }
 
 pub(crate) fn finish_all() {
-    writers().into_iter().for_each(Writer::finish);
+    for writer in writers() {
+        writer.finish();
+    }
 }
 
 fn close_all() {

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{io, panic, ptr, thread};
 
@@ -118,6 +118,23 @@ pub fn spawn_quiet(name: &str, work: impl FnOnce() + Send + 'static) -> io::Resu
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         spawned.map(drop)
     }
+}
+
+/// Whether other threads are kept out of the dynamic linker, as they are while this one runs a library's
+/// constructor or destructor. It takes a second to say yes.
+pub fn linker_is_held() -> bool {
+    let is_through = Arc::new(AtomicBool::new(false));
+    let flag = is_through.clone();
+    let ask = move || {
+        // SAFETY: `dladdr` only fills in the struct, under the linker's lock.
+        unsafe { libc::dladdr(ptr::from_ref(&FORKED).cast(), &mut std::mem::zeroed()) };
+        flag.store(true, Ordering::Release);
+    };
+    let is_stuck = |_| {
+        thread::sleep(Duration::from_millis(10));
+        !is_through.load(Ordering::Acquire)
+    };
+    spawn_quiet("clmem-probe", ask).is_ok() && (0..100).all(is_stuck)
 }
 
 /// Visits each `NAME=value` whose first byte is wanted, without copying the environment.
