@@ -131,7 +131,7 @@ macro_rules! opencl_calls {
                 clLinkProgram(context: Context, num_devices: u32, devices: List<Device>, options: Text,
                     num_programs: u32, programs: List<Program>, callback: Pointer, user_data: Pointer,
                     errcode_ret: StatusOut) -> Program
-                    => LinkProgram::new(context, num_programs, programs, options, callback);
+                    => LinkProgram::new(context, num_programs, programs, options, callback, user_data);
                 clSetProgramReleaseCallback(program: Program, callback: Pointer, user_data: Pointer) -> Status => Pass;
                 clSetProgramSpecializationConstant(program: Program, spec_id: u32, spec_size: usize,
                     spec_value: Pointer) -> Status => Specialize;

@@ -81,6 +81,10 @@ unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
             }
             hook.before(&call)
         });
+        let mut arguments = arguments;
+        if A::ID == CallId::clLinkProgram {
+            hook.amend(&mut arguments);
+        }
         let mut result = match verdict {
             Some(Err(status)) => return arguments.refuse(status),
             Some(Ok(())) => reuse::forward(route, arguments),

@@ -56,3 +56,20 @@ fn a_call_with_nowhere_to_answer_is_still_the_drivers_to_refuse() {
     assert_eq!(alone.stdout, "-30\n");
     assert_eq!(hazard("nowhere_to_answer").env("OCL_ICD_VENDORS", &driver).succeeds().stdout, alone.stdout);
 }
+
+/// The destructor runs under the dynamic linker's lock, which the thread that stores builds needs too.
+#[test]
+fn a_purge_from_a_plugins_destructor_does_not_hang() {
+    let plugin = plugin("purging_plugin.c", "purging.mex", &["-lOpenCL", "-lclmem"]);
+    let cache = tempfile::tempdir().unwrap();
+    let mut host = bare(host());
+    host.env("CLMEM_CACHE_DIR", cache.path()).arg("local").arg(plugin).args(["call", "build", "close"]);
+    assert_eq!(host.succeeds().stdout, "purged\n");
+}
+
+#[test]
+fn a_link_callback_may_use_and_release_the_new_program() {
+    let report = hazard("link_callback").env("CLMEM_CHECK", "1").report();
+    assert_clean(&report, "context=1 kernel=3 program=4");
+    assert_eq!(report["caveats"], serde_json::json!([]));
+}

@@ -4,6 +4,7 @@ mod check;
 mod commands;
 mod contexts;
 mod failures;
+mod link;
 mod look_up;
 mod memory;
 mod objects;
@@ -17,6 +18,7 @@ use clmem_ledger::live::{Creation, Ledger, Moment};
 pub(crate) use check::*;
 pub(crate) use commands::*;
 pub(crate) use contexts::*;
+pub(crate) use link::*;
 pub(crate) use look_up::*;
 pub(crate) use memory::*;
 pub(crate) use objects::*;
@@ -49,6 +51,9 @@ pub(crate) trait Hook<R> {
     unsafe fn before(&mut self, _call: &Call) -> Result<(), Status> {
         Ok(())
     }
+
+    /// Changes what the driver is given. Only `clLinkProgram` needs it.
+    fn amend(&self, _arguments: &mut dyn std::any::Any) {}
 
     /// # Safety
     /// As for `before`, and `result` is the driver's answer.

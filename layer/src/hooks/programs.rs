@@ -48,7 +48,7 @@ impl Code {
 }
 
 /// The first 8 bytes of the BLAKE3 hash.
-fn short_hash(pieces: impl IntoIterator<Item: AsRef<[u8]>>) -> u64 {
+pub(super) fn short_hash(pieces: impl IntoIterator<Item: AsRef<[u8]>>) -> u64 {
     let mut hasher = blake3::Hasher::new();
     for piece in pieces {
         hasher.update(piece.as_ref());
@@ -79,7 +79,7 @@ impl Hook<Program> for CreateProgram {
 }
 
 pub struct BuildProgram {
-    program: Program,
+    pub(super) program: Program,
     options: Text,
     has_callback: bool,
     started: Option<Instant>,
@@ -147,50 +147,6 @@ impl Hook<Status> for BuildProgram {
         // SAFETY: null or a C string.
         let options = unsafe { self.options.read() };
         call.ledger().add_build(self.program.0, &Build { options: &options, outcome, nanos, site: call.site() });
-    }
-}
-
-pub struct LinkProgram {
-    context: Context,
-    count: u32,
-    inputs: List<Program>,
-    build: BuildProgram,
-    hash: u64,
-}
-
-impl LinkProgram {
-    pub fn new(context: Context, count: u32, inputs: List<Program>, options: Text, callback: Pointer) -> Self {
-        LinkProgram { context, count, inputs, build: BuildProgram::new(Handle(0), options, callback), hash: 0 }
-    }
-}
-
-impl Hook<Program> for LinkProgram {
-    unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
-        if self.build.has_callback {
-            // The callback can be given the new program before the ledger has heard of it.
-            call.process.checker.distrust(Kind::Program);
-        }
-        let hash_of = |input: &Program| {
-            call.ledger().lookup(Kind::Program, input.0).map_or(0, |known| known.detail).to_le_bytes()
-        };
-        // SAFETY: the list has `count` entries; the rest is the caller's promise.
-        unsafe {
-            self.hash = short_hash(array(self.inputs.0, self.count as usize).iter().map(hash_of));
-            self.build.before(call)
-        }
-    }
-
-    /// A link that failed can still return a program, which holds the log and needs a release.
-    unsafe fn after(&mut self, call: &Call, program: &mut Program, status: Status) {
-        if program.0 != 0 {
-            call.record(Creation {
-                detail: self.hash,
-                ..Creation::new(Kind::Program, program.0, Some(self.context.typed()))
-            });
-            self.build.program = *program;
-            // SAFETY: the caller's promise.
-            unsafe { self.build.after(call, &mut { status }, status) };
-        }
     }
 }
 
