@@ -2,6 +2,7 @@ CARGO ?= cargo
 RELEASE := $(CURDIR)/target/release
 
 .PHONY: all demo test lint header matlab octave-package setup-demo setup-test
+.PHONY: install uninstall dist dist-check
 
 all:
 	$(CARGO) build --release --locked
@@ -19,15 +20,32 @@ test: setup-test
 
 lint: setup-test
 	$(CARGO) fmt --all --check
+	packaging/licences.py check
 	$(CARGO) check --release --locked --workspace
 	$(CARGO) clippy --release --locked --workspace --all-targets -- -D warnings
 	target/venv/bin/ruff check --no-cache --exclude target .
 	target/venv/bin/mh_style --brief matlab tests/fixtures/toolbox bench
 	target/venv/bin/mh_lint --brief matlab tests/fixtures/toolbox bench
 
-# Regenerates the C headers from the Rust source.
+# These two take PREFIX, DESTDIR and LIBDIR. Under sudo nothing is built, so root leaves no files in the checkout.
+install:
+	@if [ -O . ] && command -v $(CARGO) >/dev/null; then $(MAKE) --no-print-directory all; fi
+	@packaging/install.sh
+
+uninstall:
+	@packaging/uninstall.sh
+
+dist:
+	@packaging/dist.sh
+
+# Too slow for `make test`: the packages and `cargo install` each compile everything again.
+dist-check: setup-test dist
+	$(CARGO) test --release --locked -p clmem-tests --test install_dist -- --ignored
+
+# Regenerates the C headers from the Rust source, and adds what is new to the lists in tests/samples.
 header:
 	UPDATE_HEADERS=1 $(CARGO) test --release -p clmem-tests --test header
+	UPDATE_HEADERS=1 $(CARGO) test --release -p clmem-tests --test released interface
 
 # Builds the toolbox in matlab/, with MATLAB's mex or else Octave's mkoctfile. MEX=PATH picks one.
 matlab: all

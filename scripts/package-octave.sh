@@ -6,11 +6,12 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 package=$work/clmem
 
-mkdir -p "$package/inst/src" "$package/src"
+mkdir -p "$package/inst/src" "$package/src" "$package/doc"
 cp -r matlab/+clmem matlab/examples matlab/*.m "$package/inst"
 cp matlab/src/clmem_gateway.c "$package/inst/src"
-install -D -m 644 -t "$package/inst/lib" target/release/libclmem.so ffi/include/clmem.h ffi/include/clmem_cl.h
+install -D -m 644 -t "$package/inst/lib" "${BUILD:-target/release}/libclmem.so" ffi/include/clmem.h ffi/include/clmem_cl.h
 cp matlab/octave/Makefile "$package/src"
+packaging/licences.py notices "$package/doc"
 
 field() { sed -n "s/^$1 = \"\(.*\)\"/\1/p" Cargo.toml | head -n1; }
 sed -e "s/@VERSION@/$(field version)/" -e "s/@LICENSE@/$(field license)/" -e "s/@DATE@/$(date +%F)/" \

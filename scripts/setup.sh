@@ -8,6 +8,7 @@ if [ "${1:-test}" = test ]; then
     packages+=(opencl-clhpp-headers oclgrind mesa-opencl-icd clblast-tests clfft-client clpeak python3-venv)
     packages+=(openmpi-bin libopenmpi-dev chromium fonts-dejavu-core tmux)
     packages+=(gnuplot-nox fonts-freefont-otf)
+    packages+=(cmake pkg-config man-db zsh)
 fi
 
 missing=()

@@ -4,17 +4,67 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::linux::unpack;
+
 pub const NAME: &str = "libclmem.so";
 
-/// The library that belongs to this command: beside it in a build, or in its prefix once installed.
+/// Empty, unless the command was installed alone. See build.rs.
+static CARRIED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/carried"));
+const CARRIED_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("CARRIED_LIBRARY_HASH"));
+
+/// The library that belongs to this command, at a path that lasts.
 pub fn find() -> Result<PathBuf, String> {
+    if CARRIED.is_empty() { installed() } else { unpacked(own_stores()) }
+}
+
+/// The same, or else at a path that lasts as long as this process.
+pub fn find_for_one_run() -> Result<PathBuf, String> {
+    match find() {
+        Err(cause) if !CARRIED.is_empty() => unpack::into_memory(NAME, CARRIED).map_err(|_| cause),
+        found => found,
+    }
+}
+
+/// For a vendor file. What root registers, every user loads, and they cannot read root's home.
+pub fn find_to_register() -> Result<PathBuf, String> {
+    if CARRIED.is_empty() || unpack::user_id() != 0 {
+        return find();
+    }
+    unpacked(["/usr/local/lib/clmem", "/var/lib/clmem"].map(PathBuf::from).into())
+}
+
+/// Beside the command in a build, or in its prefix once installed.
+fn installed() -> Result<PathBuf, String> {
     let command = std::env::current_exe().map_err(|error| format!("cannot find my own path: {error}"))?;
     let candidates =
         [".", "../lib", "../lib64", "../lib/x86_64-linux-gnu"].map(|folder| command.with_file_name(folder).join(NAME));
     let found = candidates.iter().find_map(|path| path.canonicalize().ok());
     found.ok_or_else(|| {
-        format!("{NAME} is neither beside {} nor in ../lib; build or install clmem again", command.display())
+        format!(
+            "{NAME} is neither beside {} nor in ../lib; build or install clmem again \
+             (`cargo install --path` needs `--features carry-library`)",
+            command.display()
+        )
     })
+}
+
+/// Not the cache folder, which people empty.
+fn own_stores() -> Vec<PathBuf> {
+    let folder = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let in_home = [folder("XDG_DATA_HOME"), folder("HOME").map(|home| home.join(".local/share"))];
+    let outside_home = PathBuf::from(format!("/var/tmp/clmem-{}", unpack::user_id()));
+    in_home.into_iter().flatten().map(|data| data.join("clmem")).chain([outside_home]).collect()
+}
+
+fn unpacked(stores: Vec<PathBuf>) -> Result<PathBuf, String> {
+    let mut refusals = String::new();
+    for store in stores {
+        match unpack::into_folder(&store, CARRIED_VERSION, NAME, CARRIED) {
+            Ok(library) => return Ok(library),
+            Err(error) => refusals += &format!("  {}: {error}\n", store.display()),
+        }
+    }
+    Err(format!("no folder can keep {NAME}:\n{refusals}Set XDG_DATA_HOME to one that is writable and not noexec."))
 }
 
 /// Asks for both ways in. The library prefers the layer, and counts each call once.

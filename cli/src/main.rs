@@ -6,6 +6,7 @@ mod doctor;
 mod html;
 mod library;
 mod linux;
+mod manual;
 mod merge;
 mod openmetrics;
 mod output;
@@ -17,7 +18,7 @@ mod top;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Finds out where OpenCL memory goes, and what keeps contexts alive
 #[derive(Parser)]
@@ -39,6 +40,10 @@ enum Command {
     Unregister(register::Options),
     /// Show or empty the disk cache of built programs
     Cache(cache::Options),
+    /// Print the man page; read it with: clmem manual | man -l -
+    Manual,
+    /// Print a shell's completion script
+    Completions(manual::Options),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +56,8 @@ fn main() -> ExitCode {
         Command::Doctor(options) => doctor::run(&options),
         Command::Register(options) => register::register(&options),
         Command::Unregister(options) => register::unregister(&options),
+        Command::Manual => manual::page(Command::command()),
+        Command::Completions(options) => manual::completions(Command::command(), &options),
     };
     outcome.unwrap_or_else(|message| {
         output::tell(&format!("clmem: {message}\n"));

@@ -28,7 +28,7 @@ pub fn names_clmem(library: &str) -> bool {
 }
 
 pub fn register(options: &Options) -> Outcome {
-    let library = library::find()?;
+    let library = library::find_to_register()?;
     let folder = options.vendors_dir.clone().unwrap_or_else(vendors_dir);
     let file = folder.join(FILE);
     let line = format!("{}\n", library.display());

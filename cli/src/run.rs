@@ -91,7 +91,7 @@ pub fn run(options: Options) -> Outcome {
     command.args(&options.program[1..]);
     let settings = settle(&options.given, &mut command)?;
     let suppressions = settings.suppress.as_deref().map(Suppressions::load).transpose()?.unwrap_or_default();
-    library::attach(&mut command, &library::find()?)?;
+    library::attach(&mut command, &library::find_for_one_run()?)?;
 
     // Before any thread starts, so that they all leave signals to `Supervised`.
     let signals = linux::hold_signals();

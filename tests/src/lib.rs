@@ -3,6 +3,7 @@
 //! Every test runs its program in a process of its own. Whatever is missing fails the test.
 
 mod fixtures;
+mod installed;
 mod running;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 pub use fixtures::*;
+pub use installed::*;
 pub use running::*;
 
 pub fn repository() -> &'static Path {

@@ -6,6 +6,7 @@ mod ledger_file;
 mod reporter;
 mod supervise;
 mod terminal;
+pub mod unpack;
 
 pub use collector::Collector;
 pub use discovery::{Found, all_ledgers, ledgers_under};

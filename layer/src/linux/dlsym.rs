@@ -17,10 +17,10 @@ pub fn real_dlsym() -> Option<Dlsym> {
     static REAL: AtomicUsize = AtomicUsize::new(0);
     if REAL.load(Relaxed) == 0 {
         // SAFETY: both are C strings.
-        REAL.store(
-            unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) }.addr(),
-            Relaxed,
-        );
+        let look_in = |scope| unsafe { libc::dlvsym(scope, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) }.addr();
+        // glibc comes before this library when only another library links it, or after `-ldl` before glibc 2.34.
+        let found = [libc::RTLD_NEXT, libc::RTLD_DEFAULT].into_iter().map(look_in).find(|&address| address != 0);
+        REAL.store(found.unwrap_or(0), Relaxed);
     }
     // SAFETY: zero, or the address of dlsym.
     unsafe { std::mem::transmute::<usize, Option<Dlsym>>(REAL.load(Relaxed)) }

@@ -1,0 +1,44 @@
+//! `cargo install` copies only the command, so there the command has to carry the library.
+//! Any other build leaves the library beside the command, and nothing is built here.
+
+use std::env;
+use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    let workspace = variable("CARGO_MANIFEST_DIR").join("..");
+    let out = variable("OUT_DIR");
+    // Cargo leaves this file in the checkouts that it makes for itself.
+    let carries = workspace.join(".cargo-ok").exists() || env::var_os("CARGO_FEATURE_CARRY_LIBRARY").is_some();
+    let library = if carries { build_library(&workspace, &out.join("library")) } else { Vec::new() };
+
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&library);
+    println!("cargo::rustc-env=CARRIED_LIBRARY_HASH={:016x}", hasher.finish());
+    std::fs::write(out.join("carried"), library).expect("OUT_DIR is writable");
+}
+
+fn build_library(workspace: &Path, folder: &Path) -> Vec<u8> {
+    for input in ["Cargo.toml", "Cargo.lock", "ffi", "layer", "ledger", "manager"] {
+        println!("cargo::rerun-if-changed={}", workspace.join(input).display());
+    }
+    let target = variable("TARGET");
+    let status = Command::new(variable("CARGO"))
+        .args(["build", "--release", "--locked", "--package", "clmem-ffi", "--target"])
+        .arg(&target)
+        .current_dir(workspace)
+        // The outer cargo holds the locks of its own two folders, wherever the user has put them.
+        .env("CARGO_TARGET_DIR", folder)
+        .env("CARGO_BUILD_BUILD_DIR", folder)
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()
+        .expect("cargo runs");
+    assert!(status.success(), "libclmem.so does not build");
+    std::fs::read(folder.join(target).join("release/libclmem.so")).expect("cargo has left libclmem.so")
+}
+
+fn variable(name: &str) -> PathBuf {
+    env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}")).into()
+}
