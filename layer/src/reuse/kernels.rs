@@ -142,3 +142,17 @@ pub(super) unsafe fn query_argument(
         replay(call.arg_index).or_else(|| replay(NO_SUCH_ARGUMENT)).map(Plan::answer)
     }
 }
+
+pub(super) unsafe fn query_work_group(
+    route: &'static Route,
+    call: arguments::clGetKernelWorkGroupInfo,
+) -> Option<Plan<arguments::clGetKernelWorkGroupInfo>> {
+    let served = served_by(call.kernel)?;
+    let place = if call.device.0 == 0 && served.has_one_device() { 0 } else { served.place_of(call.device)? };
+    let reply = Reply(call.param_value_size, call.param_value, call.param_value_size_ret);
+    // SAFETY: the kernel is live, and the pointers are the program's.
+    unsafe {
+        let name = name_of(route, call.kernel);
+        served.recording().replay(Question(call.param_name, place, &name), reply).map(Plan::answer)
+    }
+}

@@ -134,6 +134,7 @@ handlers! {
     clReleaseKernel => kernels::release,
     clGetKernelInfo => kernels::query,
     clGetKernelArgInfo => kernels::query_argument,
+    clGetKernelWorkGroupInfo => kernels::query_work_group,
 }
 
 /// Makes the call on what lies beneath `route`, unless reuse has a part in it.

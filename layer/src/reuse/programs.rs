@@ -62,6 +62,15 @@ impl Served {
         Recording(self.twin.metadata())
     }
 
+    /// Where a device stands among the program's.
+    pub fn place_of(&self, device: Device) -> Option<u32> {
+        self.devices.iter().position(|&own| own == device.0).map(|place| place as u32)
+    }
+
+    pub fn has_one_device(&self) -> bool {
+        self.devices.len() == 1
+    }
+
     fn kernels(&self) -> u64 {
         let released = self.kernels_released.load(SeqCst);
         self.kernels_made.load(SeqCst) - released
@@ -305,8 +314,7 @@ pub(super) unsafe fn query_build(
 ) -> Option<Plan<arguments::clGetProgramBuildInfo>> {
     let served = Served::find(call.program)?;
     let reply = Reply(call.param_value_size, call.param_value, call.param_value_size_ret);
-    let place = served.devices.iter().position(|&device| device == call.device.0);
-    let question = place.map(|place| Question(call.param_name, place as u32, ""));
+    let question = served.place_of(call.device).map(|place| Question(call.param_name, place, ""));
     // SAFETY: the pointers are the program's.
     let status = question.and_then(|question| unsafe { served.recording().replay(question, reply) });
     let of_twin = arguments::clGetProgramBuildInfo { program: served.twin(), ..call };

@@ -34,6 +34,9 @@ const OF_BUILD: [u32; 5] = [
     CL_PROGRAM_BINARY_TYPE,
     CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE,
 ];
+/// Those that do not depend on the arguments that are set.
+const OF_WORK_GROUP: [u32; 3] =
+    [CL_KERNEL_COMPILE_WORK_GROUP_SIZE, CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE, CL_KERNEL_PRIVATE_MEM_SIZE];
 const OF_ARGUMENT: [u32; 5] = [
     CL_KERNEL_ARG_ADDRESS_QUALIFIER,
     CL_KERNEL_ARG_ACCESS_QUALIFIER,
@@ -251,6 +254,12 @@ impl Recorder<'_> {
         write(tape, Question(KERNEL_AT, place, ""), &Ok(name.clone().into_bytes()));
         let attributes = ask!(self.route, clGetKernelInfo { kernel, param_name: CL_KERNEL_ATTRIBUTES });
         write(tape, Question(CL_KERNEL_ATTRIBUTES, 0, &name), &attributes);
+        for (place, &device) in (0..).zip(self.devices) {
+            for param_name in OF_WORK_GROUP {
+                let answer = ask!(self.route, clGetKernelWorkGroupInfo { kernel, device: Handle(device), param_name });
+                write(tape, Question(param_name, place, &name), &answer);
+            }
+        }
         let count = driver.number::<u32>(CallId::clGetKernelInfo, kernel.0, CL_KERNEL_NUM_ARGS).unwrap_or(0);
         for arg_index in 0..=count as u32 {
             let place = if u64::from(arg_index) == count { NO_SUCH_ARGUMENT } else { arg_index };
@@ -264,7 +273,7 @@ impl Recorder<'_> {
 
 impl Witness for Recorder<'_> {
     fn format(&self) -> &'static str {
-        "twin 1"
+        "twin 2"
     }
 
     fn record(&self, twin: raw::Handle, built_with: &CStr) -> Vec<u8> {
