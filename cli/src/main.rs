@@ -14,6 +14,7 @@ mod register;
 mod report;
 mod run;
 mod site_key;
+mod timeline;
 mod top;
 
 use std::process::ExitCode;
@@ -32,6 +33,8 @@ enum Command {
     Diff(diff::Options),
     /// Watch running processes
     Top(top::Options),
+    /// Turn a trace into a timeline for Perfetto
+    Timeline(timeline::Options),
     /// Check this machine's OpenCL, and say how to attach clmem on it
     Doctor(doctor::Options),
     /// Make OCL_ICD_LAYERS=libclmem.so work, by adding a vendor file
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Report(options) => report::run(&options),
         Command::Diff(options) => diff::run(&options),
         Command::Top(options) => top::run(&options),
+        Command::Timeline(options) => timeline::run(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Register(options) => register::register(&options),
         Command::Unregister(options) => register::unregister(&options),

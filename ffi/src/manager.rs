@@ -113,6 +113,8 @@ exports! {
         // SAFETY: the caller passes null, or that many queues, each of them null or alive.
         let queue = |at| unsafe { Ok(Handle::new(required(*required(queues, "queues")?.add(at), "a queue")?)) };
         let queues = (0..queue_count as usize).map(queue).collect::<Result<Vec<_>, Error>>()?;
-        Ok(managed::get()?.recycle(buffer, &queues)?)
+        let manager = managed::get()?;
+        clmem_layer::trace::before_recycling(buffer.addr() as u64);
+        Ok(manager.recycle(buffer, &queues)?)
     }
 }

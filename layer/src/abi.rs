@@ -91,7 +91,9 @@ pub enum Value {
     Pointer(Pointer),
     Sizes(Sizes),
     Text(Text),
-    /// `errcode_ret`, a count that is returned, or a result of `void`.
+    /// Where a call says how many objects it made.
+    Count(*mut u32),
+    /// `errcode_ret`, or a result of `void`.
     Nothing,
 }
 
@@ -178,7 +180,7 @@ impl Argument for StatusOut {
 
 impl Argument for CountOut {
     fn value(self) -> Value {
-        Value::Nothing
+        Value::Count(self.0)
     }
 
     #[inline]

@@ -40,6 +40,7 @@ fn stop_accounting(payload: Box<dyn std::any::Any + Send>) {
             process.stop();
             process.ledger.add_caveat(&format!("incomplete: clmem stopped counting after an internal fault ({cause})"));
             process.ledger.mark_unreliable();
+            process.tracer.iter().for_each(|tracer| tracer.cut_after_fault());
         }
         if !TOLD.swap(true, Ordering::Relaxed) {
             linux::write_stderr(&format!(

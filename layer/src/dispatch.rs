@@ -1,7 +1,7 @@
 //! What is derived from the table of calls: an entry point for each route, and the one path through a hook.
 
 use std::ffi::CStr;
-use std::mem::offset_of;
+use std::mem::{ManuallyDrop, offset_of};
 
 use clmem_ledger::Kind;
 use opencl_sys::cl_icd::_cl_icd_dispatch;
@@ -11,6 +11,7 @@ use crate::boundary::guarded;
 use crate::hooks::{self, *};
 use crate::reuse::{self, Specialize};
 use crate::routes::{self, Route};
+use crate::trace;
 
 /// The arguments of one call.
 pub(crate) trait Arguments: Copy + 'static {
@@ -72,11 +73,14 @@ unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
     let mut spare = 0_u32;
     let arguments = arguments.or_spare(&raw mut spare);
     let mut hook = hook(arguments);
+    // Never dropped here, so that a call that is not traced has nothing to check.
+    let mut traced = ManuallyDrop::new(None);
 
     // SAFETY: the caller's promise, which is all that hooks ask. `errcode_ret` is not null any more.
     unsafe {
         let verdict = guarded(|| {
             if call.is_inspected() {
+                traced = ManuallyDrop::new(trace::enter(&call, arguments.values().as_ref()));
                 hooks::inspect(&call, arguments.values().as_ref(), H::CHECKS_HANDLES)?;
             }
             hook.before(&call)
@@ -85,8 +89,13 @@ unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
         if A::ID == CallId::clLinkProgram {
             hook.amend(&mut arguments);
         }
+        let arguments =
+            if A::ID == CallId::clSetEventCallback { trace::watch_callback(&call, arguments) } else { arguments };
         let mut result = match verdict {
-            Some(Err(status)) => return arguments.refuse(status),
+            Some(Err(status)) => {
+                guarded(|| trace::leave(&call, traced.take(), arguments.values().as_ref(), None, status));
+                return arguments.refuse(status);
+            }
             Some(Ok(())) => reuse::forward(route, arguments),
             None => return reuse::forward(route, arguments),
         };
@@ -94,6 +103,7 @@ unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
         guarded(|| {
             hook.after(&call, &mut result, status);
             if call.is_inspected() || status != opencl_sys::CL_SUCCESS {
+                trace::leave(&call, traced.take(), arguments.values().as_ref(), Some(result.value()), status);
                 hooks::review(&call, arguments.values().as_ref(), status);
             }
         });

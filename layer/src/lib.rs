@@ -20,3 +20,4 @@ pub mod routes;
 pub mod scopes;
 mod stack;
 mod thread;
+pub mod trace;

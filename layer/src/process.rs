@@ -14,6 +14,7 @@ use crate::hooks::{Checker, Watchable};
 use crate::linux::{self, Clock, SharedMemory};
 use crate::stack::Unwinder;
 use crate::thread::{self, Thread};
+use crate::trace::Tracer;
 
 /// The name of a call whose hook panics, to test the panic boundary.
 const FAULT_VARIABLE: &str = "CLMEM_INJECT_FAULT";
@@ -29,6 +30,7 @@ pub struct Process {
     pub(crate) unwinder: Unwinder,
     pub(crate) checker: Checker,
     pub(crate) watchable: Watchable,
+    pub(crate) tracer: Option<Box<Tracer>>,
     pub(crate) symbols: Mutex<Symbols>,
     pub(crate) nvml: OnceLock<Option<nvml_wrapper::Nvml>>,
     pub(crate) injected_fault: Option<CallId>,
@@ -103,6 +105,7 @@ fn forget_in_child() {
             .fetch_or(parent.attachment.load(Ordering::Relaxed) != Attachment::None as u8, Ordering::Relaxed);
         parent.stop();
         parent.memory.disown();
+        parent.tracer.iter().for_each(|tracer| tracer.disown());
         parent.report_claim.iter().for_each(linux::Claim::disown);
     }
     CURRENT.store(std::ptr::null_mut(), Ordering::Release);
@@ -128,8 +131,10 @@ impl Process {
         let injected_fault = std::env::var(FAULT_VARIABLE).ok().and_then(|name| CallId::named(name.as_bytes()));
         let is_supervised = memory.hand_to_supervisor();
         let plain_path = settings.report.as_ref().map(|pattern| report::report_path(pattern, &description, true));
+        let tracer = Tracer::start(&settings, &description, forked);
         Ok(Process {
-            inspects: settings.check || injected_fault.is_some(),
+            inspects: settings.check || injected_fault.is_some() || tracer.is_some(),
+            tracer,
             attachment: AtomicU8::new(Attachment::None as u8),
             clock: Clock::start(),
             unwinder: Unwinder::new(settings.stack_depth),

@@ -52,6 +52,7 @@ pub fn attachment() -> Attachment {
 pub(crate) fn at_exit(status: i32) -> Option<u8> {
     let process = process::existing()?;
     process.ledger.mark_exited();
+    process.tracer.iter().for_each(|tracer| tracer.finish());
     let settings = &process.settings;
     let is_wanted = !settings.quiet || settings.report.is_some() || settings.has_gates();
     if is_wanted && process.ledger.attachment() != Attachment::None {

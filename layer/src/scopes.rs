@@ -2,6 +2,7 @@
 
 use crate::process::Process;
 use crate::thread::MAX_SCOPE_DEPTH;
+use crate::trace::Span;
 
 impl Process {
     /// `location` is the caller's own idea of where it is, such as a line of an .m file; it may be empty.
@@ -15,6 +16,7 @@ impl Process {
         // A scope that does not fit still nests, so that its pop ends the right one. The report has a caveat.
         thread.scope.set(scope.unwrap_or(thread.scope.get()));
         thread.scope_depth.set(thread.scope_depth.get() + 1);
+        self.tracer.iter().for_each(|tracer| tracer.begin(Span::Scope, name, 0));
         Ok(())
     }
 
@@ -27,6 +29,7 @@ impl Process {
         }
         thread.scope.set(outer);
         thread.scope_depth.set(depth);
+        self.tracer.iter().for_each(|tracer| tracer.end(0));
         Ok(())
     }
 

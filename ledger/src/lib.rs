@@ -7,6 +7,7 @@ mod kind;
 pub mod live;
 pub mod report;
 pub mod settings;
+pub mod spool;
 pub mod symbols;
 pub mod words;
 

@@ -25,6 +25,11 @@ pub struct Settings {
     pub fail_on_misuse: bool,
     pub max_peak: Option<u64>,
     pub suppress: Option<PathBuf>,
+    pub log: bool,
+    pub trace: Option<PathBuf>,
+    pub dump_data: Option<PathBuf>,
+    pub dump_size: u64,
+    pub nvtx: bool,
 }
 
 impl Default for Settings {
@@ -43,6 +48,11 @@ impl Default for Settings {
             fail_on_misuse: false,
             max_peak: None,
             suppress: None,
+            log: false,
+            trace: None,
+            dump_data: None,
+            dump_size: 1 << 30,
+            nvtx: false,
         }
     }
 }
@@ -167,6 +177,41 @@ pub const SETTINGS: &[Setting] = &[
         help: "Leave out the findings that match the lines of FILE, such as leak:libfoo.so",
         accepts: "a file name",
         store: |to, value| path(value).map(|path| to.suppress = Some(path)),
+    },
+    Setting {
+        name: "log",
+        takes: Takes::Nothing,
+        help: "Print a line for each allocation and release, as it happens",
+        accepts: SWITCH,
+        store: |to, value| switch(value).map(|on| to.log = on),
+    },
+    Setting {
+        name: "trace",
+        takes: Takes::Path("PATH"),
+        help: "Write every OpenCL call as JSON Lines; PATH takes %p, %r and %h",
+        accepts: "a file name",
+        store: |to, value| path(value).map(|path| to.trace = Some(path)),
+    },
+    Setting {
+        name: "dump-data",
+        takes: Takes::Path("DIR"),
+        help: "Keep the bytes of each transfer and program in DIR, for the trace (default: DIR/trace.jsonl)",
+        accepts: "a folder",
+        store: |to, value| path(value).map(|path| to.dump_data = Some(path)),
+    },
+    Setting {
+        name: "dump-size",
+        takes: Takes::Value("SIZE"),
+        help: "Most that --dump-data keeps in its folder (default 1 GiB)",
+        accepts: SIZE,
+        store: |to, value| size(value).map(|size| to.dump_size = size),
+    },
+    Setting {
+        name: "nvtx",
+        takes: Takes::Nothing,
+        help: "Show allocations, releases, the pool, builds and scopes as NVTX ranges",
+        accepts: SWITCH,
+        store: |to, value| switch(value).map(|on| to.nvtx = on),
     },
 ];
 

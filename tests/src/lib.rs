@@ -5,6 +5,7 @@
 mod fixtures;
 mod installed;
 mod running;
+mod traces;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,6 +14,7 @@ use std::sync::OnceLock;
 pub use fixtures::*;
 pub use installed::*;
 pub use running::*;
+pub use traces::*;
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are a folder of the repository")

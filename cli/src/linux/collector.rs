@@ -1,5 +1,6 @@
 //! Receives the ledger of each process that uses OpenCL. Holding it is what lets a report outlive SIGKILL.
 
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -13,6 +14,7 @@ use clmem_ledger::report::{Ending, Report};
 use clmem_ledger::symbols::Symbols;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
+use super::traces::Traces;
 use super::{LedgerFile, is_running};
 use crate::output::tell;
 
@@ -28,6 +30,7 @@ pub struct Collector {
 #[derive(Default)]
 struct Collection {
     open: Vec<LedgerFile>,
+    traces: Traces,
     reports: Vec<Report>,
     unreadable: usize,
     symbols: Symbols,
@@ -69,7 +72,11 @@ impl Collector {
 fn collect(listener: &UnixListener) -> Collection {
     let mut collection = Collection::default();
     while let Ok((stream, _)) = listener.accept() {
-        collection.open.extend(receive(&stream));
+        let Some((pid, mut files)) = receive(&stream) else { continue };
+        match (files.pop(), files.pop()) {
+            (Some(file), Some(spool)) => collection.traces.add(pid, spool, file),
+            (ledger, _) => collection.open.extend(ledger.map(LedgerFile)),
+        }
         if collection.open.len() > MAX_OPEN_LEDGERS {
             // The program itself keeps its folder until it has been waited for, and so waits for its status.
             collection.close(|pid| (!std::path::Path::new(&format!("/proc/{pid}")).exists()).then_some(Ending::Gone));
@@ -78,19 +85,21 @@ fn collect(listener: &UnixListener) -> Collection {
     collection
 }
 
-fn receive(stream: &UnixStream) -> Option<LedgerFile> {
-    (net::sockopt::socket_peercred(stream).ok()?.uid == rustix::process::geteuid()).then_some(())?;
+/// The sender's pid, and its ledger or else its trace's spool and file.
+fn receive(stream: &UnixStream) -> Option<(u32, Vec<File>)> {
+    let peer = net::sockopt::socket_peercred(stream).ok().filter(|peer| peer.uid == rustix::process::geteuid())?;
     stream.set_read_timeout(Some(Duration::from_secs(10))).ok()?;
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     net::recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC).ok()?;
-    let RecvAncillaryMessage::ScmRights(mut files) = control.drain().next()? else { return None };
-    files.next().map(|file| LedgerFile(file.into()))
+    let RecvAncillaryMessage::ScmRights(files) = control.drain().next()? else { return None };
+    Some((peer.pid.as_raw_pid() as u32, files.map(File::from).collect()))
 }
 
 impl Collection {
     /// Reports on each ledger for whose pid there is an ending.
     fn close(&mut self, ending_of: impl Fn(u32) -> Option<Ending>) {
+        self.traces.finish(&ending_of);
         self.open.retain(|file| {
             let Some(ending) = file.read(|ledger| ledger.process().pid).map_or(Some(Ending::Gone), &ending_of) else {
                 return true;

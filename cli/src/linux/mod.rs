@@ -6,6 +6,7 @@ mod ledger_file;
 mod reporter;
 mod supervise;
 mod terminal;
+mod traces;
 pub mod unpack;
 
 pub use collector::Collector;

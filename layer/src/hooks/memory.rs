@@ -162,7 +162,7 @@ impl Hook<Mem> for CreateImage {
 
 /// 0 for a format outside the core specification.
 #[allow(non_upper_case_globals, reason = "OpenCL's own names")]
-fn pixel_bytes(format: &cl_image_format) -> u64 {
+pub fn pixel_bytes(format: &cl_image_format) -> u64 {
     let channels = match format.image_channel_order {
         CL_R | CL_A | CL_INTENSITY | CL_LUMINANCE | CL_DEPTH => 1,
         CL_RG | CL_RA => 2,

@@ -3,7 +3,7 @@
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::ptr::null_mut;
 
@@ -20,21 +20,25 @@ const SMALL_CAPACITY: usize = 1 << 18;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// A descriptor that the host may close and reuse behind our back.
-struct Descriptor {
-    fd: std::mem::ManuallyDrop<OwnedFd>,
+pub(super) struct Descriptor {
+    pub fd: std::mem::ManuallyDrop<OwnedFd>,
     identity: (u64, u64),
 }
 
 impl Descriptor {
-    fn new(fd: OwnedFd) -> io::Result<Descriptor> {
+    pub fn new(fd: OwnedFd) -> io::Result<Descriptor> {
         // Never 0, 1 or 2, even if the host has closed them, nor the next few, which hosts dup2 onto.
         let fd = rustix::io::fcntl_dupfd_cloexec(&fd, 100).or_else(|_| rustix::io::fcntl_dupfd_cloexec(&fd, 3))?;
         let file = fs::fstat(&fd)?;
         Ok(Descriptor { fd: std::mem::ManuallyDrop::new(fd), identity: (file.st_dev, file.st_ino) })
     }
 
-    fn close_if_still_ours(&self) {
-        if fs::fstat(&*self.fd).is_ok_and(|file| (file.st_dev, file.st_ino) == self.identity) {
+    pub fn is_ours(&self) -> bool {
+        fs::fstat(&*self.fd).is_ok_and(|file| (file.st_dev, file.st_ino) == self.identity)
+    }
+
+    pub fn close_if_still_ours(&self) {
+        if self.is_ours() {
             // SAFETY: it is ours, and its owner is being abandoned.
             unsafe { libc::close(self.fd.as_raw_fd()) };
         }
@@ -44,7 +48,7 @@ impl Descriptor {
 pub struct SharedMemory {
     start: usize,
     length: usize,
-    file: Option<Descriptor>,
+    pub(super) file: Option<Descriptor>,
 }
 
 impl SharedMemory {
@@ -52,7 +56,11 @@ impl SharedMemory {
     pub fn for_ledger() -> io::Result<(SharedMemory, &'static mut [u8])> {
         let is_limited = getrlimit(Resource::As).current.is_some();
         let length = Ledger::size_for(if is_limited { SMALL_CAPACITY } else { DEFAULT_CAPACITY });
-        let file = Self::file(length).ok();
+        Self::new(MEMFD_NAME, length)
+    }
+
+    pub(super) fn new(name: &str, length: usize) -> io::Result<(SharedMemory, &'static mut [u8])> {
+        let file = Self::file(name, length).ok();
         // SAFETY: a new mapping at an address of the kernel's choice. Others only read the file.
         unsafe {
             let start = match &file {
@@ -68,8 +76,8 @@ impl SharedMemory {
         }
     }
 
-    fn file(length: usize) -> io::Result<Descriptor> {
-        let fd = fs::memfd_create(MEMFD_NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fn file(name: &str, length: usize) -> io::Result<Descriptor> {
+        let fd = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         super::without_io_signals(|| fs::ftruncate(&fd, length as u64))?;
         // Shrinking it would fault the host.
         let _ = fs::fcntl_add_seals(&fd, SealFlags::SHRINK);
@@ -78,20 +86,7 @@ impl SharedMemory {
 
     /// True if `clmem run` now holds the ledger.
     pub fn hand_to_supervisor(&self) -> bool {
-        let send = |name: &[u8], file: &Descriptor| -> io::Result<bool> {
-            let socket = unix_socket()?;
-            net::connect(&socket, &SocketAddrUnix::new_abstract_name(name)?)?;
-            // Once `clmem run` has gone, anyone could take the name.
-            if net::sockopt::socket_peercred(&socket)?.uid != geteuid() {
-                return Ok(false);
-            }
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let (mut control, fds) = (SendAncillaryBuffer::new(&mut space), [file.fd.as_fd()]);
-            control.push(SendAncillaryMessage::ScmRights(&fds));
-            Ok(net::sendmsg(&socket, &[IoSlice::new(b"L")], &mut control, net::SendFlags::NOSIGNAL)? == 1)
-        };
-        let name = std::env::var_os(SUPERVISOR_VARIABLE);
-        name.zip(self.file.as_ref()).is_some_and(|(name, file)| send(name.as_encoded_bytes(), file).unwrap_or(false))
+        self.file.as_ref().is_some_and(|file| send_to_supervisor(&[file.fd.as_fd()]))
     }
 
     /// For the child of a fork: whatever still points here now reaches private memory, not the parent's.
@@ -108,6 +103,23 @@ impl SharedMemory {
         };
         self.file.iter().for_each(Descriptor::close_if_still_ours);
     }
+}
+
+/// Sends `clmem run` a ledger, or a trace's spool and file.
+pub(super) fn send_to_supervisor(fds: &[BorrowedFd]) -> bool {
+    let send = |name: &[u8]| -> io::Result<bool> {
+        let socket = unix_socket()?;
+        net::connect(&socket, &SocketAddrUnix::new_abstract_name(name)?)?;
+        // Once `clmem run` has gone, anyone could take the name.
+        if net::sockopt::socket_peercred(&socket)?.uid != geteuid() {
+            return Ok(false);
+        }
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(fds));
+        Ok(net::sendmsg(&socket, &[IoSlice::new(b"L")], &mut control, net::SendFlags::NOSIGNAL)? == 1)
+    };
+    std::env::var_os(SUPERVISOR_VARIABLE).is_some_and(|name| send(name.as_encoded_bytes()).unwrap_or(false))
 }
 
 fn unix_socket() -> io::Result<OwnedFd> {

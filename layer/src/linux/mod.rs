@@ -8,6 +8,7 @@ mod library;
 mod memory;
 mod modules;
 mod system;
+mod trace_file;
 
 pub use dlsym::{dlsym_hook, real_dlsym};
 pub use fork::on_fork;
@@ -17,3 +18,4 @@ pub use library::Library;
 pub use memory::{Claim, SharedMemory};
 pub use modules::{Module, Role, loads_so_far};
 pub use system::*;
+pub use trace_file::*;

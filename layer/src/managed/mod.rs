@@ -13,19 +13,28 @@ use clmem_manager::{Config, DiskCache, Error, Observer, Result};
 pub use purge::{PurgeReport, purge};
 pub use reclaim::reclaim;
 
-use crate::{attach, process};
+use crate::{attach, process, trace};
 
 pub static HOOKS: Hooks = Hooks::new();
 static MANAGER: OnceLock<&'static Policy> = OnceLock::new();
 
-/// Keeps the manager's counters in the ledger, where they outlive a crash.
+/// Keeps the manager's counters in the ledger, where they outlive a crash, and passes its spans to the tracer.
 struct Counters;
 
 impl Observer for Counters {
     fn add(&self, counter: &'static str, change: i64) {
         if let Some(process) = process::existing() {
             process.ledger.add_to_counter(counter, change);
+            process.tracer.iter().for_each(|tracer| tracer.count(counter, change));
         }
+    }
+
+    fn begin(&self, span: &'static str, bytes: u64) {
+        trace::existing().inspect(|tracer| tracer.begin(trace::Span::Own, span, bytes));
+    }
+
+    fn end(&self, _span: &'static str, bytes: u64) {
+        trace::existing().inspect(|tracer| tracer.end(bytes));
     }
 }
 

@@ -22,6 +22,6 @@ pub use managed::{Cache, Misses, Pool};
 pub use model::*;
 pub use post_mortem::{Failure, post_mortem};
 pub use reuse::Reuse;
-pub use save::{deliver, report_path};
+pub use save::{deliver, report_path, tagged};
 pub use sites::{Sites, describe_stack};
 pub use suppress::{Suppressions, suppression_lines};

@@ -34,7 +34,7 @@ pub fn report_path(pattern: &Path, process: &Process, is_first: bool) -> PathBuf
 }
 
 /// `a.json` becomes `a.TAG.json`.
-fn tagged(path: &Path, tag: &str) -> PathBuf {
+pub fn tagged(path: &Path, tag: &str) -> PathBuf {
     let mut ending = std::ffi::OsString::from(tag);
     if let Some(extension) = path.extension() {
         ending.push(".");

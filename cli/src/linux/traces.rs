@@ -1,0 +1,48 @@
+//! Finishes the traces of processes that died without their exit handlers.
+
+use std::fs::File;
+
+use clmem_ledger::report::Ending;
+use clmem_ledger::spool::Spool;
+use memmap2::MmapOptions;
+
+use crate::output::tell;
+
+const MOST_HELD: usize = 32;
+
+#[derive(Default)]
+pub struct Traces {
+    /// The pid, the spool and the file.
+    open: Vec<(u32, File, File)>,
+    /// The first few finished files. While one is open it stays locked, so no later process takes its name.
+    held: Vec<File>,
+}
+
+impl Traces {
+    pub fn add(&mut self, pid: u32, spool: File, file: File) {
+        // The same pid again is an exec, and what happens to it from now on is not the old program's ending.
+        self.finish(|earlier| (earlier == pid).then_some(Ending::Gone));
+        self.open.push((pid, spool, file));
+    }
+
+    /// Finishes each trace whose process has ended. One that still runs finishes its own.
+    pub fn finish(&mut self, ending_of: impl Fn(u32) -> Option<Ending>) {
+        for (pid, spool, file) in std::mem::take(&mut self.open) {
+            match ending_of(pid) {
+                None | Some(Ending::Running) => self.open.push((pid, spool, file)),
+                Some(ending) => {
+                    if let Err(error) = finish(&spool, &file, ending) {
+                        tell(&format!("clmem: cannot finish the trace of process {pid}: {error}\n"));
+                    }
+                    self.held.extend((self.held.len() < MOST_HELD).then_some(file));
+                }
+            }
+        }
+    }
+}
+
+fn finish(spool: &File, file: &File, ending: Ending) -> std::io::Result<()> {
+    // SAFETY: its writer has gone, and it is sealed against shrinking.
+    let mut block = unsafe { MmapOptions::new().no_reserve_swap().map_copy(spool) }?;
+    Spool::adopt(&mut block).map_or(Ok(()), |mut spool| spool.finish(file, ending))
+}

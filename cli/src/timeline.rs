@@ -1,0 +1,97 @@
+//! `clmem timeline`: a trace in the Chrome format that Perfetto reads, one line at a time.
+
+mod events;
+mod progress;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clmem_ledger::spool::FORMAT;
+use clmem_ledger::words::{counted, printable};
+
+use crate::output::{Outcome, tell};
+use events::{Events, Header};
+use progress::Progress;
+
+/// What bounds the memory. A launch takes a few KiB.
+const MAX_LINE_BYTES: u64 = 16 << 20;
+const BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A trace written by --trace
+    trace: PathBuf,
+    /// The file to write, for ui.perfetto.dev or chrome://tracing
+    #[arg(short, long, value_name = "OUT.json")]
+    output: PathBuf,
+}
+
+fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+pub fn run(options: &Options) -> Outcome {
+    let (trace, output) = (shown(&options.trace), shown(&options.output));
+    let cannot_read = |error: io::Error| format!("cannot read {trace}: {error}");
+    let cannot_write = |error: io::Error| format!("cannot write {output}: {error}");
+    let file = File::open(&options.trace).map_err(cannot_read)?;
+    let about = file.metadata().map_err(cannot_read)?;
+    if options.output.metadata().is_ok_and(|old| (old.dev(), old.ino()) == (about.dev(), about.ino())) {
+        return Err(format!("{output} is the trace itself; name another file with -o"));
+    }
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, file);
+    let mut line = Vec::new();
+    let mut bytes = read_line(&mut reader, &mut line).map_err(cannot_read)?;
+    let header = serde_json::from_slice::<Header>(&line).ok().filter(|header| header.kind == "trace");
+    let header = header.ok_or_else(|| format!("{trace} is not a trace; make one with `clmem run --trace PATH`"))?;
+    if header.format > FORMAT {
+        return Err(format!(
+            "{trace} has format {}, and this clmem reads up to {FORMAT}; upgrade clmem",
+            header.format
+        ));
+    }
+
+    // It holds the same arguments as the trace, so it is as private.
+    let out = File::options().write(true).create(true).truncate(true).mode(0o600).open(&options.output);
+    let out = BufWriter::with_capacity(BUFFER_BYTES, out.map_err(cannot_write)?);
+    let mut events = Events::start(out, &header).map_err(cannot_write)?;
+    let mut progress = Progress::new(about.len());
+    let (mut first_bad, mut bad) = (None, 0);
+    for number in 2_u64.. {
+        match read_line(&mut reader, &mut line).map_err(cannot_read)? {
+            0 => break,
+            length => bytes += length,
+        }
+        if !events.add(&line).map_err(cannot_write)? {
+            first_bad.get_or_insert(number);
+            bad += 1;
+        }
+        progress.show(bytes);
+    }
+    drop(progress);
+    events.finish().map_err(cannot_write)?;
+
+    if let Some(first) = first_bad {
+        tell(&format!("clmem: skipped {} of {trace}; the first is line {first}\n", counted(bad, "damaged line")));
+    }
+    match &header.ending {
+        None => tell(&format!("clmem: {trace} has no recorded ending, so its last calls may be missing\n")),
+        Some(ending) if ending.how == "cut" => {
+            tell(&format!("clmem: {trace} stops early: {}\n", printable(&ending.cause)))
+        }
+        Some(ending) if ending.bytes > bytes => tell(&format!("clmem: {trace} is shorter than when it was written\n")),
+        Some(_) => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns the line's whole length, but keeps only its start if it is too long.
+fn read_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<u64> {
+    line.clear();
+    let kept = reader.take(MAX_LINE_BYTES).read_until(b'\n', line)? as u64;
+    let is_cut = kept == MAX_LINE_BYTES && line.first() == Some(&b'{') && line.last() != Some(&b'\n');
+    Ok(kept + if is_cut { reader.skip_until(b'\n')? as u64 } else { 0 })
+}

@@ -1,0 +1,45 @@
+//! A progress bar on standard error, if that is a terminal.
+
+use std::io::IsTerminal;
+
+use clmem_ledger::words::bytes;
+
+use crate::output::tell;
+
+const WIDTH: usize = 30;
+const STEP_BYTES: u64 = 4 << 20;
+
+pub struct Progress {
+    /// 0 for a pipe.
+    total: u64,
+    next: u64,
+    is_shown: bool,
+}
+
+impl Progress {
+    pub fn new(total: u64) -> Progress {
+        Progress { total, next: if std::io::stderr().is_terminal() { STEP_BYTES } else { u64::MAX }, is_shown: false }
+    }
+
+    pub fn show(&mut self, done: u64) {
+        if done < self.next {
+            return;
+        }
+        (self.next, self.is_shown) = (done + STEP_BYTES.max(self.total / 200), true);
+        tell(&match (100 * done.min(self.total)).checked_div(self.total) {
+            Some(percent) => {
+                let bar = "#".repeat(WIDTH * percent as usize / 100);
+                format!("\r[{bar:WIDTH$}] {percent:3}% of {}", bytes(self.total))
+            }
+            None => format!("\r{}\x1b[K", bytes(done)),
+        });
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.is_shown {
+            tell("\r\x1b[K");
+        }
+    }
+}
