@@ -46,6 +46,12 @@ fn what_is_made_once_is_held_and_not_called_leaked() {
 }
 
 #[test]
+fn purging_between_runs_is_no_churn() {
+    let report = layered(client("api.c")).arg("purge_between_runs").report();
+    assert_eq!((&report["totals"]["created"]["context"], &report["findings"]), (&json!(61), &json!([])));
+}
+
+#[test]
 fn an_unattached_library_never_says_no_leaks() {
     let leaky = plugin("plugin.c", "libleaky.so", &["-lOpenCL"]);
     let mut command = bare(host());

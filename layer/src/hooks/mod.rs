@@ -13,7 +13,7 @@ mod watches;
 
 use std::sync::atomic::Ordering;
 
-use clmem_ledger::live::{Creation, Ledger, Moment};
+use clmem_ledger::live::{Creation, Holder, Ledger, Moment};
 
 pub(crate) use check::*;
 pub(crate) use commands::*;
@@ -144,7 +144,12 @@ impl Call {
     /// Inlined, because each frame of clmem's own costs a step.
     #[inline(always)]
     fn site_on(&self, thread: &thread::Thread) -> u32 {
-        self.process.unwinder.site(self.ledger(), thread, self.process.call_text(self.id), Registers::here())
+        let site =
+            self.process.unwinder.site(self.ledger(), thread, self.process.call_text(self.id), Registers::here());
+        if self.route.holder() == Holder::Manager {
+            self.ledger().mark_managed(site);
+        }
+        site
     }
 
     /// Enters a new object, and returns its site.

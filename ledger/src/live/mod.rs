@@ -111,7 +111,7 @@ impl<'m> Ledger<'m> {
             points: block.take(POINTS)?,
             spans: block.take(SPANS)?,
             buckets: block.one()?,
-            sites: Pool::carve(&mut block, SITES, 1 << 20, 1)?,
+            sites: Pool::carve(&mut block, SITES, 1 << 20, 2)?,
             scopes: Pool::carve(&mut block, SCOPES, 2 * SCOPES, 3)?,
             modules: Pool::carve(&mut block, 1 << 14, 1 << 15, 0)?,
             builds: Pool::carve(&mut block, 1 << 16, 1 << 18, 8)?,

@@ -69,6 +69,15 @@ impl<'m> Ledger<'m> {
         self.sites.values(site)[0].add_shared(nanos);
     }
 
+    /// The manager made this site's calls, so repeating them was the user's own choice: a purge.
+    pub fn mark_managed(&self, site: u32) {
+        self.sites.values(site)[1].set(1);
+    }
+
+    pub fn is_managed(&self, site: u32) -> bool {
+        self.sites.values(site)[1].get() != 0
+    }
+
     pub fn module(&self, module: &Module) -> u32 {
         self.modules.intern(&[&module.path, &module.identity].map(|text| u64::from(self.text(text))))
     }

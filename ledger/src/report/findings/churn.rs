@@ -33,7 +33,8 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
         call if call.starts_with("clCreateBuffer") => buffers(evidence, site, gauge),
         _ => None,
     };
-    by_site.iter().filter_map(from_site).chain(builds(evidence)).collect()
+    let is_programs_own = |finding: &Finding| !finding.sites.iter().any(|&site| evidence.ledger.is_managed(site));
+    by_site.iter().filter_map(from_site).chain(builds(evidence)).filter(is_programs_own).collect()
 }
 
 fn churn(evidence: &Evidence, kind: Kind, count: u64, site: u32, headline: String, fix: &str) -> Finding {
