@@ -4,6 +4,7 @@
 //! this code. It holds only atomics and indices: every bit pattern is valid, and readers trust none.
 
 mod builds;
+mod burial;
 mod gauges;
 mod glance;
 mod index;
@@ -13,6 +14,7 @@ mod lock;
 mod notes;
 mod objects;
 mod records;
+mod revival;
 mod scopes;
 mod snapshot;
 mod timeline;

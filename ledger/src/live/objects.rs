@@ -1,15 +1,15 @@
-//! The life of an object: creation, references, and death once nothing holds it.
+//! The life of an object: its creation and its references.
 //!
 //! A child counts in its parent's `holds`. A context's members count in its gauge instead, lane by lane,
 //! so that threads which share a context share no counter.
 
 use super::Ledger;
+use super::burial::Bequest;
 use super::gauges::Account;
 use super::layout::*;
 use super::lock::Held;
 use crate::Kind;
 
-const BRIEF_MICROS: u64 = 1_000_000;
 const PARENT_UNSEEN: &str = "partial: some objects belong to a context that clmem did not see being made";
 const FULL: &str = "incomplete: the ledger is full, so some objects are not counted";
 
@@ -77,14 +77,6 @@ pub enum Release {
     Excess,
 }
 
-/// What a dead object was keeping alive.
-#[derive(Clone, Copy)]
-struct Bequest {
-    parent: u32,
-    /// Its context, if this was the context's last member in its lane.
-    emptied_context: u32,
-}
-
 impl Record {
     #[inline(always)]
     fn references(&self, holder: Holder) -> &Half {
@@ -95,12 +87,12 @@ impl Record {
     }
 
     #[inline(always)]
-    fn is_unheld(&self) -> bool {
+    pub(super) fn is_unheld(&self) -> bool {
         self.refs.get() | self.kept.get() | self.holds.get() == 0
     }
 
     #[inline(always)]
-    fn is(&self, kind: Kind) -> bool {
+    pub(super) fn is(&self, kind: Kind) -> bool {
         self.kind.get() == kind as u8
     }
 
@@ -110,7 +102,7 @@ impl Record {
     }
 
     #[inline(always)]
-    fn home(&self) -> usize {
+    pub(super) fn home(&self) -> usize {
         usize::from(self.lane.get()) % LANES
     }
 }
@@ -257,13 +249,13 @@ impl<'m> Ledger<'m> {
 
     /// Record 0, which stays blank, for the unknown context.
     #[inline(always)]
-    fn context_record(&self, slot: u32) -> &'m Record {
+    pub(super) fn context_record(&self, slot: u32) -> &'m Record {
         self.record(self.contexts[slot as usize % CONTEXTS].record.get())
     }
 
     /// Makes a filled-in record count. `held` is every lane for a context, else `lock_for_charge`.
     #[inline(always)]
-    fn admit(&self, index: u32, kind: Kind, bytes: u64, account: Account, lane: usize, held: &Held) {
+    pub(super) fn admit(&self, index: u32, kind: Kind, bytes: u64, account: Account, lane: usize, held: &Held) {
         let record = self.record(index);
         if kind == Kind::Context {
             record.context.set(self.take_context_slot(held, index));
@@ -309,7 +301,7 @@ impl<'m> Ledger<'m> {
     }
 
     #[inline(always)]
-    fn hold_record(&self, index: u32, at: Moment) -> bool {
+    pub(super) fn hold_record(&self, index: u32, at: Moment) -> bool {
         let record = self.record(index);
         // The caller's own reference keeps a context until the member is counted.
         if record.is(Kind::Context) && record.alive.get() != 0 {
@@ -320,61 +312,6 @@ impl<'m> Ledger<'m> {
             record.holds.set(record.holds.get() + 1);
         }
         true
-    }
-
-    #[inline(always)]
-    fn ensure_alive(&self, index: u32, held: Held<'m>, at: Moment) -> Option<Held<'m>> {
-        if self.record(index).alive.get() != 0 { Some(held) } else { self.revive(index, held, at) }
-    }
-
-    /// The driver accepted a handle that had died here: a queued command kept it, or its release failed.
-    #[cold]
-    fn revive(&self, index: u32, held: Held<'m>, at: Moment) -> Option<Held<'m>> {
-        let record = self.record(index);
-        let identity = || (record.kind.get(), record.serial.get(), record.handle.get());
-        let (before, old_parent, parent_serial) = (identity(), record.parent.get(), record.parent_serial.get());
-        let (is_context, context_serial) = (record.is(Kind::Context), record.context_serial.get());
-        drop(held);
-
-        let same_parent = old_parent != 0 && self.record(old_parent).serial.get() as u32 == parent_serial;
-        let parent = if same_parent && self.hold_record(old_parent, at) { old_parent } else { 0 };
-        let context = match parent {
-            0 if is_context => 0,
-            0 => self.revive_context(record.context.get(), context_serial, at),
-            _ => self.record(parent).context.get(),
-        };
-        let account = Account { context, ..Account::of(record) };
-        let held = match is_context {
-            true => self.lock_all(),
-            false => self.lock_for_charge(record.home(), account, record.bytes.get(), at.now),
-        };
-        if identity() != before || record.alive.get() != 0 {
-            drop(held);
-            self.settle(Bequest { parent, emptied_context: context }, at);
-            let held = self.lock(record.home());
-            return (identity() == before && record.alive.get() != 0).then_some(held);
-        }
-        record.parent.set(parent);
-        record.context.set(context);
-        record.watch.set(0);
-        if is_context {
-            record.detail.set(0);
-        }
-        if Marks(record.marks.get()).has(Marks::RESERVED) {
-            self.reserve(record.device.get(), record.bytes.get(), u64::MAX);
-        }
-        self.admit(index, Kind::from_code(before.0)?, record.bytes.get(), account, record.home(), &held);
-        Some(held)
-    }
-
-    /// The slot of the context with this serial, which may have died with its last member.
-    fn revive_context(&self, old_slot: u32, serial: u32, at: Moment) -> u32 {
-        let is_it = |record: &Record| record.is(Kind::Context) && record.serial.get() as u32 == serial;
-        if serial == 0 || is_it(self.context_record(old_slot)) {
-            return if serial == 0 { 0 } else { old_slot };
-        }
-        let index = (1..self.records_used()).find(|&index| is_it(self.record(index)));
-        index.filter(|&index| self.hold_record(index, at)).map_or(0, |index| self.record(index).context.get())
     }
 
     /// Counts a reference that the driver has granted. False for an unknown handle.
@@ -418,83 +355,5 @@ impl<'m> Ledger<'m> {
         references.set(references.get().saturating_sub(1));
         self.bury_if_unheld(index, record, held, at);
         Release::Counted
-    }
-
-    #[inline(always)]
-    fn bury_if_unheld(&self, index: u32, record: &Record, held: Held, at: Moment) {
-        if !record.is_unheld() || record.alive.get() == 0 {
-            return;
-        }
-        if record.is(Kind::Context) {
-            drop(held);
-            return self.bury_context_if_empty(index, at);
-        }
-        let (lane, account) = (record.home(), Account::of(record));
-        self.retire(index, record, lane, account, at);
-        let members = &self.cell(lane, account.context_gauge()).objects;
-        members.sub(1);
-        // Read under the lane's lock: either this sees the context's last release, or that release sees this.
-        let emptied = self.context_record(account.context).is_unheld() && members.get() == 0;
-        let bequest =
-            Bequest { parent: record.parent.get(), emptied_context: if emptied { account.context } else { 0 } };
-        drop(held);
-        if bequest.parent | bequest.emptied_context != 0 {
-            self.settle(bequest, at);
-        }
-    }
-
-    #[inline(always)]
-    fn retire(&self, index: u32, record: &Record, lane: usize, account: Account, at: Moment) {
-        let bytes = record.bytes.get();
-        record.alive.set(0);
-        self.lanes[lane].kinds[usize::from(record.kind.get())].live.sub(1);
-        if bytes != 0 {
-            self.charge(lane, account, bytes.wrapping_neg());
-            if at.now.saturating_sub(record.born.get()) < BRIEF_MICROS {
-                self.cell(lane, account.site_gauge()).brief.add(1);
-            }
-            if Marks(record.marks.get()).has(Marks::RESERVED) {
-                self.unreserve(record.device.get(), bytes);
-            }
-        }
-        if record.watch.get() != 0 {
-            self.watches[record.watch.get() as usize].released(record, at.now);
-        }
-        self.quarantine(&self.lanes[lane], index);
-    }
-
-    #[inline(never)]
-    fn settle(&self, bequest: Bequest, at: Moment) {
-        if bequest.parent != 0 {
-            let parent = self.record(bequest.parent);
-            let held = self.lock(parent.home());
-            parent.holds.set(parent.holds.get().saturating_sub(1));
-            self.bury_if_unheld(bequest.parent, parent, held, at);
-        }
-        if bequest.emptied_context != 0 {
-            self.bury_context_if_empty(self.contexts[bequest.emptied_context as usize].record.get(), at);
-        }
-    }
-
-    #[inline(never)]
-    fn bury_context_if_empty(&self, index: u32, at: Moment) {
-        let all = self.lock_all();
-        let record = self.record(index);
-        let slot = record.context.get();
-        if !(record.is(Kind::Context) && record.alive.get() != 0 && record.is_unheld()) {
-            return;
-        }
-        if slot != 0 {
-            if self.sum(CONTEXT_GAUGES + slot as usize, |cell| cell.objects.get()) != 0 {
-                return;
-            }
-            self.free_context_slot(&all, slot);
-        }
-        let sub_devices = self.list_items(record.detail.get());
-        self.retire(index, record, record.home(), Account::of(record), at);
-        drop(all);
-        for device in sub_devices {
-            self.settle(Bequest { parent: device.get() as u32, emptied_context: 0 }, at);
-        }
     }
 }

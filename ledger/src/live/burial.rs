@@ -1,0 +1,98 @@
+//! The death of an object once nothing holds it, and of whatever it alone kept alive.
+
+use super::Ledger;
+use super::gauges::Account;
+use super::layout::*;
+use super::lock::Held;
+use super::objects::Moment;
+use crate::Kind;
+
+const BRIEF_MICROS: u64 = 1_000_000;
+
+/// What a dead object was keeping alive.
+#[derive(Clone, Copy)]
+pub struct Bequest {
+    pub parent: u32,
+    /// Its context, if this was the context's last member in its lane.
+    pub emptied_context: u32,
+}
+
+impl Ledger<'_> {
+    #[inline(always)]
+    pub(super) fn bury_if_unheld(&self, index: u32, record: &Record, held: Held, at: Moment) {
+        if !record.is_unheld() || record.alive.get() == 0 {
+            return;
+        }
+        if record.is(Kind::Context) {
+            drop(held);
+            return self.bury_context_if_empty(index, at);
+        }
+        let (lane, account) = (record.home(), Account::of(record));
+        self.retire(index, record, lane, account, at);
+        let members = &self.cell(lane, account.context_gauge()).objects;
+        members.sub(1);
+        // Read under the lane's lock: either this sees the context's last release, or that release sees this.
+        let emptied = self.context_record(account.context).is_unheld() && members.get() == 0;
+        let bequest =
+            Bequest { parent: record.parent.get(), emptied_context: if emptied { account.context } else { 0 } };
+        drop(held);
+        if bequest.parent | bequest.emptied_context != 0 {
+            self.settle(bequest, at);
+        }
+    }
+
+    #[inline(always)]
+    fn retire(&self, index: u32, record: &Record, lane: usize, account: Account, at: Moment) {
+        let bytes = record.bytes.get();
+        record.alive.set(0);
+        self.lanes[lane].kinds[usize::from(record.kind.get())].live.sub(1);
+        if bytes != 0 {
+            self.charge(lane, account, bytes.wrapping_neg());
+            if at.now.saturating_sub(record.born.get()) < BRIEF_MICROS {
+                self.cell(lane, account.site_gauge()).brief.add(1);
+            }
+            if Marks(record.marks.get()).has(Marks::RESERVED) {
+                self.unreserve(record.device.get(), bytes);
+            }
+        }
+        if record.watch.get() != 0 {
+            self.watches[record.watch.get() as usize].released(record, at.now);
+        }
+        self.quarantine(&self.lanes[lane], index);
+    }
+
+    #[inline(never)]
+    pub(super) fn settle(&self, bequest: Bequest, at: Moment) {
+        if bequest.parent != 0 {
+            let parent = self.record(bequest.parent);
+            let held = self.lock(parent.home());
+            parent.holds.set(parent.holds.get().saturating_sub(1));
+            self.bury_if_unheld(bequest.parent, parent, held, at);
+        }
+        if bequest.emptied_context != 0 {
+            self.bury_context_if_empty(self.contexts[bequest.emptied_context as usize].record.get(), at);
+        }
+    }
+
+    #[inline(never)]
+    fn bury_context_if_empty(&self, index: u32, at: Moment) {
+        let all = self.lock_all();
+        let record = self.record(index);
+        let slot = record.context.get();
+        if !(record.is(Kind::Context) && record.alive.get() != 0 && record.is_unheld()) {
+            return;
+        }
+        if slot != 0 {
+            if self.sum(CONTEXT_GAUGES + slot as usize, |cell| cell.objects.get()) != 0 {
+                return;
+            }
+            self.free_context_slot(&all, slot);
+        }
+        let sub_devices = self.list_items(record.detail.get());
+        self.retire(index, record, record.home(), Account::of(record), at);
+        drop(all);
+        for device in sub_devices {
+            self.settle(Bequest { parent: device.get() as u32, emptied_context: 0 }, at);
+        }
+    }
+}
