@@ -1,7 +1,7 @@
 CARGO ?= cargo
 RELEASE := $(CURDIR)/target/release
 
-.PHONY: all demo test lint header matlab octave-package setup-demo setup-test
+.PHONY: all demo test bench lint header matlab octave-package setup-demo setup-test
 .PHONY: install uninstall dist dist-check
 
 all:
@@ -24,6 +24,7 @@ lint: setup-test
 	$(CARGO) check --release --locked --workspace
 	$(CARGO) clippy --release --locked --workspace --all-targets -- -D warnings
 	target/venv/bin/ruff check --no-cache --exclude target .
+	target/venv/bin/mypy --strict --cache-dir target/mypy --ignore-missing-imports $(wildcard bench/*.py packaging/*.py)
 	target/venv/bin/mh_style --brief matlab tests/fixtures/toolbox bench
 	target/venv/bin/mh_lint --brief matlab tests/fixtures/toolbox bench
 
@@ -41,6 +42,17 @@ dist:
 # Too slow for `make test`: the packages and `cargo install` each compile everything again.
 dist-check: setup-test dist
 	$(CARGO) test --release --locked -p clmem-tests --test install_dist -- --ignored
+
+# PEERS lists other tools to measure alongside, each as PATH[,VARIABLE=VALUE...].
+bench: setup-test
+	@$(MAKE) --no-print-directory all matlab
+	python3 bench/calls.py $(PEERS:%=--peer %)
+	$(CC) -O2 -Wall -Werror -o target/bench-reuse bench/reuse.c -lOpenCL
+	target/bench-reuse $(RELEASE)/clmem
+	$(CARGO) bench --locked -p clmem-manager --bench manager
+	$(CARGO) bench --locked -p clmem --bench merge
+	python3 bench/trace.py
+	octave-cli --norc --no-history bench/stats.m
 
 # Regenerates the C headers from the Rust source, and adds what is new to the lists in tests/samples.
 header:
