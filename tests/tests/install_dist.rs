@@ -138,7 +138,9 @@ fn cargo_install_gives_a_command_that_needs_nothing_else() {
 
     // Each script has mounts of its own, and an empty /var/tmp.
     let with_mounts = |script: &str| {
-        let script = format!("mount -t tmpfs none /var/tmp; mkdir -p other; export HOME=$PWD/other; {script}");
+        // PoCL has no device without a cache folder that it can write.
+        let variables = "export HOME=$PWD/other POCL_CACHE_DIR=$PWD/pocl";
+        let script = format!("mount -t tmpfs none /var/tmp; mkdir -p other; {variables}; {script}");
         user.command("unshare").args(["--map-current-user", "--keep-caps", "-m", "sh", "-ec", &script]).finishes()
     };
     for option in ["noexec", "ro"] {
