@@ -36,6 +36,8 @@ fn the_hosts_memory_runs_out_with_too_many_objects_to_list() {
 fn a_pending_cancellation_waits_for_the_hosts_own_cancellation_point() {
     assert_clean(&hazard("cancelled_threads").report(), "buffer=160000 context=1");
     assert_clean(&hazard("cancelled_threads").env("CLMEM_CHECK", "1").report(), "buffer=160000 context=1");
+    let reused = hazard("cancelled_threads").env("CLMEM_REUSE", "1").report();
+    assert_eq!(reused["totals"]["created"]["buffer"], 160_000);
 }
 
 #[test]

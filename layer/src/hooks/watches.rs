@@ -10,7 +10,7 @@ use opencl_sys::CL_SUCCESS;
 
 use super::Call;
 use crate::abi::*;
-use crate::boundary::guarded;
+use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, arguments};
 use crate::{linux, process};
 
@@ -84,7 +84,7 @@ fn watch(call: &Call, device: u8, what: u8, register: impl FnOnce(Pointer, Point
 /// A driver's own threads can hold a context for a moment after `clFinish`. Only one that outlasts this wait
 /// is held against the driver.
 extern "C" fn let_the_driver_finish(_: c_int, _: *mut c_void) {
-    guarded(|| {
+    sheltered(|| {
         let Some(process) = process::existing() else { return };
         let now = process.clock.micros();
         for _ in (0..200).take_while(|_| process.ledger.awaits_a_context()) {

@@ -14,7 +14,7 @@ use super::callbacks::Function;
 use super::sharing::{shareable_properties, works};
 use super::{Plan, REUSE_CONTEXTS, Reply, count, count_saving, destructors, for_manager, from_manager, lock, programs};
 use crate::abi::*;
-use crate::boundary::guarded;
+use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, CallId, arguments};
 use crate::driver::Driver;
 use crate::routes::Route;
@@ -234,7 +234,7 @@ unsafe fn tell_error(serial: usize, message: *const c_char, details: Details) {
         shared.is_doubted = true;
         shared.listeners.last()?.function
     };
-    if let Some(function) = guarded(listener).flatten() {
+    if let Some(function) = sheltered(listener).flatten() {
         // SAFETY: the program gave this function as an error callback, and the arguments are the driver's.
         unsafe { function.tell_error(message, details) };
     }

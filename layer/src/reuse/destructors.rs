@@ -11,7 +11,7 @@ use opencl_sys::CL_SUCCESS;
 use super::callbacks::{Callback, Function};
 use super::{Plan, contexts, lock};
 use crate::abi::*;
-use crate::boundary::guarded;
+use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, arguments};
 use crate::routes::Route;
 use crate::{managed, process};
@@ -32,7 +32,7 @@ extern "C-unwind" fn destroyed(context: u64, _: Pointer) {
         Some(take(context, &mut lock(&WAITING).remove(&context)?))
     };
     // SAFETY: the program gave these functions as destructor callbacks.
-    guarded(due).flatten().into_iter().flatten().for_each(|callback| unsafe { callback.call() });
+    sheltered(due).flatten().into_iter().flatten().for_each(|callback| unsafe { callback.call() });
 }
 
 pub(super) unsafe fn register(

@@ -25,7 +25,7 @@ pub(crate) use programs::{Specialize, is_building_twin, note_look_up};
 
 use self::callbacks::Callback;
 use crate::abi::{Pointer, Status};
-use crate::boundary::guarded;
+use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, CallId, arguments};
 use crate::routes::{Mode, Route};
 use crate::{managed, process};
@@ -163,7 +163,7 @@ unsafe fn divert<A: Arguments>(route: &'static Route, arguments: A) -> A::Result
     // SAFETY: the caller's promise. `errcode_ret` is not null, and `spare` outlives every use of it.
     unsafe {
         let own = arguments.or_spare(&raw mut spare);
-        let Some(Plan { step, afterwards }) = is_programs.then(|| guarded(|| plan(route, own))).flatten().flatten()
+        let Some(Plan { step, afterwards }) = is_programs.then(|| sheltered(|| plan(route, own))).flatten().flatten()
         else {
             return arguments.forward(route);
         };
@@ -176,7 +176,7 @@ unsafe fn divert<A: Arguments>(route: &'static Route, arguments: A) -> A::Result
         };
         if let Some(afterwards) = afterwards {
             let status = own.status_out().map_or(crate::abi::Outcome::status(result), |out| *out);
-            guarded(|| afterwards(result, status)).into_iter().flatten().for_each(|callback| callback.call());
+            sheltered(|| afterwards(result, status)).into_iter().flatten().for_each(|callback| callback.call());
         }
         result
     }
