@@ -17,18 +17,24 @@ static double now(void) {
 }
 
 static NOINLINE void create_release(long count) {
-    while (count--) clReleaseMemObject(clCreateBuffer(context, CL_MEM_READ_WRITE, 4 * KIB, NULL, NULL));
+    cl_int status;
+    while (count--) clReleaseMemObject(clCreateBuffer(context, CL_MEM_READ_WRITE, 4 * KIB, NULL, &status));
 }
 
-/* Nanoseconds for each repetition, over about a sixth of a second, after a warm-up. */
+/* Nanoseconds for each repetition, in the quickest of 15 batches of 10 ms: a shared machine only ever adds time. */
 static double time_of(void (*repeat)(long)) {
     repeat(1000);
     double start = now();
     repeat(2000);
-    long count = 1.5e8 / ((now() - start) / 2000) + 1;
-    start = now();
-    repeat(count);
-    return (now() - start) / count;
+    double best = (now() - start) / 2000;
+    long count = 1e7 / best + 1;
+    for (int batch = 0; batch < 15; batch++) {
+        start = now();
+        repeat(count);
+        double each = (now() - start) / count;
+        if (batch == 0 || each < best) best = each;
+    }
+    return best;
 }
 
 #ifdef MEX
@@ -84,6 +90,10 @@ static double resident_bytes(void) {
     return (double)pages * getpagesize();
 }
 
+static cl_device_id device;
+/* The Khronos object-lifetime layer crashes on a null errcode_ret. */
+static cl_int status;
+
 static double measure(const char *name) {
     if (strcmp(name, "create") == 0) return time_of(create_release);
     if (strncmp(name, "threads", 7) == 0) return on_threads(atoi(name + 7));
@@ -105,16 +115,20 @@ static double measure(const char *name) {
         return now() - start;
     }
     if (!kernel) {
-        queue = new_queue(context);
-        buffer = new_buffer(context, 4 * KIB);
-        kernel = clCreateKernel(new_program(context), "twice", NULL);
+        const char *source = SOURCE;
+        queue = clCreateCommandQueue(context, device, 0, &status);
+        buffer = clCreateBuffer(context, CL_MEM_READ_WRITE, 4 * KIB, NULL, &status);
+        cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, &status);
+        OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+        kernel = clCreateKernel(program, "twice", &status);
         set_argument(1);
     }
     return time_of(strcmp(name, "retain") == 0 ? retain_release : strcmp(name, "argument") == 0 ? set_argument : launch);
 }
 
 int main(int count, char **arguments) {
-    context = new_context();
+    device = the_device();
+    context = clCreateContext(NULL, 1, &device, NULL, NULL, &status);
     for (int i = 1; i < count; i++) printf("%s %f\n", arguments[i], measure(arguments[i]));
     return 0;
 }
