@@ -62,7 +62,8 @@ pub(crate) fn at_exit(status: i32) -> Option<u8> {
     if !is_wanted || process.is_supervised || process.ledger.attachment() == Attachment::None {
         return None;
     }
-    let mut report = process.report(Ending::Exit(status));
+    let ending = Ending::Exit(status);
+    let mut report = process.clean_summary(ending).unwrap_or_else(|| process.report(ending));
     report.judge(settings);
     let message = linux::without_io_signals(|| report::deliver(&report, settings, process.report_claim.is_some()));
     linux::write_stderr(&message);
@@ -111,6 +112,15 @@ impl Process {
             .with_symbols(|symbols| report::assemble(&self.ledger, self.snapshot(), symbols, ending, self.seconds()));
         self.settings.suppress.iter().for_each(|file| suppress(&mut report, file));
         report
+    }
+
+    /// A clean program's summary names no site, so it need not wait for debug information to be read.
+    fn clean_summary(&self, ending: Ending) -> Option<Report> {
+        let is_only_a_summary = self.settings.report.is_none() && self.settings.suppress.is_none();
+        (is_only_a_summary && self.ledger.stats().live.sum() == 0).then_some(())?;
+        let report =
+            report::assemble(&self.ledger, self.snapshot(), &mut Symbols::without_files(), ending, self.seconds());
+        report.findings.is_empty().then_some(report)
     }
 
     /// Prints the post-mortem of the first failure at once: the program may be about to abort.

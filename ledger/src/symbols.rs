@@ -9,6 +9,7 @@ use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 
 use crate::live::Ledger;
 use crate::report::Frame;
+use crate::words::file_name;
 
 const OFFSET_BITS: u32 = 48;
 
@@ -32,6 +33,11 @@ pub fn build_id_identity(build_id: &[u8]) -> String {
 pub fn file_identity(path: &Path) -> String {
     let stamp = |file: std::fs::Metadata| format!("{} {:?}", file.len(), file.modified().ok());
     std::fs::metadata(path).map(stamp).unwrap_or_default()
+}
+
+/// Whether a module is the C or C++ runtime, which lies beneath every stack.
+pub(crate) fn is_runtime(path: &str) -> bool {
+    ["libc.so", "libc-2", "libpthread", "ld-linux", "libstdc++"].iter().any(|name| file_name(path).starts_with(name))
 }
 
 /// Remembers its answers, so later reports are quick and outlast a rebuild of the module.
@@ -100,6 +106,8 @@ impl Reader {
         self.is_layer =
             file.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("clGetLayerInfo"));
         self.add_functions(&file);
+        // Nobody needs its lines, and unpacking its debug file would take longer than the rest of a report.
+        (!is_runtime(&module.path)).then_some(())?;
 
         let link = file.gnu_debuglink().ok().flatten().map(|(name, _)| String::from_utf8_lossy(name).into_owned());
         let separate = build_id.and_then(|id| {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::Frame;
 use crate::live::Ledger;
-use crate::symbols::Symbols;
+use crate::symbols::{Symbols, is_runtime};
 use crate::words::{file_name, printable};
 
 const FRAMES_SHOWN: usize = 3;
@@ -65,17 +65,13 @@ fn is_mex(frame: &Frame) -> bool {
     file_name(&frame.module).rsplit_once('.').is_some_and(|(_, ending)| ending.starts_with("mex") || ending == "oct")
 }
 
-fn is_runtime(frame: &Frame) -> bool {
-    ["libc.so", "libc-2", "libpthread", "ld-linux", "libstdc++"]
-        .iter()
-        .any(|name| file_name(&frame.module).starts_with(name))
-}
-
 /// `build_kernel (cache.hpp:88) <- mexFunction (odeint.cpp:41)`
 pub fn describe_stack(frames: &[Frame]) -> String {
     // What lies beneath the user's entry point is the interpreter or the C runtime.
     let entry = frames.iter().position(|frame| matches!(frame.function.as_str(), "main" | "mexFunction"));
-    let end = entry.map(|at| at + 1).or_else(|| frames.iter().position(is_runtime).filter(|&at| at > 0));
+    let end = entry
+        .map(|at| at + 1)
+        .or_else(|| frames.iter().position(|frame| is_runtime(&frame.module)).filter(|&at| at > 0));
     let frames = &frames[..end.unwrap_or(frames.len())];
     let Some(first) = frames.first() else { return "an unknown site".to_owned() };
 
