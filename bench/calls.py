@@ -51,10 +51,10 @@ def figures_of(command: list[str], environment: Environment) -> Figures:
     return {name: float(value) for name, value in map(str.split, output_of(command, environment).splitlines())}
 
 
-def seconds_of(command: list[str], environment: Environment) -> Figures:
+def seconds_of(command: list[str], environment: Environment) -> float:
     start = time.perf_counter()
     output_of(command, environment)
-    return {"seconds": time.perf_counter() - start}
+    return time.perf_counter() - start
 
 
 def medians(measure: Callable[[Environment], Figures], ways: dict[str, Environment], runs: int) -> dict[str, Figures]:
@@ -115,7 +115,7 @@ def frames(folder: Path, library: str, _peers: list[str], runs: int) -> None:
 
 
 def programs(_folder: Path, library: str, _peers: list[str], runs: int) -> None:
-    ways: dict[str, Environment] = {"bare": {}, "clmem": {"OPENCL_LAYERS": library, "CLMEM_QUIET": "0"}}
+    counted = {"OPENCL_LAYERS": library, "CLMEM_QUIET": "0"}
     for name, command in {
         "CLBlast": ["clblast_test_xaxpy"],
         "clFFT": ["clFFT-client", "-x", "1024", "-y", "1024", "-p", "20"],
@@ -124,8 +124,10 @@ def programs(_folder: Path, library: str, _peers: list[str], runs: int) -> None:
         if not shutil.which(command[0]):
             sys.exit(f"{command[0]} is missing: run `make setup-test`")
         output_of(command, {})  # Fills the driver's cache.
-        bare, counted = (it["seconds"] for it in medians(partial(seconds_of, command), ways, runs).values())
-        print(f"{name}: {bare:.2f} s bare, {counted / bare:.3f}x with clmem")
+        # The second bare run shows how much of a difference is noise.
+        rounds = [[seconds_of(command, way) for way in ({}, counted, {})] for _ in range(3 * runs)]
+        bare, with_clmem, again = (min(column) for column in zip(*rounds))
+        print(f"{name}: {bare:.2f} s bare, {with_clmem / bare:.3f}x with clmem, {again / bare:.3f}x bare again")
 
 
 def main() -> None:
