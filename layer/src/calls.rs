@@ -180,7 +180,7 @@ macro_rules! opencl_calls {
                     param_value_size_ret: Pointer) -> Status => Pass;
                 clSetUserEventStatus(event: Event, execution_status: i32) -> Status => Pass;
                 clSetEventCallback(event: Event, callback_type: i32, callback: Pointer, user_data: Pointer) -> Status
-                    => MayReturn(event);
+                    => SetEventCallback(event);
 
                 // Commands
                 clEnqueueReadBuffer(queue: Queue, buffer: Mem, blocking: u32, offset: usize, size: usize, ptr: Pointer,

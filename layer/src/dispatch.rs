@@ -10,8 +10,8 @@ use crate::abi::*;
 use crate::boundary::guarded;
 use crate::hooks::{self, *};
 use crate::reuse::{self, Specialize};
-use crate::routes::{self, Route};
-use crate::trace;
+use crate::routes::{self, Mode, Route};
+use crate::{attach, trace};
 
 /// The arguments of one call.
 pub(crate) trait Arguments: Copy + 'static {
@@ -62,16 +62,13 @@ pub(crate) trait Arguments: Copy + 'static {
 /// The arguments are as OpenCL requires.
 #[inline(always)]
 unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
-    route: &'static Route,
+    call: Call,
     arguments: A,
     hook: impl FnOnce(A) -> H,
 ) -> A::Result {
-    let Some(call) = Call::begin(A::ID, route, H::ALWAYS) else {
-        // SAFETY: the caller's promise.
-        return unsafe { reuse::forward(route, arguments) };
-    };
+    let route = call.route;
     let mut spare = 0_u32;
-    let arguments = arguments.or_spare(&raw mut spare);
+    let mut arguments = arguments.or_spare(&raw mut spare);
     let mut hook = hook(arguments);
     // Never dropped here, so that a call that is not traced has nothing to check.
     let mut traced = ManuallyDrop::new(None);
@@ -80,20 +77,16 @@ unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
     unsafe {
         let verdict = guarded(|| {
             if call.is_inspected() {
-                traced = ManuallyDrop::new(trace::enter(&call, arguments.values().as_ref()));
-                hooks::inspect(&call, arguments.values().as_ref(), H::CHECKS_HANDLES)?;
+                traced = ManuallyDrop::new(trace::enter(&call.copy(), arguments.values().as_ref()));
+                hooks::inspect(&call.copy(), arguments.values().as_ref(), H::CHECKS_HANDLES)?;
             }
-            hook.before(&call)
+            hook.before(&call)?;
+            hook.amend(&call, &mut arguments);
+            Ok(())
         });
-        let mut arguments = arguments;
-        if A::ID == CallId::clLinkProgram {
-            hook.amend(&mut arguments);
-        }
-        let arguments =
-            if A::ID == CallId::clSetEventCallback { trace::watch_callback(&call, arguments) } else { arguments };
         let mut result = match verdict {
             Some(Err(status)) => {
-                guarded(|| trace::leave(&call, traced.take(), arguments.values().as_ref(), None, status));
+                guarded(|| trace::leave(&call.copy(), traced.take(), arguments.values().as_ref(), None, status));
                 return arguments.refuse(status);
             }
             Some(Ok(())) => reuse::forward(route, arguments),
@@ -102,13 +95,40 @@ unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
         let status = arguments.status_out().map_or(result.status(), |out| *out);
         guarded(|| {
             hook.after(&call, &mut result, status);
+            if call.is_inspected() {
+                trace::leave(&call.copy(), traced.take(), arguments.values().as_ref(), Some(result.value()), status);
+            }
             if call.is_inspected() || status != opencl_sys::CL_SUCCESS {
-                trace::leave(&call, traced.take(), arguments.values().as_ref(), Some(result.value()), status);
-                hooks::review(&call, arguments.values().as_ref(), status);
+                hooks::review(&call.copy(), arguments.values().as_ref(), status);
             }
         });
         result
     }
+}
+
+/// The path of a call whose route is not plain, or not known yet.
+///
+/// # Safety
+/// As for `intercept`.
+#[inline(always)]
+unsafe fn intercept_any<A: Arguments, H: Hook<A::Result>>(
+    route: &'static Route,
+    arguments: A,
+    hook: fn(A) -> H,
+) -> A::Result {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match Call::begin(A::ID, route, H::ALWAYS) {
+            Some(call) => intercept(call, arguments, hook),
+            None => reuse::forward(route, arguments),
+        }
+    }
+}
+
+/// Whether an exported symbol has nothing to do but jump to the next function.
+#[inline(always)]
+fn is_bystander(route: &Route, call: CallId) -> bool {
+    route.mode() == Mode::Passing || (!call.is_always_hooked() && !reuse::concerns(call) && route.plain().is_some())
 }
 
 macro_rules! derive_calls {
@@ -147,6 +167,7 @@ macro_rules! derive_calls {
             }
 
             /// False if the hook has work only while calls are inspected.
+            #[inline(always)]
             pub(crate) fn is_always_hooked(self) -> bool {
                 fn always<A: Arguments, H: Hook<A::Result>>(_: fn(A) -> H) -> bool {
                     H::ALWAYS
@@ -206,15 +227,39 @@ macro_rules! derive_calls {
             )*
         }
 
-        /// One body for each call, shared by its entry points. The route comes last, so that most can jump here.
+        /// What a call's entry points share. The route comes last, so that most can jump here.
         #[allow(non_snake_case, clippy::too_many_arguments, reason = "OpenCL's own signatures")]
         mod body {
             use super::*;
             $(
-                #[inline(never)]
-                pub unsafe extern "C-unwind" fn $name($($argument: $type,)* route: &'static Route) -> $result {
-                    // SAFETY: the host's promise to OpenCL.
-                    unsafe { intercept(route, arguments::$name { $($argument),* }, hook_for::$name) }
+                pub mod $name {
+                    use super::*;
+
+                    /// A copy of the hook from which every option has been compiled out.
+                    #[inline(never)]
+                    pub unsafe extern "C-unwind" fn plain($($argument: $type,)* route: &'static Route) -> $result {
+                        // SAFETY: the host's promise to OpenCL.
+                        unsafe {
+                            match Call::plain(CallId::$name, route) {
+                                Some(call) => intercept(call, arguments::$name { $($argument),* }, hook_for::$name),
+                                None => any($($argument,)* route),
+                            }
+                        }
+                    }
+
+                    #[inline(never)]
+                    unsafe extern "C-unwind" fn any($($argument: $type,)* route: &'static Route) -> $result {
+                        // SAFETY: the host's promise to OpenCL.
+                        unsafe { intercept_any(route, arguments::$name { $($argument),* }, hook_for::$name) }
+                    }
+
+                    #[cold]
+                    #[inline(never)]
+                    pub unsafe extern "C-unwind" fn unrouted($($argument: $type),*) -> $result {
+                        let route = attach::choose_route(CallId::$name, None $(.or(Some($argument.value())))*);
+                        // SAFETY: the host's promise to OpenCL.
+                        unsafe { plain($($argument,)* route) }
+                    }
                 }
             )*
         }
@@ -228,9 +273,18 @@ macro_rules! derive_calls {
                 /// As for the OpenCL function.
                 #[inline]
                 pub unsafe extern "C-unwind" fn $name<const ROUTE: usize>($($argument: $type),*) -> $result {
-                    let route = routes::route::<ROUTE>(CallId::$name, || None $(.or(Some($argument.value())))*);
+                    const CALL: CallId = CallId::$name;
                     // SAFETY: the caller's promise.
-                    unsafe { body::$name($($argument,)* route) }
+                    unsafe {
+                        if ROUTE != routes::EXPORTED {
+                            return body::$name::plain($($argument,)* Route::numbered(ROUTE));
+                        }
+                        match attach::usual_route(CALL) {
+                            Some(route) if is_bystander(route, CALL) => arguments::$name { $($argument),* }.forward(route),
+                            Some(route) => body::$name::plain($($argument,)* route),
+                            None => body::$name::unrouted($($argument),*),
+                        }
+                    }
                 }
             )*
         }

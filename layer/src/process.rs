@@ -12,6 +12,7 @@ use clmem_ledger::{Kind, report};
 use crate::dispatch::CallId;
 use crate::hooks::{Checker, Watchable};
 use crate::linux::{self, Clock, SharedMemory};
+use crate::routes::Route;
 use crate::stack::Unwinder;
 use crate::thread::{self, Thread};
 use crate::trace::Tracer;
@@ -155,11 +156,12 @@ impl Process {
 
     /// From now on calls are only forwarded.
     pub(crate) fn stop(&self) {
-        self.attachment.store(STOPPED, Ordering::Relaxed);
+        self.attachment.store(STOPPED, Ordering::SeqCst);
+        Route::end_plain_calls();
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
-        self.attachment.load(Ordering::Relaxed) == STOPPED
+        self.attachment.load(Ordering::SeqCst) == STOPPED
     }
 
     #[cold]
@@ -186,7 +188,7 @@ impl Process {
     }
 
     /// Microseconds since the ledger started, as precisely as `kind` can afford.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now_for(&self, kind: Kind) -> u64 {
         if kind.is_frequent() { self.clock.coarse_micros() } else { self.clock.micros() }
     }

@@ -4,14 +4,15 @@
 //! their own extension functions. An entry point has no room for an extra argument, so there is one
 //! compiled for each route.
 
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering};
 
 use clmem_ledger::live::{Attachment, Holder};
 use opencl_sys::cl_icd::_cl_icd_dispatch;
 
-use crate::abi::{Status, Value};
-use crate::attach;
+use crate::abi::Status;
 use crate::dispatch::{CallId, SLOTS};
+use crate::process::Process;
 
 /// `CL_PLATFORM_NOT_FOUND_KHR`, for a call that nothing beneath clmem provides.
 pub(crate) const NO_SUCH_FUNCTION: Status = -1001;
@@ -42,6 +43,8 @@ pub(crate) enum Mode {
 
 #[repr(C)]
 pub struct Route {
+    /// The process, while the program's calls on this route need counting and nothing else.
+    plain: AtomicPtr<Process>,
     mode: AtomicU8,
     /// Tells which loader or chain a route in `LOADERS` leads to; 0 while it is free.
     key: AtomicUsize,
@@ -54,9 +57,16 @@ static ROUTES: [Route; EXPORTED] = [const { Route::unused() }; EXPORTED];
 impl Route {
     const fn unused() -> Route {
         let next = [const { AtomicUsize::new(0) }; CallId::ALL.len()];
-        Route { mode: AtomicU8::new(Mode::Passing as u8), key: AtomicUsize::new(0), ready: AtomicU8::new(0), next }
+        Route {
+            plain: AtomicPtr::new(null_mut()),
+            mode: AtomicU8::new(Mode::Passing as u8),
+            key: AtomicUsize::new(0),
+            ready: AtomicU8::new(0),
+            next,
+        }
     }
 
+    #[inline(always)]
     pub(crate) fn numbered(number: usize) -> &'static Route {
         &ROUTES[number]
     }
@@ -86,6 +96,28 @@ impl Route {
 
     pub(crate) fn set_mode(&self, mode: Mode) {
         self.mode.store(mode as u8, Ordering::Release);
+    }
+
+    #[inline(always)]
+    pub(crate) fn plain(&self) -> Option<&'static Process> {
+        // SAFETY: null, or a process, which is never dropped.
+        unsafe { self.plain.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// For a route that counts, once the process has been told of it. Neither changes again, until `end_plain_calls`.
+    pub(crate) fn allow_plain_calls(&self, process: &'static Process) {
+        if self.plain().is_some() || self.number() >= MANAGER_OWN {
+            return;
+        }
+        self.plain.store(std::ptr::from_ref(process).cast_mut(), Ordering::SeqCst);
+        if process.is_stopped() {
+            self.plain.store(null_mut(), Ordering::SeqCst);
+        }
+    }
+
+    /// For a process that has just stopped. It takes no lock, so the child of a fork can call it.
+    pub(crate) fn end_plain_calls() {
+        ROUTES.iter().for_each(|route| route.plain.store(null_mut(), Ordering::SeqCst));
     }
 
     pub(crate) fn attachment(&self) -> Attachment {
@@ -170,12 +202,4 @@ pub(crate) fn wrap(call: CallId, function: usize) -> Option<usize> {
     })?;
     route.set_mode(Mode::Interposed);
     Some(route.entry(call))
-}
-
-#[inline(always)]
-pub(crate) fn route<const ROUTE: usize>(
-    call: CallId,
-    first_argument: impl FnOnce() -> Option<Value>,
-) -> &'static Route {
-    if ROUTE == EXPORTED { attach::exported_route(call, first_argument) } else { &ROUTES[ROUTE] }
 }

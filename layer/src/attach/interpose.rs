@@ -19,23 +19,21 @@ const LANDMARK: &CStr = c"clGetPlatformIDs";
 /// The route for exported calls that take a handle. Any loader will do: the handle leads to its driver.
 static USUAL: AtomicPtr<Route> = AtomicPtr::new(null_mut());
 
+/// The route for an exported call, if it takes no search to tell.
 #[inline(always)]
-pub fn exported_route(call: CallId, first_argument: impl FnOnce() -> Option<Value>) -> &'static Route {
+pub fn usual_route(call: CallId) -> Option<&'static Route> {
     // Each loader has its own list of vendors, so these calls go to the one that their caller was linked with.
     let depends_on_loader = matches!(
         call,
         CallId::clGetPlatformIDs | CallId::clCreateContextFromType | CallId::clGetExtensionFunctionAddress
     );
     // SAFETY: null, or one of the static routes.
-    match unsafe { USUAL.load(Ordering::Acquire).as_ref() } {
-        Some(route) if !depends_on_loader && route.next(call) != 0 => route,
-        _ => choose_route(call, first_argument()),
-    }
+    unsafe { USUAL.load(Ordering::Acquire).as_ref() }.filter(|route| !depends_on_loader && route.next(call) != 0)
 }
 
 #[cold]
 #[inline(never)]
-fn choose_route(call: CallId, first_argument: Option<Value>) -> &'static Route {
+pub fn choose_route(call: CallId, first_argument: Option<Value>) -> &'static Route {
     let choose = || {
         let caller = calling_module();
         if let (CallId::clGetExtensionFunctionAddress, Some(Value::Text(name)), Some(caller)) = (call, first_argument, &caller)

@@ -9,7 +9,7 @@ mod vendor;
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
-pub(crate) use interpose::{answer_probe, decide, exported_route, stand_in_for};
+pub(crate) use interpose::{answer_probe, choose_route, decide, stand_in_for, usual_route};
 pub use late::start;
 pub(crate) use late::{is_interposing, rebind_new_modules};
 pub use layer::join_chain;

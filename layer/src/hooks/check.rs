@@ -85,7 +85,7 @@ impl Checker {
 /// Records a misuse. Under `--check` the result refuses the call.
 pub(super) fn misused(call: &Call, misuse: Misuse, object: &Known) -> Result<(), Status> {
     call.ledger().add_misuse(misuse, object, call.site());
-    if call.process.settings.check { Err(invalid(object.kind)) } else { Ok(()) }
+    if call.is_checked() { Err(invalid(object.kind)) } else { Ok(()) }
 }
 
 fn invalid(kind: Kind) -> Status {
@@ -164,7 +164,7 @@ impl SetArgument {
     unsafe fn object(&self, call: &Call) -> Option<(u64, Known)> {
         let SetArgument(_, _, size, value) = *self;
         // SAFETY: the caller's promise.
-        let handle = (call.process.settings.check && size == 8 && !value.is_null())
+        let handle = (call.is_checked() && size == 8 && !value.is_null())
             .then(|| unsafe { value.cast::<u64>().read_unaligned() })?;
         let is_argument = |known: &Known| matches!(known.kind.handle_type(), Kind::Buffer | Kind::Sampler);
         Some((handle, call.ledger().identify(handle).filter(is_argument)?))
@@ -180,7 +180,7 @@ impl Hook<Status> for SetArgument {
     }
 
     unsafe fn after(&mut self, call: &Call, _: &mut Status, status: Status) {
-        if status == CL_SUCCESS && call.process.settings.check {
+        if status == CL_SUCCESS && call.is_checked() {
             // SAFETY: the caller's promise.
             let object = unsafe { self.object(call) };
             call.process.checker.with_arguments(call, self.0, |arguments| match object {

@@ -1,12 +1,15 @@
 //! Commands, whose events keep their queue alive.
 
+use std::any::Any;
+
 use clmem_ledger::Kind;
 use clmem_ledger::live::Creation;
 use opencl_sys::{CL_EVENT_COMMAND_QUEUE, CL_SUCCESS};
 
-use super::{Call, Hook, Release};
+use super::{Call, Hook, MayReturn, Release};
 use crate::abi::*;
 use crate::dispatch::CallId;
+use crate::trace;
 
 pub struct Enqueue(pub Queue, pub Out<Event>);
 
@@ -25,7 +28,7 @@ pub struct Launch(pub Kernel, pub Enqueue);
 impl Hook<Status> for Launch {
     #[inline(always)]
     unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
-        if call.process.settings.check { call.process.checker.launch(call, self.0) } else { Ok(()) }
+        if call.is_checked() { call.process.checker.launch(&call.copy(), self.0) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -75,6 +78,22 @@ impl Hook<Status> for EnqueueSvmFree {
         unsafe {
             self.releases.iter_mut().for_each(|release| release.after(call, result, status));
             self.enqueue.after(call, result, status);
+        }
+    }
+}
+
+pub struct SetEventCallback(pub Event);
+
+impl Hook<Status> for SetEventCallback {
+    unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
+        // SAFETY: the caller's promise.
+        unsafe { MayReturn(self.0).before(call) }
+    }
+
+    fn amend(&self, call: &Call, arguments: &mut dyn Any) {
+        let dumps = call.process.tracer.as_ref().is_some_and(|tracer| tracer.dumps_data());
+        if let Some(arguments) = arguments.downcast_mut().filter(|_| dumps) {
+            trace::relay_callback(arguments);
         }
     }
 }

@@ -45,7 +45,7 @@ pub fn review_allocation(call: &Call, context: Context, bytes: u64, status: Stat
 
 pub fn tell(call: &Call, error: &'static str, device: Option<u8>, requested_bytes: Option<u64>, limit: Option<u64>) {
     // The manager frees what it can and tries again, and has its own error for when that fails.
-    if call.route.holder() == Holder::Program {
+    if call.holder() == Holder::Program {
         let seconds = call.process.seconds();
         call.process.tell_out_of_memory(|| Failure {
             error,

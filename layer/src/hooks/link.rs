@@ -77,7 +77,7 @@ impl Hook<Program> for LinkProgram {
         // SAFETY: the list has `count` entries.
         self.hash = short_hash(unsafe { array(self.inputs.0, self.count as usize) }.iter().map(hash_of));
         if !self.callback.is_null() {
-            let (site, scope, holder) = (call.site(), call.process.thread().scope.get(), call.route.holder());
+            let (site, scope, holder) = (call.site(), call.process.thread().scope.get(), call.holder());
             // Never freed: nothing says when a driver has called back for the last time.
             self.expected = Some(Box::leak(Box::new(Expected {
                 process: call.process,
@@ -91,7 +91,7 @@ impl Hook<Program> for LinkProgram {
         unsafe { self.build.before(call) }
     }
 
-    fn amend(&self, arguments: &mut dyn Any) {
+    fn amend(&self, _: &Call, arguments: &mut dyn Any) {
         if let Some((link, expected)) = arguments.downcast_mut::<arguments::clLinkProgram>().zip(self.expected) {
             (link.callback, link.user_data) = (linked as Pointer, std::ptr::from_ref(expected).cast_mut().cast());
         }

@@ -68,32 +68,36 @@ impl Allocate {
         self.marks = self.marks.with(Marks::RESERVED);
         Ok(())
     }
+}
 
-    #[cold]
-    fn failed(&self, call: &Call, status: Status) {
-        if let Some(device) = self.reserved_on {
-            call.ledger().unreserve(device, self.bytes);
-        }
-        failures::review_allocation(call, self.context, self.bytes, status);
+#[cold]
+fn allocation_failed(call: &Call, context: Context, bytes: u64, reserved_on: Option<u8>, status: Status) {
+    if let Some(device) = reserved_on {
+        call.ledger().unreserve(device, bytes);
     }
+    failures::review_allocation(call, context, bytes, status);
 }
 
 impl<const MADE: usize> Hook<Handle<MADE>> for Allocate {
     #[inline(always)]
     unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
-        call.process.settings.limit.map_or(Ok(()), |limit| self.reserve(call, limit))
+        call.limit().map_or(Ok(()), |limit| self.reserve(&call.copy(), limit))
     }
 
     #[inline(always)]
     unsafe fn after(&mut self, call: &Call, made: &mut Handle<MADE>, status: Status) {
+        let Allocate { kind, context, bytes, marks, reserved_on } = *self;
         if made.0 == 0 {
-            return self.failed(call, status);
+            return allocation_failed(&call.copy(), context, bytes, reserved_on, status);
         }
-        let Allocate { kind, context, bytes, marks, .. } = *self;
-        let is_watched = bytes >= WATCHED_BYTES && kind != Kind::Svm;
-        // SAFETY: the driver has just returned this memory object.
-        let watch = if is_watched { unsafe { watches::buffer(call, Handle(made.0), context) } } else { 0 };
-        call.record(Creation { bytes, marks, watch, ..Creation::new(kind, made.0, Some(context.typed())) });
+        let object = Creation { bytes, marks, ..Creation::new(kind, made.0, Some(context.typed())) };
+        if bytes < WATCHED_BYTES || kind == Kind::Svm {
+            call.record_quick(object);
+        } else {
+            // SAFETY: the driver has just returned this memory object.
+            let watch = unsafe { watches::buffer(&call.copy(), Handle(made.0), context) };
+            call.record(Creation { watch, ..object });
+        }
     }
 }
 

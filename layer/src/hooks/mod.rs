@@ -31,7 +31,7 @@ use crate::dispatch::CallId;
 use crate::driver::Driver;
 use crate::process::{self, Process};
 use crate::routes::{Mode, Route};
-use crate::stack::Registers;
+use crate::stack::Here;
 use crate::{attach, thread};
 
 pub(crate) type Values<'a> = &'a [(&'static str, Value)];
@@ -52,8 +52,9 @@ pub(crate) trait Hook<R> {
         Ok(())
     }
 
-    /// Changes what the driver is given. Only `clLinkProgram` needs it.
-    fn amend(&self, _arguments: &mut dyn std::any::Any) {}
+    /// Changes what the driver is given: the call's struct in `dispatch::arguments`.
+    #[inline(always)]
+    fn amend(&self, _call: &Call, _arguments: &mut dyn std::any::Any) {}
 
     /// # Safety
     /// As for `before`, and `result` is the driver's answer.
@@ -83,9 +84,18 @@ pub(crate) struct Call {
     pub id: CallId,
     pub route: &'static Route,
     pub process: &'static Process,
+    /// It is the program's own, and no option looks at it. This is a constant wherever a hook is inlined.
+    is_plain: bool,
 }
 
 impl Call {
+    /// `None` unless `begin` has found this route's calls to be plain.
+    #[inline(always)]
+    pub fn plain(id: CallId, route: &'static Route) -> Option<Call> {
+        let can_be_plain = id.is_always_hooked() && id != CallId::clGetPlatformIDs;
+        Some(Call { id, route, process: route.plain().filter(|_| can_be_plain)?, is_plain: true })
+    }
+
     /// `None` if the call is only to be forwarded.
     #[inline(always)]
     pub fn begin(id: CallId, route: &'static Route, always: bool) -> Option<Call> {
@@ -101,7 +111,10 @@ impl Call {
             mode != Mode::Undecided && seen != process::STOPPED && seen >= route.attachment() as u8
         };
         let process = process::existing().filter(is_known).or_else(|| Self::first_on(route))?;
-        (always || process.inspects).then_some(Call { id, route, process })
+        if !process.inspects && process.settings.limit.is_none() {
+            route.allow_plain_calls(process);
+        }
+        (always || process.inspects).then_some(Call { id, route, process, is_plain: false })
     }
 
     #[cold]
@@ -118,9 +131,37 @@ impl Call {
         sheltered(start)?
     }
 
+    /// A copy for a function that is not inlined. Lending it the original would force that into memory.
+    #[inline(always)]
+    pub fn copy(&self) -> Call {
+        Call { id: self.id, route: self.route, process: self.process, is_plain: self.is_plain }
+    }
+
     #[inline(always)]
     pub fn is_inspected(&self) -> bool {
-        self.process.inspects
+        !self.is_plain && self.process.inspects
+    }
+
+    /// Whether `--check` is on.
+    #[inline(always)]
+    pub fn is_checked(&self) -> bool {
+        !self.is_plain && self.process.settings.check
+    }
+
+    #[inline(always)]
+    pub fn limit(&self) -> Option<u64> {
+        self.process.settings.limit.filter(|_| !self.is_plain)
+    }
+
+    #[inline(always)]
+    pub fn holder(&self) -> Holder {
+        if self.is_plain { Holder::Program } else { self.route.holder() }
+    }
+
+    /// Whether the manager is handing a reference to the program, or taking one back.
+    #[inline(always)]
+    pub fn is_hand_over(&self) -> bool {
+        !self.is_plain && self.route.is_hand_over()
     }
 
     #[inline(always)]
@@ -136,17 +177,20 @@ impl Call {
     }
 
     /// The ledger's number for the caller's stack.
-    #[inline(never)]
+    #[inline(always)]
     pub fn site(&self) -> u32 {
-        self.site_on(thread::current())
+        #[inline(never)]
+        fn apart(call: &Call) -> u32 {
+            call.site_on(thread::current())
+        }
+        apart(&self.copy())
     }
 
     /// Inlined, because each frame of clmem's own costs a step.
     #[inline(always)]
     fn site_on(&self, thread: &thread::Thread) -> u32 {
-        let site =
-            self.process.unwinder.site(self.ledger(), thread, self.process.call_text(self.id), Registers::here());
-        if self.route.holder() == Holder::Manager {
+        let site = self.process.unwinder.site(self.process, thread, self.id, Here::now());
+        if self.holder() == Holder::Manager {
             self.ledger().mark_managed(site);
         }
         site
@@ -154,11 +198,26 @@ impl Call {
 
     /// Enters a new object, and returns its site.
     #[inline(always)]
-    pub fn record(&self, mut object: Creation) -> u32 {
+    pub fn record(&self, object: Creation) -> u32 {
+        #[inline(never)]
+        fn apart(call: &Call, object: Creation) -> u32 {
+            call.record_inline(object)
+        }
+        apart(&self.copy(), object)
+    }
+
+    /// The same, for a buffer, which a driver makes so quickly that a function call would show.
+    #[inline(always)]
+    pub fn record_quick(&self, object: Creation) -> u32 {
+        if self.is_plain { self.record_inline(object) } else { self.record(object) }
+    }
+
+    #[inline(always)]
+    fn record_inline(&self, mut object: Creation) -> u32 {
         let thread = self.process.thread();
         object.site = self.site_on(thread);
         object.scope = thread.scope.get();
-        object.holder = self.route.holder();
+        object.holder = self.holder();
         self.ledger().create(&object, Moment { lane: thread.lane.get(), now: self.process.now_for(object.kind) });
         object.site
     }
@@ -171,7 +230,7 @@ impl Call {
 #[inline(never)]
 pub(crate) unsafe fn inspect(call: &Call, arguments: Values, hook_checks_handles: bool) -> Result<(), Status> {
     assert!(call.process.injected_fault != Some(call.id), "injected fault");
-    if call.process.settings.check && !hook_checks_handles {
+    if call.is_checked() && !hook_checks_handles {
         // SAFETY: the caller's promise.
         unsafe { check::handles(call, arguments) }?;
     }
@@ -187,7 +246,7 @@ pub(crate) unsafe fn review(call: &Call, arguments: Values, status: Status) {
     if status != opencl_sys::CL_SUCCESS {
         crate::reuse::note_failure(status);
         failures::review(call, arguments, status);
-    } else if call.process.settings.check {
+    } else if call.is_checked() {
         // SAFETY: the caller's promise.
         unsafe { check::note_query_result(call, arguments) };
     }

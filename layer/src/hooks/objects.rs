@@ -41,14 +41,15 @@ impl<const KIND: usize> Hook<Status> for Retain<KIND> {
     #[inline(always)]
     unsafe fn after(&mut self, call: &Call, _: &mut Status, status: Status) {
         let (kind, handle) = self.0.typed();
+        let process = call.process;
         if status == CL_SUCCESS
-            && call.ledger().retain(kind, handle, call.route.holder(), || call.process.moment())
+            && call.ledger().retain(kind, handle, call.holder(), move || process.moment())
             && kind == Kind::Context
         {
             note_context_reference(call, handle, call.site(), false);
         }
-        if kind == Kind::Buffer && status == CL_SUCCESS && call.route.is_hand_over() {
-            note_loan(call, handle);
+        if kind == Kind::Buffer && status == CL_SUCCESS && call.is_hand_over() {
+            note_loan(&call.copy(), handle);
         }
     }
 }
@@ -60,9 +61,7 @@ fn note_loan(call: &Call, handle: u64) {
 }
 
 fn note_context_reference(call: &Call, handle: u64, site: u32, is_release: bool) {
-    if let Some(context) =
-        call.ledger().lookup(Kind::Context, handle).filter(|_| call.route.holder() == Holder::Program)
-    {
+    if let Some(context) = call.ledger().lookup(Kind::Context, handle).filter(|_| call.holder() == Holder::Program) {
         call.ledger().add_context_reference(context.site, site, is_release);
     }
 }
@@ -79,8 +78,8 @@ impl<const KIND: usize> Release<KIND> {
     }
 
     #[cold]
-    fn excess(&self, call: &Call) -> Result<(), Status> {
-        let (kind, handle) = self.handle.typed();
+    fn excess(handle: Handle<KIND>, call: &Call) -> Result<(), Status> {
+        let (kind, handle) = handle.typed();
         match call.ledger().lookup(kind, handle) {
             // The reference that the driver would take is the manager's. "Refused" with success, it sees no call.
             Some(object) if kind == Kind::Context && object.kept > 0 => {
@@ -101,14 +100,15 @@ impl<const KIND: usize, R> Hook<R> for Release<KIND> {
     #[inline(always)]
     unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
         let (kind, handle) = self.handle.typed();
-        let site = if kind == Kind::Context || call.process.settings.check { call.site() } else { 0 };
+        let site = if kind == Kind::Context || call.is_checked() { call.site() } else { 0 };
         if kind == Kind::Context {
             note_context_reference(call, handle, site, true);
         }
-        match call.ledger().release(kind, handle, call.route.holder(), site, || call.process.now_for(kind)) {
+        let process = call.process;
+        match call.ledger().release(kind, handle, call.holder(), site, move || process.now_for(Handle::<KIND>::KIND)) {
             live::Release::Counted => self.counted = true,
             live::Release::Unknown => {}
-            live::Release::Excess => return self.excess(call),
+            live::Release::Excess => return Self::excess(self.handle, &call.copy()),
         }
         Ok(())
     }

@@ -227,7 +227,7 @@ impl Hook<Kernel> for CloneKernel {
             )
         };
         record_kernel(call, *clone, Handle(program.unwrap_or(0)), &name);
-        if call.process.settings.check {
+        if call.is_checked() {
             call.process.checker.copy_arguments(call, self.0, *clone);
         }
     }

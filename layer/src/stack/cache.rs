@@ -13,12 +13,13 @@ const ENTRIES: usize = 1 << ENTRY_BITS;
 const WAYS: usize = 4;
 const MODULES: usize = 1 << 14;
 
-/// Counts unloads. It is part of every key, so another module at the same address starts afresh.
-static UNLOADS: AtomicU64 = AtomicU64::new(0);
+/// Changes in most of its bits at each unload. It is part of every key, so another module at the same address
+/// starts afresh.
+static EPOCH: AtomicU64 = AtomicU64::new(0);
 
 #[inline(always)]
 pub fn epoch() -> u64 {
-    UNLOADS.load(Relaxed).wrapping_mul(0xd6e8_feb8_6659_fd93)
+    EPOCH.load(Relaxed)
 }
 
 /// The seal is made from the key and both values, so an entry that two threads tore is simply a miss.
@@ -102,7 +103,7 @@ impl FrameCache {
     fn will_hear_of_unload(&self, module: &Module, number: u32) -> bool {
         extern "C" fn unloaded(watched: &'static AtomicUsize) {
             watched.store(0, Relaxed);
-            UNLOADS.fetch_add(1, Relaxed);
+            EPOCH.fetch_add(0xd6e8_feb8_6659_fd93, Relaxed);
         }
         let Some(watched) = self.watched.get(number as usize) else { return false };
         if module.is_permanent() || watched.load(Relaxed) == module.base {

@@ -3,22 +3,24 @@
 //! A walk depends only on where it starts and on the words that it reads. If those still hold the same values,
 //! it would give the same site. Checking them takes independent loads, where walking takes dependent ones.
 
-use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
 
 use super::Registers;
 
-const ENTRY_BITS: u32 = 9;
-const MAX_READS: usize = 34;
+const ENTRY_BITS: u32 = 10;
+/// An interpreter reaches one call, at one depth, by several paths.
+const WAYS: usize = 8;
+const MAX_READS: usize = 40;
 /// A read is one word: the value, under the distance in words from the stack pointer.
 const VALUE_BITS: u32 = 47;
 const VALUE_MASK: u64 = (1 << VALUE_BITS) - 1;
 
 /// What a walk starts from, apart from rbp.
 #[derive(Clone, Copy)]
-pub struct Start {
+pub(super) struct Start {
     pub at: Registers,
     pub stack_end: usize,
-    /// The call's text and the unload epoch.
+    /// The call and the unload epoch.
     pub tag: u64,
 }
 
@@ -62,13 +64,40 @@ impl Trail {
 #[repr(C, align(64))]
 struct Entry {
     version: AtomicU64,
+    /// No part of the entry: where the last walk was found whose first way this is.
+    likeliest_way: AtomicUsize,
     pc: AtomicU64,
     sp: AtomicU64,
     /// Zero if the walk did not depend on it.
     bp: AtomicU64,
     tag: AtomicU64,
-    site_and_count: AtomicU64,
+    site: AtomicU64,
+    count: AtomicU64,
     reads: [AtomicU64; MAX_READS],
+}
+
+impl Entry {
+    /// # Safety
+    /// The stack is readable from the start's `sp` to its end.
+    #[inline(always)]
+    unsafe fn recall(&self, Start { at, stack_end, tag }: Start) -> Option<u32> {
+        let get = |word: &AtomicU64| word.load(Ordering::Relaxed);
+        let version = self.version.load(Ordering::Acquire);
+        (get(&self.pc) == at.pc as u64 && get(&self.sp) == at.sp as u64 && get(&self.tag) == tag).then_some(())?;
+        let bp = get(&self.bp);
+        (bp == 0 || bp == at.bp as u64).then_some(())?;
+        let words_on_stack = (stack_end - at.sp) / 8;
+        for read in self.reads.get(..get(&self.count) as usize)?.iter().map(get) {
+            let distance = (read >> VALUE_BITS) as usize;
+            // SAFETY: the caller's promise. Even a torn entry cannot lead outside the stack.
+            let value =
+                (distance < words_on_stack).then(|| unsafe { (at.sp as *const u64).add(distance).read_volatile() })?;
+            (value == read & VALUE_MASK).then_some(())?;
+        }
+        let site = get(&self.site) as u32;
+        fence(Ordering::Acquire);
+        (get(&self.version) == version & !1).then_some(site)
+    }
 }
 
 pub struct Memo(Box<[Entry; 1 << ENTRY_BITS]>);
@@ -80,36 +109,39 @@ impl Memo {
     }
 
     #[inline(always)]
-    fn entry(&self, at: Registers) -> &Entry {
-        &self.0[((at.pc.wrapping_add(at.sp) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ENTRY_BITS)) as usize]
+    fn entry(&self, at: Registers, way: usize) -> &Entry {
+        let hash = (at.pc.wrapping_add(at.sp) as u32).wrapping_mul(0x9e37_79b9) >> (32 - ENTRY_BITS);
+        &self.0[hash as usize ^ (way % WAYS)]
     }
 
     /// # Safety
     /// The stack is readable from the start's `sp` to its end.
     #[inline(always)]
-    pub unsafe fn recall(&self, Start { at, stack_end, tag }: Start) -> Option<u32> {
-        let get = |word: &AtomicU64| word.load(Ordering::Relaxed);
-        let entry = self.entry(at);
-        let version = entry.version.load(Ordering::Acquire);
-        let mut differs = (get(&entry.pc) ^ at.pc as u64) | (get(&entry.sp) ^ at.sp as u64) | (get(&entry.tag) ^ tag);
-        let (bp, site_and_count) = (get(&entry.bp), get(&entry.site_and_count));
-        if differs | (version & 1) != 0 || (bp != 0 && bp != at.bp as u64) {
-            return None;
-        }
-        let words_on_stack = (stack_end - at.sp) / 8;
-        for read in entry.reads.get(..site_and_count as u32 as usize)?.iter().map(get) {
-            let distance = (read >> VALUE_BITS) as usize;
-            // SAFETY: the caller's promise. Even a torn entry cannot lead outside the stack.
-            let value =
-                (distance < words_on_stack).then(|| unsafe { (at.sp as *const u64).add(distance).read_volatile() })?;
-            differs |= value ^ (read & VALUE_MASK);
-        }
-        fence(Ordering::Acquire);
-        (differs == 0 && get(&entry.version) == version).then_some((site_and_count >> 32) as u32)
+    pub(super) unsafe fn recall_likeliest(&self, start: Start) -> Option<u32> {
+        // SAFETY: the caller's promise.
+        unsafe { self.entry(start.at, self.entry(start.at, 0).likeliest_way.load(Ordering::Relaxed)).recall(start) }
     }
 
-    pub fn keep(&self, Start { at, tag, .. }: Start, trail: &Trail, site: u32) {
-        let entry = self.entry(at);
+    /// # Safety
+    /// As for `recall_likeliest`.
+    #[inline(always)]
+    pub(super) unsafe fn recall(&self, start: Start) -> Option<u32> {
+        let likeliest = &self.entry(start.at, 0).likeliest_way;
+        let first = likeliest.load(Ordering::Relaxed);
+        (first..first + WAYS).find_map(|way| {
+            // SAFETY: the caller's promise.
+            let site = unsafe { self.entry(start.at, way).recall(start) }?;
+            if way != first {
+                likeliest.store(way % WAYS, Ordering::Relaxed);
+            }
+            Some(site)
+        })
+    }
+
+    pub(super) fn keep(&self, Start { at, tag, .. }: Start, trail: &Trail, site: u32) {
+        let version_of = |way| self.entry(at, way).version.load(Ordering::Relaxed);
+        // The way that has been written least often: an empty one, or else each in turn.
+        let entry = self.entry(at, (0..WAYS).min_by_key(|&way| version_of(way)).unwrap_or(0));
         let version = entry.version.load(Ordering::Relaxed) & !1;
         let Some(reads) = trail.reads.get(..trail.count).filter(|_| !(trail.used_first_bp && at.bp == 0)) else {
             return;
@@ -123,7 +155,8 @@ impl Memo {
         set(&entry.sp, at.sp as u64);
         set(&entry.bp, if trail.used_first_bp { at.bp as u64 } else { 0 });
         set(&entry.tag, tag);
-        set(&entry.site_and_count, u64::from(site) << 32 | reads.len() as u64);
+        set(&entry.site, site.into());
+        set(&entry.count, reads.len() as u64);
         entry.reads.iter().zip(reads).for_each(|(word, &read)| set(word, read));
         entry.version.store(version + 2, Ordering::Release);
     }

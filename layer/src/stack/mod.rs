@@ -4,18 +4,21 @@
 //! next frame, and the address as a module and an offset, which stays true after the module is unloaded.
 
 mod cache;
+mod here;
 mod memo;
 mod rules;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use clmem_ledger::live::Ledger;
 use clmem_ledger::settings::MAX_STACK_DEPTH;
 
+use crate::dispatch::CallId;
 use crate::linux::{self, Module, Role};
+use crate::process::Process;
 use crate::thread::{self, Thread};
 use cache::FrameCache;
+pub use here::Here;
 use memo::{Memo, Start, Trail};
 use rules::Rule;
 
@@ -23,7 +26,7 @@ use rules::Rule;
 const MAX_HIDDEN_FRAMES: usize = 32;
 
 #[derive(Clone, Copy)]
-pub struct Registers {
+struct Registers {
     pc: usize,
     sp: usize,
     bp: usize,
@@ -32,26 +35,20 @@ pub struct Registers {
 }
 
 impl Registers {
-    #[inline(always)]
-    pub fn here() -> Registers {
-        let (pc, sp, bp);
-        // SAFETY: it only reads registers.
-        unsafe {
-            std::arch::asm!("mov rcx, rsp", "mov rdx, rbp", "lea rax, [rip]",
-                out("rax") pc, out("rcx") sp, out("rdx") bp, options(nomem, nostack, preserves_flags));
-        }
-        Registers { pc, sp, bp, bp_address: 0 }
-    }
-
     /// The end of the memory that a walk from here may read.
     #[inline]
-    fn stack_end(&self, thread: &Thread) -> usize {
+    fn stack_end(&self, thread: &Thread) -> Option<usize> {
         if thread.stack.get().1 == 0 {
             thread.stack.set(linux::stack_bounds());
         }
+        self.known_stack_end(thread)
+    }
+
+    /// `None` on a coroutine's or a signal's stack.
+    #[inline(always)]
+    fn known_stack_end(&self, thread: &Thread) -> Option<usize> {
         let (start, end) = thread.stack.get();
-        // On a coroutine's or a signal's stack the end is unknown.
-        if (start..end).contains(&self.sp) { end } else { 0 }
+        (start..end).contains(&self.sp).then_some(end)
     }
 }
 
@@ -72,15 +69,26 @@ impl Unwinder {
         }
     }
 
-    /// The site of the stack above `at`, which is a frame that is still running on this thread.
+    /// The site of the stack above `here`, which is a frame that is still running on this thread.
     #[inline(always)]
-    pub fn site(&self, ledger: &Ledger, thread: &Thread, call_text: u32, mut at: Registers) -> u32 {
-        // Beyond known bounds, only the tables of clmem and the loader are trusted: that reaches the caller.
-        let (depth, stack_end) = match at.stack_end(thread) {
-            0 => (1, usize::MAX),
-            end => (self.depth, end),
-        };
-        let epoch = cache::epoch();
+    pub fn site(&self, process: &Process, thread: &Thread, call: CallId, here: Here) -> u32 {
+        let recalled = here.caller().and_then(|at| {
+            let start = Start { at, stack_end: at.known_stack_end(thread)?, tag: tag(call, cache::epoch()) };
+            // SAFETY: the stack is mapped from there to its end.
+            unsafe { self.memo.recall_likeliest(start) }
+        });
+        recalled.unwrap_or_else(|| self.find_site(process, thread, call, here))
+    }
+
+    #[inline(never)]
+    fn find_site(&self, process: &Process, thread: &Thread, call: CallId, here: Here) -> u32 {
+        let (ledger, epoch) = (&process.ledger, cache::epoch());
+        let mut at = here.caller().unwrap_or_else(|| {
+            here.learn(self.cache.get(ledger, here.registers().pc, epoch).0);
+            here.registers()
+        });
+        let known_end = at.stack_end(thread);
+        let stack_end = known_end.unwrap_or(usize::MAX);
         // Out to the caller, whose address tells one call in a function from the next.
         while self.own_code.contains(&at.pc) {
             // SAFETY: the rule is for `at`, and the stack is mapped from there to its end.
@@ -88,17 +96,26 @@ impl Unwinder {
             let Some(caller) = caller else { break };
             at = Registers { bp_address: 0, ..caller };
         }
-        let start = Start { at, stack_end, tag: epoch ^ u64::from(call_text) ^ (depth as u64) << 32 };
+        let start = Start { at, stack_end, tag: tag(call, epoch) };
+        if known_end.is_none() {
+            // Only the tables of clmem and the loader are trusted here. That reaches the caller.
+            return self.walk(process, start, call, 1, epoch, &mut Trail::from(at.sp));
+        }
         // SAFETY: as above.
-        let recalled = if stack_end == usize::MAX { None } else { unsafe { self.memo.recall(start) } };
-        recalled.unwrap_or_else(|| self.walk(ledger, start, call_text, depth, epoch))
+        unsafe { self.memo.recall(start) }.unwrap_or_else(|| {
+            let mut trail = Trail::from(at.sp);
+            let site = self.walk(process, start, call, self.depth, epoch, &mut trail);
+            self.memo.keep(start, &trail, site);
+            site
+        })
     }
 
     #[inline(never)]
-    fn walk(&self, ledger: &Ledger, start: Start, call_text: u32, depth: usize, epoch: u64) -> u32 {
+    fn walk(&self, process: &Process, start: Start, call: CallId, depth: usize, epoch: u64, trail: &mut Trail) -> u32 {
+        let ledger = &process.ledger;
         let mut key = [MaybeUninit::<u64>::uninit(); MAX_STACK_DEPTH + 1];
-        key[0].write(u64::from(call_text));
-        let (mut at, mut trail, mut kept) = (start.at, Trail::from(start.at.sp), 0);
+        key[0].write(u64::from(process.call_text(call)));
+        let (mut at, mut kept) = (start.at, 0);
         for _ in 0..depth + MAX_HIDDEN_FRAMES {
             let (rule, frame) = self.cache.get(ledger, at.pc, epoch);
             if rule.is_fleeting() {
@@ -114,17 +131,21 @@ impl Unwinder {
             at = caller;
         }
         // SAFETY: the first `kept + 1` words were written above.
-        let site = ledger.site(unsafe { std::slice::from_raw_parts(key.as_ptr().cast(), kept + 1) });
-        self.memo.keep(start, &trail, site);
-        site
+        ledger.site(unsafe { std::slice::from_raw_parts(key.as_ptr().cast(), kept + 1) })
     }
+}
+
+/// What a remembered walk depends on, besides the stack.
+#[inline(always)]
+fn tag(call: CallId, epoch: u64) -> u64 {
+    epoch ^ call as u64
 }
 
 /// The module that called into clmem. Slow, but it needs no ledger.
 #[inline(never)]
 pub fn calling_module() -> Option<Module> {
-    let mut at = Registers::here();
-    let stack_end = Some(at.stack_end(thread::current())).filter(|&end| end != 0).unwrap_or(usize::MAX);
+    let mut at = Here::now().registers();
+    let stack_end = at.stack_end(thread::current()).unwrap_or(usize::MAX);
     for _ in 0..MAX_HIDDEN_FRAMES {
         let module = Module::containing(at.pc - 1)?;
         if module.role != Role::Clmem {

@@ -65,6 +65,23 @@ impl Rule {
         Some(Rule(cfa_flags | bp_flags | u64::from(bp_offset as u16) << 16 | u64::from(cfa_offset as u32) << 32))
     }
 
+    /// For a frame of constant size that saves rbp: the size, and how far above the stack pointer rbp lies.
+    pub fn fixed_frame(self) -> Option<(u32, u32)> {
+        (self.0 & (FROM_SP | FROM_BP | BP_NEAR_CFA | BP_NEAR_BP) == FROM_SP | BP_NEAR_CFA).then_some(())?;
+        let size = u32::try_from(self.cfa_offset()).ok()?;
+        Some((size, u32::try_from(self.cfa_offset() + self.bp_offset()).ok().filter(|&at| at + 16 <= size)?))
+    }
+
+    #[inline(always)]
+    fn cfa_offset(self) -> isize {
+        (self.0 >> 32) as i32 as isize
+    }
+
+    #[inline(always)]
+    fn bp_offset(self) -> isize {
+        (self.0 >> 16) as i16 as isize
+    }
+
     pub fn hidden(self) -> Rule {
         Rule(self.0 | HIDDEN)
     }
@@ -89,7 +106,7 @@ impl Rule {
     /// # Safety
     /// The memory from `at.sp` to `stack_end` is readable.
     #[inline(always)]
-    pub unsafe fn step(
+    pub(super) unsafe fn step(
         self,
         at: Registers,
         stack_end: usize,
@@ -100,7 +117,7 @@ impl Rule {
             (address >= at.sp && address <= stack_end - 8)
                 .then(|| unsafe { (address as *const usize).read_unaligned() })
         };
-        let (cfa_offset, bp_offset) = ((self.0 >> 32) as i32 as isize, (self.0 >> 16) as i16 as isize);
+        let (cfa_offset, bp_offset) = (self.cfa_offset(), self.bp_offset());
         let mut depend = |address: usize| read(address).inspect(|&value| depends_on(address, value));
         let cfa = match self.0 & (FROM_SP | FROM_BP | LOADED) {
             FROM_SP => at.sp.wrapping_add_signed(cfa_offset),

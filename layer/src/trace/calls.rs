@@ -1,6 +1,5 @@
 //! One call's way through the tracer.
 
-use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
 
 use clmem_ledger::Kind;
@@ -9,7 +8,7 @@ use clmem_ledger::spool::{MAX_OPEN_LINE, Slot};
 use opencl_sys::{CL_MEM_COPY_HOST_PTR, CL_MEM_USE_HOST_PTR, CL_SUCCESS, cl_image_desc};
 
 use super::arguments::Args;
-use super::arrivals::{Dumps, relay_callback};
+use super::arrivals::Dumps;
 use super::dump::{Region, Stored, write_stored};
 use super::line::Line;
 use super::memory::{Change, Image, write_changes};
@@ -63,15 +62,6 @@ fn tells_of_completion(id: CallId, args: Args) -> bool {
             | clReleaseCommandQueue
             | clMemBlockingFreeINTEL
     ) || args.number("blocking") != 0
-}
-
-/// Lets dumps come before an event's callback. Other calls pass unchanged.
-pub(crate) fn watch_callback<A: Any>(call: &Call, mut arguments: A) -> A {
-    let dumps = call.process.tracer.as_ref().is_some_and(|tracer| tracer.dumps.is_some());
-    if let Some(arguments) = (&mut arguments as &mut dyn Any).downcast_mut().filter(|_| dumps) {
-        relay_callback(arguments);
-    }
-    arguments
 }
 
 /// `None` if no option wants this call. Otherwise the entry goes to `leave`.
@@ -209,7 +199,7 @@ impl Tracer {
         let line = &mut entry.line;
         line.0.reserve(1000);
         line.raw("{").key("call").word(call.id.name()).key("thread").number(sink.thread());
-        if call.route.holder() == Holder::Manager {
+        if call.holder() == Holder::Manager {
             line.key("by").word("manager");
         }
         let head = line.0.len();

@@ -22,7 +22,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use clmem_ledger::settings::Settings;
 use clmem_ledger::{Kind, report};
 
-pub(crate) use calls::{enter, leave, watch_callback};
+pub(crate) use arrivals::relay_callback;
+pub(crate) use calls::{enter, leave};
 
 use crate::linux::Uncancellable;
 use crate::process;
@@ -55,6 +56,10 @@ pub(crate) struct Tracer {
 }
 
 impl Tracer {
+    pub fn dumps_data(&self) -> bool {
+        self.dumps.is_some()
+    }
+
     /// `None` if the settings ask for nothing.
     pub fn start(settings: &Settings, process: &report::Process, is_fork: bool) -> Option<Box<Tracer>> {
         let store = settings.dump_data.as_ref().map(|folder| dump::Store::open(folder, settings.dump_size));

@@ -1,7 +1,7 @@
 //! The death of an object once nothing holds it, and of whatever it alone kept alive.
 
 use super::Ledger;
-use super::gauges::Account;
+use super::gauges::{Account, Share};
 use super::layout::*;
 use super::lock::Held;
 use super::objects::Moment;
@@ -27,38 +27,47 @@ impl Ledger<'_> {
             drop(held);
             return self.bury_context_if_empty(index, at);
         }
-        let (lane, account) = (record.home(), Account::of(record));
-        self.retire(index, record, lane, account, at);
-        let members = &self.cell(lane, account.context_gauge()).objects;
-        members.sub(1);
-        // Read under the lane's lock: either this sees the context's last release, or that release sees this.
-        let emptied = self.context_record(account.context).is_unheld() && members.get() == 0;
-        let bequest =
-            Bequest { parent: record.parent.get(), emptied_context: if emptied { account.context } else { 0 } };
+        let share = self.share(record.home(), Account::of(record));
+        self.close_limit_and_watch(record, at.now);
+        self.retire(index, record, record.kind.get(), share, at.now);
+        let bequest = Bequest { parent: record.parent.get(), emptied_context: self.leave_context(share) };
         drop(held);
         if bequest.parent | bequest.emptied_context != 0 {
             self.settle(bequest, at);
         }
     }
 
+    /// The context's slot if that may have been its last holder, else 0.
     #[inline(always)]
-    fn retire(&self, index: u32, record: &Record, lane: usize, account: Account, at: Moment) {
-        let bytes = record.bytes.get();
-        record.alive.set(0);
-        self.lanes[lane].kinds[usize::from(record.kind.get())].live.sub(1);
-        if bytes != 0 {
-            self.charge(lane, account, bytes.wrapping_neg());
-            if at.now.saturating_sub(record.born.get()) < BRIEF_MICROS {
-                self.cell(lane, account.site_gauge()).brief.add(1);
-            }
-            if Marks(record.marks.get()).has(Marks::RESERVED) {
-                self.unreserve(record.device.get(), bytes);
-            }
+    pub(super) fn leave_context(&self, share: Share) -> u32 {
+        let (members, slot) = (&share.context.objects, share.account.context);
+        members.sub(1);
+        // Read under the lane's lock: either this sees the context's last release, or that release sees this.
+        if members.get() == 0 && self.context_record(slot).is_unheld() { slot } else { 0 }
+    }
+
+    /// Ends the record's share of `--limit`, and tells its watch.
+    fn close_limit_and_watch(&self, record: &Record, now: u64) {
+        if Marks(record.marks.get()).has(Marks::RESERVED) {
+            self.unreserve(record.device.get(), record.bytes.get());
         }
         if record.watch.get() != 0 {
-            self.watches[record.watch.get() as usize].released(record, at.now);
+            self.watches[record.watch.get() as usize].released(record, now);
         }
-        self.quarantine(&self.lanes[lane], index);
+    }
+
+    #[inline(always)]
+    pub(super) fn retire(&self, index: u32, record: &Record, kind: u8, share: Share, now: u64) {
+        let (bytes, own) = (record.bytes.get(), share.lane);
+        record.alive.set(0);
+        own.kinds[usize::from(kind)].live.sub(1);
+        if bytes != 0 {
+            self.discharge(share, bytes);
+            if now < record.born.get() + BRIEF_MICROS {
+                share.site.brief.add(1);
+            }
+        }
+        self.quarantine(own, index, record);
     }
 
     #[inline(never)]
@@ -89,7 +98,8 @@ impl Ledger<'_> {
             self.free_context_slot(&all, slot);
         }
         let sub_devices = self.list_items(record.detail.get());
-        self.retire(index, record, record.home(), Account::of(record), at);
+        self.close_limit_and_watch(record, at.now);
+        self.retire(index, record, record.kind.get(), self.share(record.home(), Account::of(record)), at.now);
         drop(all);
         for device in sub_devices {
             self.settle(Bequest { parent: device.get() as u32, emptied_context: 0 }, at);

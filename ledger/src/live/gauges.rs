@@ -37,26 +37,76 @@ impl Account {
 
     // The remainders change nothing. They let the compiler drop its bounds checks.
     #[inline(always)]
-    pub fn context_gauge(self) -> usize {
+    fn context_gauge(self) -> usize {
         CONTEXT_GAUGES + self.context as usize % CONTEXTS
     }
 
     #[inline(always)]
-    pub fn site_gauge(self) -> usize {
+    fn site_gauge(self) -> usize {
         SITE_GAUGES + self.site as usize % SITES
+    }
+}
+
+impl Cell {
+    #[inline(always)]
+    fn has_room_for(&self, bytes: u64) -> bool {
+        self.bytes.get().wrapping_add(bytes) <= self.allowance.get()
+    }
+
+    /// For sites and scopes, which are asked what they held at the total's peak.
+    #[inline(always)]
+    fn remember_and_add(&self, epoch: u64, change: u64) {
+        if self.epoch.get() != epoch {
+            self.at_peak.set(self.bytes.get());
+            self.epoch.set(epoch);
+        }
+        self.bytes.add(change);
+    }
+}
+
+/// One lane's cells for one account.
+#[derive(Clone, Copy)]
+pub struct Share<'m> {
+    pub account: Account,
+    pub lane: &'m Lane,
+    device: &'m Cell,
+    pub context: &'m Cell,
+    pub site: &'m Cell,
+}
+
+impl Share<'_> {
+    /// Whether `bytes` are within the allowances, scopes apart. The caller holds the lane.
+    #[inline(always)]
+    pub fn has_room_for(self, bytes: u64) -> bool {
+        self.lane.cells[TOTAL_GAUGE].has_room_for(bytes)
+            && self.device.has_room_for(bytes)
+            && self.context.has_room_for(bytes)
+            && self.site.has_room_for(bytes)
     }
 }
 
 impl<'m> Ledger<'m> {
     #[inline(always)]
     pub(super) fn cell(&self, lane: usize, gauge: usize) -> &'m Cell {
-        &self.cells[lane % LANES][gauge]
+        &self.lanes[lane % LANES].cells[gauge]
     }
 
-    /// Apart, and never inlined, so that a program without scopes does not pay for the loop.
-    #[inline(never)]
-    pub(super) fn each_scope_cell(&self, lane: usize, scope: u32, visit: &mut dyn FnMut(&Cell)) {
-        self.scope_and_ancestors(scope).for_each(|scope| visit(self.cell(lane, SCOPE_GAUGES + scope as usize)));
+    #[inline(always)]
+    pub(super) fn share(&self, lane: usize, account: Account) -> Share<'m> {
+        let (lane, [_, device, context, site]) = (&self.lanes[lane % LANES], account.gauges());
+        Share { account, lane, device: &lane.cells[device], context: &lane.cells[context], site: &lane.cells[site] }
+    }
+
+    #[inline(always)]
+    pub(super) fn each_scope_cell(&self, share: Share, mut visit: impl FnMut(&Cell)) {
+        // Apart, so that a program without scopes does not pay for the loop.
+        #[inline(never)]
+        fn walk(ledger: &Ledger, lane: &Lane, scope: u32, visit: &mut dyn FnMut(&Cell)) {
+            ledger.scope_and_ancestors(scope).for_each(|scope| visit(&lane.cells[SCOPE_GAUGES + scope as usize]));
+        }
+        if share.account.scope != 0 {
+            walk(self, share.lane, share.account.scope, &mut visit);
+        }
     }
 
     fn all_gauges(&self, account: Account) -> impl Iterator<Item = usize> {
@@ -70,20 +120,10 @@ impl<'m> Ledger<'m> {
     #[inline(always)]
     pub(super) fn lock_for_charge(&self, lane: usize, account: Account, bytes: u64, now: u64) -> Held<'m> {
         let held = self.lock(lane);
-        let fits = move |cell: &Cell| cell.bytes.get().wrapping_add(bytes) <= cell.allowance.get();
-        let scopes_fit = || {
-            let mut all_fit = true;
-            self.each_scope_cell(lane, account.scope, &mut |cell| all_fit &= fits(cell));
-            all_fit
-        };
-        let [total, device, context, site] = account.gauges();
-        let fits_in = |gauge| fits(self.cell(lane, gauge));
-        if fits_in(total)
-            && fits_in(device)
-            && fits_in(context)
-            && fits_in(site)
-            && (account.scope == 0 || scopes_fit())
-        {
+        let share = self.share(lane, account);
+        let mut has_room = share.has_room_for(bytes);
+        self.each_scope_cell(share, |cell| has_room &= cell.has_room_for(bytes));
+        if has_room {
             return held;
         }
         drop(held);
@@ -129,28 +169,27 @@ impl<'m> Ledger<'m> {
         self.peaks[gauge].set(self.peaks[gauge].get().max(allowed));
     }
 
-    /// Adds `change`, which wraps for a release. The caller holds the lane.
+    /// The caller holds the lane, from `lock_for_charge`.
     #[inline(always)]
-    pub(super) fn charge(&self, lane: usize, account: Account, change: u64) {
+    pub(super) fn charge(&self, share: Share, bytes: u64) {
+        self.add_bytes(share, bytes);
+        share.lane.high.set(share.lane.high.get().max(share.lane.cells[TOTAL_GAUGE].bytes.get()));
+    }
+
+    /// The caller holds the lane.
+    #[inline(always)]
+    pub(super) fn discharge(&self, share: Share, bytes: u64) {
+        self.add_bytes(share, bytes.wrapping_neg());
+    }
+
+    #[inline(always)]
+    fn add_bytes(&self, share: Share, change: u64) {
         let epoch = self.header.peak_epoch.get();
-        // Only sites and scopes are asked what they held at the peak.
-        let remember_and_add = move |cell: &Cell| {
-            if cell.epoch.get() != epoch {
-                cell.at_peak.set(cell.bytes.get());
-                cell.epoch.set(epoch);
-            }
-            cell.bytes.add(change);
-        };
-        let [total, device, context, site] = account.gauges();
-        let (high, live) = (&self.lanes[lane % LANES].high, self.cell(lane, total).bytes.get().wrapping_add(change));
-        self.cell(lane, total).bytes.set(live);
-        high.set(high.get().max(live));
-        self.cell(lane, device).bytes.add(change);
-        self.cell(lane, context).bytes.add(change);
-        remember_and_add(self.cell(lane, site));
-        if account.scope != 0 {
-            self.each_scope_cell(lane, account.scope, &mut { remember_and_add });
-        }
+        share.lane.cells[TOTAL_GAUGE].bytes.add(change);
+        share.device.bytes.add(change);
+        share.context.bytes.add(change);
+        share.site.remember_and_add(epoch, change);
+        self.each_scope_cell(share, move |cell| cell.remember_and_add(epoch, change));
     }
 
     /// Has a buffer that the pool lends count as its borrower's, and not as that of whoever had it before.
@@ -165,11 +204,11 @@ impl<'m> Ledger<'m> {
         // The caller's reference keeps the record as it is meanwhile.
         let all = self.lock_all();
         let (lane, bytes) = (usize::from(record.lane.get()), record.bytes.get());
-        self.charge(lane, Account::of(record), bytes.wrapping_neg());
+        self.discharge(self.share(lane, Account::of(record)), bytes);
         record.site.set(site);
         record.scope.set(scope);
         self.all_gauges(Account::of(record)).for_each(|gauge| self.allow(&all, lane, gauge, bytes));
-        self.charge(lane, Account::of(record), bytes);
+        self.charge(self.share(lane, Account::of(record)), bytes);
     }
 
     pub(super) fn sum(&self, gauge: usize, field: impl Fn(&Cell) -> u64) -> u64 {

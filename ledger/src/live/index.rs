@@ -3,13 +3,28 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Ledger;
-use super::layout::BUCKETS;
+use super::layout::{BUCKETS, Record};
 use super::lock::{LOCKED, acquire};
 
-impl Ledger<'_> {
+/// Handles are addresses, and few objects are smaller than this.
+const HANDLE_SPACING: u64 = 32;
+
+impl<'m> Ledger<'m> {
+    /// Neighbouring addresses get neighbouring buckets, so that a program touches few of the table's pages.
+    /// Each stretch of addresses that spans the table starts at a bucket of its own.
     #[inline(always)]
     fn bucket(&self, handle: u64) -> &AtomicU32 {
-        &self.buckets[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BUCKETS.ilog2())) as usize]
+        let position = handle / HANDLE_SPACING;
+        let start = (position / BUCKETS as u64).wrapping_mul(0x9e37_79b9) >> (32 - BUCKETS.ilog2());
+        &self.buckets[position.wrapping_add(start) as usize % BUCKETS]
+    }
+
+    /// The record that is most likely the handle's. It may be another's, or the blank record 0.
+    #[inline(always)]
+    pub(super) fn guess(&self, handle: u64) -> Option<(u32, &'m Record)> {
+        // A locked bucket is out of range.
+        let head = self.bucket(handle).load(Ordering::Acquire);
+        Some((head, self.records.get(head as usize)?))
     }
 
     /// The record's index. It can be reassigned at any time, so check the handle again under its lock.

@@ -121,7 +121,7 @@ shared_structs! {
         pub allocations: Word,
         pub kinds: [LaneKind; KINDS],
         pub recent: [Recent; RECENT],
-        _apart: [Word; 16],
+        pub cells: [Cell; GAUGES],
     }
 
     pub struct LaneKind {

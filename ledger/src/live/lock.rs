@@ -86,6 +86,12 @@ impl<'m> Ledger<'m> {
         Held { first: lane, others: &[] }
     }
 
+    #[inline(always)]
+    pub(super) fn try_lock(&self, lane: &'m Lane) -> Option<Held<'m>> {
+        // A lane's word is nothing but the lock, so writing over a taken one changes nothing.
+        (lane.lock.swap(LOCKED, Ordering::Acquire) == 0).then(|| Held { first: lane, others: &[] })
+    }
+
     /// Stops every lane: for a new peak, a context's birth or death, a timeline point or a snapshot.
     pub(super) fn lock_all(&self) -> Held<'m> {
         // The first lane's lock also guards the number of lanes.

@@ -16,6 +16,7 @@ mod objects;
 mod records;
 mod revival;
 mod scopes;
+mod shortcuts;
 mod snapshot;
 mod timeline;
 mod watches;
@@ -42,7 +43,7 @@ pub const MEMFD_NAME: &str = "clmem-ledger";
 pub const SUPERVISOR_VARIABLE: &str = "CLMEM_RUN_SOCKET";
 
 /// Changes with the layout. The block is never stored, so no migration is needed.
-const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x01");
+const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x02");
 
 #[derive(Debug, thiserror::Error)]
 #[error("the ledger is damaged, or comes from another version of libclmem.so")]
@@ -51,7 +52,6 @@ pub struct ForeignLedger;
 pub struct Ledger<'m> {
     header: &'m Header,
     lanes: &'m [Lane; LANES],
-    cells: &'m [[Cell; GAUGES]; LANES],
     peaks: &'m [Word],
     devices: &'m [DeviceSlot],
     contexts: &'m [ContextSlot; CONTEXTS],
@@ -105,7 +105,6 @@ impl<'m> Ledger<'m> {
         Some(Ledger {
             header: block.one()?,
             lanes: block.one()?,
-            cells: block.one()?,
             peaks: block.take(GAUGES)?,
             devices: block.take(DEVICES)?,
             contexts: block.one()?,

@@ -5,7 +5,7 @@
 
 use super::Ledger;
 use super::burial::Bequest;
-use super::gauges::Account;
+use super::gauges::{Account, Share};
 use super::layout::*;
 use super::lock::Held;
 use crate::Kind;
@@ -53,6 +53,17 @@ impl Creation {
     }
 }
 
+/// Where an object goes: its record, its gauges, and what it keeps alive other than its context.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'m> {
+    pub index: u32,
+    pub record: &'m Record,
+    pub share: Share<'m>,
+    pub context_serial: u32,
+    pub parent: u32,
+    pub parent_serial: u32,
+}
+
 /// What the ledger knows of a handle.
 #[derive(Clone, Copy, Debug)]
 pub struct Known {
@@ -79,7 +90,7 @@ pub enum Release {
 
 impl Record {
     #[inline(always)]
-    fn references(&self, holder: Holder) -> &Half {
+    pub(super) fn references(&self, holder: Holder) -> &Half {
         match holder {
             Holder::Program => &self.refs,
             Holder::Manager => &self.kept,
@@ -88,7 +99,7 @@ impl Record {
 
     #[inline(always)]
     pub(super) fn is_unheld(&self) -> bool {
-        self.refs.get() | self.kept.get() | self.holds.get() == 0
+        self.refs.get() == 0 && self.kept.get() == 0 && self.holds.get() == 0
     }
 
     #[inline(always)]
@@ -176,6 +187,14 @@ impl<'m> Ledger<'m> {
     /// Enters an object that the driver has just returned.
     #[inline(always)]
     pub fn create(&self, new: &Creation, at: Moment) {
+        if self.create_directly(new, at).is_none() {
+            // A copy, so that the original can stay in registers.
+            self.create_any(&{ *new }, at);
+        }
+    }
+
+    #[inline(never)]
+    fn create_any(&self, new: &Creation, at: Moment) {
         self.tick(at.now);
         let lane = usize::from(at.lane) % LANES;
         let mut account = Account { device: new.device, context: 0, site: new.site, scope: new.scope };
@@ -206,14 +225,29 @@ impl<'m> Ledger<'m> {
             self.add_caveat(FULL);
             return self.settle(Bequest { parent, emptied_context: 0 }, at);
         };
-        let record = self.record(index);
-        let own = &self.lanes[lane];
+        let (record, share) = (self.record(index), self.share(lane, account));
+        let context_serial = self.context_record(account.context).serial.get() as u32;
+        let place = Place { index, record, share, context_serial, parent, parent_serial };
+        self.enter(new, place, &held, at.now);
+        if reused.is_none() {
+            self.link(index, new.handle);
+        }
+        if new.kind == Kind::Context && record.context.get() == 0 {
+            self.add_caveat(FULL);
+        }
+    }
+
+    /// Fills in a record, and makes it count. `held` is as for `admit`.
+    #[inline(always)]
+    pub(super) fn enter(&self, new: &Creation, place: Place, held: &Held, now: u64) {
+        let Place { record, share, context_serial, parent, parent_serial, .. } = place;
+        let (own, account) = (share.lane, share.account);
         record.kind.set(new.kind as u8);
         let serial = self.next_serial(own, new.kind);
         record.serial.set(serial);
         record.bytes.set(new.bytes);
         record.detail.set(new.detail);
-        record.born.set(at.now);
+        record.born.set(now);
         record.refs.set(u32::from(new.holder == Holder::Program));
         record.kept.set(u32::from(new.holder == Holder::Manager));
         record.holds.set(0);
@@ -221,29 +255,21 @@ impl<'m> Ledger<'m> {
         record.parent_serial.set(parent_serial);
         record.device.set(account.device);
         record.context.set(account.context);
-        record.context_serial.set(self.context_record(account.context).serial.get() as u32);
+        record.context_serial.set(context_serial);
         record.site.set(new.site);
         record.release_site.set(0);
-        record.scope.set(new.scope);
+        record.scope.set(account.scope);
         record.label.set(0);
         record.build.set(0);
         record.binary_bytes.set(0);
         record.watch.set(new.watch);
         record.marks.set(new.marks.0);
-        self.admit(index, new.kind, new.bytes, account, lane, &held);
-        if reused.is_none() {
-            self.link(index, new.handle);
-        }
+        self.admit(place, new.kind, new.bytes, held);
         own.kinds[new.kind as usize].created.add(1);
-        self.cell(lane, account.site_gauge()).objects.add(1);
-        if new.scope != 0 {
-            self.each_scope_cell(lane, new.scope, &mut |cell| cell.objects.add(1));
-        }
+        share.site.objects.add(1);
+        self.each_scope_cell(share, |cell| cell.objects.add(1));
         if new.bytes != 0 {
-            own.note_allocation(new, serial, at.now);
-        }
-        if new.kind == Kind::Context && record.context.get() == 0 {
-            self.add_caveat(FULL);
+            own.note_allocation(new, serial, now);
         }
     }
 
@@ -255,17 +281,17 @@ impl<'m> Ledger<'m> {
 
     /// Makes a filled-in record count. `held` is every lane for a context, else `lock_for_charge`.
     #[inline(always)]
-    pub(super) fn admit(&self, index: u32, kind: Kind, bytes: u64, account: Account, lane: usize, held: &Held) {
-        let record = self.record(index);
+    pub(super) fn admit(&self, place: Place, kind: Kind, bytes: u64, held: &Held) {
+        let Place { index, record, share, .. } = place;
         if kind == Kind::Context {
             record.context.set(self.take_context_slot(held, index));
         } else {
-            self.cell(lane, account.context_gauge()).objects.add(1);
+            share.context.objects.add(1);
         }
         if bytes != 0 {
-            self.charge(lane, account, bytes);
+            self.charge(share, bytes);
         }
-        self.lanes[lane].kinds[kind as usize].live.add(1);
+        share.lane.kinds[kind as usize].live.add(1);
         record.alive.set(1);
     }
 
@@ -317,6 +343,11 @@ impl<'m> Ledger<'m> {
     /// Counts a reference that the driver has granted. False for an unknown handle.
     #[inline(always)]
     pub fn retain(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
+        self.retain_directly(kind, handle, holder).is_some() || self.retain_any(kind, handle, holder, at)
+    }
+
+    #[inline(never)]
+    fn retain_any(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
         let Some((index, record, mut held)) = self.lock_handle(kind, handle) else { return false };
         if record.alive.get() == 0 {
             drop(held);
@@ -334,7 +365,15 @@ impl<'m> Ledger<'m> {
     ///
     /// `now` is asked only if the object dies, and must not use the ledger.
     #[inline(always)]
-    pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl FnOnce() -> u64) -> Release {
+    pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64 + Copy) -> Release {
+        match self.release_directly(kind, handle, holder, site, now) {
+            Some(()) => Release::Counted,
+            None => self.release_any(kind, handle, holder, site, now),
+        }
+    }
+
+    #[inline(never)]
+    fn release_any(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64) -> Release {
         let Some((index, record, mut held)) = self.lock_handle(kind, handle) else { return Release::Unknown };
         let references = record.references(holder);
         match references.get() {

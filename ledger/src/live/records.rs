@@ -51,8 +51,7 @@ impl<'m> Ledger<'m> {
     }
 
     #[inline(always)]
-    pub(super) fn quarantine(&self, lane: &Lane, index: u32) {
-        let record = self.record(index);
+    pub(super) fn quarantine(&self, lane: &Lane, index: u32, record: &Record) {
         if record.in_quarantine.get() != 0 {
             return;
         }
@@ -75,8 +74,9 @@ impl<'m> Ledger<'m> {
             own.serials_left.set(batch);
         }
         own.serials_left.sub(1);
-        own.last_serial.add(1);
-        own.last_serial.get()
+        let serial = own.last_serial.get() + 1;
+        own.last_serial.set(serial);
+        serial
     }
 
     /// Slot 0, the unknown context, when none is left.

@@ -5,7 +5,7 @@ use super::burial::Bequest;
 use super::gauges::Account;
 use super::layout::*;
 use super::lock::Held;
-use super::objects::Moment;
+use super::objects::{Moment, Place};
 use crate::Kind;
 
 impl<'m> Ledger<'m> {
@@ -50,7 +50,9 @@ impl<'m> Ledger<'m> {
         if Marks(record.marks.get()).has(Marks::RESERVED) {
             self.reserve(record.device.get(), record.bytes.get(), u64::MAX);
         }
-        self.admit(index, Kind::from_code(before.0)?, record.bytes.get(), account, record.home(), &held);
+        let place =
+            Place { index, record, share: self.share(record.home(), account), context_serial, parent, parent_serial };
+        self.admit(place, Kind::from_code(before.0)?, record.bytes.get(), &held);
         Some(held)
     }
 
