@@ -75,7 +75,9 @@ fn on_rusticl_without_layers() {
 
 #[test]
 fn on_oclgrind_in_contexts_of_the_programs_own() {
-    let [_, hit] = compare("--reuse=programs", &EVERYWHERE, |command| command.on(Driver::Oclgrind));
+    // Oclgrind answers with uninitialised memory for the binary type of a program that has not been built.
+    let [_, hit] =
+        compare("--reuse=programs", &EVERYWHERE, |command| command.on(Driver::Oclgrind).env("MALLOC_PERTURB_", "165"));
     assert!(hit["builds_from_disk"].as_u64() > Some(0) && hit["contexts_created"] == 0, "{hit}");
 }
 

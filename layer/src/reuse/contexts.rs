@@ -12,7 +12,9 @@ use opencl_sys::*;
 
 use super::callbacks::Function;
 use super::sharing::{shareable_properties, works};
-use super::{Plan, REUSE_CONTEXTS, Reply, count, count_saving, destructors, for_manager, from_manager, lock, programs};
+use super::{
+    Plan, REUSE_CONTEXTS, Reply, count, count_saving, destructors, for_manager, from_manager, lock, programs, served,
+};
 use crate::abi::*;
 use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, CallId, arguments};
@@ -199,7 +201,7 @@ pub(super) fn references(context: Context) -> Option<(u32, u32)> {
 /// How many objects of clmem's own a context has. The manager lets go of the anchors with the context.
 pub(super) fn own_objects(context: Context, is_kept: bool) -> u32 {
     let anchors = lock(&SHARED).iter().find(|shared| shared.context == context).map_or(0, |shared| shared.anchors);
-    programs::twins_in(context) + if is_kept { anchors } else { 0 }
+    served::twins_in(context) + if is_kept { anchors } else { 0 }
 }
 
 /// True if the context that this thread has just been given is the persistent one, and not a new one.

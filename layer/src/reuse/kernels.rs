@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use opencl_sys::*;
 
-use super::programs::Served;
 use super::recording::{KERNEL_AT, NO_SUCH_ARGUMENT, Question};
+use super::served::Served;
 use super::{Plan, Reply, destructors, lock};
 use crate::abi::*;
 use crate::dispatch::{Arguments, CallId, arguments};

@@ -9,6 +9,7 @@ mod destructors;
 mod kernels;
 mod programs;
 mod recording;
+mod served;
 mod sharing;
 
 use std::any::Any;

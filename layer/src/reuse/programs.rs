@@ -3,129 +3,31 @@
 //! The program keeps its own handle, which the driver never builds. A hidden *twin* supplies its kernels and
 //! binaries, and a recording answers the queries. Anything else first builds the handle for real.
 
-use std::collections::BTreeMap;
-use std::ffi::{CStr, CString};
-use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, Weak};
+use std::ffi::CStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use clmem_manager::raw::{Built, Input, Origin, Request};
+use clmem_ledger::Kind;
+use clmem_ledger::live::Marks;
+use clmem_manager::raw::{Input, Origin, Request};
 use opencl_sys::*;
 
 use super::callbacks::{Callback, Function};
-use super::recording::{Question, Recorder, Recording, build_info, is_nonzero, program_info};
-use super::{Plan, REUSE_PROGRAMS, Reply, contexts, count, count_saving, destructors, for_manager, from_manager, lock};
+use super::recording::{Question, Recorder, build_info, is_nonzero, program_info};
+use super::served::{Served, note_twin};
+use super::{Plan, REUSE_PROGRAMS, Reply, contexts, count, count_saving, destructors, for_manager};
 use crate::abi::*;
 use crate::dispatch::{Arguments, CallId, arguments};
 use crate::driver::Driver;
 use crate::hooks::{Call, Hook};
 use crate::routes::Route;
-use crate::{managed, thread};
+use crate::{managed, process, thread};
 
 /// Parts of the names of extension functions that take a built program, and would get the unbuilt handle.
 const NEED_THE_HANDLE: [&str; 4] = ["GlobalVariable", "DeviceFunctionPointer", "HostPipe", "ProfileData"];
 
-static SERVED: Mutex<BTreeMap<u64, Arc<Served>>> = Mutex::new(BTreeMap::new());
-/// Every twin that may still exist, by its address, with its context.
-static TWINS: Mutex<BTreeMap<u64, (Context, Weak<Built>)>> = Mutex::new(BTreeMap::new());
 static SPECIALIZES: AtomicBool = AtomicBool::new(false);
 static USES_EXTENSION: AtomicBool = AtomicBool::new(false);
-
-/// A program that has a twin. It holds one reference to the program, on behalf of the twin's kernels.
-pub struct Served {
-    pub program: Program,
-    route: &'static Route,
-    twin: Arc<Built>,
-    devices: Vec<u64>,
-    options: Option<CString>,
-    pub kernels_made: AtomicU64,
-    pub kernels_released: AtomicU64,
-}
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        // SAFETY: this is the reference that `serve` took.
-        unsafe { arguments::clReleaseProgram { program: self.program }.forward(self.route) };
-    }
-}
-
-impl Served {
-    pub fn find(program: Program) -> Option<Arc<Served>> {
-        lock(&SERVED).get(&program.0).cloned()
-    }
-
-    pub fn twin(&self) -> Program {
-        from_manager(self.twin.program())
-    }
-
-    pub fn recording(&self) -> Recording<'_> {
-        Recording(self.twin.metadata())
-    }
-
-    /// Where a device stands among the program's.
-    pub fn place_of(&self, device: Device) -> Option<u32> {
-        self.devices.iter().position(|&own| own == device.0).map(|place| place as u32)
-    }
-
-    pub fn has_one_device(&self) -> bool {
-        self.devices.len() == 1
-    }
-
-    fn kernels(&self) -> u64 {
-        let released = self.kernels_released.load(SeqCst);
-        self.kernels_made.load(SeqCst) - released
-    }
-
-    /// The program's own references to its handle.
-    fn references(&self) -> u32 {
-        // SAFETY: `self` holds the program.
-        let driver = unsafe { Driver::beneath(self.route) };
-        let all = driver.number::<u32>(CallId::clGetProgramInfo, self.program.0, CL_PROGRAM_REFERENCE_COUNT);
-        all.map_or(1, |all| (all as u32).saturating_sub(1))
-    }
-
-    /// The caller's `Arc` outlives the map's, so nothing is released under the lock.
-    fn forget(self: &Arc<Self>) {
-        lock(&SERVED).remove(&self.program.0);
-    }
-
-    /// Another thread may trade a reference for a kernel meanwhile, which `kernels_made` gives away.
-    pub fn forget_if_unused(self: Arc<Self>) {
-        let made = self.kernels_made.load(SeqCst);
-        if self.kernels() == 0 && self.references() == 0 && self.kernels_made.load(SeqCst) == made {
-            self.forget();
-        }
-    }
-
-    /// Does the build that was skipped, after which the driver knows all that the program thinks it does.
-    fn build_for_real(self: Arc<Self>) {
-        let build = arguments::clBuildProgram {
-            program: self.program,
-            num_devices: 0,
-            devices: List(null()),
-            options: Text(self.options.as_deref().map_or(null(), CStr::as_ptr)),
-            callback: null_mut(),
-            user_data: null_mut(),
-        };
-        // SAFETY: `self` holds the program.
-        unsafe { build.forward(self.route) };
-        self.forget();
-        count("reuse.programs.built_later", 1);
-    }
-}
-
-/// How many programs of clmem's own a context has.
-pub(super) fn twins_in(context: Context) -> u32 {
-    lock(&TWINS).values().filter(|(home, twin)| *home == context && twin.strong_count() > 0).count() as u32
-}
-
-fn note_twin(context: Context, twin: &Arc<Built>) {
-    let mut twins = lock(&TWINS);
-    let is_new = twins.insert(twin.program().raw() as u64, (context, Arc::downgrade(twin))).is_none();
-    if is_new && twins.len().is_multiple_of(64) {
-        twins.retain(|_, (_, twin)| twin.strong_count() > 0);
-    }
-}
 
 /// True while this thread is getting a twin. The builds and the errors of that are not the program's.
 pub(crate) fn is_building_twin() -> bool {
@@ -160,7 +62,7 @@ pub(super) unsafe fn build(
 
 /// A program with kernels attached cannot be built or compiled (OpenCL 3.0, clBuildProgram).
 fn before_another_build<A: Arguments<Result = Status>>(served: Arc<Served>) -> Option<Plan<A>> {
-    if served.kernels() > 0 {
+    if served.kernels() > 0 && !served.can_be_rebuilt_under_kernels() {
         return Some(Plan::answer(CL_INVALID_OPERATION));
     }
     served.build_for_real();
@@ -192,11 +94,14 @@ unsafe fn devices_for(route: &'static Route, call: arguments::clBuildProgram) ->
         if devices.is_empty() || !asked.is_empty() && asked != devices {
             return Err("some-devices");
         }
+        // The ledger's word comes first: before a build, Oclgrind's binary type is uninitialised memory.
+        let known = process::existing().and_then(|process| process.ledger.lookup(Kind::Program, call.program.0));
+        let is_from_binary = known.filter(|known| known.alive).map(|known| known.marks.has(Marks::FROM_BINARY));
         for &device in &devices {
             let info = |query| build_info(route, call.program, device, query);
             if info(CL_PROGRAM_BUILD_STATUS).as_deref() != Ok(&CL_BUILD_NONE.to_ne_bytes()) {
                 return Err("rebuild");
-            } else if is_nonzero(&info(CL_PROGRAM_BINARY_TYPE)) {
+            } else if is_from_binary.unwrap_or_else(|| is_nonzero(&info(CL_PROGRAM_BINARY_TYPE))) {
                 return Err("no-source");
             } else if contexts::is_sub_device(route, device) {
                 return Err("sub-device");
@@ -239,11 +144,7 @@ unsafe fn serve(route: &'static Route, call: arguments::clBuildProgram) -> Resul
         };
         count(counter, 1);
         count_saving(saved);
-        let (kernels_made, kernels_released) = Default::default();
-        let options = given.map(CStr::to_owned);
-        let served = Served { program, route, twin, devices, options, kernels_made, kernels_released };
-        let rival = lock(&SERVED).insert(program.0, Arc::new(served));
-        drop(rival);
+        Served::enter(route, program, twin, devices, given.map(CStr::to_owned));
         Ok(())
     }
 }
@@ -299,7 +200,7 @@ pub(super) unsafe fn query(
                 Some(reply.give(&(served.references() + kernels).to_ne_bytes()))
             }
             CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => {
-                managed::get().ok()?.finish_store(served.twin.program());
+                managed::get().ok()?.finish_store(for_manager(served.twin().0));
                 None
             }
             query => served.recording().replay(Question(query, 0, ""), reply),
@@ -337,7 +238,6 @@ pub(crate) fn note_look_up(name: &str) {
         && !USES_EXTENSION.swap(true, SeqCst)
         && managed::existing().is_ok()
     {
-        let all: Vec<_> = lock(&SERVED).values().cloned().collect();
-        all.into_iter().for_each(Served::build_for_real);
+        Served::all().into_iter().for_each(Served::build_for_real);
     }
 }
