@@ -74,16 +74,23 @@ impl FrameCache {
         }
         // Generated code has no module. The walk ends there, wherever the address leads later.
         let Some(module) = Module::containing(pc - 1) else { return self.keep(pc, epoch, Rule::default().hidden(), 0) };
+        // Naming a module can mean reading /proc/self/maps, so its number is kept too, under an address that no
+        // call returns to.
+        let header = module.span().start;
+        let known = (0..WAYS).find_map(|way| self.read(header, epoch, way)).map(|(_, number)| number as u32);
         // SAFETY: the module has a frame on this thread's stack, so it stays loaded.
-        let (rule, number) = unsafe { (Rule::find(&module, pc), ledger.module(&module.identity())) };
+        let (rule, number) =
+            unsafe { (Rule::find(&module, pc), known.unwrap_or_else(|| ledger.module(&module.identity()))) };
         let rule = if module.role == Role::Other { rule } else { rule.hidden() };
         // One byte back is inside the call instruction, and so on the calling line.
         let frame = pack_frame(number, (pc - 1 - module.base) as u64);
-        if self.will_hear_of_unload(&module, number) {
-            self.keep(pc, epoch, rule, frame)
-        } else {
-            (rule.fleeting(), frame)
+        if !self.will_hear_of_unload(&module, number) {
+            return (rule.fleeting(), frame);
         }
+        if known.is_none() {
+            self.keep(header, epoch, Rule::default().hidden(), number.into());
+        }
+        self.keep(pc, epoch, rule, frame)
     }
 
     fn keep(&self, pc: usize, epoch: u64, rule: Rule, frame: u64) -> (Rule, u64) {
