@@ -124,10 +124,12 @@ macro_rules! opencl_calls {
                 clRetainProgram(program: Program) -> Status => Retain(program);
                 clReleaseProgram(program: Program) -> Status => Release::of(program);
                 clBuildProgram(program: Program, num_devices: u32, devices: List<Device>, options: Text,
-                    callback: Pointer, user_data: Pointer) -> Status => BuildProgram::new(program, options, callback);
+                    callback: Pointer, user_data: Pointer) -> Status
+                    => BuildProgram::new(program, options, callback, user_data);
                 clCompileProgram(program: Program, num_devices: u32, devices: List<Device>, options: Text,
                     num_headers: u32, headers: List<Program>, header_names: Pointer, callback: Pointer,
-                    user_data: Pointer) -> Status => BuildProgram::new(program, options, callback);
+                    user_data: Pointer) -> Status
+                    => BuildProgram::new(program, options, callback, user_data);
                 clLinkProgram(context: Context, num_devices: u32, devices: List<Device>, options: Text,
                     num_programs: u32, programs: List<Program>, callback: Pointer, user_data: Pointer,
                     errcode_ret: StatusOut) -> Program

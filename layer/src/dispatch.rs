@@ -1,17 +1,17 @@
-//! What is derived from the table of calls: an entry point for each route, and the one path through a hook.
+//! What is derived from the table of calls: a struct of arguments for each, and an entry point for each route.
 
 use std::ffi::CStr;
-use std::mem::{ManuallyDrop, offset_of};
+use std::mem::offset_of;
 
 use clmem_ledger::Kind;
 use opencl_sys::cl_icd::_cl_icd_dispatch;
 
 use crate::abi::*;
-use crate::boundary::guarded;
-use crate::hooks::{self, *};
-use crate::reuse::{self, Specialize};
-use crate::routes::{self, Mode, Route};
-use crate::{attach, trace};
+use crate::attach;
+use crate::hooks::*;
+use crate::intercept::{intercept, intercept_any, is_bystander};
+use crate::reuse::Specialize;
+use crate::routes::{self, Route};
 
 /// The arguments of one call.
 pub(crate) trait Arguments: Copy + 'static {
@@ -51,84 +51,6 @@ pub(crate) trait Arguments: Copy + 'static {
         }
         Self::Result::failure(status)
     }
-}
-
-/// Runs one call through its hook. Every entry point ends here, so none can skip the panic boundary.
-///
-/// The driver is called outside the boundary: an exception from the host's own callback passes through,
-/// as it would without clmem, and the call is forwarded exactly once whatever a hook does.
-///
-/// # Safety
-/// The arguments are as OpenCL requires.
-#[inline(always)]
-unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
-    call: Call,
-    arguments: A,
-    hook: impl FnOnce(A) -> H,
-) -> A::Result {
-    let route = call.route;
-    let mut spare = 0_u32;
-    let mut arguments = arguments.or_spare(&raw mut spare);
-    let mut hook = hook(arguments);
-    // Never dropped here, so that a call that is not traced has nothing to check.
-    let mut traced = ManuallyDrop::new(None);
-
-    // SAFETY: the caller's promise, which is all that hooks ask. `errcode_ret` is not null any more.
-    unsafe {
-        let verdict = guarded(|| {
-            if call.is_inspected() {
-                traced = ManuallyDrop::new(trace::enter(&call.copy(), arguments.values().as_ref()));
-                hooks::inspect(&call.copy(), arguments.values().as_ref(), H::CHECKS_HANDLES)?;
-            }
-            hook.before(&call)?;
-            hook.amend(&call, &mut arguments);
-            Ok(())
-        });
-        let mut result = match verdict {
-            Some(Err(status)) => {
-                guarded(|| trace::leave(&call.copy(), traced.take(), arguments.values().as_ref(), None, status));
-                return arguments.refuse(status);
-            }
-            Some(Ok(())) => reuse::forward(route, arguments),
-            None => return reuse::forward(route, arguments),
-        };
-        let status = arguments.status_out().map_or(result.status(), |out| *out);
-        guarded(|| {
-            hook.after(&call, &mut result, status);
-            if call.is_inspected() {
-                trace::leave(&call.copy(), traced.take(), arguments.values().as_ref(), Some(result.value()), status);
-            }
-            if call.is_inspected() || status != opencl_sys::CL_SUCCESS {
-                hooks::review(&call.copy(), arguments.values().as_ref(), status);
-            }
-        });
-        result
-    }
-}
-
-/// The path of a call whose route is not plain, or not known yet.
-///
-/// # Safety
-/// As for `intercept`.
-#[inline(always)]
-unsafe fn intercept_any<A: Arguments, H: Hook<A::Result>>(
-    route: &'static Route,
-    arguments: A,
-    hook: fn(A) -> H,
-) -> A::Result {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match Call::begin(A::ID, route, H::ALWAYS) {
-            Some(call) => intercept(call, arguments, hook),
-            None => reuse::forward(route, arguments),
-        }
-    }
-}
-
-/// Whether an exported symbol has nothing to do but jump to the next function.
-#[inline(always)]
-fn is_bystander(route: &Route, call: CallId) -> bool {
-    route.mode() == Mode::Passing || (!call.is_always_hooked() && !reuse::concerns(call) && route.plain().is_some())
 }
 
 macro_rules! derive_calls {

@@ -11,6 +11,7 @@ mod driver;
 mod driver_view;
 pub mod environment;
 mod hooks;
+mod intercept;
 pub mod linux;
 pub mod managed;
 pub mod process;

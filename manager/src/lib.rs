@@ -44,7 +44,7 @@ pub mod raw {
     pub use crate::driver::{Handle, Reference, Table};
     pub use crate::hooks::Hooks;
     pub use crate::key::Input;
-    pub use crate::linux::{Module, forked};
+    pub use crate::linux::{Module, Uncancellable, forked, loaded, on_fork};
     pub use crate::loader::{loader, open_loader};
     pub use crate::observer::Silent;
     pub use crate::policy::Policy;

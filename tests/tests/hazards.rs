@@ -75,3 +75,16 @@ fn a_link_callback_may_use_and_release_the_new_program() {
     assert_clean(&report, "context=1 kernel=3 program=4");
     assert_eq!(report["caveats"], serde_json::json!([]));
 }
+
+#[test]
+fn a_program_is_left_alone_while_its_build_callback_could_release_it() {
+    let report = hazard("late_build_callback").env("OCL_ICD_VENDORS", test_driver()).report();
+    assert_clean(&report, "context=1 program=1 queue=1");
+    assert_eq!(report["builds"][0]["outcome"], "pending");
+}
+
+/// Finding the program's own path reads /proc/self/maps, which takes a millisecond in a large host.
+#[test]
+fn a_new_site_in_a_known_module_opens_no_file() {
+    assert_eq!(hazard("many_sites").succeeds().stdout, "some, then 0 files\n");
+}

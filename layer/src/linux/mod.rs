@@ -1,7 +1,6 @@
 //! Everything in this crate that is particular to Linux, glibc and ELF.
 
 mod dlsym;
-mod fork;
 mod heap;
 mod imports;
 mod library;
@@ -10,8 +9,8 @@ mod modules;
 mod system;
 mod trace_file;
 
+pub use clmem_manager::raw::{Uncancellable, on_fork};
 pub use dlsym::{dlsym_hook, real_dlsym};
-pub use fork::on_fork;
 pub use heap::{Heap, RESERVE_BYTES, has_room_for};
 pub use imports::{Import, keep_shrunk_blocks_whole, rebind_imports};
 pub use library::Library;

@@ -1,11 +1,11 @@
 //! The ELF modules that are loaded in this process, read from their own memory.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString};
 use std::ops::{ControlFlow, Range};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 
 use clmem_ledger::symbols;
+use clmem_manager::raw::loaded::{self, Visited, extent};
 use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
 
 const DT_NEEDED: u64 = 1;
@@ -43,55 +43,28 @@ pub struct Module {
     headers: Vec<Elf64_Phdr>,
 }
 
-/// Visits each module, oldest first. None can be unloaded meanwhile, and `visit` must not call `dl*`.
-fn each_header<T>(mut visit: impl FnMut(&libc::dl_phdr_info) -> ControlFlow<T>) -> Option<T> {
-    type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
-    unsafe extern "C" fn callback(info: *mut libc::dl_phdr_info, _size: usize, visit: *mut c_void) -> c_int {
-        // SAFETY: glibc passes a valid `info`, and `visit` is what is given to it below.
-        unsafe { c_int::from((*visit.cast::<Visit>())(&*info)) }
-    }
-    let mut outcome = Ok(ControlFlow::Continue(()));
-    // A panic has to wait until glibc has let go of its lock.
-    let mut stops: Visit = &mut |info| {
-        outcome = catch_unwind(AssertUnwindSafe(|| visit(info)));
-        !matches!(outcome, Ok(ControlFlow::Continue(())))
-    };
-    // SAFETY: `stops` outlives the call.
-    super::fork::without_forks(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut stops).cast()) });
-    outcome.unwrap_or_else(|panic| resume_unwind(panic)).break_value()
-}
-
 /// Grows by one with each module that is loaded.
 pub fn loads_so_far() -> u64 {
-    each_header(|info| ControlFlow::Break(info.dlpi_adds)).unwrap_or(0)
-}
-
-fn headers_of(info: &libc::dl_phdr_info) -> &[Elf64_Phdr] {
-    // SAFETY: glibc describes the headers of a loaded module.
-    unsafe { crate::abi::array(info.dlpi_phdr, info.dlpi_phnum.into()) }
-}
-
-fn extent(base: usize, header: &Elf64_Phdr) -> Range<usize> {
-    let start = base.wrapping_add(header.p_vaddr as usize);
-    start..start + header.p_memsz as usize
+    loaded::visit(|module| ControlFlow::Break(module.loads_so_far)).unwrap_or(0)
 }
 
 impl Module {
-    fn read(info: &libc::dl_phdr_info) -> Module {
-        // SAFETY: the name is null or a C string, and the module stays loaded while it is being visited.
-        unsafe {
-            let name = info.dlpi_name.as_ref().map(|name| CStr::from_ptr(name).to_owned()).unwrap_or_default();
-            let module =
-                Module { base: info.dlpi_addr as usize, name, role: Role::Other, headers: headers_of(info).to_vec() };
-            let role = module.dynamic_names(DT_SONAME).next().map_or(Role::Other, Role::of);
-            Module { role, ..module }
-        }
+    fn read(visited: &Visited) -> Module {
+        let module = Module {
+            base: visited.base,
+            name: visited.name.into(),
+            role: Role::Other,
+            headers: visited.headers.into(),
+        };
+        // SAFETY: the module stays loaded while it is being visited.
+        let role = unsafe { module.dynamic_names(DT_SONAME) }.next().map_or(Role::Other, Role::of);
+        Module { role, ..module }
     }
 
     /// Visits each module while none can be unloaded. `visit` must not call `dl*`.
     pub fn each(mut visit: impl FnMut(Module)) {
-        each_header::<()>(|info| {
-            visit(Module::read(info));
+        loaded::visit::<()>(|module| {
+            visit(Module::read(module));
             ControlFlow::Continue(())
         });
     }
@@ -104,16 +77,7 @@ impl Module {
     }
 
     pub fn containing(address: usize) -> Option<Module> {
-        each_header(|info| {
-            let holds = |header: &Elf64_Phdr| {
-                header.p_type == PT_LOAD && extent(info.dlpi_addr as usize, header).contains(&address)
-            };
-            if headers_of(info).iter().any(holds) {
-                ControlFlow::Break(Module::read(info))
-            } else {
-                ControlFlow::Continue(())
-            }
-        })
+        loaded::visit_containing(address, Module::read)
     }
 
     /// This copy of the library.
@@ -260,29 +224,13 @@ impl Module {
 
     /// Has `callback` called when the module is unloaded, or at exit; maybe more than once. False if it cannot be.
     ///
-    /// A module passes its `__dso_handle` to `__cxa_finalize` as it goes. That hidden variable holds its own
-    /// address, which is how it is found.
-    ///
     /// # Safety
     /// The module stays loaded.
     pub unsafe fn on_unload<T: Sync>(&self, callback: extern "C" fn(&'static T), data: &'static T) -> bool {
-        const MOST_CANDIDATES: usize = 3;
-        let writable = self
-            .headers
-            .iter()
-            .filter(|header| header.p_type == PT_LOAD && header.p_flags & (PF_R | PF_W) == PF_R | PF_W);
-        let words = writable.flat_map(|header| {
-            let start = extent(self.base, header).start;
-            (start.next_multiple_of(8)..(start + header.p_filesz as usize) & !7).step_by(8)
-        });
-        // SAFETY: the words are mapped and aligned. A reference and a pointer are passed alike.
+        // SAFETY: the caller's promise.
         unsafe {
-            let callback = std::mem::transmute::<extern "C" fn(&'static T), extern "C" fn(*mut c_void)>(callback);
-            let handles = words.filter(|&at| (at as *const usize).read_volatile() == at).take(MOST_CANDIDATES);
-            let register = |&handle: &usize| {
-                super::__cxa_atexit(callback, std::ptr::from_ref(data).cast_mut().cast(), handle as *mut c_void) == 0
-            };
-            self.imports().any(|import| import.name == b"__cxa_finalize") && handles.filter(register).count() > 0
+            self.imports().any(|import| import.name == b"__cxa_finalize")
+                && loaded::on_unload(&loaded::data_of(self.base, &self.headers), callback, data)
         }
     }
 }

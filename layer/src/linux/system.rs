@@ -5,12 +5,12 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::Uncancellable;
+
 unsafe extern "C" {
     static stderr: *mut libc::FILE;
     fn fileno_unlocked(stream: *mut libc::FILE) -> c_int;
-    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), data: *mut c_void) -> c_int;
-    pub(super) fn __cxa_atexit(function: extern "C" fn(*mut c_void), data: *mut c_void, module: *mut c_void) -> c_int;
 }
 
 static STDERR_WAS_CLOSED: AtomicBool = AtomicBool::new(false);
@@ -116,27 +116,6 @@ pub fn write_stderr(text: &str) {
             rest = if written > 0 { &rest[written as usize..] } else { &[] };
         }
     });
-}
-
-/// Holds `pthread_cancel` off while it lives. Opening a file or sleeping would act on it, and the process aborts
-/// when that unwinding meets the panic boundary.
-pub struct Uncancellable(c_int);
-
-impl Uncancellable {
-    pub fn begin() -> Uncancellable {
-        const PTHREAD_CANCEL_DISABLE: c_int = 1;
-        let mut before = 0;
-        // SAFETY: `before` is writable.
-        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut before) };
-        Uncancellable(before)
-    }
-}
-
-impl Drop for Uncancellable {
-    fn drop(&mut self) {
-        // SAFETY: it is the state that this thread had.
-        unsafe { pthread_setcancelstate(self.0, &mut 0) };
-    }
 }
 
 /// Runs `work` so that a broken pipe or a file size limit gives an error, and does not kill the host.

@@ -5,6 +5,7 @@
 
 mod builds;
 mod burial;
+mod creation;
 mod gauges;
 mod glance;
 mod index;
@@ -27,9 +28,10 @@ use intern::Pool;
 use layout::*;
 
 pub use builds::{Build, BuildOutcome};
+pub use creation::Creation;
 pub use layout::Marks;
 pub use notes::{Attachment, Misuse};
-pub use objects::{Creation, Holder, Known, Moment, Release};
+pub use objects::{Holder, Known, Moment, Release};
 pub use snapshot::*;
 pub use watches::Watch;
 

@@ -2,10 +2,11 @@
 
 use super::Ledger;
 use super::burial::Bequest;
+use super::creation::Place;
 use super::gauges::Account;
 use super::layout::*;
 use super::lock::Held;
-use super::objects::{Moment, Place};
+use super::objects::Moment;
 use crate::Kind;
 
 impl<'m> Ledger<'m> {

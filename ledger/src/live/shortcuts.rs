@@ -1,16 +1,17 @@
 //! The commonest creations, retains and releases, which touch one lane and never wait.
 //!
-//! Each gives `None`, having changed nothing, where the general code in `objects` is needed. With no rare case
+//! Each gives `None`, having changed nothing, where the general code in `creation` or `objects` is needed. With no rare case
 //! in their way they compile to straight code, at about half the cost.
 
 use std::sync::atomic::Ordering::Acquire;
 
 use super::Ledger;
 use super::burial::Bequest;
+use super::creation::{Creation, Place};
 use super::gauges::Account;
 use super::layout::*;
 use super::lock::Held;
-use super::objects::{Creation, Holder, Moment, Place};
+use super::objects::{Holder, Moment};
 use crate::Kind;
 
 impl<'m> Ledger<'m> {

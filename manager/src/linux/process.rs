@@ -11,6 +11,7 @@ use std::{io, panic, ptr, thread};
 type Destructor = unsafe extern "C" fn(*mut c_void);
 
 unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
     static mut environ: *const *const c_char;
     fn __cxa_thread_atexit_impl(run: Destructor, data: *mut c_void, module: *mut c_void) -> c_int;
     pub(super) fn __cxa_atexit(run: Destructor, data: *mut c_void, module: *mut c_void) -> c_int;
@@ -102,6 +103,27 @@ static ARM_FIRST_THREAD: extern "C" fn() = {
     }
     arm
 };
+
+/// Holds `pthread_cancel` off while it lives. Opening a file or sleeping would act on it, and the process aborts
+/// when that unwinding meets the panic boundary.
+pub struct Uncancellable(c_int);
+
+impl Uncancellable {
+    pub fn begin() -> Uncancellable {
+        const PTHREAD_CANCEL_DISABLE: c_int = 1;
+        let mut before = 0;
+        // SAFETY: `before` is writable.
+        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut before) };
+        Uncancellable(before)
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        // SAFETY: it is the state that this thread had.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
+    }
+}
 
 /// Starts a thread that takes none of the host's signals and has stack enough for a compiler.
 pub fn spawn_quiet(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {

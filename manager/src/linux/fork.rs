@@ -29,7 +29,7 @@ fn register() {
         IN_CHILD.get().inspect(|in_child| in_child());
     }
     if !REGISTERED.swap(true, SeqCst) {
-        // SAFETY: the handlers take no lock, and the library is never unloaded.
+        // SAFETY: the handlers take no lock, and glibc forgets them if their library is unloaded.
         unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
     }
 }
