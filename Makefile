@@ -47,6 +47,7 @@ dist-check: setup-test dist
 bench: setup-test
 	@$(MAKE) --no-print-directory all matlab
 	python3 bench/calls.py $(PEERS:%=--peer %)
+	python3 bench/programs.py
 	$(CC) -O2 -Wall -Werror -o target/bench-reuse bench/reuse.c -lOpenCL
 	target/bench-reuse $(RELEASE)/clmem
 	$(CARGO) bench --locked -p clmem-manager --bench manager

@@ -1,15 +1,12 @@
-"""What clmem adds to each call and to whole programs, as ratios from alternating runs."""
+"""What clmem adds to each call, as ratios from alternating runs."""
 
 from __future__ import annotations
 
 import argparse
 import os
-import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -49,12 +46,6 @@ def output_of(command: list[str], environment: Environment) -> str:
 
 def figures_of(command: list[str], environment: Environment) -> Figures:
     return {name: float(value) for name, value in map(str.split, output_of(command, environment).splitlines())}
-
-
-def seconds_of(command: list[str], environment: Environment) -> float:
-    start = time.perf_counter()
-    output_of(command, environment)
-    return time.perf_counter() - start
 
 
 def medians(measure: Callable[[Environment], Figures], ways: dict[str, Environment], runs: int) -> dict[str, Figures]:
@@ -114,24 +105,8 @@ def frames(folder: Path, library: str, _peers: list[str], runs: int) -> None:
     print(f"each further frame: {(cost['64'] - cost['1']) / 63:.1f} ns")
 
 
-def programs(_folder: Path, library: str, _peers: list[str], runs: int) -> None:
-    counted = {"OPENCL_LAYERS": library, "CLMEM_QUIET": "0"}
-    for name, command in {
-        "CLBlast": ["clblast_test_xaxpy"],
-        "clFFT": ["clFFT-client", "-x", "1024", "-y", "1024", "-p", "20"],
-        "pyopencl": [str(ROOT / "target/venv/bin/python"), str(BENCH / "arrays.py")],
-    }.items():
-        if not shutil.which(command[0]):
-            sys.exit(f"{command[0]} is missing: run `make setup-test`")
-        output_of(command, {})  # Fills the driver's cache.
-        # The second bare run shows how much of a difference is noise.
-        rounds = [[seconds_of(command, way) for way in ({}, counted, {})] for _ in range(3 * runs)]
-        bare, with_clmem, again = (min(column) for column in zip(*rounds))
-        print(f"{name}: {bare:.2f} s bare, {with_clmem / bare:.3f}x with clmem, {again / bare:.3f}x bare again")
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (per_call, scaling, memory, frames, programs)}
+    parts = {part.__name__: part for part in (per_call, scaling, memory, frames)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))
     parser.add_argument("--library", default=str(ROOT / "target/release/libclmem.so"))
