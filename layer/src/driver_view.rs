@@ -51,6 +51,10 @@ impl Process {
 
     /// Estimates what a context costs from the views before and after its creation.
     pub(crate) fn note_context_cost(&self, device: u8, before: Option<DriverView>) {
+        // Loading NVML would show in a short program. One with a single context pays only if its report is to be kept.
+        if before.is_none() && !self.is_supervised && self.settings.report.is_none() {
+            return;
+        }
         let Some((before, after)) = before.zip(self.driver_view(device)) else { return };
         let own = after.process_bytes.map(|bytes| (bytes, before.process_bytes.unwrap_or(0)));
         let grown =

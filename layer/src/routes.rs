@@ -138,7 +138,8 @@ impl Route {
     /// `next` gives 0 for a function that is missing.
     pub(crate) fn fill(&self, mode: Mode, next: impl Fn(CallId) -> usize) {
         SLOTS.iter().for_each(|&(call, _)| self.next[call as usize].store(next(call), Ordering::Relaxed));
-        self.set_mode(mode);
+        // Only the first of several racing threads: the route may be decided, and plain, by now.
+        let _ = self.mode.compare_exchange(Mode::Passing as u8, mode as u8, Ordering::Release, Ordering::Relaxed);
         self.ready.store(1, Ordering::Release);
     }
 

@@ -32,6 +32,14 @@ fn a_module_that_takes_anothers_address_keeps_its_own_name() {
 }
 
 #[test]
+fn a_call_from_the_last_destructor_does_not_name_the_next_module() {
+    let mut command = layered(host());
+    command.arg("local").arg(leaking_plugin("late.mexa64", &["-DDESTRUCTOR=destructor(200)"]));
+    command.args(["call", "plugin_keep", "close", "local"]).arg(leaking_plugin("next.mexa64", &[]));
+    assert_has(the_finding(&command.args(["call", "plugin_leak"]).report(), "leak").1, "leaked by next.mexa64");
+}
+
+#[test]
 fn a_stripped_library_still_gives_its_function() {
     let report =
         layered(host()).arg("local").arg(leaking_plugin("libbare.so", &["-s"])).args(["call", "plugin_leak"]).report();

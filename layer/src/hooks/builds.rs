@@ -2,8 +2,7 @@
 //! a link's callback can be given the new program before the call returns.
 
 use std::any::Any;
-use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Once, OnceLock};
 use std::time::Instant;
 
 use clmem_ledger::Kind;
@@ -13,16 +12,20 @@ use opencl_sys::*;
 use super::programs::short_hash;
 use super::{Call, Hook};
 use crate::abi::*;
-use crate::boundary::guarded;
+use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, CallId, arguments};
+use crate::driver::Driver;
 use crate::process::{self, Process};
 use crate::reuse;
+use crate::routes::Route;
 
 /// Stands between the driver and the program's callback.
 struct Relay {
     callback: usize,
     user_data: usize,
-    has_returned: AtomicBool,
+    route: &'static Route,
+    /// Asked for in the callback, the only time at which the program is sure to exist.
+    outcome: OnceLock<BuildOutcome>,
     expected: Option<Expected>,
 }
 
@@ -43,12 +46,44 @@ impl Expected {
     }
 }
 
-unsafe extern "C-unwind" fn finished(program: u64, relay: &'static Relay) {
-    type Callback = unsafe extern "C-unwind" fn(u64, Pointer);
-    guarded(|| relay.expected.iter().for_each(|expected| expected.enter(program)));
+unsafe extern "C-unwind" fn finished(program: Program, relay: &'static Relay) {
+    type Callback = unsafe extern "C-unwind" fn(Program, Pointer);
+    sheltered(|| {
+        relay.expected.iter().for_each(|expected| expected.enter(program.0));
+        // PoCL calls back even for a handle that it has refused.
+        let known = process::existing().and_then(|process| process.ledger.lookup(Kind::Program, program.0));
+        if known.is_some_and(|known| known.alive) {
+            // SAFETY: the driver keeps a program for its callback.
+            let _ = relay.outcome.set(unsafe { ask_outcome(Driver::beneath(relay.route), program) });
+        }
+    });
     // SAFETY: these are the callback and the data that the program passed.
-    unsafe { std::mem::transmute::<usize, Callback>(relay.callback)(program, relay.user_data as Pointer) };
-    relay.has_returned.store(true, Ordering::Release);
+    unsafe { std::mem::transmute::<usize, Callback>(relay.callback)(program, relay.user_data as Pointer) }
+}
+
+/// # Safety
+/// The program is live.
+unsafe fn ask_outcome(driver: Driver, program: Program) -> BuildOutcome {
+    let state_on = |&device: &u64| {
+        let mut state = CL_BUILD_NONE;
+        let query = arguments::clGetProgramBuildInfo {
+            program,
+            device: Handle(device),
+            param_name: CL_PROGRAM_BUILD_STATUS,
+            param_value_size: size_of_val(&state),
+            param_value: (&raw mut state).cast(),
+            param_value_size_ret: std::ptr::null_mut(),
+        };
+        // SAFETY: the caller's promise; `state` has the size that is asked for.
+        unsafe { query.forward(driver.route()) };
+        state
+    };
+    let devices = driver.handles(CallId::clGetProgramInfo, program.0, CL_PROGRAM_DEVICES);
+    if devices.iter().map(state_on).any(|state| state == CL_BUILD_ERROR) {
+        BuildOutcome::Failed
+    } else {
+        BuildOutcome::Built
+    }
 }
 
 pub struct BuildProgram {
@@ -65,55 +100,18 @@ impl BuildProgram {
         BuildProgram { program, options, callback, user_data, relay: None, started: None }
     }
 
-    fn begin(&mut self, expected: impl FnOnce() -> Option<Expected>) {
+    fn begin(&mut self, call: &Call, expected: impl FnOnce() -> Option<Expected>) {
         if !self.callback.is_null() {
             // Never freed: nothing says when a driver has called back for the last time.
             self.relay = Some(Box::leak(Box::new(Relay {
                 callback: self.callback.expose_provenance(),
                 user_data: self.user_data.expose_provenance(),
-                has_returned: AtomicBool::new(false),
+                route: call.route,
+                outcome: OnceLock::new(),
                 expected: expected(),
             })));
         }
         self.started = Some(Instant::now());
-    }
-
-    /// With a callback, success says only that the build has begun.
-    fn outcome_of_success(&self, call: &Call) -> BuildOutcome {
-        let is_held = || call.ledger().lookup(Kind::Program, self.program.0).is_some_and(|program| program.refs > 0);
-        match self.relay {
-            // The callback could release the program while the driver is being asked about it.
-            Some(relay) if !relay.has_returned.load(Ordering::Acquire) => BuildOutcome::Pending,
-            // SAFETY: the caller still holds a reference.
-            Some(_) if is_held() => unsafe { self.ask_outcome(call) },
-            _ => BuildOutcome::Built,
-        }
-    }
-
-    /// # Safety
-    /// The program is live.
-    unsafe fn ask_outcome(&self, call: &Call) -> BuildOutcome {
-        // SAFETY: the caller's promise; `state` has the size that is asked for.
-        let state_on = |&device: &u64| unsafe {
-            let mut state = CL_BUILD_NONE;
-            let query = arguments::clGetProgramBuildInfo {
-                program: self.program,
-                device: Handle(device),
-                param_name: CL_PROGRAM_BUILD_STATUS,
-                param_value_size: size_of_val(&state),
-                param_value: (&raw mut state).cast(),
-                param_value_size_ret: std::ptr::null_mut(),
-            };
-            query.forward(call.driver().route());
-            state
-        };
-        // SAFETY: the caller's promise.
-        let devices = unsafe { call.driver() }.handles(CallId::clGetProgramInfo, self.program.0, CL_PROGRAM_DEVICES);
-        match devices.iter().map(state_on).collect::<Vec<_>>() {
-            states if states.contains(&CL_BUILD_ERROR) => BuildOutcome::Failed,
-            states if states.contains(&CL_BUILD_IN_PROGRESS) => BuildOutcome::Pending,
-            _ => BuildOutcome::Built,
-        }
     }
 }
 
@@ -122,7 +120,7 @@ impl Hook<Status> for BuildProgram {
         if !self.callback.is_null() {
             call.ledger().mark(Kind::Program, self.program.0, Marks::MAY_RETURN);
         }
-        self.begin(|| None);
+        self.begin(call, || None);
         Ok(())
     }
 
@@ -144,7 +142,10 @@ impl Hook<Status> for BuildProgram {
         }
         let nanos = self.started.map_or(0, |started| started.elapsed().as_nanos() as u64);
         let outcome = match status {
-            CL_SUCCESS => self.outcome_of_success(call),
+            // With a callback, success says only that the build has begun.
+            CL_SUCCESS => {
+                self.relay.map_or(BuildOutcome::Built, |relay| *relay.outcome.get().unwrap_or(&BuildOutcome::Pending))
+            }
             CL_BUILD_PROGRAM_FAILURE | CL_COMPILE_PROGRAM_FAILURE | CL_LINK_PROGRAM_FAILURE => BuildOutcome::Failed,
             CL_INVALID_BUILD_OPTIONS | CL_INVALID_COMPILER_OPTIONS | CL_INVALID_BINARY => BuildOutcome::Failed,
             // A bad argument: no build took place.
@@ -195,7 +196,7 @@ impl Hook<Program> for LinkProgram {
         // SAFETY: the list has `count` entries.
         self.hash = short_hash(unsafe { array(self.inputs.0, self.count as usize) }.iter().map(hash_of));
         let object = self.object(0);
-        self.build.begin(|| {
+        self.build.begin(call, || {
             let (site, scope, holder) = (call.site(), call.process.thread().scope.get(), call.holder());
             let object = Creation { site, scope, holder, ..object };
             Some(Expected { process: call.process, object, entered: Once::new() })

@@ -105,9 +105,19 @@ impl Served {
         }
     }
 
-    /// Whether the driver builds a program that has kernels, against the specification. Oclgrind does. It is asked
-    /// with another program, because only the twin has this one's kernels.
+    /// Whether the driver builds a program that has kernels, against the specification. Oclgrind does.
     pub fn can_be_rebuilt_under_kernels(&self) -> bool {
+        static ANSWERS: Mutex<BTreeMap<u64, bool>> = Mutex::new(BTreeMap::new());
+        let known = lock(&ANSWERS).get(&self.devices[0]).copied();
+        known.unwrap_or_else(|| {
+            let answer = self.try_rebuild_under_a_kernel();
+            lock(&ANSWERS).insert(self.devices[0], answer);
+            answer
+        })
+    }
+
+    /// With another program, because only the twin has this one's kernels.
+    fn try_rebuild_under_a_kernel(&self) -> bool {
         let (route, errcode_ret) = (self.route, StatusOut(null_mut()));
         let mut source = c"kernel void trial(global int *x) {}".as_ptr();
         // SAFETY: `self` holds the program and so its context. The requests are valid, and what they make is released.

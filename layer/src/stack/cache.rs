@@ -6,7 +6,7 @@ use clmem_ledger::live::Ledger;
 use clmem_ledger::symbols::pack_frame;
 
 use super::Rule;
-use crate::linux::{Module, Role};
+use crate::linux::{self, Module, Role};
 
 const ENTRY_BITS: u32 = 14;
 const ENTRIES: usize = 1 << ENTRY_BITS;
@@ -28,6 +28,12 @@ struct Entry {
     seal: AtomicU64,
     rule: AtomicU64,
     frame: AtomicU64,
+}
+
+impl Entry {
+    fn clear(&self) {
+        [&self.seal, &self.rule, &self.frame].iter().for_each(|word| word.store(0, Relaxed));
+    }
 }
 
 #[inline(always)]
@@ -74,23 +80,34 @@ impl FrameCache {
         }
         // Generated code has no module. The walk ends there, wherever the address leads later.
         let Some(module) = Module::containing(pc - 1) else { return self.keep(pc, epoch, Rule::default().hidden(), 0) };
-        // Naming a module can mean reading /proc/self/maps, so its number is kept too, under an address that no
-        // call returns to.
-        let header = module.span().start;
-        let known = (0..WAYS).find_map(|way| self.read(header, epoch, way)).map(|(_, number)| number as u32);
         // SAFETY: the module has a frame on this thread's stack, so it stays loaded.
-        let (rule, number) =
-            unsafe { (Rule::find(&module, pc), known.unwrap_or_else(|| ledger.module(&module.identity()))) };
+        let (rule, number) = unsafe { (Rule::find(&module, pc), self.number_of(ledger, &module, epoch)) };
         let rule = if module.role == Role::Other { rule } else { rule.hidden() };
         // One byte back is inside the call instruction, and so on the calling line.
         let frame = pack_frame(number, (pc - 1 - module.base) as u64);
-        if !self.will_hear_of_unload(&module, number) {
-            return (rule.fleeting(), frame);
+        if self.will_hear_of_unload(&module, number) {
+            self.keep(pc, epoch, rule, frame)
+        } else {
+            (rule.fleeting(), frame)
         }
-        if known.is_none() {
-            self.keep(header, epoch, Rule::default().hidden(), number.into());
+    }
+
+    /// Naming a module can mean reading /proc/self/maps, so its number is kept too, under an address that no call
+    /// returns to. It holds until another module is loaded: a destructor can still call once the epoch has ended.
+    ///
+    /// # Safety
+    /// The module stays loaded.
+    unsafe fn number_of(&self, ledger: &Ledger, module: &Module, epoch: u64) -> u32 {
+        let (header, loads) = (module.span().start, if module.is_permanent() { 0 } else { linux::loads_so_far() });
+        let way = (0..WAYS).find_map(|way| Some((way, self.read(header, epoch, way)?)));
+        if let Some((_, (_, kept))) = way.filter(|(_, (_, kept))| kept >> 32 == loads) {
+            return kept as u32;
         }
-        self.keep(pc, epoch, rule, frame)
+        way.inspect(|&(way, _)| self.way(header, way).clear());
+        // SAFETY: the caller's promise.
+        let number = ledger.module(&unsafe { module.identity() });
+        self.keep(header, epoch, Rule::default().hidden(), loads << 32 | u64::from(number));
+        number
     }
 
     fn keep(&self, pc: usize, epoch: u64, rule: Rule, frame: u64) -> (Rule, u64) {

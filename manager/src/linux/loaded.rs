@@ -79,8 +79,8 @@ pub fn data_of(base: usize, headers: &[Elf64_Phdr]) -> Vec<Range<usize>> {
 /// # Safety
 /// The module stays loaded meanwhile, and the callback's own for good.
 pub unsafe fn on_unload<T: Sync>(data: &[Range<usize>], callback: extern "C" fn(&'static T), with: &'static T) -> bool {
-    // The handle is among the first words, and each handler costs memory until the end.
-    const MOST_CANDIDATES: usize = 8;
+    // Only constants come before the handle, and a table of empty lists must not get a handler for each.
+    const MOST_CANDIDATES: usize = 256;
     const WORD: usize = size_of::<usize>();
     let words = data.iter().flat_map(|data| (data.start.next_multiple_of(WORD)..data.end / WORD * WORD).step_by(WORD));
     // SAFETY: the words are mapped and aligned. A reference and a pointer are passed alike.
