@@ -2,7 +2,7 @@
 
 use crate::driver::{Handle, Kind, Reference};
 use crate::key::Target;
-use crate::observer::{Held, Span, nanoseconds};
+use crate::observer::{Held, Observer, Span, nanoseconds};
 use crate::policy::{Policy, check_process};
 use crate::programs::Programs;
 use crate::{Error, Result, devices, lock, selector};
@@ -56,13 +56,32 @@ pub(crate) struct Identity {
     /// The manager no longer holds it, and keeps nothing more for it.
     pub retired: AtomicBool,
     destroyed: Arc<AtomicBool>,
-    /// Whether the driver will set `destroyed`.
-    watched: bool,
+    watch: Watch,
+}
+
+/// How the manager learns of a context's end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Watch {
+    /// The driver sets `destroyed`.
+    Callback,
+    /// The observer stops giving this serial for it.
+    Observer(u64),
+    /// The last look at the reference count is all there is to go by.
+    None,
 }
 
 impl Identity {
     pub fn exists(&self) -> bool {
         !self.destroyed.load(Ordering::Acquire)
+    }
+
+    /// Brings `exists` up to date, so no lock may be held.
+    fn still_exists(&self, observer: &dyn Observer) -> bool {
+        if matches!(self.watch, Watch::Observer(serial) if observer.context_serial(self.context.address()) != Some(serial))
+        {
+            self.destroyed.store(true, Ordering::Release);
+        }
+        self.exists()
     }
 }
 
@@ -212,8 +231,12 @@ impl Policy {
         let destroyed = Arc::new(AtomicBool::new(false));
         let flag = destroyed.clone();
         let note = move || flag.store(true, Ordering::Release);
-        let watched =
-            target.has_context_destructors && self.own.on_destroy(Kind::Context, context.handle(), note).is_ok();
+        let watch =
+            if target.has_context_destructors && self.own.on_destroy(Kind::Context, context.handle(), note).is_ok() {
+                Watch::Callback
+            } else {
+                self.observer.context_serial(context.handle().address()).map_or(Watch::None, Watch::Observer)
+            };
         self.observer.add("contexts.created", 1);
         let retired = AtomicBool::new(false);
         Ok(Arc::new(Persistent {
@@ -221,7 +244,7 @@ impl Policy {
             queue: OnceCell::new(),
             side_queue: OnceCell::new(),
             anchors: OnceCell::new(),
-            identity: Arc::new(Identity { context: context.handle(), target, retired, destroyed, watched }),
+            identity: Arc::new(Identity { context: context.handle(), target, retired, destroyed, watch }),
             creation_time,
             serial,
             _counted: Held::new(self.observer, "contexts.kept", 1),
@@ -237,8 +260,10 @@ impl Policy {
         if let Some(kept) = held.find(|kept| kept.context().raw() == context) {
             return Ok((kept.identity.clone(), Some(kept.clone())));
         }
-        match contexts.retired.iter().rfind(|old| old.context.raw() == context && old.exists()) {
-            Some(old) => Ok((old.clone(), None)),
+        let old = contexts.retired.iter().rfind(|old| old.context.raw() == context).cloned();
+        drop(contexts);
+        match old.filter(|old| old.still_exists(self.observer)) {
+            Some(old) => Ok((old, None)),
             None => Err(Error::Foreign(format!(
                 "{context:p} is not a context from clmem, or it has been purged and released"
             ))),
@@ -268,20 +293,21 @@ impl Policy {
     /// Releases a retired context, and returns its identity if something else keeps it alive.
     pub(crate) fn let_go(&self, kept: Arc<Persistent>) -> Option<Arc<Identity>> {
         let identity = kept.identity.clone();
-        if identity.watched {
+        if identity.watch != Watch::None {
             drop(kept);
         } else if let Some(kept) = Arc::into_inner(kept) {
-            // Before OpenCL 3.0, the last look at the reference count is all there is to go by.
             let Persistent { programs, queue, side_queue, anchors, context, .. } = kept;
             drop((programs, queue, side_queue, anchors));
             let last = self.own.context_references(context.handle()).is_ok_and(|count| count == 1);
             identity.destroyed.store(last, Ordering::Release);
         }
-        identity.exists().then_some(identity)
+        identity.still_exists(self.observer).then_some(identity)
     }
 
-    /// Retired contexts that the driver has not yet reported destroyed.
+    /// Retired contexts that are known to exist still.
     pub(crate) fn lingering(&self) -> Vec<Arc<Identity>> {
-        lock(&self.contexts).retired.iter().filter(|old| old.watched && old.exists()).cloned().collect()
+        let mut retired = lock(&self.contexts).retired.clone();
+        retired.retain(|old| old.watch != Watch::None && old.still_exists(self.observer));
+        retired
     }
 }

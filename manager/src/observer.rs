@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Receives counters and spans, on any thread and with no lock held. It decides nothing.
+/// Receives counters and spans, on any thread and with no lock held.
 ///
 /// `docs/manager.md` lists the names.
 pub trait Observer: Sync {
@@ -12,6 +12,11 @@ pub trait Observer: Sync {
     fn begin(&self, _span: &'static str, _bytes: u64) {}
     /// The innermost piece of work on this thread ends.
     fn end(&self, _span: &'static str, _bytes: u64) {}
+    /// For clmem's own layer: a number that tells the live context at this address from earlier and later ones.
+    #[doc(hidden)]
+    fn context_serial(&self, _address: usize) -> Option<u64> {
+        None
+    }
 }
 
 /// An observer that ignores everything.

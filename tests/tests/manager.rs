@@ -84,7 +84,19 @@ fn the_report_separates_bytes_in_use_from_bytes_pooled() {
 
 #[test]
 fn a_purge_names_what_pins_a_context() {
-    let run = scenario(layered, "pinned", &TempDir::new().unwrap()).succeeds();
+    assert_names_the_holders(&scenario(layered, "pinned", &TempDir::new().unwrap()).succeeds());
+}
+
+#[test]
+fn on_nvidia_no_context_gets_a_destructor_callback_and_a_purge_asks_the_ledger() {
+    // The layer that is listed first is nearest to the driver.
+    let layers = std::env::join_paths([plugin("poses_as_nvidia.c", "libposes_as_nvidia.so", &[]), library()]).unwrap();
+    assert_names_the_holders(
+        &scenario(bare, "pinned", &TempDir::new().unwrap()).env("OPENCL_LAYERS", layers).succeeds(),
+    );
+}
+
+fn assert_names_the_holders(run: &Finished) {
     let purge = parse(&run.stdout);
     assert_eq!([&purge["contexts"], &purge["programs"], &purge["in_use_bytes"]], [1, 1, 4096]);
     let holders = &purge["pinned"][0]["holders"];

@@ -32,6 +32,8 @@ impl Watchable {
         let allowed = match major("OpenCL ") {
             // With a callback, a newer PoCL leaves the destruction to a thread of its own, which races with exit.
             _ if major("PoCL ") >= Some(6) => 0,
+            // On NVIDIA a context that has a callback can hang the release that destroys it.
+            _ if version.contains(" CUDA ") => BUFFERS,
             Some(3..) => BUFFERS | CONTEXTS,
             // An older driver's table ends early, and the loader would jump past its end.
             _ if version.starts_with("OpenCL 1.0") => 0,
@@ -102,7 +104,7 @@ mod tests {
     fn only_drivers_that_it_cannot_harm_are_watched() {
         for (version, allowed) in [
             ("OpenCL 3.0 PoCL 3.1+debian  Linux", BUFFERS | CONTEXTS),
-            ("OpenCL 3.0 CUDA 13.0.97", BUFFERS | CONTEXTS),
+            ("OpenCL 3.0 CUDA 13.0.97", BUFFERS),
             ("OpenCL 3.0 PoCL 7.1  Linux", 0),
             ("OpenCL 1.2 Mesa", BUFFERS),
             ("OpenCL 1.0 FPGA", 0),

@@ -6,6 +6,7 @@ mod reclaim;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use clmem_ledger::Kind;
 use clmem_ledger::settings::Settings;
 use clmem_manager::raw::{self, Handles, Hooks, Policy};
 use clmem_manager::{Config, DiskCache, Error, Observer, Result};
@@ -35,6 +36,11 @@ impl Observer for Counters {
 
     fn end(&self, _span: &'static str, bytes: u64) {
         trace::existing().inspect(|tracer| tracer.end(bytes));
+    }
+
+    fn context_serial(&self, address: usize) -> Option<u64> {
+        let known = process::existing()?.ledger.lookup(Kind::Context, address as u64)?;
+        known.alive.then_some(known.serial)
     }
 }
 

@@ -43,6 +43,7 @@ pub struct Target {
     pub(crate) devices: Vec<Handle>,
     /// The first device.
     pub(crate) info: DeviceInfo,
+    /// Not on NVIDIA, where a context that has a destructor callback can hang the release that destroys it.
     pub(crate) has_context_destructors: bool,
     /// PoCL compiles every kernel when it is asked for a binary. Other drivers only copy it.
     pub(crate) binaries_are_slow: bool,
@@ -71,7 +72,8 @@ impl Target {
         Ok(Self {
             devices: devices.to_vec(),
             info,
-            has_context_destructors: major.and_then(|major| major.parse().ok()) >= Some(3u32),
+            has_context_destructors: major.and_then(|major| major.parse().ok()) >= Some(3u32)
+                && !version.contains(" CUDA "),
             binaries_are_slow: version.to_lowercase().contains("pocl"),
             hardware: hardware.finish(),
             software: software.finish(),
