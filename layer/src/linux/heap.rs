@@ -102,6 +102,20 @@ unsafe impl GlobalAlloc for Heap {
     }
 }
 
+/// A table that lasts for good, and whose pages cost nothing until they are used. The heap would write to them all.
+///
+/// # Safety
+/// Zeros are a valid `T`, whose alignment is at most a page's.
+pub unsafe fn sparse_table<T>() -> &'static T {
+    // SAFETY: a new mapping, which is zeroed and never unmapped; the rest is the caller's promise.
+    unsafe {
+        match mm::mmap_anonymous(null_mut(), size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) {
+            Ok(start) => &*start.cast(),
+            Err(_) => Box::leak(Box::new_zeroed().assume_init()),
+        }
+    }
+}
+
 /// Whether the process could have this much more memory. Ask before work that the reserve cannot cover.
 pub fn has_room_for(bytes: usize) -> bool {
     // SAFETY: a new mapping, which is never touched.

@@ -42,17 +42,15 @@ fn seal(key: u64, rule: u64, frame: u64) -> u64 {
 }
 
 pub struct FrameCache {
-    entries: Box<[Entry; ENTRIES]>,
+    entries: &'static [Entry; ENTRIES],
     /// By the ledger's module number: the address at which an unload is being watched for.
     watched: &'static [AtomicUsize; MODULES],
 }
 
 impl FrameCache {
     pub fn new() -> FrameCache {
-        // SAFETY: zeros are valid atomics. Zeroed memory is not touched until it is used.
-        unsafe {
-            FrameCache { entries: Box::new_zeroed().assume_init(), watched: Box::leak(Box::new_zeroed().assume_init()) }
-        }
+        // SAFETY: zeros are valid atomics.
+        unsafe { FrameCache { entries: linux::sparse_table(), watched: linux::sparse_table() } }
     }
 
     #[inline(always)]

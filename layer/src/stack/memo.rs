@@ -100,12 +100,12 @@ impl Entry {
     }
 }
 
-pub struct Memo(Box<[Entry; 1 << ENTRY_BITS]>);
+pub struct Memo(&'static [Entry; 1 << ENTRY_BITS]);
 
 impl Memo {
     pub fn new() -> Memo {
         // SAFETY: zeros are valid atomics.
-        Memo(unsafe { Box::new_zeroed().assume_init() })
+        Memo(unsafe { crate::linux::sparse_table() })
     }
 
     #[inline(always)]
