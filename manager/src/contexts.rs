@@ -299,7 +299,8 @@ impl Policy {
             let Persistent { programs, queue, side_queue, anchors, context, .. } = kept;
             drop((programs, queue, side_queue, anchors));
             let last = self.own.context_references(context.handle()).is_ok_and(|count| count == 1);
-            identity.destroyed.store(last, Ordering::Release);
+            // NVIDIA's count leaves out the objects in a context.
+            identity.destroyed.store(last && self.lent_bytes(Some(identity.context)) == 0, Ordering::Release);
         }
         identity.still_exists(self.observer).then_some(identity)
     }
