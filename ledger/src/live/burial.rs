@@ -30,11 +30,25 @@ impl Ledger<'_> {
         let share = self.share(record.home(), Account::of(record));
         self.close_limit_and_watch(record, at.now);
         self.retire(index, record, record.kind.get(), share, at.now);
-        let bequest = Bequest { parent: record.parent.get(), emptied_context: self.leave_context(share) };
+        let bequest = Bequest { parent: self.leave_parent(record), emptied_context: self.leave_context(share) };
         drop(held);
         if bequest.parent | bequest.emptied_context != 0 {
             self.settle(bequest, at);
         }
+    }
+
+    /// Lets go of a parent that is in the same lane, and that the program holds. Any other is returned for `settle`.
+    #[inline(always)]
+    pub(super) fn leave_parent(&self, child: &Record) -> u32 {
+        let index = child.parent.get();
+        if index != 0 {
+            let parent = self.record(index);
+            if parent.lane.get() == child.lane.get() && parent.refs.get() != 0 {
+                parent.holds.set(parent.holds.get().saturating_sub(1));
+                return 0;
+            }
+        }
+        index
     }
 
     /// The context's slot if that may have been its last holder, else 0.

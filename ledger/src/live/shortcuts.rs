@@ -15,26 +15,34 @@ use super::objects::{Holder, Moment};
 use crate::Kind;
 
 impl<'m> Ledger<'m> {
-    /// For a member of a context, outside any scope, at an address that this lane has had before.
+    /// For an object outside any scope, at an address that this lane has had before. Its parent is a context, or
+    /// belongs to this lane too.
     #[inline(always)]
     pub(super) fn create_directly(&self, new: &Creation, at: Moment) -> Option<()> {
-        let Some((Kind::Context, context_handle)) = new.parent else { return None };
+        let (parent_kind, parent_handle) = new.parent?;
         (new.scope == 0 && !self.point_is_due(at.now)).then_some(())?;
-        // The caller's own reference keeps the context as it is.
-        let (_, context) = self.guess(context_handle)?;
-        let is_it = context.handle.0.load(Acquire) == context_handle && context.is(Kind::Context);
-        (is_it && context.alive.get() != 0).then_some(())?;
-        let account =
-            Account { device: context.device.get(), context: context.context.get(), site: new.site, scope: 0 };
-
+        let (parent_index, parent) = self.guess(parent_handle)?;
         let (index, record) = self.guess(new.handle).filter(|_| new.handle != 0)?;
-        let share = self.share(at.lane.into(), account);
-        let held = self.try_lock(share.lane)?;
+        let held = self.try_lock(&self.lanes[usize::from(at.lane) % LANES])?;
+
+        // The caller's own reference keeps a context as it is, whatever its lane.
+        let in_context = parent_kind == Kind::Context;
+        let is_parent = parent.handle.0.load(Acquire) == parent_handle && parent.is(parent_kind);
+        (is_parent && parent.alive.get() != 0 && (in_context || parent.lane.get() == at.lane)).then_some(())?;
         let is_vacant =
             record.handle.0.load(Acquire) == new.handle && record.lane.get() == at.lane && record.alive.get() == 0;
+        let account = Account { device: parent.device.get(), context: parent.context.get(), site: new.site, scope: 0 };
+        let share = self.share(at.lane.into(), account);
         (is_vacant && share.has_room_for(new.bytes)).then_some(())?;
-        let context_serial = context.serial.get() as u32;
-        self.enter(new, Place { index, record, share, context_serial, parent: 0, parent_serial: 0 }, &held, at.now);
+
+        let serial = parent.serial.get() as u32;
+        let mut place = Place { index, record, share, context_serial: serial, parent: 0, parent_serial: 0 };
+        if !in_context {
+            parent.holds.set(parent.holds.get() + 1);
+            let context_serial = self.context_record(account.context).serial.get() as u32;
+            place = Place { context_serial, parent: parent_index, parent_serial: serial, ..place };
+        }
+        self.enter(new, place, &held, at.now);
         Some(())
     }
 
@@ -55,7 +63,7 @@ impl<'m> Ledger<'m> {
         Some(())
     }
 
-    /// For a reference that is not the last, or the last of an object that keeps only its context alive.
+    /// For a reference that is not the last, or the last of an object with no children, watch or scope.
     #[inline(always)]
     pub(super) fn release_directly(
         &self,
@@ -70,7 +78,7 @@ impl<'m> Ledger<'m> {
             record.references(holder).set(count - 1);
             return Some(());
         }
-        let ties = record.kept.get() | record.holds.get() | record.parent.get() | record.watch.get();
+        let ties = record.kept.get() | record.holds.get() | record.watch.get();
         let is_reserved = Marks(record.marks.get()).has(Marks::RESERVED);
         (kind != Kind::Context && ties | record.scope.get() == 0 && !is_reserved).then_some(())?;
         let now = Some(now()).filter(|&now| !self.point_is_due(now))?;
@@ -78,10 +86,10 @@ impl<'m> Ledger<'m> {
         record.release_site.set(site);
         let share = self.share(record.home(), Account { scope: 0, ..Account::of(record) });
         self.retire(index, record, kind as u8, share, now);
-        let emptied_context = self.leave_context(share);
+        let bequest = Bequest { parent: self.leave_parent(record), emptied_context: self.leave_context(share) };
         drop(held);
-        if emptied_context != 0 {
-            self.settle(Bequest { parent: 0, emptied_context }, Moment { lane: record.lane.get(), now });
+        if bequest.parent | bequest.emptied_context != 0 {
+            self.settle(bequest, Moment { lane: record.lane.get(), now });
         }
         Some(())
     }
