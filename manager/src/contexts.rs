@@ -130,6 +130,7 @@ pub(crate) struct Contexts {
 }
 
 const MOST_SELECTORS: usize = 64;
+const DRIVER_PATIENCE: Duration = Duration::from_millis(200);
 
 impl Policy {
     /// The persistent context and in-order queue of the device that `selector` names.
@@ -295,6 +296,7 @@ impl Policy {
         let identity = kept.identity.clone();
         if identity.watch != Watch::None {
             drop(kept);
+            self.wait_for_the_driver(&identity);
         } else if let Some(kept) = Arc::into_inner(kept) {
             let Persistent { programs, queue, side_queue, anchors, context, .. } = kept;
             drop((programs, queue, side_queue, anchors));
@@ -303,6 +305,16 @@ impl Policy {
             identity.destroyed.store(last && self.lent_bytes(Some(identity.context)) == 0, Ordering::Release);
         }
         identity.still_exists(self.observer).then_some(identity)
+    }
+
+    /// A driver's own threads can hold a context for a moment after its last command, such as the pool's marker.
+    fn wait_for_the_driver(&self, identity: &Identity) {
+        let is_held = self.observer.context_serial(identity.context.address()).is_some()
+            || self.lent_bytes(Some(identity.context)) > 0;
+        let start = Instant::now();
+        while !is_held && identity.still_exists(self.observer) && start.elapsed() < DRIVER_PATIENCE {
+            std::thread::sleep(Duration::from_micros(200));
+        }
     }
 
     /// Retired contexts that are known to exist still.

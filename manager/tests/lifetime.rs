@@ -108,6 +108,18 @@ fn a_purge_of_one_context_leaves_the_others() {
 }
 
 #[test]
+fn the_pools_own_marker_pins_no_context() {
+    let folder = folder();
+    let (policy, _) = policy_with(folder.path(), |_| {});
+    for _ in 0..50 {
+        let handles = policy.context("pocl").unwrap();
+        policy.recycle(policy.acquire(handles.context.handle().raw(), 1).unwrap().into_raw(), &[]).unwrap();
+        drop(handles);
+        assert!(policy.shutdown().unwrap().pinned.is_empty());
+    }
+}
+
+#[test]
 fn a_disk_purge_deletes_only_entries() {
     let (cache, elsewhere) = (folder(), folder());
     let rig = Rig::new(cache.path());
