@@ -83,6 +83,14 @@ fn the_report_separates_bytes_in_use_from_bytes_pooled() {
 }
 
 #[test]
+fn a_pooled_buffer_is_not_the_programs_and_no_site_begins_in_clmems_header() {
+    let report = scenario(layered, "holds_beside_the_pool", &TempDir::new().unwrap()).succeeds().stdout;
+    assert_has(&report, "100 B still held from holds_beside_the_pool");
+    assert_eq!(report.matches("still held").count(), 1, "{report}");
+    assert_has(&report, "5 KiB from holds_beside_the_pool");
+}
+
+#[test]
 fn a_purge_names_what_pins_a_context() {
     assert_names_the_holders(&scenario(layered, "pinned", &TempDir::new().unwrap()).succeeds());
 }

@@ -10,7 +10,7 @@ use crate::words::{file_name, printable};
 const FRAMES_SHOWN: usize = 3;
 const BINDING_PREFIXES: [&str; 8] =
     ["cl::", "boost::compute::", "std::", "__gnu_cxx::", "cl3::", "opencl3::", "ocl_core::", "core::"];
-const BINDING_FILES: [&str; 3] = ["opencl.hpp", "cl2.hpp", "cl.hpp"];
+const BINDING_FILES: [&str; 4] = ["opencl.hpp", "cl2.hpp", "cl.hpp", "clmem_cl.h"];
 
 #[derive(Clone, Debug, Default)]
 pub struct ResolvedSite {

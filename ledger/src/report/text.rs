@@ -87,6 +87,14 @@ impl Report {
         held
     }
 
+    /// A site's bytes, less those that wait in the pool. The list of objects may have been cut short.
+    fn held_bytes(&self, site: &Site) -> u64 {
+        let pooled =
+            self.objects.iter().filter(|object| object.site == site.id && object.kept && object.references == 0);
+        let held = pooled.fold(site.live_bytes, |rest, object| rest.saturating_sub(object.bytes));
+        held.min(self.totals.live_bytes.saturating_sub(self.totals.kept_bytes))
+    }
+
     /// What follows the findings. A clean program has none of it.
     fn details(&self) -> Vec<String> {
         let mut lines = Vec::new();
@@ -96,14 +104,10 @@ impl Report {
             let host = if host > 0 { format!("; {} of it is host-pointer memory", bytes(host)) } else { String::new() };
             lines.push(format!("live: {}{host}", inventory(&held)));
             let told: HashSet<_> = self.findings.iter().flat_map(|finding| &finding.sites).collect();
-            let holders = self.sites_by(|site| {
-                if told.contains(&site.id) {
-                    0
-                } else {
-                    site.live_bytes.min(self.totals.live_bytes.saturating_sub(self.totals.kept_bytes))
-                }
-            });
-            lines.extend(holders.map(|site| format!("  {} still held from {}", bytes(site.live_bytes), site.summary)));
+            let holders = self.sites_by(|site| if told.contains(&site.id) { 0 } else { self.held_bytes(site) });
+            lines.extend(
+                holders.map(|site| format!("  {} still held from {}", bytes(self.held_bytes(site)), site.summary)),
+            );
         }
         if self.totals.kept.sum() > 0 {
             lines.push(format!(
