@@ -60,7 +60,7 @@ generate share/man/man1/clmem.1 "$build/clmem" manual
 generate share/bash-completion/completions/clmem "$build/clmem" completions bash
 generate share/zsh/site-functions/_clmem "$build/clmem" completions zsh
 generate share/fish/vendor_completions.d/clmem.fish "$build/clmem" completions fish
-put share/doc/clmem LICENSE-* docs/*.md
+put share/doc/clmem LICENSE-* docs/*.{md,png}
 install_toolbox
 refresh_linker_cache
 

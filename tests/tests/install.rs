@@ -80,6 +80,7 @@ fn a_staged_installation_names_only_its_prefix_and_goes_without_trace() {
         "share/bash-completion/completions/clmem",
         "share/doc/clmem/LICENSE-APACHE",
         "share/doc/clmem/LICENSE-MIT",
+        "share/doc/clmem/report.png",
         "share/fish/vendor_completions.d/clmem.fish",
         "share/man/man1/clmem.1",
         "share/zsh/site-functions/_clmem",
