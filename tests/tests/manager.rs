@@ -83,11 +83,10 @@ fn the_report_separates_bytes_in_use_from_bytes_pooled() {
 }
 
 #[test]
-fn a_pooled_buffer_is_not_the_programs_and_no_site_begins_in_clmems_header() {
+fn a_pooled_buffer_is_not_the_programs() {
     let report = scenario(layered, "holds_beside_the_pool", &TempDir::new().unwrap()).succeeds().stdout;
     assert_has(&report, "100 B still held from holds_beside_the_pool");
     assert_eq!(report.matches("still held").count(), 1, "{report}");
-    assert_has(&report, "5 KiB from holds_beside_the_pool");
 }
 
 #[test]
@@ -111,6 +110,8 @@ fn assert_names_the_holders(run: &Finished) {
     assert_eq!([&holders[0]["kind"], &holders[1]["kind"]], ["kernel", "buffer"]);
     assert_has(holders[0]["site"].as_str().unwrap(), &marked_line("manager.c", "kernel"));
     assert_has(&run.stderr, "is still pinned by\n  3 kernels created at");
+    // Not in the header's wrapper.
+    assert_has(&run.stderr, "1 buffer created at pinned (");
 }
 
 #[test]
