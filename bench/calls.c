@@ -1,6 +1,7 @@
 /* Times OpenCL calls. Each argument names a measurement, and each result is a line: the name and a number.
  * With -DMEX it is a MEX file that times create + release from inside the interpreter's deep stack. */
 #include "../tests/fixtures/common.h"
+#include <CL/cl_icd.h>
 #include <dlfcn.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -69,14 +70,48 @@ static void set_argument(long count) {
     while (count--) clSetKernelArg(kernel, 0, sizeof buffer, &buffer);
 }
 
-static void launch(long count) {
+static void launch_through(const cl_icd_dispatch *table, long count) {
     size_t one = 1;
     while (count--) {
         cl_event event;
-        OK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &one, NULL, 0, NULL, &event));
-        clReleaseEvent(event);
-        if (count % 256 == 0) clFinish(queue);
+        OK(table->clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &one, NULL, 0, NULL, &event));
+        table->clReleaseEvent(event);
+        if (count % 256 == 0) table->clFinish(queue);
     }
+}
+
+static void create_release_through(const cl_icd_dispatch *table, long count) {
+    cl_int status;
+    while (count--) table->clReleaseMemObject(table->clCreateBuffer(context, CL_MEM_READ_WRITE, 4 * KIB, NULL, &status));
+}
+
+static const cl_icd_dispatch LINKED = {.clEnqueueNDRangeKernel = clEnqueueNDRangeKernel, .clReleaseEvent = clReleaseEvent,
+                                       .clFinish = clFinish, .clCreateBuffer = clCreateBuffer,
+                                       .clReleaseMemObject = clReleaseMemObject};
+
+static void launch(long count) { launch_through(&LINKED, count); }
+
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Processes differ in their heaps and in how a CPU driver's threads are scheduled, which can move a launch by half.
+ * So this takes turns with the driver's own functions, which no layer sees, and gives the median ratio. */
+static double in_turns(void (*repeat)(const cl_icd_dispatch *, long), long count) {
+    static double ratios[301];
+    const cl_icd_dispatch *tables[] = {*(cl_icd_dispatch **)context, &LINKED};
+    repeat(&LINKED, 1000);
+    for (size_t turn = 0; turn < COUNT(ratios); turn++) {
+        double times[2];
+        for (size_t way = turn; way < turn + 2; way++) {
+            double start = now();
+            repeat(tables[way % 2], count);
+            times[way % 2] = now() - start;
+        }
+        ratios[turn] = times[1] / times[0];
+    }
+    qsort(ratios, COUNT(ratios), sizeof *ratios, by_value);
+    return ratios[COUNT(ratios) / 2];
 }
 
 static void *create_release_on_thread(void *count) {
@@ -108,6 +143,7 @@ static cl_int status;
 
 static double measure(const char *name) {
     if (strcmp(name, "create") == 0) return time_of(create_release);
+    if (strcmp(name, "create_in_turns") == 0) return in_turns(create_release_through, 4000);
     if (strncmp(name, "threads", 7) == 0) return on_threads(atoi(name + 7));
     double before = resident_bytes();
     if (strcmp(name, "growth") == 0) {
@@ -135,6 +171,7 @@ static double measure(const char *name) {
         kernel = clCreateKernel(program, "twice", &status);
         set_argument(1);
     }
+    if (strcmp(name, "launch_in_turns") == 0) return in_turns(launch_through, 512);
     return time_of(strcmp(name, "retain") == 0 ? retain_release : strcmp(name, "argument") == 0 ? set_argument : launch);
 }
 

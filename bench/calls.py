@@ -23,6 +23,8 @@ CALLS = {
     "argument": "set a kernel argument",
     "launch": "launch with an event",
 }
+# These come as ratios already.
+IN_TURNS = {"create_in_turns": CALLS["create"], "launch_in_turns": CALLS["launch"]}
 
 
 def build(folder: Path) -> None:
@@ -67,12 +69,15 @@ def per_call(folder: Path, library: str, peers: list[str], runs: int) -> None:
         path, *settings = peer.split(",")
         variable = "LD_PRELOAD" if Path(path).name.startswith("libOpenCL") else "OPENCL_LAYERS"
         ways[Path(path).name] = {variable: path, **dict(setting.split("=", 1) for setting in settings)}
-    found = medians(partial(figures_of, [f"{folder}/calls", *CALLS]), ways, runs)
+    found = medians(partial(figures_of, [f"{folder}/calls", *CALLS, *IN_TURNS]), ways, runs)
     bare = found.pop("bare")
     print("| call | bare | " + " | ".join(found) + " |")
     for name, title in CALLS.items():
         ratios = " | ".join(f"{figures[name] / bare[name]:.2f}" for figures in found.values())
         print(f"| {title} | {bare[name]:.1f} ns | {ratios} |")
+    for name, title in IN_TURNS.items():
+        ratios = " | ".join(f"{figures[name]:.2f}" for figures in found.values())
+        print(f"| {title}, in turns with the driver | {bare[name]:.2f} | {ratios} |")
 
 
 def scaling(folder: Path, library: str, _peers: list[str], runs: int) -> None:
