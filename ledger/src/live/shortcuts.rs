@@ -1,7 +1,7 @@
 //! The commonest creations, retains and releases, which touch one lane and never wait.
 //!
-//! Each gives `None`, having changed nothing, where the general code in `creation` or `objects` is needed. With no rare case
-//! in their way they compile to straight code, at about half the cost.
+//! Each gives `None`, having changed nothing, where the general code in `creation` or `objects` is needed. With no
+//! rare case in their way they compile to straight code, at about half the cost.
 
 use std::sync::atomic::Ordering::Acquire;
 
