@@ -1,6 +1,7 @@
 /* Times OpenCL calls. Each argument names a measurement, and each result is a line: the name and a number.
  * With -DMEX it is a MEX file that times create + release from inside the interpreter's deep stack. */
 #include "../tests/fixtures/common.h"
+#include "median.h"
 #include <CL/cl_icd.h>
 #include <dlfcn.h>
 #include <malloc.h>
@@ -91,10 +92,6 @@ static const cl_icd_dispatch LINKED = {.clEnqueueNDRangeKernel = clEnqueueNDRang
 
 static void launch(long count) { launch_through(&LINKED, count); }
 
-static int by_value(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Processes differ in their heaps and in how a CPU driver's threads are scheduled, which can move a launch by half.
  * So this takes turns with the driver's own functions, which no layer sees, and gives the median ratio. */
 static double in_turns(void (*repeat)(const cl_icd_dispatch *, long), long count) {
@@ -110,8 +107,7 @@ static double in_turns(void (*repeat)(const cl_icd_dispatch *, long), long count
         }
         ratios[turn] = times[1] / times[0];
     }
-    qsort(ratios, COUNT(ratios), sizeof *ratios, by_value);
-    return ratios[COUNT(ratios) / 2];
+    return median(ratios, COUNT(ratios));
 }
 
 static void *create_release_on_thread(void *count) {

@@ -5,6 +5,7 @@
  * Each figure is the median time of a call after the first, and then the median of alternating processes.
  * A first, uncounted run warms the driver's own cache. It uses the first GPU, or else the first device. */
 #include "../tests/fixtures/common.h"
+#include "median.h"
 #include <time.h>
 
 enum { ROUNDS = 5, BARE_CALLS = 8, CALLS = 1000 };
@@ -89,15 +90,6 @@ static void all_once(void) {
 
 static const struct scenario LOOPS[] = {SCENARIO(rebuilding), SCENARIO(caching), SCENARIO(kernel_once),
                                         SCENARIO(all_once)};
-
-static int by_value(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *figures, size_t count) {
-    qsort(figures, count, sizeof *figures, by_value);
-    return figures[count / 2];
-}
 
 /* The first number that a command prints. */
 static double figure_from(const char *command) {

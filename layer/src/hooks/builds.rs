@@ -13,7 +13,7 @@ use super::programs::short_hash;
 use super::{Call, Hook};
 use crate::abi::*;
 use crate::boundary::sheltered;
-use crate::dispatch::{Arguments, CallId, arguments};
+use crate::dispatch::{CallId, arguments};
 use crate::driver::Driver;
 use crate::process::{self, Process};
 use crate::reuse;
@@ -64,26 +64,13 @@ unsafe extern "C-unwind" fn finished(program: Program, relay: &'static Relay) {
 /// # Safety
 /// The program is live.
 unsafe fn ask_outcome(driver: Driver, program: Program) -> BuildOutcome {
-    let state_on = |&device: &u64| {
-        let mut state = CL_BUILD_NONE;
-        let query = arguments::clGetProgramBuildInfo {
-            program,
-            device: Handle(device),
-            param_name: CL_PROGRAM_BUILD_STATUS,
-            param_value_size: size_of_val(&state),
-            param_value: (&raw mut state).cast(),
-            param_value_size_ret: std::ptr::null_mut(),
-        };
-        // SAFETY: the caller's promise; `state` has the size that is asked for.
-        unsafe { query.forward(driver.route()) };
-        state
+    let has_failed = |&device: &u64| {
+        // SAFETY: the caller's promise.
+        let status = unsafe { reuse::build_info(driver.route(), program, device, CL_PROGRAM_BUILD_STATUS) };
+        status.as_deref() == Ok(&CL_BUILD_ERROR.to_ne_bytes())
     };
     let devices = driver.handles(CallId::clGetProgramInfo, program.0, CL_PROGRAM_DEVICES);
-    if devices.iter().map(state_on).any(|state| state == CL_BUILD_ERROR) {
-        BuildOutcome::Failed
-    } else {
-        BuildOutcome::Built
-    }
+    if devices.iter().any(has_failed) { BuildOutcome::Failed } else { BuildOutcome::Built }
 }
 
 pub struct BuildProgram {

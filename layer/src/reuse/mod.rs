@@ -23,6 +23,7 @@ pub use clmem_ledger::settings::{REUSE_CONTEXTS, REUSE_PROGRAMS};
 pub(crate) use contexts::{is_shared, note_failure};
 pub(crate) use kernels::program_of;
 pub(crate) use programs::{Specialize, is_building_twin, note_look_up};
+pub(crate) use recording::build_info;
 
 use self::callbacks::Callback;
 use crate::abi::{Pointer, Status};
