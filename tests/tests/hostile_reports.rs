@@ -39,6 +39,28 @@ fn each_limit_is_stated() {
     refused("bad is too large: the limit is 2000000 JSON objects");
 }
 
+#[test]
+fn huge_arrays_and_strings_are_refused_within_a_gigabyte() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let list = |item: &str, count: usize| format!("[{}{item}]", format!("{item},").repeat(count - 1));
+    let chains = list(&format!(r#"{{"chain": {}}}"#, list(r#""""#, 100_000)), 21);
+    for (field, value, said) in [
+        ("caveats", list(r#""""#, 40_000_000), "250000 members in one JSON array"),
+        ("format", list("0", 60_000_000), "250000 members in one JSON array"),
+        ("processes", list("{}", 1_999_000), "250000 members in one JSON array"),
+        ("devices", format!(r#"[{{"x": {}}}]"#, list(&list("0", 100_000), 81)), "8000000 JSON values"),
+        ("findings", chains, "2000000 strings in JSON arrays"),
+        ("attached", format!(r#""{}""#, "x".repeat(5 << 20)), "4194304 bytes in one JSON string"),
+    ] {
+        std::fs::write(&file, format!(r#"{{"totals": {{}}, "{field}": {value}, "format": 1}}"#)).unwrap();
+        let mut capped = bare("sh");
+        capped.args(["-c", "ulimit -v 1000000; exec $0 report $1"]).arg(release().join("clmem")).arg(file.path());
+        let run = capped.finishes();
+        assert_eq!(run.status.code(), Some(1), "{field}: {run:?}");
+        assert_has(&run.stderr, &format!("is too large: the limit is {said}"));
+    }
+}
+
 /// Gives every number and every text a new value, but for those that choose what is shown.
 fn spoil(value: &mut Value, whole: u64, fraction: f64) {
     match value {

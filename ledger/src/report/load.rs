@@ -12,6 +12,13 @@ pub const MAX_REPORT_BYTES: u64 = 128 << 20;
 pub const MAX_DEPTH: usize = 32;
 /// Two bytes of JSON make a row of hundreds, so the size alone does not bound the memory.
 const MAX_ROWS: usize = 2_000_000;
+/// Likewise, two bytes make a number that can take dozens, and three make a string that does.
+const MAX_VALUES: usize = 8_000_000;
+const MAX_STRINGS_IN_ARRAYS: usize = 2_000_000;
+/// One array or object grows in one block of memory, which doubles.
+const MAX_MEMBERS: usize = 250_000;
+/// A string is copied, and may be several times longer once it is escaped for display.
+const MAX_STRING_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -21,8 +28,8 @@ pub enum LoadError {
     TooLarge,
     #[error("is nested too deeply: the limit is {MAX_DEPTH} levels")]
     TooDeep,
-    #[error("is too large: the limit is {MAX_ROWS} JSON objects and arrays")]
-    TooManyRows,
+    #[error("is too large: the limit is {0} {1}")]
+    TooMany(usize, &'static str),
     #[error("is empty")]
     Empty,
     #[error("is damaged: the JSON is cut short at line {0}")]
@@ -38,9 +45,17 @@ pub enum LoadError {
 /// Just enough to tell what a file is, whatever else a later format changes.
 #[derive(Deserialize)]
 struct Envelope {
-    format: Option<serde_json::Value>,
+    format: Option<Format>,
     totals: Option<IgnoredAny>,
     processes: Option<IgnoredAny>,
+}
+
+/// A foreign file may have anything under that name.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Format {
+    Number(u64),
+    Other(IgnoredAny),
 }
 
 /// What a file holds: the report of one process, or a merge of several.
@@ -98,28 +113,57 @@ fn unwrap(bytes: &[u8]) -> Result<(&[u8], Envelope), LoadError> {
         Some(_) => return Err(LoadError::Foreign("it is not a JSON object")),
     }
     let envelope: Envelope = serde_json::from_slice(json).map_err(damaged)?;
-    match envelope.format.as_ref().and_then(|format| format.as_u64()) {
-        None | Some(0) => Err(LoadError::Foreign("it has no format number")),
-        Some(format) if format > FORMAT => Err(LoadError::Newer(format)),
+    match envelope.format {
+        None | Some(Format::Number(0) | Format::Other(_)) => Err(LoadError::Foreign("it has no format number")),
+        Some(Format::Number(format)) if format > FORMAT => Err(LoadError::Newer(format)),
         Some(_) if envelope.totals.is_none() => Err(LoadError::Foreign("it has no totals")),
         Some(_) => Ok((json, envelope)),
     }
 }
 
+/// Measures the JSON without keeping any of it, so that what would not fit in memory is refused before it is parsed.
 fn check_shape(json: &[u8]) -> Result<(), LoadError> {
-    let (mut depth, mut rows, mut rest) = (0_usize, 0, json.iter());
-    while let Some(byte) = rest.find(|byte| matches!(byte, b'"' | b'{' | b'[' | b'}' | b']')) {
-        match byte {
-            b'"' => {
+    // For each array or object that is open: its first byte, and its members so far.
+    let mut open: Vec<(u8, usize)> = Vec::new();
+    let (mut rows, mut values, mut strings_in_arrays, mut most_members, mut longest_string) = (0, 0, 0, 0, 0);
+    let mut rest = json.iter();
+    while let Some(&byte) = rest.find(|byte| matches!(byte, b'"' | b'{' | b'[' | b'}' | b']' | b',')) {
+        match (byte, open.last_mut()) {
+            (b'"', innermost) => {
+                let before = rest.len();
                 while rest.find(|byte| matches!(byte, b'"' | b'\\')) == Some(&b'\\') {
                     rest.next();
                 }
+                longest_string = longest_string.max((before - rest.len()).saturating_sub(1));
+                strings_in_arrays += usize::from(matches!(innermost, Some((b'[', _))));
             }
-            b'{' | b'[' if depth == MAX_DEPTH => return Err(LoadError::TooDeep),
-            b'{' | b'[' if rows == MAX_ROWS => return Err(LoadError::TooManyRows),
-            b'{' | b'[' => (depth, rows) = (depth + 1, rows + 1),
-            _ => depth = depth.saturating_sub(1),
+            (b',', Some((_, members))) => {
+                *members += 1;
+                values += 1;
+                most_members = most_members.max(*members);
+            }
+            (b'{' | b'[', _) => {
+                if open.len() == MAX_DEPTH {
+                    return Err(LoadError::TooDeep);
+                }
+                open.push((byte, 1));
+                rows += 1;
+                values += 1;
+            }
+            _ => {
+                open.pop();
+            }
         }
     }
-    Ok(())
+    let measures = [
+        (rows, MAX_ROWS, "JSON objects and arrays"),
+        (most_members, MAX_MEMBERS, "members in one JSON array or object"),
+        (values, MAX_VALUES, "JSON values"),
+        (strings_in_arrays, MAX_STRINGS_IN_ARRAYS, "strings in JSON arrays"),
+        (longest_string, MAX_STRING_BYTES, "bytes in one JSON string"),
+    ];
+    match measures.into_iter().find(|(found, limit, _)| found > limit) {
+        Some((_, limit, what)) => Err(LoadError::TooMany(limit, what)),
+        None => Ok(()),
+    }
 }
