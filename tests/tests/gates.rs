@@ -86,12 +86,24 @@ fn a_gate_does_not_pass_on_what_it_did_not_see() {
     };
     fails(&mut under_run(&["--max-peak", "1G"], "true"), "cannot tell, because clmem saw no OpenCL call");
     let mut script = under_run(&["--fail-on", "leaks"], "sh");
-    fails(script.args(["-c", "$0 cut_short; true"]).arg(program("gated.c")), "was cut short with 1 object live");
+    fails(script.args(["-c", "$0 cut_short; true"]).arg(program("gated.c")), "was cut short with 2 objects live");
     for mut command in both_ways(&[("fail-on", "leaks")], "pinned") {
         fails(command.env("CLMEM_INJECT_FAULT", "clCreateBuffer"), "cannot tell, because the report is incomplete");
     }
     // A helper that only inherits the variables, such as a driver's linker, is left alone.
     bare("true").env("LD_PRELOAD", library()).env("CLMEM_FAIL_ON", "leaks").succeeds();
+}
+
+#[test]
+fn joined_workers_pass_unless_they_hold_memory() {
+    for method in ["fork", "forkserver", "spawn"] {
+        let mut command = under_run(&["--fail-on", "leaks"], venv("python"));
+        command.arg(fixture_path("workers.py")).args([method, "clean"]).succeeds();
+    }
+    let mut command = under_run(&["--fail-on", "leaks"], venv("python"));
+    let run = command.arg(fixture_path("workers.py")).args(["fork", "leaky"]).finishes();
+    assert_eq!(run.status.code(), Some(23), "{run:?}");
+    assert_has(&run.stderr, "cannot tell, because it was cut short");
 }
 
 #[test]

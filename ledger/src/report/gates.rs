@@ -51,8 +51,11 @@ impl Report {
         self.tally([("leaked-context", "leaked context"), ("leak", "leaked object")]).or_else(|| {
             // Only at a proper exit is everything that is still held a finding.
             let held = self.totals.live.sum().saturating_sub(self.totals.kept.sum());
-            let fate = if self.process.state == "running" { "is still running" } else { "was cut short" };
-            (self.process.state != "exited" && held > 0)
+            let is_running = self.process.state == "running";
+            let fate = if is_running { "is still running" } else { "was cut short" };
+            // The workers of a pool end by `_exit` or a signal, with their context and queue still in place.
+            let may_have_leaked = is_running || self.totals.live_bytes > self.totals.kept_bytes;
+            (self.process.state != "exited" && held > 0 && may_have_leaked)
                 .then(|| format!("cannot tell, because it {fate} with {} live", counted(held, "object")))
         })
     }
