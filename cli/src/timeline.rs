@@ -9,6 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clmem_ledger::report::{self, LoadError};
 use clmem_ledger::spool::FORMAT;
 use clmem_ledger::words::{counted, printable};
 
@@ -42,11 +43,14 @@ pub fn run(options: &Options) -> Outcome {
     if options.output.metadata().is_ok_and(|old| (old.dev(), old.ino()) == (about.dev(), about.ino())) {
         return Err(format!("{output} is the trace itself; name another file with -o"));
     }
+    if let Some(kind) = recording_at(&options.output) {
+        return Err(format!("{output} is {kind}, and would be overwritten; name another file with -o"));
+    }
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, file);
     let mut line = Vec::new();
     let mut bytes = read_line(&mut reader, &mut line).map_err(cannot_read)?;
-    let header = serde_json::from_slice::<Header>(&line).ok().filter(|header| header.kind == "trace");
-    let header = header.ok_or_else(|| format!("{trace} is not a trace; make one with `clmem run --trace PATH`"))?;
+    let header =
+        header_in(&line).ok_or_else(|| format!("{trace} is not a trace; make one with `clmem run --trace PATH`"))?;
     if header.format > FORMAT {
         return Err(format!(
             "{trace} has format {}, and this clmem reads up to {FORMAT}; upgrade clmem",
@@ -86,6 +90,23 @@ pub fn run(options: &Options) -> Outcome {
         Some(_) => {}
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn header_in(line: &[u8]) -> Option<Header> {
+    serde_json::from_slice::<Header>(line).ok().filter(|header| header.kind == "trace")
+}
+
+/// What a file is, if only running a program again could bring it back.
+fn recording_at(path: &Path) -> Option<&'static str> {
+    if !path.is_file() {
+        return None;
+    }
+    let mut line = Vec::new();
+    read_line(&mut BufReader::new(File::open(path).ok()?), &mut line).ok()?;
+    if header_in(&line).is_some() {
+        return Some("a trace");
+    }
+    matches!(report::load(path), Ok(_) | Err(LoadError::Newer(_))).then_some("a report")
 }
 
 /// Returns the line's whole length, but keeps only its start if it is too long.
