@@ -1,7 +1,7 @@
 //! `clmem run` and `clmem report` as commands, and the settings.
 
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::ExitStatusExt;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
 
 use clmem_tests::*;
@@ -29,6 +29,50 @@ fn run_passes_on_signals() {
         let status = child.wait().unwrap();
         assert_eq!((status.code(), status.signal()), expected);
     }
+}
+
+#[test]
+fn a_signal_reaches_the_program_once_wherever_it_is_sent() {
+    for place in ["same_group", "own_group"] {
+        let mut command = under_run(&["--quiet"], compile("signal_counter.c", "signal_counter", &[]));
+        let mut child =
+            command.arg(place).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+        assert_eq!(lines.next().unwrap(), "ready");
+        let (alone, group) = (child.id() as i32, -(child.id() as i32));
+        for (signal, targets) in [
+            (libc::SIGTERM, &[alone][..]),
+            (libc::SIGTERM, &[group]),
+            (libc::SIGTERM, &[alone]),
+            (libc::SIGINT, &[group]),
+            (libc::SIGRTMIN(), &[group; 20]),
+            (libc::SIGRTMIN(), &[alone; 20]),
+        ] {
+            writeln!(child.stdin.as_ref().unwrap(), "{signal}").unwrap();
+            for &target in targets {
+                // SAFETY: the process is this test's child, and leads a group of its own.
+                unsafe { libc::kill(target, signal) };
+            }
+            assert_eq!(lines.next().unwrap(), targets.len().to_string(), "{place}: {signal} to {targets:?}");
+        }
+        drop(child.stdin.take());
+        assert!(child.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn a_stop_that_is_continued_at_once_leaves_nothing_stopped() {
+    let mut command = under_run(&["--quiet"], "sh");
+    command.args(["-c", "echo ready; read line"]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    for signal in [libc::SIGTSTP, libc::SIGCONT] {
+        // SAFETY: the process is this test's child.
+        unsafe { libc::kill(child.id() as i32, signal) };
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+    writeln!(child.stdin.as_ref().unwrap()).unwrap();
+    assert!(eventually(|| child.try_wait().unwrap()).success());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod collector;
 mod discovery;
+mod group_signals;
 mod ledger_file;
 mod reporter;
 mod supervise;

@@ -7,8 +7,15 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use libc::*;
+
+use super::group_signals::{IdleMember, Pending};
+
+/// `timeout` signals its child and then the group, and a service manager signals each process in turn. A signal waits
+/// this long before it is passed on, to see whether the program gets it anyway.
+const GRACE: Duration = Duration::from_millis(10);
 
 /// Those that end or steer a job. Faults are left alone, and so is SIGPIPE, which is about our own output.
 const RELAYED: [c_int; 14] = [
@@ -75,36 +82,86 @@ impl Supervised {
     }
 
     pub fn wait(mut self) -> io::Result<ExitStatus> {
-        let pid = self.pid() as pid_t;
+        let mut member = IdleMember::start(self.signals.held);
         loop {
             if let Some(status) = self.child.try_wait()? {
                 return Ok(status);
             }
-            // SAFETY: the set is initialised and `info` is writable. The pid is ours until it has been waited for.
-            unsafe {
-                let mut info: siginfo_t = zeroed();
-                let number = sigwaitinfo(&raw const self.signals.held, &raw mut info);
-                // The terminal signals the whole foreground group, so the child has that one already. A hang-up
-                // goes to the session's leader alone.
-                let has_it =
-                    info.si_code == SI_KERNEL && !(number == SIGHUP && getsid(0) == getpid()) && number != SIGALRM;
-                if number > 0 && number != SIGCHLD && !has_it && info.si_pid() != pid {
-                    kill(pid, number);
+            // The timeout clears the member of signals that were sent to it alone.
+            let taken = take(&self.signals.held, 1).filter(|info| info.si_signo != SIGCHLD);
+            // Real-time signals queue up, and a wait for each would hold up a stream of them.
+            if taken.is_some_and(|info| info.si_signo < SIGRTMIN() && !member.pending().has(info.si_signo)) {
+                std::thread::sleep(GRACE);
+            }
+            let mut arrived: Vec<_> = taken.iter().map(|&info| (info, member.pending().has(info.si_signo))).collect();
+            // A pending signal cannot be taken from another process, so a new member takes over. Our own copies of
+            // all that the old one has are taken with it.
+            while member.pending() != Pending::default() {
+                let old = std::mem::replace(&mut member, IdleMember::start(self.signals.held));
+                for number in old.pending().numbers() {
+                    arrived.extend(std::iter::from_fn(|| take(&only(number), 0)).map(|info| (info, true)));
                 }
-                if number == SIGTSTP {
-                    act_by_default(SIGTSTP);
-                }
+            }
+            // A SIGCONT that has come meanwhile cancels a stop, as it does in the kernel.
+            let is_job_control = |number: &c_int| [SIGTSTP, SIGCONT].contains(number);
+            let last = arrived.iter().map(|(info, _)| info.si_signo).rfind(is_job_control);
+            let stops = last == Some(SIGTSTP) && !is_pending(SIGCONT);
+            for (info, is_for_group) in arrived.iter().filter(|(info, _)| stops || info.si_signo != SIGTSTP) {
+                self.relay(info, *is_for_group);
+            }
+            if stops {
+                act_by_default(SIGTSTP);
+            }
+        }
+    }
+
+    /// Passes a signal on, unless the child has it already or has sent it.
+    fn relay(&self, info: &siginfo_t, is_for_group: bool) {
+        let (pid, number) = (self.pid() as pid_t, info.si_signo);
+        // SAFETY: the pid is ours until it has been waited for, and the kernel has filled in all of `info`.
+        unsafe {
+            // The terminal signals the whole foreground group. A hang-up goes to the session's leader alone.
+            let is_from_terminal =
+                info.si_code == SI_KERNEL && !(number == SIGHUP && getsid(0) == getpid()) && number != SIGALRM;
+            let has_it = is_from_terminal || is_for_group && getpgid(pid) == getpgrp();
+            if number != SIGCHLD && !has_it && info.si_pid() != pid {
+                kill(pid, number);
             }
         }
     }
 }
 
+fn only(number: c_int) -> sigset_t {
+    // SAFETY: a zeroed set is empty.
+    unsafe {
+        let mut set: sigset_t = zeroed();
+        sigaddset(&raw mut set, number);
+        set
+    }
+}
+
+fn is_pending(number: c_int) -> bool {
+    // SAFETY: a zeroed set is valid, and both calls only ask.
+    unsafe {
+        let mut pending: sigset_t = zeroed();
+        sigpending(&raw mut pending) == 0 && sigismember(&raw const pending, number) == 1
+    }
+}
+
+/// Takes one of these held signals, if one comes in time.
+fn take(signals: &sigset_t, seconds: time_t) -> Option<siginfo_t> {
+    // SAFETY: the set is initialised, and zeros are a valid `siginfo_t`.
+    unsafe {
+        let mut info: siginfo_t = zeroed();
+        (sigtimedwait(signals, &raw mut info, &timespec { tv_sec: seconds, tv_nsec: 0 }) > 0).then_some(info)
+    }
+}
+
 /// Takes a held signal's default action.
 fn act_by_default(number: c_int) {
-    // SAFETY: a zeroed set is empty, and no handler is installed.
+    let only = only(number);
+    // SAFETY: the set is initialised, and no handler is installed.
     unsafe {
-        let mut only: sigset_t = zeroed();
-        sigaddset(&raw mut only, number);
         signal(number, SIG_DFL);
         raise(number);
         pthread_sigmask(SIG_UNBLOCK, &raw const only, null_mut());
