@@ -84,7 +84,8 @@ fn start() -> Option<&'static Process> {
         let _turn = Turn;
         if existing().is_none() {
             match Process::new() {
-                Ok(process) => CURRENT.store(Box::into_raw(Box::new(process)), Ordering::Release),
+                Ok(process) => CURRENT
+                    .store(std::ptr::from_ref(linux::keep_for_good(Box::new(process))).cast_mut(), Ordering::Release),
                 Err(error) => {
                     linux::write_stderr(&format!("clmem: not accounting: no memory for the ledger ({error})\n"))
                 }

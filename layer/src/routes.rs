@@ -12,6 +12,7 @@ use opencl_sys::cl_icd::_cl_icd_dispatch;
 
 use crate::abi::Status;
 use crate::dispatch::{CallId, SLOTS};
+use crate::linux::keep_for_good;
 use crate::process::Process;
 
 /// `CL_PLATFORM_NOT_FOUND_KHR`, for a call that nothing beneath clmem provides.
@@ -104,7 +105,8 @@ impl Route {
         unsafe { self.plain.load(Ordering::Acquire).as_ref() }
     }
 
-    /// For a route that counts, once the process has been told of it. Neither changes again, until `end_plain_calls`.
+    /// For a route that counts, once the process has been told of it. Neither changes again, until the process
+    /// stops or the route is closed.
     pub(crate) fn allow_plain_calls(&self, process: &'static Process) {
         if self.plain().is_some() || self.number() >= MANAGER_OWN {
             return;
@@ -151,11 +153,32 @@ impl Route {
                 Err(taken) => taken == key,
             };
             // Racing threads all fill in the same values, so none has to wait for another.
-            if is_ours && route.ready.load(Ordering::Acquire) == 0 {
+            if is_ours && !route.is_filled() {
                 route.fill(mode, &next);
             }
             is_ours
         })
+    }
+
+    /// Whether `for_loader` has made the route for `key`.
+    pub(crate) fn exists(key: usize) -> bool {
+        ROUTES[LOADERS].iter().any(|route| route.key.load(Ordering::Acquire) == key)
+    }
+
+    pub(crate) fn is_filled(&self) -> bool {
+        self.ready.load(Ordering::Acquire) != 0
+    }
+
+    /// Empties each route into a module that is being unloaded. Calls on it fail until it is filled again.
+    pub(crate) fn close_all_into(module: &std::ops::Range<usize>) {
+        let leads_there = |route: &&Route| SLOTS.iter().any(|&(call, _)| module.contains(&route.next(call)));
+        for route in ROUTES[LOADERS].iter().chain(&ROUTES[MANAGER_OWN..=MANAGER_CALLER]).filter(leads_there) {
+            route.plain.store(null_mut(), Ordering::SeqCst);
+            route.set_mode(Mode::Passing);
+            route.next.iter().for_each(|next| next.store(0, Ordering::Relaxed));
+            route.ready.store(0, Ordering::Release);
+            route.key.store(0, Ordering::Release);
+        }
     }
 
     /// Whether any slot of a dispatch table leads into clmem's layer.
@@ -191,7 +214,7 @@ impl Route {
         for &(call, slot) in SLOTS.iter().filter(|&&(call, _)| self.next(call) != 0) {
             others[slot] = if hooks(call) { self.entry(call) } else { self.next(call) };
         }
-        Box::leak(Box::new(others))
+        keep_for_good(Box::new(others))
     }
 }
 

@@ -10,6 +10,7 @@ mod driver;
 mod error;
 mod hooks;
 mod key;
+mod lasting;
 mod linux;
 mod loader;
 mod miss;
@@ -44,6 +45,7 @@ pub mod raw {
     pub use crate::driver::{Handle, Reference, Table};
     pub use crate::hooks::Hooks;
     pub use crate::key::Input;
+    pub use crate::lasting::keep_for_good;
     pub use crate::linux::{Module, Uncancellable, forked, loaded, on_fork};
     pub use crate::loader::{loader, open_loader};
     pub use crate::observer::Silent;

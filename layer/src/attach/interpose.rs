@@ -80,7 +80,28 @@ fn route_into(loader: &Module) -> Option<&'static Route> {
 fn open_route(module: &Module, variant: usize, preferred: impl Fn(CallId) -> Option<usize>) -> Option<&'static Route> {
     let library = Library::pin(module)?;
     let next = |call: CallId| preferred(call).or_else(|| library.symbol(call.c_name())).unwrap_or(0);
+    if !Route::exists(module.base | variant) {
+        // SAFETY: it is pinned, or else this thread's own `dlclose` unloads it after this call.
+        unsafe { close_routes_at_unload(module) };
+    }
     Route::for_loader(module.base | variant, Mode::Undecided, next)
+}
+
+/// A pin comes too late if clmem first meets a loader in a plugin's destructor, and the loader goes with the plugin.
+/// The routes into it must not outlive it then.
+///
+/// # Safety
+/// The module stays loaded during this call.
+pub(super) unsafe fn close_routes_at_unload(module: &Module) {
+    let span = module.span();
+    let close = move || {
+        USUAL.store(null_mut(), Ordering::Release);
+        Route::close_all_into(&span);
+    };
+    if !module.is_permanent() {
+        // SAFETY: the caller keeps the module loaded.
+        unsafe { module.before_unmapping(close) };
+    }
 }
 
 /// What `dlsym` should give `caller` for `name`, if that is a loader's function.

@@ -26,7 +26,8 @@ static TABLES: OnceLock<ManagerTables> = OnceLock::new();
 
 /// `None` if there is no OpenCL loader. It starts the loader, so it must not be called from within that start.
 pub fn manager_tables() -> Option<ManagerTables> {
-    if let Some(tables) = TABLES.get() {
+    // The routes are empty again if their loader has been unloaded.
+    if let Some(tables) = TABLES.get().filter(|_| Route::numbered(MANAGER_CALLER).is_filled()) {
         return Some(*tables);
     }
     let loader = route_for(calling_module().as_ref())?;
@@ -35,9 +36,11 @@ pub fn manager_tables() -> Option<ManagerTables> {
         Some(layer) => (layer, Mode::Layer),
         None => (loader, if is_interposing() { Mode::Interposed } else { Mode::Passing }),
     };
+    for number in [MANAGER_OWN, MANAGER_CALLER] {
+        Route::numbered(number).fill(mode, |call| beneath.next(call));
+    }
     let table = |number: usize| {
         let route = Route::numbered(number);
-        route.fill(mode, |call| beneath.next(call));
         // SAFETY: a dispatch table is an array of nullable function pointers, and each slot has its own call.
         unsafe { &*std::ptr::from_ref(route.table([0; TABLE_SLOTS], |_| true)).cast() }
     };

@@ -90,7 +90,7 @@ impl BuildProgram {
     fn begin(&mut self, call: &Call, expected: impl FnOnce() -> Option<Expected>) {
         if !self.callback.is_null() {
             // Never freed: nothing says when a driver has called back for the last time.
-            self.relay = Some(Box::leak(Box::new(Relay {
+            self.relay = Some(crate::linux::keep_for_good(Box::new(Relay {
                 callback: self.callback.expose_provenance(),
                 user_data: self.user_data.expose_provenance(),
                 route: call.route,

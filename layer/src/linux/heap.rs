@@ -111,7 +111,7 @@ pub unsafe fn sparse_table<T>() -> &'static T {
     unsafe {
         match mm::mmap_anonymous(null_mut(), size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) {
             Ok(start) => &*start.cast(),
-            Err(_) => Box::leak(Box::new_zeroed().assume_init()),
+            Err(_) => super::keep_for_good(Box::new_zeroed().assume_init()),
         }
     }
 }

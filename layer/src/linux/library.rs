@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 
 use super::Module;
 
-/// Never closed, and its library is never unloaded: a route keeps pointers into it.
+/// Never closed, because a route keeps pointers into its library.
 #[derive(Clone, Copy)]
 pub struct Library(usize);
 
@@ -20,12 +20,13 @@ impl Library {
     }
 
     pub fn system_loader() -> Option<Library> {
-        [c"libOpenCL.so.1", c"libOpenCL.so"].into_iter().find_map(|name| Library::open_with(name, libc::RTLD_NODELETE))
+        [c"libOpenCL.so.1", c"libOpenCL.so"].into_iter().find_map(|name| Library::open_with(name, 0))
     }
 
-    /// Keeps a module loaded for good.
+    /// Keeps a module loaded for good, unless this is called from a destructor and the same `dlclose` has already
+    /// chosen to unload the module. Nothing can keep it then, and `RTLD_NODELETE` would make glibc abort.
     pub fn pin(module: &Module) -> Option<Library> {
-        Library::open_with(&module.name, libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
+        Library::open_with(&module.name, libc::RTLD_NOLOAD)
     }
 
     /// Lets modules that are loaded from now on bind to this one's symbols.

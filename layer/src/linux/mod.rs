@@ -9,7 +9,7 @@ mod modules;
 mod system;
 mod trace_file;
 
-pub use clmem_manager::raw::{Uncancellable, on_fork};
+pub use clmem_manager::raw::{Uncancellable, keep_for_good, on_fork};
 pub use dlsym::{dlsym_hook, real_dlsym};
 pub use heap::{Heap, RESERVE_BYTES, has_room_for, sparse_table};
 pub use imports::{Import, keep_shrunk_blocks_whole, rebind_imports};

@@ -222,7 +222,7 @@ impl Module {
         symbols::Module { identity: build_id.unwrap_or_else(|| symbols::file_identity(Path::new(&path))), path }
     }
 
-    /// Has `callback` called when the module is unloaded, or at exit; maybe more than once. False if it cannot be.
+    /// Has `callback` called when the module is unloaded, or at exit. False if it cannot be.
     ///
     /// # Safety
     /// The module stays loaded.
@@ -232,6 +232,20 @@ impl Module {
             self.imports().any(|import| import.name == b"__cxa_finalize")
                 && loaded::on_unload(&loaded::data_of(self.base, &self.headers), callback, data)
         }
+    }
+
+    /// Has `callback` called when the module is about to leave memory, which it does not at exit.
+    ///
+    /// # Safety
+    /// The module stays loaded.
+    pub unsafe fn before_unmapping(&self, callback: impl Fn() + Send + Sync + 'static) {
+        let unless_exiting = move |cause| {
+            if cause == loaded::Cause::Unload {
+                callback();
+            }
+        };
+        // SAFETY: the caller keeps the module loaded, and this library is never unloaded.
+        unsafe { loaded::watch(&loaded::data_of(self.base, &self.headers), unless_exiting) };
     }
 }
 

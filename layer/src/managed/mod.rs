@@ -62,6 +62,8 @@ pub fn existing() -> Result<Option<&'static Policy>> {
 /// The manager, made now if need be. That starts the loader.
 pub fn get() -> Result<&'static Policy> {
     if let Some(manager) = existing()? {
+        // This leads the manager's tables to a new loader, if the last one has been unloaded.
+        attach::manager_tables();
         return Ok(manager);
     }
     // The counters need the ledger, even when clmem is not attached.

@@ -32,7 +32,7 @@ impl Stay {
         }
         drop(stays);
         let module = Module::containing(function)?;
-        let stay = if module.is_permanent() { &FOR_GOOD } else { Box::leak(Box::default()) };
+        let stay = if module.is_permanent() { &FOR_GOOD } else { crate::linux::keep_for_good(Box::default()) };
         // SAFETY: the caller's promise.
         (module.is_permanent() || unsafe { module.on_unload(Stay::end, stay) }).then_some(())?;
         lock(&STAYS).push((module, stay));

@@ -120,7 +120,7 @@ impl Dumps {
 
     /// At exit, when the driver may be gone.
     pub fn give_up(&self, sink: &Sink) {
-        let awaited = self.awaited.with(std::mem::take).leak();
+        let awaited = crate::linux::keep_for_good(Box::new(self.awaited.with(std::mem::take)));
         awaited.iter().for_each(|it| self.settle(sink, it, || Err("the program never waited for it".to_owned())));
     }
 

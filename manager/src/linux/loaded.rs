@@ -1,9 +1,11 @@
-//! Walking the modules of this process, and hearing when one is unloaded.
+//! Walking the modules of this process.
 
 use libc::{Elf64_Phdr, PF_R, PF_W, PT_LOAD, dl_phdr_info};
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::{ControlFlow, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+pub use super::unloading::{Cause, on_unload, watch};
 
 /// A module that cannot be unloaded just now.
 pub struct Visited<'a> {
@@ -68,26 +70,4 @@ pub fn data_of(base: usize, headers: &[Elf64_Phdr]) -> Vec<Range<usize>> {
         start..start + header.p_filesz as usize
     };
     headers.iter().filter(is_data).map(initialised).collect()
-}
-
-/// Has `callback` called when the module with this `data_of` is unloaded, or at exit; maybe more than once.
-///
-/// Unloading runs the exit handlers that were registered under the module's `__dso_handle`. That symbol is hidden,
-/// but it is a word of data that holds its own address. Any other such word (the head of an empty list) only adds a
-/// handler that runs at exit. False if there is none.
-///
-/// # Safety
-/// The module stays loaded meanwhile, and the callback's own for good.
-pub unsafe fn on_unload<T: Sync>(data: &[Range<usize>], callback: extern "C" fn(&'static T), with: &'static T) -> bool {
-    // Only constants come before the handle, and a table of empty lists must not get a handler for each.
-    const MOST_CANDIDATES: usize = 256;
-    const WORD: usize = size_of::<usize>();
-    let words = data.iter().flat_map(|data| (data.start.next_multiple_of(WORD)..data.end / WORD * WORD).step_by(WORD));
-    // SAFETY: the words are mapped and aligned. A reference and a pointer are passed alike.
-    unsafe {
-        let callback = std::mem::transmute::<extern "C" fn(&'static T), extern "C" fn(*mut c_void)>(callback);
-        let handles = words.filter(|&at| (at as *const usize).read_volatile() == at).take(MOST_CANDIDATES);
-        let with = std::ptr::from_ref(with).cast_mut().cast();
-        handles.filter(|&handle| super::__cxa_atexit(callback, with, handle as *mut c_void) == 0).count() > 0
-    }
 }

@@ -5,6 +5,7 @@ mod fork;
 pub mod loaded;
 mod modules;
 mod process;
+mod unloading;
 
 pub use files::*;
 pub use fork::on_fork;

@@ -1,34 +1,38 @@
 //! Shared libraries: keeping them loaded, and noticing when they go.
 
 use super::loaded;
+use crate::lasting::keep_for_good;
 use crate::lock;
 use libloading::os::unix::Library;
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub const LOADER_NAMES: [&str; 2] = ["libOpenCL.so.1", "libOpenCL.so"];
 
-/// Opens a library for good.
+/// Opens a library for as long as the result is not dropped.
+///
+/// `RTLD_NODELETE` would make glibc abort if this is called from a destructor, and the same `dlclose` is about to
+/// unload the library.
 ///
 /// # Safety
 /// Its initialisers run.
 pub unsafe fn open_pinned(name: &str) -> Result<libloading::Library, libloading::Error> {
     // SAFETY: passed on to the caller.
-    unsafe { Library::open(Some(name), libc::RTLD_NOW | libc::RTLD_NODELETE) }.map(Into::into)
+    unsafe { Library::open(Some(name), libc::RTLD_NOW) }.map(Into::into)
 }
 
 pub(super) fn keep_loaded(address: *const c_void) {
     if let Some(place) = locate(address) {
-        std::mem::forget(reopen(&place.path, libc::RTLD_NODELETE));
+        std::mem::forget(reopen(&place.path));
     }
 }
 
-fn reopen(path: &CStr, flags: c_int) -> Option<Library> {
+fn reopen(path: &CStr) -> Option<Library> {
     let path = super::path_from_bytes(path.to_bytes());
     // SAFETY: with RTLD_NOLOAD nothing new is loaded, so no initialiser runs.
-    unsafe { Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NOLOAD | flags) }.ok()
+    unsafe { Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()
 }
 
 #[derive(PartialEq)]
@@ -78,8 +82,8 @@ impl Module {
         if let Some(&known) = watched.iter().find(|loading| loading.place == place) {
             return Self(Some(known));
         }
-        // Never freed, because some of its handlers run only at exit.
-        let loading: &Loading = Box::leak(Box::new(Loading { place, ended: AtomicBool::new(false) }));
+        // Never freed, because copies of a `Module` outlive the loading.
+        let loading = keep_for_good(Box::new(Loading { place, ended: AtomicBool::new(false) }));
         // SAFETY: the caller keeps the module loaded, and this one has just been pinned.
         unsafe { loaded::on_unload(&loading.place.data, end, loading) };
         watched.push(loading);
@@ -89,7 +93,7 @@ impl Module {
     /// Runs `call` with the module held in memory, or returns `None` if it has been unloaded.
     pub fn while_loaded<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
         let Some(loading) = &self.0 else { return Some(call()) };
-        let _held = reopen(&loading.place.path, 0)?;
+        let _held = reopen(&loading.place.path)?;
         let inside = loading.place.data.first().map_or(loading.place.base, |data| data.start);
         let same = locate(inside as *const c_void).is_some_and(|now| now == loading.place);
         (same && !loading.ended.load(Ordering::Acquire)).then(call)
