@@ -8,6 +8,13 @@ use crate::library;
 use crate::output::{Outcome, print};
 
 const FILE: &str = "clmem.icd";
+const SIDE_EFFECTS: &str = "\
+Every OpenCL program that reads this folder now loads libclmem.so, setuid ones too.
+Without the variable, clmem counts and prints nothing. It does replace the ocl-icd
+loader's realloc while that starts, and then puts it back, because ocl-icd can
+otherwise crash on a vendor that has no platform.
+`clmem unregister` undoes this. `clmem run` and OPENCL_LAYERS need no registration.
+";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -45,7 +52,10 @@ pub fn register(options: &Options) -> Outcome {
             format!("{}\nWithout that, these work too:\n  {without_root}", refusal("register", &file, &error))
         })?;
     }
-    print(&format!("Registered in {}. This now works:\n  OCL_ICD_LAYERS=libclmem.so PROGRAM\n", file.display()))
+    print(&format!(
+        "Registered in {}. This now works:\n  OCL_ICD_LAYERS=libclmem.so PROGRAM\n\n{SIDE_EFFECTS}",
+        file.display()
+    ))
 }
 
 pub fn unregister(options: &Options) -> Outcome {

@@ -133,3 +133,16 @@ fn the_doctor_fails_without_a_driver() {
     assert_eq!(run.status.code(), Some(1));
     assert_has(&run.stdout, "Install a driver");
 }
+
+#[test]
+fn the_loader_is_left_as_it_was_and_registering_says_what_it_costs() {
+    let vendors = registered();
+    let said = clmem(&["register", "--vendors-dir"]).arg(vendors.path()).succeeds().stdout;
+    for part in ["setuid", "realloc", "clmem unregister"] {
+        assert_has(&said, part);
+    }
+    let mut command = bare(program("loader_imports.c"));
+    assert_eq!(command.env("OCL_ICD_VENDORS", vendors.path()).succeeds().stdout, "1 platforms");
+    std::fs::remove_file(vendors.path().join("pocl.icd")).unwrap();
+    assert_eq!(command.succeeds().stdout, "0 platforms");
+}

@@ -24,10 +24,9 @@ pub unsafe fn answers(caller: &Module, name: Text) -> bool {
     if name == "clIcdGetPlatformIDsKHR" && caller.role == Role::Loader {
         // SAFETY: the caller's promise.
         let mentions = |text| unsafe { caller.mentions(text) };
-        // ocl-icd shrinks its array of vendors when one has no platform, but keeps pointers past the new end.
-        // clGetExtensionFunctionAddress would then crash for a driver that is listed after clmem.
+        // Only ocl-icd reads this variable.
         if mentions("OCL_ICD_ASSUME_ICD_EXTENSION") {
-            linux::keep_shrunk_blocks_whole(caller);
+            linux::keep_vendor_list_whole(caller);
         }
         translate(|| mentions(VARIABLE));
     }

@@ -113,22 +113,15 @@ unsafe fn rebind(module: &Module, choose: impl Fn(&Module, &Import, usize) -> Op
     }
 }
 
-/// Gives one module a `realloc` that leaves a block as it is when asked to shrink it, as any `realloc` may.
-pub fn keep_shrunk_blocks_whole(module: &Module) {
-    unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
-        // SAFETY: the caller's promise to realloc.
-        unsafe { if size != 0 && size <= libc::malloc_usable_size(block) { block } else { libc::realloc(block, size) } }
-    }
-    // An allocator that replaces only some of the functions cannot be asked for a block's size.
-    let allocator = Module::containing(libc::realloc as *const () as usize);
-    if !allocator.is_some_and(|allocator| allocator.contains(libc::malloc_usable_size as *const () as usize)) {
-        return;
-    }
-    let choose = |_: &Module, import: &Import, _| (import.name == b"realloc").then_some(realloc as *const () as usize);
-    Module::each(|visited| {
-        if visited.base == module.base {
-            // SAFETY: the module is running, so it is relocated; the visit keeps it loaded and other rebinders out.
-            unsafe { rebind(&visited, choose) };
+/// Offers `choose` each import of the module at `base`, with its current target, and stores what it returns.
+///
+/// # Safety
+/// The module is fully relocated. What `choose` returns can stand in for the import, and it must not call `dl*`.
+pub(super) unsafe fn rebind_module(base: usize, choose: impl Fn(&Module, &Import, usize) -> Option<usize>) {
+    Module::each(|module| {
+        if module.base == base {
+            // SAFETY: the visit keeps the module loaded and other rebinders out, and the caller vouches for `choose`.
+            unsafe { rebind(&module, &choose) };
         }
     });
 }

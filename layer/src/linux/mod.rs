@@ -6,15 +6,17 @@ mod imports;
 mod library;
 mod memory;
 mod modules;
+mod shrinking;
 mod system;
 mod trace_file;
 
 pub use clmem_manager::raw::{Uncancellable, keep_for_good, on_fork};
 pub use dlsym::{dlsym_hook, real_dlsym};
 pub use heap::{Heap, RESERVE_BYTES, has_room_for, sparse_table};
-pub use imports::{Import, keep_shrunk_blocks_whole, rebind_imports};
+pub use imports::{Import, rebind_imports};
 pub use library::Library;
 pub use memory::{Claim, SharedMemory};
 pub use modules::{Module, Role, loads_so_far};
+pub use shrinking::keep_vendor_list_whole;
 pub use system::*;
 pub use trace_file::*;
