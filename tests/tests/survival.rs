@@ -194,3 +194,40 @@ fn a_sanitized_program_runs() {
     let report = under_run(&[], sanitized).arg("make_objects").env("ASAN_OPTIONS", "detect_leaks=0").report();
     assert_eq!(report["totals"]["live_bytes"], 1024);
 }
+
+#[test]
+fn a_clean_program_stays_clean_under_a_leak_checker() {
+    let plugin = plugin("list_heads.c", "list_heads.so", &["-lOpenCL"]);
+    let folder = tempfile::tempdir().unwrap();
+    let options = [("CLMEM_CHECK", "1".into()), ("CLMEM_DUMP_DATA", folder.path().to_owned())];
+    for sanitizer in ["-fsanitize=address", "-fsanitize=leak"] {
+        for mut command in each_way(compile("sanitized.c", "sanitized", &[sanitizer, "-lOpenCL"])) {
+            // The test driver, because PoCL's compiler has leaks of its own.
+            command.arg(&plugin).env("OCL_ICD_VENDORS", test_driver()).env("ASAN_OPTIONS", "verify_asan_link_order=0");
+            assert_eq!(command.report()["totals"]["created"]["context"], 4);
+            command.env_remove("CLMEM_REPORT").envs(options.clone()).succeeds();
+        }
+    }
+}
+
+#[test]
+fn a_data_file_that_takes_descriptor_2_gets_nothing() {
+    let data = tempfile::NamedTempFile::new().unwrap();
+    for (how, when) in [("open", "after"), ("fopen", "after"), ("fopen", "before"), ("cloexec", "before")] {
+        for mut command in each_way(program("data_file.c")) {
+            let report = command.arg(data.path()).args([how, when]).env("CLMEM_LOG", "1").report();
+            assert_eq!(report["totals"]["live_bytes"], 1024);
+            assert_eq!(std::fs::read_to_string(&data).unwrap(), "data", "{command:?}");
+        }
+    }
+}
+
+#[test]
+fn the_summary_is_printed_once_a_captured_standard_error_is_back() {
+    let script = format!(
+        "import os, runpy; saved = os.dup(2); os.dup2(1, 2); runpy.run_path({:?}); os.dup2(saved, 2)",
+        fixture_path("leaky.py")
+    );
+    let run = layered("sh").args(["-c", "\"$0\" -c \"$1\"; true"]).arg(venv("python")).arg(script).succeeds();
+    assert_has(&run.stderr, "clmem:");
+}

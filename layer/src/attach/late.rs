@@ -31,6 +31,7 @@ pub(super) fn on_load() {
     if Library::GLOBAL.symbol(c"dlsym").is_some_and(is_clmem)
         && Library::GLOBAL.symbol(c"clFinish").is_some_and(is_clmem)
     {
+        linux::remember_stderr();
         return PRELOADED.store(true, Ordering::Relaxed);
     }
     let mut is_linked = false;
@@ -54,6 +55,7 @@ pub fn start() {
 
 /// False if there was nothing to do.
 fn take_over() -> bool {
+    linux::remember_stderr();
     let is_layer = process::existing().is_some_and(|process| process.ledger.attachment() == Attachment::Layer);
     if is_layer || PRELOADED.load(Ordering::Relaxed) {
         return false;

@@ -42,7 +42,6 @@ pub fn primary_export(name: &str) -> Option<usize> {
 /// The library's constructor. A loader that opens it as a vendor runs this too, so it does next to nothing.
 pub extern "C" fn on_load() {
     boundary::install();
-    linux::remember_stderr();
     sheltered(late::on_load);
 }
 

@@ -7,6 +7,7 @@ mod library;
 mod memory;
 mod modules;
 mod shrinking;
+mod stderr;
 mod system;
 mod trace_file;
 
@@ -18,5 +19,6 @@ pub use library::Library;
 pub use memory::{Claim, SharedMemory};
 pub use modules::{Module, Role, loads_so_far};
 pub use shrinking::keep_vendor_list_whole;
+pub use stderr::{remember_stderr, stderr_has_room, write_stderr};
 pub use system::*;
 pub use trace_file::*;

@@ -3,17 +3,12 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Uncancellable;
 
 unsafe extern "C" {
-    static stderr: *mut libc::FILE;
-    fn fileno_unlocked(stream: *mut libc::FILE) -> c_int;
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), data: *mut c_void) -> c_int;
 }
-
-static STDERR_WAS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 pub struct Clock {
     start: u64,
@@ -90,32 +85,6 @@ pub fn replace_exit_status(status: u8) -> ! {
     // SAFETY: glibc lets a handler call `exit`: it runs the remaining handlers, flushes the streams and uses the
     // last status.
     unsafe { libc::exit(status.into()) }
-}
-
-/// Call it when the library is loaded. If descriptor 2 is free now, it will be one of the host's files later.
-pub fn remember_stderr() {
-    // SAFETY: F_GETFD only asks.
-    STDERR_WAS_CLOSED.store(unsafe { libc::fcntl(2, libc::F_GETFD) } == -1, Ordering::Relaxed);
-}
-
-/// Writes what it can. A closed, full or broken standard error is not the host's problem.
-pub fn write_stderr(text: &str) {
-    // SAFETY: glibc's `stderr` stays a valid stream even when closed, and then has no descriptor.
-    let is_open = unsafe { fileno_unlocked(stderr) } != -1;
-    if text.is_empty() || !is_open || STDERR_WAS_CLOSED.load(Ordering::Relaxed) {
-        return;
-    }
-    let mut rest = text.as_bytes();
-    without_io_signals(|| {
-        let mut ready = libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 };
-        // A pipe that nobody reads must not hang the host. Once it has room, it takes PIPE_BUF bytes at once.
-        // SAFETY: both calls are given valid memory of the stated size.
-        while !rest.is_empty() && unsafe { libc::poll(&raw mut ready, 1, 2000) } > 0 {
-            // SAFETY: as above.
-            let written = unsafe { libc::write(2, rest.as_ptr().cast(), rest.len().min(libc::PIPE_BUF)) };
-            rest = if written > 0 { &rest[written as usize..] } else { &[] };
-        }
-    });
 }
 
 /// Runs `work` so that a broken pipe or a file size limit gives an error, and does not kill the host.

@@ -97,10 +97,3 @@ pub fn thread_identity() -> (u64, String) {
     // SAFETY: it takes no argument and cannot fail.
     (unsafe { libc::syscall(libc::SYS_gettid) } as u64, String::from_utf8_lossy(&name).trim_end().to_owned())
 }
-
-/// False while a write to standard error would have to wait.
-pub fn stderr_has_room() -> bool {
-    let mut ready = libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 };
-    // SAFETY: one valid entry.
-    unsafe { libc::poll(&raw mut ready, 1, 0) > 0 }
-}
