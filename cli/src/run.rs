@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches};
@@ -96,8 +97,9 @@ pub fn run(options: Options) -> Outcome {
     // Before any thread starts, so that they all leave signals to `Supervised`.
     let signals = linux::hold_signals();
     let is_rank = Process::on_this_host(String::new()).rank.is_some();
+    let started = SystemTime::now();
     let conclude =
-        |collector, pid, status| conclude(collector, &options.program, pid, status, &settings, &suppressions);
+        |collector, pid, status| conclude(collector, &options.program, pid, status, started, &settings, &suppressions);
     let mut reporter = Reporter::start(is_rank, conclude)
         .map_err(|error| format!("cannot listen for the program's ledger: {error}"))?;
     command.env(SUPERVISOR_VARIABLE, reporter.socket_name());
@@ -122,25 +124,50 @@ fn conclude(
     program: &[OsString],
     pid: u32,
     status: Option<ExitStatus>,
+    started: SystemTime,
     settings: &Settings,
     suppressions: &Suppressions,
 ) -> bool {
     let (mut reports, unreadable) = collector.finish(pid, status.map_or(Ending::Gone, ending));
+    let silent = silent_program(program, pid, status);
+    let self_made = self_made_report(&silent.process, started, settings);
     if reports.is_empty() {
-        reports.push(silent_program(program, pid, status));
+        match &self_made {
+            // The program has printed its report, and judged itself by the same gates.
+            Some(report) if report.process.pid == pid && report.process.state == "exited" && unreadable == 0 => {
+                return !report.fails_a_gate();
+            }
+            _ => reports.push(silent),
+        }
     }
     // The program itself takes the plain name; behind a wrapper script, the first process that used OpenCL.
     let first = reports.iter().rposition(|report| report.process.pid == pid).unwrap_or(0);
+    let is_name_taken = self_made.is_some_and(|made| reports.iter().all(|own| own.process.pid != made.process.pid));
     for (at, report) in reports.iter_mut().enumerate() {
-        suppressions.apply(report);
+        // A process that sent a finished report has applied the suppressions itself.
+        if report.suppressions.is_empty() {
+            suppressions.apply(report);
+        }
         report.judge(settings);
-        tell(&report::deliver(report, settings, at == first));
+        tell(&report::deliver(report, settings, at == first && !is_name_taken));
     }
     let is_blind = settings.has_gates() && unreadable > 0;
     if is_blind {
         tell("clmem: gate failed: cannot tell, because a process has no report\n");
     }
     !is_blind && !reports.iter().any(Report::fails_a_gate)
+}
+
+/// The report under the plain name, if it is of a process that began during this run. One that cannot reach the
+/// collector, such as one in a sandbox or of another user, writes its own there.
+fn self_made_report(program: &Process, started: SystemTime, settings: &Settings) -> Option<Report> {
+    let path = report::report_path(settings.report.as_ref()?, program, true);
+    let started = started.duration_since(UNIX_EPOCH).ok()?.as_secs_f64();
+    // Reading a pipe would take what is meant for somebody else.
+    if !path.is_file() {
+        return None;
+    }
+    report::load(&path).ok().filter(|report| report.process.started_unix_seconds >= started)
 }
 
 fn ending(status: ExitStatus) -> Ending {

@@ -40,7 +40,7 @@ pub struct Process {
     pub(crate) is_supervised: bool,
     /// Held by the one process that may write the report under its plain name.
     pub(crate) report_claim: Option<linux::Claim>,
-    memory: SharedMemory,
+    pub(crate) memory: SharedMemory,
     call_texts: [AtomicU32; CallId::ALL.len()],
 }
 

@@ -58,11 +58,13 @@ pub(crate) fn at_exit(status: i32) -> Option<u8> {
     if is_wanted && process.ledger.attachment() != Attachment::None {
         managed::survey_disk();
     }
+    let ending = Ending::Exit(status);
+    let is_handed_over = process.is_supervised
+        && (!process.memory.is_private() || linux::send_report_to_supervisor(&process.report(ending)));
     // A shell that merely inherited LD_PRELOAD has nothing to say, and must not overwrite a real report.
-    if !is_wanted || process.is_supervised || process.ledger.attachment() == Attachment::None {
+    if !is_wanted || is_handed_over || process.ledger.attachment() == Attachment::None {
         return None;
     }
-    let ending = Ending::Exit(status);
     let mut report = process.clean_summary(ending).unwrap_or_else(|| process.report(ending));
     report.judge(settings);
     let message = linux::without_io_signals(|| report::deliver(&report, settings, process.report_claim.is_some()));

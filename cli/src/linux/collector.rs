@@ -1,16 +1,19 @@
 //! Receives the ledger of each process that uses OpenCL. Holding it is what lets a report outlive SIGKILL.
+//!
+//! Each connection carries one message. `L` comes with a ledger, or with a trace's spool and file. Without any
+//! descriptor it announces a ledger that cannot be shared, whose process sends `R` and its JSON report at exit.
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use clmem_ledger::report::{Ending, Report};
+use clmem_ledger::report::{self, Ending, MAX_REPORT_BYTES, Report};
 use clmem_ledger::symbols::Symbols;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
@@ -23,26 +26,46 @@ const MAX_OPEN_LEDGERS: usize = 32;
 
 pub struct Collector {
     name: String,
-    listener: Arc<UnixListener>,
-    thread: JoinHandle<Collection>,
+    listeners: Vec<(Arc<UnixListener>, JoinHandle<()>)>,
+    collection: Arc<Mutex<Collection>>,
 }
 
+/// Pids here are as this command sees them. In a container, a process itself sees another.
 #[derive(Default)]
 struct Collection {
-    open: Vec<LedgerFile>,
+    open: Vec<(u32, LedgerFile)>,
+    /// The processes whose ledger is private, and whose report has not come yet.
+    awaited: Vec<u32>,
     traces: Traces,
     reports: Vec<Report>,
     unreadable: usize,
     symbols: Symbols,
 }
 
+enum Message {
+    Ledger(LedgerFile),
+    Trace { spool: File, file: File },
+    PrivateLedger,
+    Report(Box<Report>),
+}
+
 impl Collector {
     pub fn start() -> io::Result<Collector> {
-        // An abstract socket needs no writable folder, and leaves nothing behind.
-        let name = format!("clmem-run-{}-{:x}", std::process::id(), RandomState::new().hash_one(0));
-        let listener = Arc::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?);
-        let shared = Arc::clone(&listener);
-        Ok(Collector { name, listener, thread: std::thread::Builder::new().spawn(move || collect(&shared))? })
+        let name = format!("/tmp/clmem-run-{}-{:x}", std::process::id(), RandomState::new().hash_one(0));
+        let mut collector = Collector { name, listeners: Vec::new(), collection: Arc::default() };
+        // An abstract socket needs no writable folder. Only a file can be reached from another network namespace.
+        collector.listen(UnixListener::bind_addr(&SocketAddr::from_abstract_name(&collector.name)?)?)?;
+        if let Ok(listener) = UnixListener::bind(&collector.name) {
+            collector.listen(listener)?;
+        }
+        Ok(collector)
+    }
+
+    fn listen(&mut self, listener: UnixListener) -> io::Result<()> {
+        let listener = Arc::new(listener);
+        let (shared, collection) = (Arc::clone(&listener), Arc::clone(&self.collection));
+        self.listeners.push((listener, std::thread::Builder::new().spawn(move || collect(&shared, &collection))?));
+        Ok(())
     }
 
     pub fn name(&self) -> &str {
@@ -51,11 +74,14 @@ impl Collector {
 
     /// The reports of all that made an OpenCL call, and how many could not be read.
     /// `ending` is how the process `child` ended.
-    pub fn finish(self, child: u32, ending: Ending) -> (Vec<Report>, usize) {
-        // Whoever comes later is refused, and so reports for itself. Those who wait are still served.
-        let _ = net::shutdown(&*self.listener, net::Shutdown::Read);
-        let _ = self.listener.set_nonblocking(true);
-        let Ok(mut collection) = self.thread.join() else { return (Vec::new(), 1) };
+    pub fn finish(mut self, child: u32, ending: Ending) -> (Vec<Report>, usize) {
+        for (listener, thread) in self.listeners.drain(..) {
+            // Whoever comes later is refused, and so reports for itself. Those who wait are still served.
+            let _ = net::shutdown(&*listener, net::Shutdown::Read);
+            let _ = listener.set_nonblocking(true);
+            let _ = thread.join();
+        }
+        let Ok(mut collection) = self.collection.lock() else { return (Vec::new(), 1) };
         collection.close(|pid| {
             Some(if pid == child {
                 ending
@@ -65,45 +91,81 @@ impl Collector {
                 Ending::Gone
             })
         });
-        (collection.reports, collection.unreadable)
+        for pid in &collection.awaited {
+            tell(&format!(
+                "clmem: cannot report on process {pid}: it could not share its ledger, and has not run its exit \
+                 handlers; raise `ulimit -f` if that is set\n"
+            ));
+        }
+        (std::mem::take(&mut collection.reports), collection.unreadable + collection.awaited.len())
     }
 }
 
-fn collect(listener: &UnixListener) -> Collection {
-    let mut collection = Collection::default();
+impl Drop for Collector {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.name);
+    }
+}
+
+fn collect(listener: &UnixListener, collection: &Mutex<Collection>) {
     while let Ok((stream, _)) = listener.accept() {
-        let Some((pid, mut files)) = receive(&stream) else { continue };
-        match (files.pop(), files.pop()) {
-            (Some(file), Some(spool)) => collection.traces.add(pid, spool, file),
-            (ledger, _) => collection.open.extend(ledger.map(LedgerFile)),
-        }
-        if collection.open.len() > MAX_OPEN_LEDGERS {
-            // The program itself keeps its folder until it has been waited for, and so waits for its status.
-            collection.close(|pid| (!std::path::Path::new(&format!("/proc/{pid}")).exists()).then_some(Ending::Gone));
+        if let Some((pid, message)) = receive(&stream) {
+            collection.lock().unwrap_or_else(PoisonError::into_inner).add(pid, message);
         }
     }
-    collection
 }
 
-/// The sender's pid, and its ledger or else its trace's spool and file.
-fn receive(stream: &UnixStream) -> Option<(u32, Vec<File>)> {
+/// The sender's pid, and its message.
+fn receive(stream: &UnixStream) -> Option<(u32, Message)> {
     let peer = net::sockopt::socket_peercred(stream).ok().filter(|peer| peer.uid == rustix::process::geteuid())?;
     stream.set_read_timeout(Some(Duration::from_secs(10))).ok()?;
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    net::recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC).ok()?;
-    let RecvAncillaryMessage::ScmRights(files) = control.drain().next()? else { return None };
-    Some((peer.pid.as_raw_pid() as u32, files.map(File::from).collect()))
+    let (mut kind, mut control) = ([0], RecvAncillaryBuffer::new(&mut space));
+    net::recvmsg(stream, &mut [IoSliceMut::new(&mut kind)], &mut control, RecvFlags::CMSG_CLOEXEC).ok()?;
+    let mut files: Vec<_> = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(files)) => files.map(File::from).collect(),
+        _ => Vec::new(),
+    };
+    let message = match (&kind, files.pop(), files.pop()) {
+        (b"L", Some(file), Some(spool)) => Message::Trace { spool, file },
+        (b"L", Some(ledger), None) => Message::Ledger(LedgerFile(ledger)),
+        (b"L", None, _) => Message::PrivateLedger,
+        (b"R", ..) => {
+            let mut json = Vec::new();
+            stream.take(MAX_REPORT_BYTES).read_to_end(&mut json).ok()?;
+            Message::Report(Box::new(report::parse(&json).ok()?))
+        }
+        _ => return None,
+    };
+    Some((peer.pid.as_raw_pid() as u32, message))
 }
 
 impl Collection {
+    fn add(&mut self, pid: u32, message: Message) {
+        match message {
+            Message::Ledger(file) => self.open.push((pid, file)),
+            Message::Trace { spool, file } => self.traces.add(pid, spool, file),
+            Message::PrivateLedger => self.awaited.push(pid),
+            Message::Report(report) => {
+                if let Some(at) = self.awaited.iter().position(|&awaited| awaited == pid) {
+                    self.awaited.remove(at);
+                }
+                if report.saw_calls {
+                    self.reports.push(*report);
+                }
+            }
+        }
+        if self.open.len() > MAX_OPEN_LEDGERS {
+            // The program itself keeps its folder until it has been waited for, and so waits for its status.
+            self.close(|pid| (!std::path::Path::new(&format!("/proc/{pid}")).exists()).then_some(Ending::Gone));
+        }
+    }
+
     /// Reports on each ledger for whose pid there is an ending.
     fn close(&mut self, ending_of: impl Fn(u32) -> Option<Ending>) {
         self.traces.finish(&ending_of);
-        self.open.retain(|file| {
-            let Some(ending) = file.read(|ledger| ledger.process().pid).map_or(Some(Ending::Gone), &ending_of) else {
-                return true;
-            };
+        self.open.retain(|(pid, file)| {
+            let Some(ending) = ending_of(*pid) else { return true };
             match file.report(&mut self.symbols, ending) {
                 Ok(report) if report.saw_calls => self.reports.push(report),
                 Ok(_) => {}

@@ -1,19 +1,18 @@
 //! The ledger's memory: a memfd, which leaves no file behind, cannot hit a full disk, and is open to
 //! the same user alone, through /proc or by being handed to `clmem run`.
 
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::ptr::null_mut;
 
-use clmem_ledger::live::{DEFAULT_CAPACITY, Ledger, MEMFD_NAME, SUPERVISOR_VARIABLE};
+use clmem_ledger::live::{DEFAULT_CAPACITY, Ledger, MEMFD_NAME};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
-use rustix::net::{
-    self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SocketAddrUnix, SocketFlags, SocketType,
-};
-use rustix::process::{Resource, geteuid, getrlimit};
+use rustix::net::{self, SocketAddrUnix};
+use rustix::process::{Resource, getrlimit};
+
+use super::supervisor::{send_to_supervisor, unix_socket};
 
 /// Under `ulimit -v`, address space is something that the host needs.
 const SMALL_CAPACITY: usize = 1 << 18;
@@ -56,7 +55,9 @@ impl SharedMemory {
     pub fn for_ledger() -> io::Result<(SharedMemory, &'static mut [u8])> {
         let is_limited = getrlimit(Resource::As).current.is_some();
         let length = Ledger::size_for(if is_limited { SMALL_CAPACITY } else { DEFAULT_CAPACITY });
-        Self::new(MEMFD_NAME, length)
+        // `ulimit -f` applies to a memfd too. A smaller ledger that outlives a crash is better than a private one.
+        let allowed = getrlimit(Resource::Fsize).current.map_or(usize::MAX, |bytes| bytes as usize);
+        Self::new(MEMFD_NAME, if allowed >= Ledger::size_for(SMALL_CAPACITY) { length.min(allowed) } else { length })
     }
 
     pub(super) fn new(name: &str, length: usize) -> io::Result<(SharedMemory, &'static mut [u8])> {
@@ -84,9 +85,14 @@ impl SharedMemory {
         Descriptor::new(fd)
     }
 
-    /// True if `clmem run` now holds the ledger.
+    /// True if `clmem run` now holds the ledger or, for a private one, expects a report at exit.
     pub fn hand_to_supervisor(&self) -> bool {
-        self.file.as_ref().is_some_and(|file| send_to_supervisor(&[file.fd.as_fd()]))
+        send_to_supervisor(self.file.as_ref().map(|file| file.fd.as_fd()).as_slice())
+    }
+
+    /// True if no memfd could be had, so that no other process can read the memory.
+    pub fn is_private(&self) -> bool {
+        self.file.is_none()
     }
 
     /// For the child of a fork: whatever still points here now reaches private memory, not the parent's.
@@ -103,27 +109,6 @@ impl SharedMemory {
         };
         self.file.iter().for_each(Descriptor::close_if_still_ours);
     }
-}
-
-/// Sends `clmem run` a ledger, or a trace's spool and file.
-pub(super) fn send_to_supervisor(fds: &[BorrowedFd]) -> bool {
-    let send = |name: &[u8]| -> io::Result<bool> {
-        let socket = unix_socket()?;
-        net::connect(&socket, &SocketAddrUnix::new_abstract_name(name)?)?;
-        // Once `clmem run` has gone, anyone could take the name.
-        if net::sockopt::socket_peercred(&socket)?.uid != geteuid() {
-            return Ok(false);
-        }
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(fds));
-        Ok(net::sendmsg(&socket, &[IoSlice::new(b"L")], &mut control, net::SendFlags::NOSIGNAL)? == 1)
-    };
-    std::env::var_os(SUPERVISOR_VARIABLE).is_some_and(|name| send(name.as_encoded_bytes()).unwrap_or(false))
-}
-
-fn unix_socket() -> io::Result<OwnedFd> {
-    Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?)
 }
 
 /// A path that only one living process on this host can hold. It touches no file, and ends with its holder.

@@ -8,6 +8,7 @@ mod memory;
 mod modules;
 mod shrinking;
 mod stderr;
+mod supervisor;
 mod system;
 mod trace_file;
 
@@ -20,5 +21,6 @@ pub use memory::{Claim, SharedMemory};
 pub use modules::{Module, Role, loads_so_far};
 pub use shrinking::keep_vendor_list_whole;
 pub use stderr::{remember_stderr, stderr_has_room, write_stderr};
+pub use supervisor::send_report_to_supervisor;
 pub use system::*;
 pub use trace_file::*;

@@ -8,7 +8,8 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::memory::{Descriptor, SharedMemory, send_to_supervisor};
+use super::memory::{Descriptor, SharedMemory};
+use super::supervisor::send_to_supervisor;
 
 pub struct TraceFile {
     file: Descriptor,
