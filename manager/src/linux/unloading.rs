@@ -5,10 +5,11 @@
 //! every such word. Once one has run, the others are taken off glibc's list again. Otherwise they would pile up with
 //! each reload, and every `dlclose` walks that whole list.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
 unsafe extern "C" {
     fn __cxa_atexit(handler: unsafe extern "C" fn(*mut c_void), data: *mut c_void, handle: *mut c_void) -> c_int;
@@ -39,8 +40,10 @@ struct Watch {
     state: AtomicU8,
 }
 
-/// True while a watch takes its handlers off the list, which also runs those of other watches under the same words.
-static IS_WITHDRAWING: AtomicBool = AtomicBool::new(false);
+thread_local! {
+    /// True while a watch takes its handlers off the list, which also runs those of other watches under the same words.
+    static IS_WITHDRAWING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Has `callback` called once, when the module with this `data_of` is unloaded or the process exits. False if the
 /// module has no handle.
@@ -77,7 +80,7 @@ fn register(watch: &Arc<Watch>, handle: usize) -> bool {
     unsafe extern "C" fn handler(data: *mut c_void) {
         // SAFETY: it is the box that was registered below, and glibc runs a handler only once.
         let (watch, handle) = *unsafe { Box::from_raw(data.cast::<(Arc<Watch>, usize)>()) };
-        if !IS_WITHDRAWING.load(SeqCst) {
+        if !IS_WITHDRAWING.get() {
             watch.end(handle);
         }
     }
@@ -107,12 +110,12 @@ impl Watch {
             OVER => {}
             WATCHING if finalised != self.exit_handle() => {
                 (self.callback)(Cause::Unload);
-                IS_WITHDRAWING.store(true, SeqCst);
+                IS_WITHDRAWING.set(true);
                 for handle in self.handles().filter(|&handle| handle != finalised) {
                     // SAFETY: `finalised` is the module's real handle, so only watches have handlers under this one.
                     unsafe { __cxa_finalize(handle as *mut c_void) };
                 }
-                IS_WITHDRAWING.store(false, SeqCst);
+                IS_WITHDRAWING.set(false);
             }
             // An exit runs every handler, so it does not show which handle is real. Finalising that one here would
             // run the module's destructors before their turn.
