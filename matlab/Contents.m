@@ -4,8 +4,10 @@
 % Find a leak
 %   clmem.start    - Attach to this session. Call it before OpenCL is used.
 %   clmem.watch    - Run a function several times and say what each call leaks.
-%   clmem.report   - What is alive, what leaked and why.
+%   clmem.report   - What is alive, what leaked and why; also as a web page.
 %   clmem.stats    - Live bytes and objects, quickly.
+%   clmem.reset_peak - Start every peak again from what is alive now.
+%   clmem.limit    - Refuse allocations that would take a device past a size.
 %   clmem.snapshot - Record what is alive now.
 %   clmem.diff     - What changed between two snapshots.
 %   clmem.scope    - Name a stretch of code in reports and plots.

@@ -29,7 +29,7 @@ install_toolbox() {
     rm -rf "$toolbox"
     while read -r file; do
         install -D -m 644 "$file" "$root/$lib/clmem/$file"
-    done < <(find matlab/{+clmem,examples,src,*.m} -type f -regex '.*\.\(m\|c\|cpp\|h\)')
+    done < <(find matlab/{+clmem,extra,examples,src,*.m,PKG_*} -type f -regex '.*\(\.m\|\.c\|\.cpp\|\.h\|PKG_.*\)')
     # The toolbox carries the library, so that a copy of its folder works anywhere.
     put "$lib/clmem/matlab/lib" ffi/include/*.h
     ln "$root/$lib/libclmem.so" "$toolbox/lib" 2>/dev/null || put "$lib/clmem/matlab/lib" "$build/libclmem.so"

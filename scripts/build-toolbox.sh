@@ -27,6 +27,10 @@ install -D -m 644 -t matlab/lib target/release/libclmem.so ffi/include/clmem.h f
 cd matlab
 case ${compiler##*/} in
 mkoctfile*) "$compiler" --mex -Ilib -o clmem_gateway.mex src/clmem_gateway.c -ldl ;;
-*) "$compiler" -silent -Ilib -output clmem_gateway src/clmem_gateway.c -ldl ;;
+*)
+    "$compiler" -silent -Ilib -output clmem_gateway src/clmem_gateway.c -ldl
+    # The file PKG_ADD says why diff.m is kept apart.
+    cp extra/+clmem/@diff/diff.m +clmem/
+    ;;
 esac
 echo "Built with ${compiler##*/}. At the prompt: addpath('$PWD'); clmem.start"

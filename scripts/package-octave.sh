@@ -7,7 +7,10 @@ trap 'rm -rf "$work"' EXIT
 package=$work/clmem
 
 mkdir -p "$package/inst/src" "$package/src" "$package/doc"
-cp -r matlab/+clmem matlab/examples matlab/*.m "$package/inst"
+cp -r matlab/+clmem matlab/extra matlab/examples matlab/*.m "$package/inst"
+# A build for MATLAB leaves this copy.
+rm -f "$package/inst/+clmem/diff.m"
+cp matlab/PKG_ADD matlab/PKG_DEL "$package/inst"
 cp matlab/src/clmem_gateway.c "$package/inst/src"
 install -D -m 644 -t "$package/inst/lib" "${BUILD:-target/release}/libclmem.so" ffi/include/clmem.h ffi/include/clmem_cl.h
 cp matlab/octave/Makefile "$package/src"
@@ -22,7 +25,7 @@ sed -e "s/@VERSION@/$(field version)/" -e "s/@LICENSE@/$(field license)/" -e "s/
 } >"$package/COPYING"
 {
     printf 'clmem >> OpenCL memory\nOpenCL\n'
-    basename -s .m matlab/+clmem/*.m | sed 's/^/ clmem./'
+    basename -s .m "$package"/inst/+clmem/*.m matlab/extra/+clmem/*/*.m | sed 's/^/ clmem./'
 } >"$package/INDEX"
 
 tar -C "$work" -czf target/clmem-octave.tar.gz clmem

@@ -9,7 +9,7 @@ use clmem_ledger::report::{self, Report, Site};
 use clmem_ledger::words::{bytes, counted, printable};
 
 use crate::output::{self, Outcome};
-use crate::site_key::{add_site, functions, places};
+use crate::site_key::{functions, places};
 
 const MAX_SITES: usize = 40;
 
@@ -57,7 +57,7 @@ fn by_place(group: Match) -> Vec<Match> {
     let [mut old, new] = group.map(|sites| {
         let mut by_place: BTreeMap<Vec<u64>, Site> = BTreeMap::new();
         for site in sites {
-            by_place.entry(places(&site)).and_modify(|sum| add_site(sum, &site)).or_insert(site);
+            by_place.entry(places(&site)).and_modify(|sum| sum.add(&site)).or_insert(site);
         }
         by_place
     });
@@ -100,6 +100,12 @@ impl Change {
             place: format!("{} at {}{note}", site.call, site.summary),
         };
         (change.weight() != (0, 0, 0)).then_some(change)
+    }
+
+    fn add(&mut self, other: &Change) {
+        self.live_bytes += other.live_bytes;
+        self.live += other.live;
+        self.bytes_at_peak += other.bytes_at_peak;
     }
 
     fn weight(&self) -> (i128, i128, i128) {
@@ -160,7 +166,12 @@ fn describe(old: &Report, new: &Report) -> Vec<String> {
 }
 
 fn site_table(old: &Report, new: &Report) -> Vec<String> {
-    let mut changes: Vec<_> = matches(old, new).iter().filter_map(Change::of).collect();
+    // Stacks that read the same are one row.
+    let mut alike: BTreeMap<String, Change> = BTreeMap::new();
+    for change in matches(old, new).iter().filter_map(Change::of) {
+        alike.entry(change.place.clone()).and_modify(|sum| sum.add(&change)).or_insert(change);
+    }
+    let mut changes: Vec<_> = alike.into_values().filter(|change| change.weight() != (0, 0, 0)).collect();
     if changes.is_empty() {
         return vec!["no site changed".to_owned()];
     }

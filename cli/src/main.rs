@@ -3,7 +3,6 @@
 mod cache;
 mod diff;
 mod doctor;
-mod html;
 mod library;
 mod linux;
 mod manual;

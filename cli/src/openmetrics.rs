@@ -4,15 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use clmem_ledger::Kind;
+use clmem_ledger::report::FINDING_KINDS;
 use clmem_ledger::words::{file_name, printable};
 
 use crate::merge::{Member, Merged};
 
 /// Each site is a series in the database, so only the largest are given.
 const MAX_SITES: usize = 20;
-/// Given even when they are zero, so that an alert has a series to watch.
-const FINDING_KINDS: [&str; 7] =
-    ["leak", "leaked-context", "not-destroyed", "over-release", "use-after-release", "churn", "out-of-memory"];
 
 /// Samples by their labels, which the format forbids to repeat.
 type Samples = BTreeMap<String, u64>;
@@ -74,6 +72,7 @@ pub fn render(merged: &Merged) -> String {
     each("objects_made_total", "OpenCL objects ever created.", &|member| by_kind(member.totals.created));
     each("findings", "The objects or calls that findings count.", &|member| {
         let found = member.finding_counts.iter().map(|row| of_kind(&row.kind, row.count));
+        // Given even when they are zero, so that an alert has a series to watch.
         FINDING_KINDS.iter().map(|kind| of_kind(kind, 0)).chain(found).collect()
     });
     each("report_complete", "1 if clmem saw OpenCL calls, and all of them.", &|member| {

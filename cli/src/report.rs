@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clmem_ledger::report::{self, Report, Stored};
+use clmem_ledger::report::{self, Report, Stored, html};
+use clmem_ledger::settings::library_patterns;
 use clmem_ledger::words::{counted, printable};
 
 use crate::merge::{self, Merged};
+use crate::openmetrics;
 use crate::output::{self, Outcome, tell};
-use crate::{html, openmetrics};
 
 const MAX_THREADS: usize = 8;
 
@@ -26,6 +27,12 @@ pub struct Options {
     /// Print OpenMetrics for Prometheus instead of text
     #[arg(long, conflicts_with = "json")]
     openmetrics: bool,
+    /// Treat frames whose function, file or module matches PATTERN as a library's, not yours
+    #[arg(long, value_name = "PATTERN")]
+    library: Vec<String>,
+    /// Print every frame of each site that a finding names
+    #[arg(long)]
+    full_stacks: bool,
 }
 
 pub fn run(options: &Options) -> Outcome {
@@ -33,7 +40,7 @@ pub fn run(options: &Options) -> Outcome {
     if let Some(page) = options.html.as_deref().filter(|page| page.is_file() && report::load(page).is_ok()) {
         return Err(about(page, "is a report, and --html would overwrite it; name the page first"));
     }
-    let (stored, unreadable) = match &options.files[..] {
+    let (mut stored, unreadable) = match &options.files[..] {
         [file] => match load(file)? {
             Stored::One(report) => (Stored::One(report), 0),
             // Merged afresh, so that no index in the file is trusted.
@@ -41,10 +48,15 @@ pub fn run(options: &Options) -> Outcome {
         },
         files => merge_files(files).map(|(merged, unreadable)| (Stored::Merged(merged), unreadable))?,
     };
+    let libraries = library_patterns(&options.library.join(",")).unwrap_or_default();
+    match &mut stored {
+        Stored::One(report) => report.mark_libraries(&libraries),
+        Stored::Merged(merged) => merged.mark_libraries(&libraries),
+    }
     if let Some(path) = &options.html {
         let page = match &stored {
             Stored::One(report) => html::of_report(report),
-            Stored::Merged(merged) => html::of_merge(merged),
+            Stored::Merged(merged) => merge::html::page(merged),
         };
         std::fs::write(path, page).map_err(|error| about(path, &format!("cannot be written: {error}")))?;
     }
@@ -54,8 +66,8 @@ pub fn run(options: &Options) -> Outcome {
         Stored::One(report) if options.json => report.to_json(),
         Stored::Merged(merged) if options.json => merged.to_json(),
         _ if options.html.is_some() => String::new(),
-        Stored::One(report) => report.to_text(),
-        Stored::Merged(merged) => merged.to_text(),
+        Stored::One(report) => Report { full_stacks: options.full_stacks, ..*report }.to_text(),
+        Stored::Merged(merged) => merged.to_text(options.full_stacks),
     };
     output::print(&text).map(|status| if unreadable > 0 { ExitCode::FAILURE } else { status })
 }

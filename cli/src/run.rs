@@ -40,8 +40,10 @@ impl clap::Args for GivenSettings {
 
 impl clap::FromArgMatches for GivenSettings {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given =
-            SETTINGS.iter().filter_map(|setting| Some((setting, matches.get_one::<OsString>(setting.name)?.clone())));
+        let given = SETTINGS.iter().filter_map(|setting| {
+            let values: Vec<_> = matches.get_many::<OsString>(setting.name)?.cloned().collect();
+            Some((setting, values.join(",".as_ref())))
+        });
         Ok(GivenSettings(given.collect()))
     }
 
@@ -60,6 +62,7 @@ fn argument(setting: &'static Setting) -> Arg {
     match setting.takes {
         Takes::Nothing => argument.num_args(0).default_missing_value("1"),
         Takes::Value(placeholder) => argument.value_name(placeholder),
+        Takes::List(placeholder) => argument.value_name(placeholder).action(ArgAction::Append),
         Takes::Optional(placeholder) => {
             argument.value_name(placeholder).num_args(0..=1).require_equals(true).default_missing_value("1")
         }
@@ -100,7 +103,7 @@ pub fn run(options: Options) -> Outcome {
     let started = SystemTime::now();
     let conclude =
         |collector, pid, status| conclude(collector, &options.program, pid, status, started, &settings, &suppressions);
-    let mut reporter = Reporter::start(is_rank, conclude)
+    let mut reporter = Reporter::start(is_rank, &settings.libraries, conclude)
         .map_err(|error| format!("cannot listen for the program's ledger: {error}"))?;
     command.env(SUPERVISOR_VARIABLE, reporter.socket_name());
     let child = match Supervised::spawn(command, signals) {
@@ -149,6 +152,7 @@ fn conclude(
             suppressions.apply(report);
         }
         report.judge(settings);
+        report.full_stacks = settings.full_stacks;
         tell(&report::deliver(report, settings, at == first && !is_name_taken));
     }
     let is_blind = settings.has_gates() && unreadable > 0;

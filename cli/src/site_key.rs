@@ -3,16 +3,10 @@
 use clmem_ledger::report::{Frame, Site};
 use clmem_ledger::words::file_name;
 
-/// The frames down to the user's entry point. Beneath it lies the interpreter or the C runtime.
-pub fn user_frames(site: &Site) -> &[Frame] {
-    let entry = site.frames.iter().position(|frame| matches!(frame.function.as_str(), "main" | "mexFunction"));
-    &site.frames[..entry.map_or(site.frames.len(), |at| at + 1)]
-}
-
 /// The call and the innermost `depth` functions. It survives a rebuild, a move and a renamed binary.
 pub fn functions(site: &Site, depth: usize) -> String {
     let mut key = site.call.clone();
-    for frame in user_frames(site).iter().take(depth) {
+    for frame in site.frames_to_entry_point().iter().take(depth) {
         // Without a name, the module is all that there is. Its version changes with an upgrade.
         let name = match frame.function.as_str() {
             "" => file_name(&frame.module).split(".so").next().unwrap_or_default(),
@@ -32,21 +26,11 @@ pub fn places(site: &Site) -> Vec<u64> {
         0 => u64::from_str_radix(frame.offset.trim_start_matches("0x"), 16).unwrap_or(0),
         line => line.into(),
     };
-    user_frames(site).iter().map(place).collect()
+    site.frames_to_entry_point().iter().map(place).collect()
 }
 
 /// Compilers name their specialised copies `f.constprop.0` or `f(int) [clone .isra.0]`.
 fn without_clone_suffix(function: &str) -> &str {
     let marks = [" [clone ", ".constprop", ".isra", ".part", ".cold", ".lto_priv", ".llvm."];
     &function[..marks.iter().filter_map(|mark| function.find(mark)).min().unwrap_or(function.len())]
-}
-
-/// Adds up what can be added. Peaks cannot, so the larger one stands.
-pub fn add_site(sum: &mut Site, other: &Site) {
-    sum.live = sum.live.saturating_add(other.live);
-    sum.created = sum.created.saturating_add(other.created);
-    sum.short_lived = sum.short_lived.saturating_add(other.short_lived);
-    sum.live_bytes = sum.live_bytes.saturating_add(other.live_bytes);
-    sum.bytes_at_peak = sum.bytes_at_peak.saturating_add(other.bytes_at_peak);
-    sum.peak_bytes = sum.peak_bytes.max(other.peak_bytes);
 }

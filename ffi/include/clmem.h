@@ -129,6 +129,11 @@ extern "C" {
 int32_t clmem_start(void);
 
 /**
+ * From now on, refuses any allocation that would take a device past `size`, such as "512M". "off" lifts the limit.
+ */
+int32_t clmem_limit(const char *size);
+
+/**
  * Begins a scope: what this thread creates until the matching pop is reported under `name`. Scopes nest.
  */
 int32_t clmem_scope_push(const char *name);
@@ -210,7 +215,8 @@ int32_t clmem_shutdown(void);
 
 /**
  * Releases every object that was created in the scope `name` and is still held, and counts them in
- * `released`, which may be null. Dangerous: a handle to one of them that is used or released later may crash.
+ * `released`, which may be null. A later release of one of them is ignored, but any other use is an error, and
+ * may reach a new object at the same address.
  */
 int32_t clmem_reclaim(const char *name, uint64_t *released);
 
@@ -223,6 +229,11 @@ const char *clmem_report(void);
  * The whole report as JSON, valid for as long as that of clmem_report.
  */
 const char *clmem_report_json(void);
+
+/**
+ * The report as one self-contained web page, valid until this thread asks for another.
+ */
+const char *clmem_report_html(void);
 
 /**
  * Fills in the first `size` bytes of `stats`; pass sizeof(clmem_stats_t). It is quick however much is live.
@@ -255,6 +266,22 @@ const char *clmem_environment_json(void);
  * How many scopes are open on this thread, for a caller that has to end those that an error left open.
  */
 int32_t clmem_scope_depth(uint32_t *depth);
+
+/**
+ * Begins to watch a function that you are about to call several times, and gives the watch's number.
+ */
+int32_t clmem_watch_begin(uint64_t *watch);
+
+/**
+ * Call it after each call of the function, with the time that the call took.
+ */
+int32_t clmem_watch_add(uint64_t watch, double seconds);
+
+/**
+ * Ends the watch, and gives its answer as JSON, or "" after an error. `name` is what the answer calls the
+ * function. Valid until this thread ends another watch.
+ */
+const char *clmem_watch_end(uint64_t watch, const char *name);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,8 +1,9 @@
-//! Attaching, scopes and labels.
+//! Attaching, the limit, scopes and labels.
 
 use std::ffi::{c_char, c_void};
 
 use clmem_layer::attach;
+use clmem_ledger::settings;
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_HANDLE, CLMEM_ERROR_STATE, Error, process, text_argument};
 
@@ -20,6 +21,16 @@ exports! {
     /// Attaches to this running process. If OpenCL is already in use, reports say that they are partial.
     fn clmem_start() -> i32 {
         attach::start();
+        Ok(())
+    }
+
+    /// From now on, refuses any allocation that would take a device past `size`, such as "512M". "off" lifts the limit.
+    fn clmem_limit(size: *const c_char) -> i32 {
+        // SAFETY: the header asks for a C string, and null is refused.
+        let size = unsafe { text_argument(size, "size") }?;
+        let limit = settings::limit(size).map_err(|cause| Error::new(CLMEM_ERROR_ARGUMENT, cause))?;
+        attach::start();
+        process()?.set_limit(limit);
         Ok(())
     }
 

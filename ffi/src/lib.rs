@@ -13,3 +13,4 @@ mod purge_hooks;
 mod report;
 mod reuse;
 mod toolbox;
+mod watch;

@@ -62,7 +62,8 @@ exports! {
     }
 
     /// Releases every object that was created in the scope `name` and is still held, and counts them in
-    /// `released`, which may be null. Dangerous: a handle to one of them that is used or released later may crash.
+    /// `released`, which may be null. A later release of one of them is ignored, but any other use is an error, and
+    /// may reach a new object at the same address.
     fn clmem_reclaim(name: *const c_char, released: *mut u64) -> i32 {
         // SAFETY: the caller passes null or a C string and null or a writable pointer, and gives the objects up.
         unsafe {

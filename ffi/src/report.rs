@@ -4,12 +4,14 @@ use std::ffi::c_char;
 
 use clmem_layer::{process, reporting};
 use clmem_ledger::Kind;
+use clmem_ledger::report::html;
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, Error};
 use crate::linux::ThreadText;
 
 static TEXT: ThreadText = ThreadText::new();
 static JSON: ThreadText = ThreadText::new();
+static HTML: ThreadText = ThreadText::new();
 
 /// The report's totals. Fields are only ever added at the end.
 #[repr(C)]
@@ -58,6 +60,11 @@ exports! {
     /// The whole report as JSON, valid for as long as that of clmem_report.
     fn clmem_report_json() -> *const c_char {
         Ok(JSON.replace(&reporting::report().to_json()))
+    }
+
+    /// The report as one self-contained web page, valid until this thread asks for another.
+    fn clmem_report_html() -> *const c_char {
+        Ok(HTML.replace(&html::of_report(&reporting::report())))
     }
 
     /// Fills in the first `size` bytes of `stats`; pass sizeof(clmem_stats_t). It is quick however much is live.

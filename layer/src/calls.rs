@@ -345,7 +345,8 @@ macro_rules! opencl_calls {
                 clRetainCommandBufferKHR(command_buffer: CommandBuffer) -> Status => Retain(command_buffer);
                 clReleaseCommandBufferKHR(command_buffer: CommandBuffer) -> Status => Release::of(command_buffer);
                 clEnqueueCommandBufferKHR(num_queues: u32, queues: List<Queue>, command_buffer: CommandBuffer,
-                    num_waits: u32, wait_list: List<Event>, event: Out<Event>) -> Status => EnqueueCommandBuffer(event);
+                    num_waits: u32, wait_list: List<Event>, event: Out<Event>) -> Status
+                    => EnqueueCommandBuffer(command_buffer, event);
             }
         }
     };

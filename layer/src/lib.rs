@@ -22,3 +22,4 @@ pub mod scopes;
 mod stack;
 mod thread;
 pub mod trace;
+mod watching;

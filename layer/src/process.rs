@@ -1,6 +1,6 @@
 //! The state of this process: made at first use, never dropped, and made afresh after a fork.
 
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -10,12 +10,13 @@ use clmem_ledger::symbols::Symbols;
 use clmem_ledger::{Kind, report};
 
 use crate::dispatch::CallId;
-use crate::hooks::{Checker, Watchable};
+use crate::hooks::{Checker, Reclaimed, Watchable};
 use crate::linux::{self, Clock, SharedMemory};
 use crate::routes::Route;
 use crate::stack::Unwinder;
 use crate::thread::{self, Thread};
 use crate::trace::Tracer;
+use crate::watching::Watches;
 
 /// The name of a call whose hook panics, to test the panic boundary.
 const FAULT_VARIABLE: &str = "CLMEM_INJECT_FAULT";
@@ -23,14 +24,18 @@ const FAULT_VARIABLE: &str = "CLMEM_INJECT_FAULT";
 pub struct Process {
     pub ledger: Ledger<'static>,
     pub settings: Settings,
-    /// Every call takes the slow path through `hooks::inspect`.
+    /// An option looks at every call.
     pub(crate) inspects: bool,
     /// The `Attachment` last told to the ledger, or `STOPPED`.
     pub(crate) attachment: AtomicU8,
     pub(crate) clock: Clock,
     pub(crate) unwinder: Unwinder,
     pub(crate) checker: Checker,
+    pub(crate) reclaimed: Reclaimed,
     pub(crate) watchable: Watchable,
+    pub(crate) watches: Watches,
+    /// The most bytes that a device may hold, or `NO_LIMIT`.
+    limit: AtomicU64,
     pub(crate) tracer: Option<Box<Tracer>>,
     pub(crate) symbols: Mutex<Symbols>,
     pub(crate) nvml: OnceLock<Option<nvml_wrapper::Nvml>>,
@@ -44,6 +49,7 @@ pub struct Process {
     call_texts: [AtomicU32; CallId::ALL.len()],
 }
 
+const NO_LIMIT: u64 = u64::MAX;
 /// Higher than any `Attachment`.
 pub(crate) const STOPPED: u8 = u8::MAX;
 
@@ -141,8 +147,11 @@ impl Process {
             clock: Clock::start(),
             unwinder: Unwinder::new(settings.stack_depth),
             checker: Checker::default(),
+            reclaimed: Reclaimed::default(),
             watchable: Watchable::new(),
-            symbols: Mutex::default(),
+            watches: Watches::default(),
+            limit: AtomicU64::new(settings.limit.unwrap_or(NO_LIMIT)),
+            symbols: Mutex::new(Symbols::new(&settings.libraries)),
             nvml: OnceLock::new(),
             injected_fault,
             told_out_of_memory: AtomicBool::new(false),
@@ -159,6 +168,30 @@ impl Process {
     pub(crate) fn stop(&self) {
         self.attachment.store(STOPPED, Ordering::SeqCst);
         Route::end_plain_calls();
+    }
+
+    /// Whether every call takes the slow path through `hooks::inspect`.
+    #[inline]
+    pub(crate) fn is_inspecting(&self) -> bool {
+        self.inspects || self.reclaimed.has_any()
+    }
+
+    /// Whether the program's calls need counting and nothing else.
+    pub(crate) fn only_counts(&self) -> bool {
+        !self.is_inspecting() && self.limit().is_none()
+    }
+
+    #[inline]
+    pub(crate) fn limit(&self) -> Option<u64> {
+        Some(self.limit.load(Ordering::SeqCst)).filter(|&limit| limit != NO_LIMIT)
+    }
+
+    pub fn set_limit(&self, limit: Option<u64>) {
+        self.limit.store(limit.unwrap_or(NO_LIMIT), Ordering::SeqCst);
+        if limit.is_some() {
+            Route::end_plain_calls();
+            self.ledger.reserve_what_is_alive();
+        }
     }
 
     pub(crate) fn is_stopped(&self) -> bool {

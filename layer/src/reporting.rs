@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use clmem_ledger::Kind;
 use clmem_ledger::live::{Attachment, Snapshot};
 use clmem_ledger::report::{self, Ending, Failure, Report, Suppressions};
+use clmem_ledger::settings::Settings;
 use clmem_ledger::symbols::Symbols;
 
 use crate::process::{self, Process};
@@ -105,7 +106,7 @@ impl Process {
         // Waiting could hang an exit; a second reporter does without the cache.
         match self.symbols.try_lock() {
             Ok(mut symbols) => work(&mut symbols),
-            Err(_) => work(&mut Symbols::default()),
+            Err(_) => work(&mut Symbols::new(&self.settings.libraries)),
         }
     }
 
@@ -113,16 +114,21 @@ impl Process {
         let mut report = self
             .with_symbols(|symbols| report::assemble(&self.ledger, self.snapshot(), symbols, ending, self.seconds()));
         self.settings.suppress.iter().for_each(|file| suppress(&mut report, file));
+        report.full_stacks = self.settings.full_stacks;
         report
     }
 
     /// A clean program's summary names no site, so it need not wait for debug information to be read.
     fn clean_summary(&self, ending: Ending) -> Option<Report> {
-        let is_only_a_summary = self.settings.report.is_none() && self.settings.suppress.is_none();
-        (is_only_a_summary && self.ledger.stats().live.sum() == 0).then_some(())?;
-        let report =
-            report::assemble(&self.ledger, self.snapshot(), &mut Symbols::without_files(), ending, self.seconds());
-        report.findings.is_empty().then_some(report)
+        let Settings { report, suppress, max_peak, .. } = &self.settings;
+        if report.is_some() || suppress.is_some() || max_peak.is_some() || self.ledger.stats().live.sum() > 0 {
+            return None;
+        }
+        let snapshot = self.snapshot();
+        // Contexts from different stacks may be one pile, which only their lines show.
+        let may_have_piles = !snapshot.context_lives.is_empty();
+        let report = report::assemble(&self.ledger, snapshot, &mut Symbols::without_files(), ending, self.seconds());
+        (report.findings.is_empty() && !may_have_piles && !report.explains_peak()).then_some(report)
     }
 
     /// Prints the post-mortem of the first failure at once: the program may be about to abort.

@@ -112,12 +112,12 @@ impl Route {
             return;
         }
         self.plain.store(std::ptr::from_ref(process).cast_mut(), Ordering::SeqCst);
-        if process.is_stopped() {
+        if process.is_stopped() || !process.only_counts() {
             self.plain.store(null_mut(), Ordering::SeqCst);
         }
     }
 
-    /// For a process that has just stopped. It takes no lock, so the child of a fork can call it.
+    /// For a process that has just stopped, or has more to do from now on. It takes no lock, so the child of a fork can call it.
     pub(crate) fn end_plain_calls() {
         ROUTES.iter().for_each(|route| route.plain.store(null_mut(), Ordering::SeqCst));
     }

@@ -9,6 +9,7 @@ pub mod report;
 pub mod settings;
 pub mod spool;
 pub mod symbols;
+pub mod trend;
 pub mod words;
 
 pub use kind::{Counts, Kind};

@@ -5,7 +5,11 @@ use std::path::PathBuf;
 
 use crate::words::printable;
 
-pub const MAX_STACK_DEPTH: usize = 128;
+/// The frames that a site keeps unless `--stack-depth` says otherwise. Inside the user's modules it keeps more.
+pub const USUAL_STACK_DEPTH: usize = 16;
+const MAX_STACK_DEPTH: usize = 128;
+/// The most frames that a site ever keeps.
+pub const MAX_FRAMES: usize = 1024;
 pub const REUSE_CONTEXTS: u32 = 1;
 pub const REUSE_PROGRAMS: u32 = 2;
 
@@ -13,7 +17,9 @@ pub const REUSE_PROGRAMS: u32 = 2;
 pub struct Settings {
     pub report: Option<PathBuf>,
     pub quiet: bool,
-    pub stack_depth: usize,
+    pub stack_depth: Option<usize>,
+    pub libraries: Vec<String>,
+    pub full_stacks: bool,
     /// A sum of `REUSE_CONTEXTS` and `REUSE_PROGRAMS`.
     pub reuse: u32,
     pub cache_dir: Option<PathBuf>,
@@ -22,6 +28,7 @@ pub struct Settings {
     pub limit: Option<u64>,
     pub check: bool,
     pub fail_on_leaks: bool,
+    pub fail_on_growth: bool,
     pub fail_on_misuse: bool,
     pub max_peak: Option<u64>,
     pub suppress: Option<PathBuf>,
@@ -37,7 +44,9 @@ impl Default for Settings {
         Settings {
             report: None,
             quiet: false,
-            stack_depth: 16,
+            stack_depth: None,
+            libraries: Vec::new(),
+            full_stacks: false,
             reuse: 0,
             cache_dir: None,
             cache_size: None,
@@ -45,6 +54,7 @@ impl Default for Settings {
             limit: None,
             check: false,
             fail_on_leaks: false,
+            fail_on_growth: false,
             fail_on_misuse: false,
             max_peak: None,
             suppress: None,
@@ -63,6 +73,8 @@ pub enum Takes {
     Nothing,
     /// A value with this placeholder.
     Value(&'static str),
+    /// A value with this placeholder, any number of times. The variable has commas between them.
+    List(&'static str),
     /// Nothing, or `=` and a value with this placeholder.
     Optional(&'static str),
     /// A path with this placeholder, which `clmem run` makes absolute.
@@ -100,12 +112,26 @@ pub const SETTINGS: &[Setting] = &[
     Setting {
         name: "stack-depth",
         takes: Takes::Value("N"),
-        help: "Frames kept per site (default 16); 1 keeps only the caller",
+        help: "Most frames kept per site (default: as many as it takes to reach your code); 1 keeps only the caller",
         accepts: "a whole number from 1 to 128",
         store: |to, value| {
             let depth = value.to_str()?.trim().parse().ok()?;
-            (1..=MAX_STACK_DEPTH).contains(&depth).then(|| to.stack_depth = depth)
+            (1..=MAX_STACK_DEPTH).contains(&depth).then(|| to.stack_depth = Some(depth))
         },
+    },
+    Setting {
+        name: "library",
+        takes: Takes::List("PATTERN"),
+        help: "Treat frames whose function, file or module matches PATTERN as a library's, not yours",
+        accepts: "a part of a name, such as mylib:: or libfft.so",
+        store: |to, value| library_patterns(value.to_str()?).map(|patterns| to.libraries = patterns),
+    },
+    Setting {
+        name: "full-stacks",
+        takes: Takes::Nothing,
+        help: "Print every frame of each site that a finding names",
+        accepts: SWITCH,
+        store: |to, value| switch(value).map(|on| to.full_stacks = on),
     },
     Setting {
         name: "reuse",
@@ -151,15 +177,17 @@ pub const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "fail-on",
-        takes: Takes::Value("leaks,misuse"),
-        help: "Exit with 23 if the program leaks, or misuses a handle",
-        accepts: "leaks, misuse, or both with a comma",
+        takes: Takes::Value("leaks,growth,misuse"),
+        help: "Exit with 23 if the program leaks, keeps growing, or misuses a handle",
+        accepts: "leaks, misuse or growth, or several with commas",
         store: |to, value| {
             let list = value.to_str()?.to_lowercase();
             let words: Vec<_> = list.split([',', ' ']).filter(|word| !word.is_empty()).collect();
-            let is_known = !words.is_empty() && words.iter().all(|word| ["leaks", "leak", "misuse"].contains(word));
+            let is_known =
+                !words.is_empty() && words.iter().all(|word| ["leaks", "leak", "growth", "misuse"].contains(word));
             is_known.then(|| {
                 to.fail_on_leaks = words.iter().any(|word| word.starts_with("leak"));
+                to.fail_on_growth = words.contains(&"growth");
                 to.fail_on_misuse = words.contains(&"misuse");
             })
         },
@@ -241,7 +269,7 @@ impl Setting {
 
 impl Settings {
     pub fn has_gates(&self) -> bool {
-        self.fail_on_leaks || self.fail_on_misuse || self.max_peak.is_some()
+        self.fail_on_leaks || self.fail_on_growth || self.fail_on_misuse || self.max_peak.is_some()
     }
 
     /// The settings in the environment, and one warning for each bad value.
@@ -255,6 +283,21 @@ impl Settings {
 fn path(value: &OsStr) -> Option<PathBuf> {
     // Absolute at once: the program may change its folder before the path is used.
     std::path::absolute(value).ok()
+}
+
+/// A limit as a program gives it: a size, or `off`.
+pub fn limit(text: &str) -> Result<Option<u64>, String> {
+    match size(text.as_ref()) {
+        None if text.trim().eq_ignore_ascii_case("off") => Ok(None),
+        None => Err(format!("the limit cannot be \"{}\": expected {SIZE}, or off", printable(text))),
+        limit => Ok(limit),
+    }
+}
+
+/// `None` if there is none.
+pub fn library_patterns(list: &str) -> Option<Vec<String>> {
+    let patterns: Vec<_> = list.split(',').map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect();
+    (!patterns.is_empty()).then_some(patterns)
 }
 
 fn switch(value: &OsStr) -> Option<bool> {

@@ -1,5 +1,7 @@
 //! Numbers and foreign text as a person reads them.
 
+use crate::{Counts, Kind};
+
 /// `1.5 MiB`
 pub fn bytes(count: u64) -> String {
     const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
@@ -37,6 +39,20 @@ pub fn listed(items: &[String]) -> String {
         [] => String::new(),
         [only] => only.clone(),
         [most @ .., last] => format!("{} and {last}", most.join(", ")),
+    }
+}
+
+/// `1 context and 3 kernels`
+pub fn inventory(counts: &Counts) -> String {
+    let present = Kind::ALL.iter().filter(|&&kind| counts[kind] > 0);
+    listed(&present.map(|&kind| counted(counts[kind], kind.noun())).collect::<Vec<_>>())
+}
+
+/// `a, b, or c`
+pub fn either(items: &[String]) -> String {
+    match items {
+        [most @ .., last] if !most.is_empty() => format!("{}, or {last}", most.join(", ")),
+        _ => items.concat(),
     }
 }
 

@@ -20,6 +20,10 @@ function build(varargin)
     was_loaded = mislocked('clmem_gateway');
     clmem.internal.run_mex(fullfile(toolbox, 'clmem_gateway'), ...
                            {['-I' lib], fullfile(toolbox, 'src', 'clmem_gateway.c'), '-ldl'}, '');
+    if ~clmem.internal.is_octave()
+        % The file PKG_ADD says why diff.m is kept apart.
+        copyfile(fullfile(toolbox, 'extra', '+clmem', '@diff', 'diff.m'), fullfile(toolbox, '+clmem'), 'f');
+    end
     if was_loaded
         fprintf('clmem: built. This session keeps the library that it has loaded; restart to use the new one.\n');
     else

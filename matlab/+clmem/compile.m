@@ -10,6 +10,8 @@ function file = compile(varargin)
     %
     %   FILE = CLMEM.COMPILE(...) returns the path of the MEX file.
     %
+    %   If the session cannot unload an earlier build of the file, the error clmem:stillLoaded says why.
+    %
     %   Example:
     %     examples = fullfile(fileparts(which('clmem_gateway')), 'examples');
     %     clmem.compile(fullfile(examples, 'managed_solver.c'), 'output', fullfile(tempdir, 'managed_solver'))
@@ -28,8 +30,15 @@ function file = compile(varargin)
     end
     built = [output '.' mexext()];
     clmem.internal.clear_mex(built);
+    % The cause lies in the old file, which is about to be replaced.
+    [cause, cure] = clmem.internal.why_loaded(built);
     clmem.internal.run_mex(output, [{['-I' lib]}, inputs, {'-lOpenCL', ['-L' lib], '-lclmem'}], lib);
     clmem.internal.refresh();
+    [~, is_loaded] = clmem.internal.mex_state(built);
+    if is_loaded
+        error('clmem:stillLoaded', ...
+              'Compiled %s, but this session would go on running the old code, because %s. %s.', built, cause, cure);
+    end
     if nargout > 0
         file = built;
     else

@@ -100,15 +100,16 @@ function sentence = pin(file, rows)
 end
 
 function advice = cure(file, was_cleared)
-    [name, is_loaded, is_locked] = clmem.internal.mex_state(file);
+    [~, is_loaded, is_locked] = clmem.internal.mex_state(file);
+    is_permanent = clmem_gateway('is_permanent', clmem.internal.encode(file));
+    [cause, remedy] = clmem.internal.why_loaded(file);
     if ~is_loaded
         advice = ['it was cleared without releasing them. Release them in a mexAtExit function, ' ...
                   'or run it inside a clmem.scope and call clmem.reclaim'];
+    elseif is_permanent || was_cleared && ~is_locked
+        advice = sprintf('clearing does not unload it, because %s. %s', cause, remedy);
     elseif is_locked
-        advice = sprintf('it is locked. Call its own clean-up, or munlock(''%s'') and then clmem.purge(''mex'')', name);
-    elseif was_cleared
-        advice = ['clearing did not unload it. Clear any handles to the function. If it is C++, build it ' ...
-                  'with clmem.compile (or -fno-gnu-unique) and restart'];
+        advice = sprintf('%s. %s and then clmem.purge(''mex'')', cause, remedy);
     else
         advice = 'clmem.purge(''mex'') clears the file, which frees its static caches';
     end

@@ -7,7 +7,8 @@ function result = reclaim(varargin)
     %   objects are cleared first, and if one stays loaded, nothing is reclaimed. Handles that were
     %   passed to another MEX file or kept in a variable must not be used afterwards.
     %
-    %   CLMEM.RECLAIM(NAME, 'force') clears nothing and releases the objects anyway.
+    %   CLMEM.RECLAIM(NAME, 'force') clears nothing and releases the objects anyway. When the file's
+    %   own clean-up releases them again, at the latest at exit, clmem keeps that from the driver.
     %
     %   R = CLMEM.RECLAIM(...) prints nothing and returns a struct: freed (numbers of objects by
     %   kind), freed_bytes, and cleared (the MEX files).
@@ -64,9 +65,10 @@ function cleared = clear_holders(holdings, name)
     for file = files
         [~, is_loaded] = clmem.internal.mex_state(file{1});
         if is_loaded
-            error('clmem:inUse', ['%s cannot be cleared (is it locked?), and would crash if it used a released ' ...
-                                  'object. If it will not, call clmem.reclaim(''%s'', ''force'').'], ...
-                  clmem.internal.file_name(file{1}), name);
+            [cause, cure] = clmem.internal.why_loaded(file{1});
+            error('clmem:inUse', ['%s cannot be cleared, because %s. %s. If you will not call it again, ' ...
+                                  'clmem.reclaim(''%s'', ''force'') releases its objects anyway.'], ...
+                  clmem.internal.file_name(file{1}), cause, cure, name);
         end
     end
 end

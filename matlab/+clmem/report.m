@@ -7,21 +7,38 @@ function result = report(varargin)
     %
     %   CLMEM.REPORT('text') and CLMEM.REPORT('json') return or print it as characters.
     %
+    %   CLMEM.REPORT('html', FILE) writes it as one web page, with memory over time and flame graphs.
+    %   PAGE = CLMEM.REPORT('html') returns that page as characters.
+    %
     %   Example:
     %     clmem.report
     %     r = clmem.report;
     %     kinds = {r.findings.kind};
     %
     %   See also CLMEM.WATCH, CLMEM.STATS, CLMEM.PLOT.
-    clmem.internal.check_count(nargin, 0, 1, 'clmem.report or clmem.report(format)');
+    usage = 'clmem.report, clmem.report(format) or clmem.report(''html'', file)';
+    clmem.internal.check_count(nargin, 0, 2, usage);
     if nargin > 0
-        form = clmem.internal.choice(varargin{1}, {'text', 'json', 'struct'}, 'The format');
+        form = clmem.internal.choice(varargin{1}, {'text', 'json', 'struct', 'html'}, 'The format');
     elseif nargout > 0
         form = 'struct';
     else
         form = 'text';
     end
 
+    if strcmp(form, 'html')
+        % A page is of no use in the Command Window, so it needs a file or an output.
+        clmem.internal.check_count(nargin, 1 + (nargout == 0), 2, usage);
+        page = clmem.internal.for_the_prompt(clmem.internal.fetch('report_html'));
+        if nargin > 1
+            write_page(clmem.internal.text(varargin{2}, 'The name of the file'), page);
+        end
+        if nargout > 0
+            result = page;
+        end
+        return
+    end
+    clmem.internal.check_count(nargin, 0, 1, usage);
     if strcmp(form, 'text')
         value = clmem.internal.for_the_prompt(clmem.internal.fetch('report'));
     else
@@ -36,5 +53,21 @@ function result = report(varargin)
         result = value;
     else
         fprintf('%s', value);
+    end
+end
+
+function write_page(name, page)
+    % A slip of the keyboard must not replace a script or a data file.
+    if isfile(name) && isempty(regexpi(name, '\.html?$', 'once'))
+        error('clmem:badArgument', '%s exists, and is not a web page. Give a name that ends in .html.', name);
+    end
+    [file, cause] = fopen(name, 'w');
+    if file < 0
+        error('clmem:noFile', 'Cannot write %s: %s.', name, cause);
+    end
+    bytes = clmem.internal.encode(page);
+    written = fwrite(file, bytes);
+    if fclose(file) ~= 0 || written < numel(bytes)
+        error('clmem:noFile', 'Cannot write all of %s. Is the disk full?', name);
     end
 end

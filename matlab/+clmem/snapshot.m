@@ -21,12 +21,5 @@ function now = snapshot(varargin)
     end
     now = jsondecode(json);
     now.caveats = clmem.internal.cells(now.caveats);
-    now.holdings = clmem.internal.records(now.holdings, ...
-                                          {'key', 'kind', 'state', 'count', 'bytes', 'references', 'site', 'mex', ...
-                                           'held_by', 'scopes', 'chain', 'context', 'context_state', 'retained_at', ...
-                                           'context_cost_bytes', 'release_call'});
-    for k = 1:numel(now.holdings)
-        now.holdings(k).held_by = clmem.internal.cells(now.holdings(k).held_by);
-        now.holdings(k).scopes = clmem.internal.cells(now.holdings(k).scopes);
-    end
+    now.holdings = clmem.internal.holdings(now.holdings);
 end

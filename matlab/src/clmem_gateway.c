@@ -7,6 +7,7 @@
 #endif
 #include <clmem.h>
 #include <dlfcn.h>
+#include <elf.h>
 #include <mex.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,6 +26,7 @@ int32_t clGetDeviceInfo(void *device, uint32_t name, size_t size, void *value, s
     X(clmem_start) X(clmem_last_error) X(clmem_stats) X(clmem_report) X(clmem_report_json) X(clmem_snapshot_json) \
     X(clmem_environment_json) X(clmem_scope_push_at) X(clmem_scope_pop) X(clmem_scope_depth) X(clmem_context) \
     X(clmem_purge) X(clmem_purge_report) X(clmem_purge_report_json) X(clmem_reclaim) X(clmem_reuse) \
+    X(clmem_report_html) X(clmem_limit) X(clmem_reset_peak) X(clmem_watch_begin) X(clmem_watch_add) X(clmem_watch_end) \
     X(clReleaseContext) X(clReleaseCommandQueue) X(clGetDeviceInfo)
 
 #define DECLARE(name) __typeof__(name) *name;
@@ -136,6 +138,8 @@ static mxArray *stats(Arguments unused) {
 static mxArray *start(Arguments unused) { return check(library.clmem_start()), NULL; }
 static mxArray *report(Arguments unused) { return new_text(library.clmem_report()); }
 static mxArray *report_json(Arguments unused) { return new_text(library.clmem_report_json()); }
+static mxArray *report_html(Arguments unused) { return new_text(library.clmem_report_html()); }
+static mxArray *reset_peak(Arguments unused) { return check(library.clmem_reset_peak()), NULL; }
 static mxArray *snapshot(Arguments unused) { return new_text(library.clmem_snapshot_json()); }
 static mxArray *environment(Arguments unused) { return new_text(library.clmem_environment_json()); }
 static mxArray *purge(Arguments in) { return check(library.clmem_purge(read_bits(in[0]))), NULL; }
@@ -149,6 +153,54 @@ static mxArray *reclaim(Arguments in) {
     read_text(in[0], name);
     check(library.clmem_reclaim(name, &released));
     return mxCreateDoubleScalar((double)released);
+}
+
+static mxArray *limit(Arguments in) {
+    char size[MAX_TEXT];
+    read_text(in[0], size);
+    return check(library.clmem_limit(size)), NULL;
+}
+
+static mxArray *watch_begin(Arguments unused) {
+    uint64_t watch = 0;
+    check(library.clmem_watch_begin(&watch));
+    return mxCreateDoubleScalar((double)watch);
+}
+
+static mxArray *watch_add(Arguments in) {
+    return check(library.clmem_watch_add(read_bits(in[0]), read_number(in[1]))), NULL;
+}
+
+/* The answer is empty for a watch that has ended already. */
+static mxArray *watch_end(Arguments in) {
+    char name[MAX_TEXT];
+    read_text(in[1], name);
+    return new_text(library.clmem_watch_end(read_bits(in[0]), name));
+}
+
+static int read_at(FILE *file, uint64_t offset, void *into, size_t size) {
+    return fseek(file, (long)offset, SEEK_SET) == 0 && fread(into, size, 1, file) == 1;
+}
+
+/* Whether a file defines a unique symbol. The dynamic linker never unloads a library that was first to define one. */
+static mxArray *is_permanent(Arguments in) {
+    char path[MAX_TEXT];
+    read_text(in[0], path);
+    FILE *file = fopen(path, "rb");
+    Elf64_Ehdr header;
+    Elf64_Shdr section;
+    Elf64_Sym symbol;
+    int is_elf = file && read_at(file, 0, &header, sizeof header) && memcmp(header.e_ident, ELFMAG, SELFMAG) == 0;
+    int found = 0;
+    for (uint64_t at = 0; is_elf && at < header.e_shnum; at++) {
+        if (!read_at(file, header.e_shoff + at * sizeof section, &section, sizeof section)) break;
+        for (uint64_t place = 0; section.sh_type == SHT_DYNSYM && place < section.sh_size; place += sizeof symbol) {
+            if (!read_at(file, section.sh_offset + place, &symbol, sizeof symbol)) break;
+            found |= ELF64_ST_BIND(symbol.st_info) == STB_GNU_UNIQUE && symbol.st_shndx != SHN_UNDEF;
+        }
+    }
+    if (file) fclose(file);
+    return mxCreateLogicalScalar(found != 0);
 }
 
 static mxArray *is_loaded(Arguments in) {
@@ -233,6 +285,8 @@ static const struct command {
     COMMAND(snapshot, 0),    COMMAND(environment, 0), COMMAND(purge, 1),     COMMAND(purge_report, 0),
     COMMAND(purge_json, 0),  COMMAND(reuse, 1),       COMMAND(reclaim, 1),   COMMAND(begin_scope, 2),
     COMMAND(end_scope, 1),   COMMAND(context, 1),     COMMAND(is_loaded, 1), COMMAND(release_context, 1),
+    COMMAND(report_html, 0), COMMAND(reset_peak, 0),  COMMAND(limit, 1),     COMMAND(is_permanent, 1),
+    COMMAND(watch_begin, 0), COMMAND(watch_add, 2),   COMMAND(watch_end, 2),
 };
 
 static const struct command *find_command(int count, Arguments in) {

@@ -18,7 +18,7 @@ fn scopes_nest_and_labels_stay_text() {
     );
     assert_eq!(reports[0].1["objects"][0]["label"], "grid \"\x1b[2J\"");
     assert_has(&run.stderr, "in scope \"solve\"");
-    assert_has(&run.stderr, "8 KiB in scope \"solve/step\"");
+    assert_has(&run.stderr, " 0 B        8 KiB      8 KiB        3  \"solve/step\"");
     assert_lacks(&run.stderr, "\x1b");
 }
 

@@ -84,7 +84,7 @@ fn a_kernel_for_each_launch_has_a_growth_rate() {
     let kernels = findings(&report, "leak").into_iter().find(|finding| finding["object"] == "kernel").unwrap();
     assert_eq!(kernels["count"], 200);
     assert!(kernels["per_second"].as_f64().unwrap() > 0.0);
-    assert_has(kernels["message"].as_str().unwrap(), "growing by");
+    assert_has(kernels["message"].as_str().unwrap(), "growing by 1 kernel a step, with each launch");
 }
 
 #[test]
@@ -95,7 +95,20 @@ fn repeated_work_is_churn_and_no_leak() {
     churn.sort();
     assert_eq!(churn, ["200 \"buffer\"", "60 \"context\"", "60 \"program\""]);
     assert_eq!(report["findings"].as_array().unwrap().len(), 3);
-    assert_has(&report["findings"].to_string(), "save");
+    let told = layered(program("faults.c")).arg("churn").succeeds().stderr;
+    assert_has(&told, "60 contexts created, and 1 source built 60 times in them");
+    assert_eq!(told.matches("fix: ").count(), 2, "{told}");
+    assert_has(&told, "would have saved");
+}
+
+#[test]
+fn the_saving_of_threads_that_waste_time_side_by_side_fits_into_the_run() {
+    let report = report_of("churn_on_threads");
+    let (_, message) = the_finding(&report, "churn");
+    let (figure, unit) = message.split_once("saved about ").expect(message).1.split_once(' ').unwrap();
+    let saved = figure.parse::<f64>().unwrap() / if unit == "ms" { 1e3 } else { 1.0 };
+    // The figure is rounded to one decimal.
+    assert!(saved <= report["process"]["seconds"].as_f64().unwrap() + 0.05, "{message}");
 }
 
 #[test]

@@ -6,16 +6,23 @@ use clmem_tests::*;
 fn the_demo_names_the_leak_and_clears_the_corrected_solver() {
     let output = bare(repository().join("demo/run.sh")).arg(release()).succeeds().stdout;
     let source = std::fs::read_to_string(repository().join("demo/solver.cpp")).unwrap();
-    let line = 1 + source.lines().position(|line| line.contains("clCreateKernel(")).unwrap();
+    let line_of = |code| 1 + source.lines().position(|line| line.contains(code)).unwrap();
     let (leaking, corrected) = output.split_once("== The corrected solver").unwrap();
-    for part in
-        ["9 contexts leaked by solver.mex", "kept alive by 9 kernels", &format!("build_kernel (solver.cpp:{line})")]
-    {
+    for part in [
+        "clmem: 1 finding in octave-cli",
+        "; 0 B live",
+        &format!(
+            "9 contexts piled up in solver.mex, one for each pass through solve (solver.cpp:{})",
+            line_of("device gpu")
+        ),
+        &format!("solve (solver.cpp:{}), through compute::vector::operator*=", line_of("y *= ")),
+    ] {
         assert_has(leaking, part);
     }
+    assert_has(corrected, "nothing is piling up");
     assert_has(corrected, "no leaks");
-    let alive = output.lines().find(|line| line.starts_with("contexts alive")).unwrap();
-    assert_eq!(alive.split_whitespace().skip(2).collect::<Vec<_>>(), ["21", "1"], "without and with reuse");
+    let alive = output.lines().find(|line| line.starts_with("contexts at once")).unwrap();
+    assert_eq!(alive.split_whitespace().skip(3).collect::<Vec<_>>(), ["21", "1"], "without and with reuse");
 }
 
 /// Its four programs outlive `main`, in a cache that a static destructor of libclblast empties.

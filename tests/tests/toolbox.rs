@@ -31,7 +31,12 @@ fn mex_files() -> &'static Path {
         let folder = folder.canonicalize().unwrap();
         bare(repository().join("scripts/build-toolbox.sh")).env("MEX", "mkoctfile").succeeds();
         let (examples, own) = (toolbox().join("examples"), fixture_path("toolbox"));
-        let sources = [examples.join("leaking_solver.cpp"), examples.join("managed_solver.c"), own.join("keeper.cpp")];
+        let sources = [
+            examples.join("leaking_solver.cpp"),
+            examples.join("managed_solver.c"),
+            own.join("keeper.cpp"),
+            own.join("hooked.c"),
+        ];
         let code: String = sources.iter().map(|source| format!("clmem.compile('{}');", source.display())).collect();
         plain_octave(&folder).arg("--path").arg(toolbox()).args(["--eval", &code]).succeeds();
         // Built as by a user who has never heard of clmem.
@@ -41,6 +46,14 @@ fn mex_files() -> &'static Path {
             .arg("-lOpenCL")
             .current_dir(&folder)
             .succeeds();
+        for (source, name, flag) in [
+            (own.join("results.c"), "results", "-g"),
+            (own.join("results.c"), "tidy_results", "-DTIDY"),
+            (fixture_path("uses_arrays.cpp"), "uses_arrays", "-DMEX"),
+        ] {
+            let mut build = bare("mkoctfile");
+            build.args(["--mex", "-g", flag, "-o", name]).arg(source).arg("-lOpenCL").current_dir(&folder).succeeds();
+        }
         // Without clmem.compile's flags, g++ makes this one impossible to unload.
         let lib = ["-I", "-L"].map(|flag| format!("{flag}{}/lib", toolbox().display()));
         let mut permanent = bare("mkoctfile");
@@ -82,6 +95,95 @@ fn watch_tells_set_up_from_each_kind_of_growth() {
     let [buffer, retain] =
         ["buffer", "retain"].map(|mark| marked_line("toolbox/habits.c", mark).replace("toolbox/", ""));
     Session::new().run(&format!("watching('{buffer}', '{retain}')"));
+}
+
+#[test]
+fn watch_asks_for_an_output_where_there_is_one() {
+    Session::new().run("outputs");
+}
+
+#[test]
+fn the_limit_the_page_and_the_peaks_reset_work_from_the_prompt() {
+    Session::new().run("limiting");
+}
+
+#[test]
+fn a_header_only_librarys_cache_is_one_finding_in_a_session_and_at_its_end() {
+    let code = "clmem.start; for k = 1:9, uses_arrays(); end;
+                clmem.report; clmem.watch(@uses_arrays, 3); clear all";
+    let run = Session::new().run(code);
+    let (report, watch) = run.stdout.split_once("clmem: each call").unwrap();
+    for said in [report, watch, &run.stderr] {
+        for mark in ["device", "assignment"] {
+            assert_has(said, &format!("core::solve ({})", marked_line("uses_arrays.cpp", mark)));
+        }
+        assert_lacks(said, "clRelease");
+    }
+    assert_has(report, "clmem: 1 finding");
+    assert_has(&run.stderr, "12 contexts piled up in uses_arrays.mex");
+}
+
+#[test]
+fn a_session_that_had_a_pile_does_not_end_with_no_leaks() {
+    let leak = "for k = 1:20, y = results(); end;";
+    let other_work = "for k = 1:200, y = tidy_results(); end;";
+    for (code, found) in [
+        (format!("{leak} {other_work}"), "20 buffers (20 MiB) piled up in results.mex"),
+        (
+            format!("{leak} clear results; {leak} clear results; for k = 1:1, y = results(); end"),
+            "until its library was unloaded",
+        ),
+        (format!("w = clmem.watch(@results); clear results; {other_work}"), "growing by 1 buffer (1 MiB) a call"),
+    ] {
+        let said = Session::new().run(&format!("clmem.start; {code}")).stderr;
+        assert_has(&said, found);
+        assert_lacks(&said, "no leaks");
+    }
+    assert_has(&Session::new().run(&format!("clmem.start; {other_work}")).stderr, "no leaks");
+}
+
+#[test]
+fn under_reuse_the_file_that_holds_a_context_is_blamed() {
+    let code = "clmem.reuse(true); x = ones(3, 1, 'single'); y = tidy_results(); clear tidy_results;
+                leaking_solver(x); clmem.purge; clmem.report";
+    let said = Session::new().run(code).stdout;
+    assert_has(&said, "1 context leaked by leaking_solver.mex");
+    assert_lacks(&said, "by tidy_results");
+}
+
+#[test]
+fn a_purge_says_what_its_hooks_freed() {
+    let said = Session::new().run("hooked(); hooked(); clmem.purge").stdout;
+    assert_has(&said, "clmem: called 1 hook, which freed 2 contexts");
+}
+
+#[test]
+fn compile_says_when_the_old_code_stays_loaded() {
+    let (mut session, source) = (Session::new(), fixture_path("toolbox/keeper.cpp"));
+    std::fs::copy(mex_files().join("permanent_keeper.mex"), session.folder.path().join("keeper.mex")).unwrap();
+    let source = source.display();
+    session.run(&format!(
+        "clmem.start; keeper(); fails(@() clmem.compile('{source}'), 'clmem:stillLoaded', 'unique symbols')"
+    ));
+}
+
+#[test]
+fn a_file_whose_objects_were_reclaimed_by_force_can_still_clean_up() {
+    let code = "guard = clmem.scope('s'); y = results(); for k = 1:3, uses_arrays(); end; clear guard;
+                fails(@() clmem.reclaim('s'), 'clmem:inUse', 'uses_arrays.mex cannot be cleared, because g++ gave it');
+                guard = clmem.scope('s'); y = results(); clear guard;
+                r = clmem.reclaim('s', 'force'); assert(r.freed.context == 4); y = tidy_results();";
+    for mut session in [Session::new(), Session::new().with(|octave| octave.env("OPENCL_LAYERS", library()))] {
+        let said = session.run(code).stderr;
+        assert_has(&said, "; 0 B live");
+        assert_lacks(&said, "released more often");
+    }
+}
+
+#[test]
+fn the_toolbox_shadows_nothing() {
+    let run = Session::new().run("rehash; cd ..; path(path); clmem.diff(clmem.snapshot); assert(diff([1 4]) == 3)");
+    assert_lacks(&run.stderr, "shadows");
 }
 
 #[test]
@@ -140,6 +242,8 @@ fn a_late_start_says_what_to_do_and_counts_from_then_on() {
     assert_has(&run.stderr, "restart and call clmem.start first");
     assert_has(&run.stdout, "leaks 1 buffer (1 MiB)");
     assert_has(&run.stdout, "this answer is partial");
+    let tidy = "habits('tidy'); w = clmem.watch(@() habits('tidy')); assert(w.partial); disp(w.message)";
+    assert_has(&Session::new().run(tidy).stdout, "leaks nothing in 5 calls in the part that clmem saw");
     assert_has(&run.stdout, "problem:  OpenCL was in use before");
     assert_has(
         &Session::new().run("habits('tidy'); clmem.stats;").stderr,

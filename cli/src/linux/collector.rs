@@ -50,9 +50,11 @@ enum Message {
 }
 
 impl Collector {
-    pub fn start() -> io::Result<Collector> {
+    /// `libraries` are the patterns of `--library`.
+    pub fn start(libraries: &[String]) -> io::Result<Collector> {
         let name = format!("/tmp/clmem-run-{}-{:x}", std::process::id(), RandomState::new().hash_one(0));
-        let mut collector = Collector { name, listeners: Vec::new(), collection: Arc::default() };
+        let collection = Arc::new(Mutex::new(Collection { symbols: Symbols::new(libraries), ..Collection::default() }));
+        let mut collector = Collector { name, listeners: Vec::new(), collection };
         // An abstract socket needs no writable folder. Only a file can be reached from another network namespace.
         collector.listen(UnixListener::bind_addr(&SocketAddr::from_abstract_name(&collector.name)?)?)?;
         if let Ok(listener) = UnixListener::bind(&collector.name) {

@@ -28,17 +28,17 @@ pub enum Reporter<Conclude> {
 
 impl<Conclude: FnOnce(Collector, u32, Option<ExitStatus>) -> bool> Reporter<Conclude> {
     /// Call it before any thread starts.
-    pub fn start(apart: bool, conclude: Conclude) -> io::Result<Self> {
+    pub fn start(apart: bool, libraries: &[String], conclude: Conclude) -> io::Result<Self> {
         if !apart {
-            return Ok(Reporter::Here(Collector::start()?, conclude));
+            return Ok(Reporter::Here(Collector::start(libraries)?, conclude));
         }
         let (link, other_end) = UnixStream::pair()?;
         // SAFETY: there is one thread, so the child may do anything.
         match unsafe { libc::fork() } {
-            -1 => Self::start(false, conclude),
+            -1 => Self::start(false, libraries, conclude),
             0 => {
                 drop(link);
-                std::process::exit((serve(&other_end, conclude) != Some(true)).into())
+                std::process::exit((serve(&other_end, libraries, conclude) != Some(true)).into())
             }
             pid => {
                 drop(other_end);
@@ -74,9 +74,13 @@ impl<Conclude: FnOnce(Collector, u32, Option<ExitStatus>) -> bool> Reporter<Conc
     }
 }
 
-fn serve(mut link: &UnixStream, conclude: impl FnOnce(Collector, u32, Option<ExitStatus>) -> bool) -> Option<bool> {
+fn serve(
+    mut link: &UnixStream,
+    libraries: &[String],
+    conclude: impl FnOnce(Collector, u32, Option<ExitStatus>) -> bool,
+) -> Option<bool> {
     let _ = rustix::process::setsid();
-    let collector = Collector::start().ok()?;
+    let collector = Collector::start(libraries).ok()?;
     writeln!(link, "{}", collector.name()).ok()?;
     let mut numbers = BufReader::new(link).lines().map_while(|line| line.ok()?.parse::<i32>().ok());
     let program = numbers.next()?.cast_unsigned();

@@ -1,6 +1,7 @@
 //! Many reports as one. A report is a merge of one process, so merges can be merged again.
 
 mod analysis;
+pub mod html;
 mod model;
 mod text;
 
@@ -8,12 +9,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use clmem_ledger::Kind;
-use clmem_ledger::report::{FORMAT, Omitted, Process, Report, Site, Suppression, Totals};
+use clmem_ledger::report::{FORMAT, MAX_ROWS, Omitted, Process, Renamed, Report, Site, Suppression, Totals};
 
-use crate::site_key::{add_site, functions, places};
+use crate::site_key::{functions, places};
 pub use model::*;
-
-const MAX_ROWS: usize = 1000;
 
 impl From<Report> for Merged {
     fn from(report: Report) -> Merged {
@@ -90,6 +89,7 @@ impl Sum {
             for sites in [&mut row.finding.sites, &mut row.finding.related_sites] {
                 *sites = sites.iter().filter_map(|id| ids.get(id).copied()).collect();
             }
+            row.finding.part_of = row.finding.part_of.and_then(|id| ids.get(&id).copied());
             row.processes.retain(|&at| at < part.processes.len());
             row.processes.iter_mut().for_each(|at| *at += first);
             self.add_finding(row);
@@ -118,7 +118,7 @@ impl Sum {
         let sites = &mut self.merged.sites;
         let id = *self.sites.entry((functions(&site, usize::MAX), places(&site))).or_insert(sites.len() as u32 + 1);
         match sites.get_mut(id as usize - 1) {
-            Some(sum) => add_site(sum, &site),
+            Some(sum) => sum.add(&site),
             None => sites.push(Site { id, ..site }),
         }
         id
@@ -130,11 +130,17 @@ impl Sum {
             Some(site) => format!("{} {}", site.call, site.summary),
             None => finding.message.clone(),
         };
-        let key = (finding.kind.clone(), finding.object.clone(), finding.pins_leaked_context, place);
+        let key = (
+            finding.kind.clone(),
+            finding.object.clone(),
+            finding.pins_leaked_context || finding.part_of.is_some(),
+            place,
+        );
         let at = *self.findings.entry(key).or_insert(merged.findings.len());
         let Some(sum) = merged.findings.get_mut(at) else { return merged.findings.push(row) };
         add(&mut sum.finding.count, finding.count);
         add(&mut sum.finding.bytes, finding.bytes);
+        sum.finding.made_once &= finding.made_once;
         sum.finding.sites.extend(&finding.sites);
         sum.finding.related_sites.extend(&finding.related_sites);
         sum.processes.extend(row.processes);
@@ -164,7 +170,7 @@ impl Sum {
 
 fn keep_largest_rows(merged: &mut Merged) {
     let Merged { findings, sites, omitted: Omitted { findings: fewer_findings, sites: fewer_sites, .. }, .. } = merged;
-    findings.sort_by_key(|Finding { finding, .. }| (finding.urgency(), Reverse((finding.bytes, finding.count))));
+    findings.sort_by_key(|Finding { finding, .. }| finding.rank());
     add(fewer_findings, findings.split_off(findings.len().min(MAX_ROWS)).len() as u64);
     let mut named = HashSet::new();
     for Finding { finding, processes } in findings {
@@ -196,6 +202,12 @@ fn add_totals(sum: &mut Totals, more: &Totals) {
 }
 
 impl Merged {
+    /// `--library`, for reports that were stored without it.
+    pub fn mark_libraries(&mut self, patterns: &[String]) {
+        let renamed = Renamed::in_sites(&mut self.sites, patterns);
+        self.findings.iter_mut().for_each(|row| renamed.apply(&mut row.finding.message));
+    }
+
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
     }

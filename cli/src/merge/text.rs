@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use clmem_ledger::report::suppression_lines;
+use clmem_ledger::report::{harmless_line, one_for_each_cause, site_notes, suppression_lines, with_stacks};
 use clmem_ledger::words::{bytes, counted, listed, printable};
 
 use super::{Finding, Merged, Usage};
@@ -74,10 +74,8 @@ impl Merged {
         Some(format!("incomplete: missing {ranks}{more} ({} of {expected})", self.missing_count))
     }
 
-    /// All but the leaks that a `leaked-context` finding already tells of.
     pub fn findings_to_tell(&self) -> Vec<&Finding> {
-        let folds = self.findings.iter().any(|row| row.finding.kind == "leaked-context");
-        self.findings.iter().filter(|row| !(folds && row.finding.pins_leaked_context)).collect()
+        one_for_each_cause(&self.findings, |row| &row.finding)
     }
 
     /// Who has the finding, and then its message as one of them has it.
@@ -95,7 +93,8 @@ impl Merged {
     }
 
     pub fn headline(&self) -> String {
-        let findings = (self.findings_to_tell().len() as u64).saturating_add(self.omitted.findings);
+        let findings = self.findings_to_tell().iter().filter(|row| !row.finding.made_once).count() as u64;
+        let findings = findings.saturating_add(self.omitted.findings);
         let verdict = if findings == 0 { "no findings".to_owned() } else { counted(findings, "finding") };
         format!(
             "clmem: {verdict} in {} on {}; {} live in all, highest peak of one process {}",
@@ -112,16 +111,20 @@ impl Merged {
         paragraphs.into_iter().filter(|lines| !lines.is_empty()).collect()
     }
 
-    pub fn to_text(&self) -> String {
+    pub fn to_text(&self, full_stacks: bool) -> String {
         let mut lines = vec![self.headline()];
         lines.extend(first_rows(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")).collect()));
         let mut paragraphs = self.overview();
-        let findings = self.findings_to_tell();
-        let shown = findings.iter().take(ROWS);
-        paragraphs.extend(shown.map(|row| self.finding_text(row).lines().map(str::to_owned).collect()));
+        let (findings, harmless): (Vec<_>, Vec<_>) =
+            self.findings_to_tell().into_iter().partition(|row| full_stacks || !row.finding.made_once);
+        let (shown, stacks) = (findings.iter().take(ROWS), if full_stacks { &self.sites[..] } else { &[] });
+        paragraphs.extend(shown.clone().map(|row| with_stacks(&self.finding_text(row), &row.finding, stacks)));
         if findings.len() > ROWS {
             paragraphs.push(vec![format!("and {}: see --json", counted((findings.len() - ROWS) as u64, "finding"))]);
         }
+        let harmless: Vec<_> = harmless.into_iter().map(|row| &row.finding).collect();
+        let notes = site_notes(shown.map(|row| &row.finding), &self.sites);
+        paragraphs.push(notes.into_iter().chain(harmless_line(&harmless, &self.sites)).collect());
         paragraphs.push(suppression_lines(&self.suppressions));
         for paragraph in paragraphs.into_iter().filter(|lines| !lines.is_empty()) {
             lines.push(String::new());

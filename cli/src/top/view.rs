@@ -6,6 +6,7 @@ use clmem_ledger::words::{bytes, counted, file_name, printable, rounded};
 use super::watch::{Order, Usage, Watch, Watched};
 
 const SNAPSHOT_SITES: usize = 10;
+const PILES_SHOWN: usize = 3;
 const NOBODY: &str = "No process of yours is using OpenCL under clmem. Start one with `clmem run -- PROGRAM`.";
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const BOLD: &str = "1";
@@ -75,6 +76,7 @@ pub fn snapshot(watch: &Watch) -> String {
     lines.extend(watch.processes.iter().map(process_row));
     for watched in &watch.processes {
         lines.extend([String::new(), inventory(watched)]);
+        lines.extend(watched.piles.iter().take(PILES_SHOWN).cloned());
         lines.extend((!watched.sites.is_empty()).then(site_titles));
         lines.extend(site_rows(watched).take(SNAPSHOT_SITES));
     }
@@ -96,12 +98,9 @@ pub fn screen(watch: &Watch, chosen: usize, (width, height): (usize, usize)) -> 
         let listed = watch.processes.iter().enumerate().skip((chosen + 1).saturating_sub(rows)).take(rows);
         lines.push((BOLD, process_titles()));
         lines.extend(listed.map(|(at, watched)| (if at == chosen { INVERSE } else { "" }, process_row(watched))));
-        lines.extend([
-            ("", String::new()),
-            ("", inventory(watched)),
-            ("", history(watched, width)),
-            (BOLD, site_titles()),
-        ]);
+        lines.extend([("", String::new()), ("", inventory(watched)), ("", history(watched, width))]);
+        lines.extend(watched.piles.iter().take(PILES_SHOWN).map(|pile| (BOLD, pile.clone())));
+        lines.push((BOLD, site_titles()));
         lines.extend(site_rows(watched).map(|row| ("", row)));
     } else {
         lines.extend(NOBODY.split_inclusive(". ").map(|sentence| ("", sentence.to_owned())));

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
-use clmem_ledger::live::{Ledger, Stats};
-use clmem_ledger::report::{Process, Sites};
+use clmem_ledger::live::{Ledger, Snapshot, Stats};
+use clmem_ledger::report::{self, Process, Sites};
 use clmem_ledger::symbols::Symbols;
 
 use crate::linux::{self, Found, LedgerFile};
@@ -62,6 +62,8 @@ pub struct Watched {
     /// Oldest first.
     pub looks: VecDeque<(Instant, Held)>,
     pub sites: Vec<(String, Usage)>,
+    /// The headline and the site of each finding on what piles up.
+    pub piles: Vec<String>,
     site_looks: VecDeque<(Instant, Vec<Held>)>,
     /// `None` once the process has ended, so that its ledger's memory is freed.
     file: Option<LedgerFile>,
@@ -107,8 +109,8 @@ impl Watch {
             let Ok((stats, is_unreliable)) = file.read(|ledger| (ledger.stats(), ledger.is_unreliable())) else {
                 continue;
             };
-            let (mut looks, sites, site_looks) =
-                known.remove(&inode).map(|old| (old.looks, old.sites, old.site_looks)).unwrap_or_default();
+            let (mut looks, sites, piles, site_looks) =
+                known.remove(&inode).map(|old| (old.looks, old.sites, old.piles, old.site_looks)).unwrap_or_default();
             let (now, held) = (Instant::now(), (stats.live_bytes, stats.live.sum()));
             let &(then, earlier) = looks.iter().find(|(at, _)| now - *at <= GROWTH_WINDOW).unwrap_or(&(now, held));
             looks.push_back((now, held));
@@ -123,6 +125,7 @@ impl Watch {
                 usage,
                 looks,
                 sites,
+                piles,
                 site_looks,
                 file: Some(file),
             });
@@ -131,13 +134,17 @@ impl Watch {
         Ok(())
     }
 
-    /// Of the process at `only`, or of all. This walks the objects, so the screen asks for one process alone.
+    /// Of the process at `only`, or of all. This names their sites, so the screen asks for one process alone.
     pub fn read_sites(&mut self, only: Option<usize>) {
         for (_, watched) in self.processes.iter_mut().enumerate().filter(|(at, _)| only.is_none_or(|only| only == *at))
         {
-            let read = |ledger: &Ledger| read_sites(ledger, &mut watched.site_looks, &mut self.symbols, self.order);
-            if let Some(Ok(sites)) = watched.file.as_ref().map(|file| file.read(read)) {
-                watched.sites = sites;
+            let read = |ledger: &Ledger| {
+                let snapshot = ledger.snapshot_without_objects();
+                let sites = read_sites(ledger, &snapshot, &mut watched.site_looks, &mut self.symbols, self.order);
+                (sites, report::what_piles_up(ledger, &snapshot, &mut self.symbols))
+            };
+            if let Some(Ok(found)) = watched.file.as_ref().map(|file| file.read(read)) {
+                (watched.sites, watched.piles) = found;
             }
             watched.sites.sort_by_key(|(_, usage)| usage.rank(self.order));
         }
@@ -152,11 +159,17 @@ impl Watched {
 
 fn read_sites(
     ledger: &Ledger,
+    snapshot: &Snapshot,
     looks: &mut VecDeque<(Instant, Vec<Held>)>,
     symbols: &mut Symbols,
     order: Order,
 ) -> Vec<(String, Usage)> {
-    let held: Vec<Held> = ledger.site_usage().into_iter().map(|(gauge, live)| (gauge.live_bytes, live)).collect();
+    let held: Vec<Held> = snapshot
+        .sites
+        .iter()
+        .zip(&snapshot.histories)
+        .map(|((gauge, _), history)| (gauge.live_bytes, history.live))
+        .collect();
     let now = Instant::now();
     looks.retain(|(at, _)| now - *at <= GROWTH_WINDOW);
     let (apart, earlier) = looks.front().map_or((Duration::ZERO, &held), |(then, earlier)| (now - *then, earlier));

@@ -44,10 +44,10 @@ impl Call {
             mode != Mode::Undecided && seen != process::STOPPED && seen >= route.attachment() as u8
         };
         let process = process::existing().filter(is_known).or_else(|| Self::first_on(route))?;
-        if !process.inspects && process.settings.limit.is_none() {
+        if process.only_counts() {
             route.allow_plain_calls(process);
         }
-        (always || process.inspects).then_some(Call { id, route, process, is_plain: false })
+        (always || process.is_inspecting()).then_some(Call { id, route, process, is_plain: false })
     }
 
     #[cold]
@@ -72,7 +72,7 @@ impl Call {
 
     #[inline(always)]
     pub fn is_inspected(&self) -> bool {
-        !self.is_plain && self.process.inspects
+        !self.is_plain && self.process.is_inspecting()
     }
 
     /// Whether `--check` is on.
@@ -83,7 +83,7 @@ impl Call {
 
     #[inline(always)]
     pub fn limit(&self) -> Option<u64> {
-        self.process.settings.limit.filter(|_| !self.is_plain)
+        if self.is_plain { None } else { self.process.limit() }
     }
 
     #[inline(always)]

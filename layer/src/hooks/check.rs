@@ -88,7 +88,7 @@ pub(super) fn misused(call: &Call, misuse: Misuse, object: &Known) -> Result<(),
     if call.is_checked() { Err(invalid(object.kind)) } else { Ok(()) }
 }
 
-fn invalid(kind: Kind) -> Status {
+pub(super) fn invalid(kind: Kind) -> Status {
     match kind {
         Kind::Context => CL_INVALID_CONTEXT,
         Kind::Queue => CL_INVALID_COMMAND_QUEUE,
@@ -115,7 +115,18 @@ fn refuse_if_dead(call: &Call, object: Option<Known>) -> Result<(), Status> {
 /// # Safety
 /// The arguments are as OpenCL requires.
 pub(super) unsafe fn handles(call: &Call, arguments: Values) -> Result<(), Status> {
-    let check = |kind, handle| refuse_if_dead(call, call.ledger().lookup(kind, handle));
+    // SAFETY: OpenCL requires each list to be as long as its count says.
+    unsafe { each_handle(arguments, |kind, handle| refuse_if_dead(call, call.ledger().lookup(kind, handle))) }
+}
+
+/// Stops at the first handle that `check` refuses.
+///
+/// # Safety
+/// Each list among the arguments is as long as the argument before it says.
+pub(super) unsafe fn each_handle(
+    arguments: Values,
+    check: impl Fn(Kind, u64) -> Result<(), Status>,
+) -> Result<(), Status> {
     let mut count = 0;
     for &(name, value) in arguments {
         match value {

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::Creation;
+use clmem_ledger::live::{Command, Creation};
 use opencl_sys::{CL_EVENT_COMMAND_QUEUE, CL_SUCCESS};
 
 use super::{Call, Hook, MayReturn, Release};
@@ -20,6 +20,19 @@ impl<R> Hook<R> for Enqueue {
         if let Some(event) = unsafe { self.1.0.as_ref() }.filter(|event| status == CL_SUCCESS && event.0 != 0) {
             call.record(Creation::new(Kind::Event, event.0, Some(self.0.typed())));
         }
+        if status == CL_SUCCESS {
+            call.ledger().note_command(self.0.0, command_of(call.id));
+        }
+    }
+}
+
+#[inline(always)]
+fn command_of(call: CallId) -> Command {
+    use CallId::*;
+    match call {
+        clEnqueueNDRangeKernel | clEnqueueTask | clEnqueueNativeKernel | clEnqueueCommandBufferKHR => Command::Launch,
+        clEnqueueReadBuffer | clEnqueueReadBufferRect | clEnqueueReadImage => Command::Read,
+        _ => Command::Other,
     }
 }
 
@@ -110,16 +123,19 @@ impl Hook<CommandBuffer> for CreateCommandBuffer {
     }
 }
 
-pub struct EnqueueCommandBuffer(pub Out<Event>);
+pub struct EnqueueCommandBuffer(pub CommandBuffer, pub Out<Event>);
 
 impl Hook<Status> for EnqueueCommandBuffer {
     unsafe fn after(&mut self, call: &Call, result: &mut Status, status: Status) {
         // SAFETY: null, or where the driver has just written a live event.
         unsafe {
-            let Some(event) = self.0.0.as_ref().filter(|event| status == CL_SUCCESS && event.0 != 0) else { return };
+            let Some(event) = self.1.0.as_ref().filter(|event| status == CL_SUCCESS && event.0 != 0) else {
+                // A command buffer is in the same context as its queue, which is all that the count needs.
+                return Enqueue(Handle(self.0.0), self.1).after(call, result, status);
+            };
             // The call need not name a queue.
             let queue = call.driver().number::<u64>(CallId::clGetEventInfo, event.0, CL_EVENT_COMMAND_QUEUE);
-            Enqueue(Handle(queue.unwrap_or(0)), self.0).after(call, result, status);
+            Enqueue(Handle(queue.unwrap_or(0)), self.1).after(call, result, status);
         }
     }
 }

@@ -11,6 +11,7 @@ mod look_up;
 mod memory;
 mod objects;
 mod programs;
+mod reclaimed;
 mod watches;
 
 pub(crate) use builds::*;
@@ -23,6 +24,7 @@ pub(crate) use look_up::*;
 pub(crate) use memory::*;
 pub(crate) use objects::*;
 pub(crate) use programs::*;
+pub(crate) use reclaimed::Reclaimed;
 pub(crate) use watches::Watchable;
 
 use crate::abi::{Status, Value};
@@ -79,6 +81,10 @@ impl Hook<Status> for FirstContact {}
 #[inline(never)]
 pub(crate) unsafe fn inspect(call: &Call, arguments: Values, hook_checks_handles: bool) -> Result<(), Status> {
     assert!(call.process.injected_fault != Some(call.id), "injected fault");
+    if call.process.reclaimed.has_any() {
+        // SAFETY: OpenCL requires each list to be as long as its count says.
+        unsafe { reclaimed::refuse(call, arguments) }?;
+    }
     if call.is_checked() && !hook_checks_handles {
         // SAFETY: the caller's promise.
         unsafe { check::handles(call, arguments) }?;

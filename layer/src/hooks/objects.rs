@@ -61,8 +61,8 @@ fn note_loan(call: &Call, handle: u64) {
 }
 
 fn note_context_reference(call: &Call, handle: u64, site: u32, is_release: bool) {
-    if let Some(context) = call.ledger().lookup(Kind::Context, handle).filter(|_| call.holder() == Holder::Program) {
-        call.ledger().add_context_reference(context.site, site, is_release);
+    if call.holder() == Holder::Program {
+        call.ledger().add_context_reference(handle, site, is_release);
     }
 }
 

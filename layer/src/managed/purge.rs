@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
-use clmem_ledger::Kind;
 use clmem_ledger::live::Snapshot;
 use clmem_ledger::report::Sites;
-use clmem_ledger::words::{bytes, counted, listed, printable};
+use clmem_ledger::words::{bytes, counted, inventory, listed, printable};
+use clmem_ledger::{Counts, Kind};
 use clmem_manager::{DiskCache, Pinned, Purge, Purged, Result};
 use serde::Serialize;
 
@@ -27,6 +27,9 @@ pub struct PurgeReport {
     disk_bytes: u64,
     disk_failures: u64,
     hooks: u64,
+    /// How far the live objects and bytes fell in all, by the hooks' work too. Zero unless clmem is attached.
+    freed: Counts,
+    freed_bytes: u64,
     in_use_bytes: u64,
     pinned: Vec<PinnedContext>,
 }
@@ -51,10 +54,14 @@ struct Holders {
 
 /// Purges everything, or what belongs to one context, which may be any pointer.
 pub fn purge(what: Purge, context: Option<*mut c_void>) -> Result<PurgeReport> {
+    let stats = || process::existing().map(|process| process.ledger.stats()).unwrap_or_default();
+    let before = stats();
     let purged = match (super::existing()?, context) {
         (None, None) => purge_without_manager(what),
         _ => super::get()?.purge(what, context)?,
     };
+    let (after, mut freed) = (stats(), Counts::default());
+    Kind::ALL.iter().for_each(|&kind| freed[kind] = before.live[kind].saturating_sub(after.live[kind]));
     let ledger = process::existing().filter(|_| !purged.pinned.is_empty()).map(|process| (process, process.snapshot()));
     let describe = |pinned: &Pinned| PinnedContext {
         handle: format!("{:#x}", pinned.context),
@@ -70,6 +77,8 @@ pub fn purge(what: Purge, context: Option<*mut c_void>) -> Result<PurgeReport> {
         disk_bytes: purged.disk.bytes,
         disk_failures: purged.disk.failed,
         hooks: purged.hooks,
+        freed,
+        freed_bytes: before.live_bytes.saturating_sub(after.live_bytes),
         in_use_bytes: purged.in_use_bytes,
         pinned: purged.pinned.iter().map(describe).collect(),
     })
@@ -97,13 +106,16 @@ fn holders(process: &Process, snapshot: &Snapshot, handle: u64) -> Vec<Holders> 
     }
     let ids = groups.keys().map(|&(_, site)| site);
     let sites = process.with_symbols(|symbols| Sites::resolve(&process.ledger, symbols, ids));
-    let row = |(&(kind, site), &count): (&(Kind, u32), &u64)| Holders {
+    // Stacks that read the same are one row.
+    let mut alike: BTreeMap<(Kind, &str), u64> = BTreeMap::new();
+    groups.iter().for_each(|(&(kind, site), count)| *alike.entry((kind, sites.summary(site))).or_default() += count);
+    let row = |((kind, site), count): ((Kind, &str), u64)| Holders {
         kind: kind.key(),
         count,
-        site: sites.summary(site).to_owned(),
+        site: site.to_owned(),
         noun: kind.noun(),
     };
-    let mut rows: Vec<_> = groups.iter().map(row).collect();
+    let mut rows: Vec<_> = alike.into_iter().map(row).collect();
     rows.sort_by_key(|row| Reverse(row.count));
     rows
 }
@@ -124,9 +136,16 @@ impl PurgeReport {
             ),
         ];
         let parts: Vec<_> = parts.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).collect();
-        let released = if parts.is_empty() { "nothing".to_owned() } else { listed(&parts) };
-        let hooks = if self.hooks > 0 { format!("; called {}", counted(self.hooks, "hook")) } else { String::new() };
-        let mut lines = vec![format!("clmem: released {released}{hooks}")];
+        let hooks = counted(self.hooks, "hook");
+        let size = if self.freed_bytes > 0 { format!(" ({})", bytes(self.freed_bytes)) } else { String::new() };
+        let freed = (self.freed.sum() > 0).then(|| format!("freed {}{size}", inventory(&self.freed)));
+        let mut lines = vec![match (parts.is_empty(), self.hooks, freed) {
+            (true, 0, _) => "clmem: released nothing".to_owned(),
+            (true, _, Some(freed)) => format!("clmem: called {hooks}, which {freed}"),
+            (true, _, None) => format!("clmem: called {hooks}; clmem itself had nothing to release"),
+            (false, 0, _) => format!("clmem: released {}", listed(&parts)),
+            (false, ..) => format!("clmem: released {}; called {hooks}", listed(&parts)),
+        }];
         if self.disk_failures > 0 {
             let files = counted(self.disk_failures, "file");
             lines.push(format!("{files} could not be deleted; check the cache folder's permissions"));

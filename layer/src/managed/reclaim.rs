@@ -95,7 +95,11 @@ impl Reclaimer<'_> {
     unsafe fn release_all(&self, object: &Object) -> bool {
         // SAFETY: the program holds the object, and the caller gives that reference up.
         let release = |_: &u32| self.is_held(object) && unsafe { self.release(object) }.is_some();
-        (0..object.refs).take_while(release).count() > 0
+        let has_released = (0..object.refs).take_while(release).count() > 0;
+        if has_released {
+            self.process.reclaimed.add(object.kind, object.handle);
+        }
+        has_released
     }
 
     /// # Safety

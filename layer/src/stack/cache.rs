@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use clmem_ledger::live::Ledger;
-use clmem_ledger::symbols::pack_frame;
+use clmem_ledger::symbols::{StackEnd, interpreter_of, pack_frame};
 
 use super::Rule;
 use crate::linux::{self, Module, Role};
@@ -77,10 +77,14 @@ impl FrameCache {
             return found;
         }
         // Generated code has no module. The walk ends there, wherever the address leads later.
-        let Some(module) = Module::containing(pc - 1) else { return self.keep(pc, epoch, Rule::default().hidden(), 0) };
+        let Some(module) = Module::containing(pc - 1) else {
+            return self.keep(pc, epoch, Rule::default(), StackEnd::GeneratedCode as u64);
+        };
         // SAFETY: the module has a frame on this thread's stack, so it stays loaded.
         let (rule, number) = unsafe { (Rule::find(&module, pc), self.number_of(ledger, &module, epoch)) };
         let rule = if module.role == Role::Other { rule } else { rule.hidden() };
+        let is_interpreter = interpreter_of(&ledger.module_details(number).path).is_some();
+        let rule = if is_interpreter { rule.in_interpreter() } else { rule };
         // One byte back is inside the call instruction, and so on the calling line.
         let frame = pack_frame(number, (pc - 1 - module.base) as u64);
         if self.will_hear_of_unload(&module, number) {
@@ -126,6 +130,7 @@ impl FrameCache {
         extern "C" fn unloaded(watched: &'static AtomicUsize) {
             watched.store(0, Relaxed);
             EPOCH.fetch_add(0xd6e8_feb8_6659_fd93, Relaxed);
+            crate::process::existing().inspect(|process| process.ledger.note_unload());
         }
         let Some(watched) = self.watched.get(number as usize) else { return false };
         if module.is_permanent() || watched.load(Relaxed) == module.base {

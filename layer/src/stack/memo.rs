@@ -10,7 +10,7 @@ use super::Registers;
 const ENTRY_BITS: u32 = 10;
 /// An interpreter reaches one call, at one depth, by several paths.
 const WAYS: usize = 8;
-const MAX_READS: usize = 40;
+const MAX_READS: usize = 120;
 /// A read is one word: the value, under the distance in words from the stack pointer.
 const VALUE_BITS: u32 = 47;
 const VALUE_MASK: u64 = (1 << VALUE_BITS) - 1;

@@ -8,10 +8,10 @@ mod here;
 mod memo;
 mod rules;
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use clmem_ledger::settings::MAX_STACK_DEPTH;
+use clmem_ledger::settings::{MAX_FRAMES, USUAL_STACK_DEPTH};
+use clmem_ledger::symbols::StackEnd;
 
 use crate::dispatch::CallId;
 use crate::linux::{self, Module, Role};
@@ -52,17 +52,29 @@ impl Registers {
     }
 }
 
+/// How far a walk goes.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Frames(usize),
+    /// The usual number of frames, and then on until an interpreter's. Any number of a library's frames may lie between
+    /// the call and the user's code, and only their symbols, which are read much later, tell the two apart.
+    UsersCode,
+    /// For a stack that is not the thread's own.
+    CallerOnly,
+}
+
 pub struct Unwinder {
-    depth: usize,
+    /// `--stack-depth`
+    depth: Option<usize>,
     cache: FrameCache,
     memo: Memo,
     own_code: Range<usize>,
 }
 
 impl Unwinder {
-    pub fn new(depth: usize) -> Unwinder {
+    pub fn new(depth: Option<usize>) -> Unwinder {
         Unwinder {
-            depth: depth.min(MAX_STACK_DEPTH),
+            depth,
             cache: FrameCache::new(),
             memo: Memo::new(),
             own_code: Module::own().map(|own| own.span()).unwrap_or_default(),
@@ -99,39 +111,57 @@ impl Unwinder {
         let start = Start { at, stack_end, tag: tag(call, epoch) };
         if known_end.is_none() {
             // Only the tables of clmem and the loader are trusted here. That reaches the caller.
-            return self.walk(process, start, call, 1, epoch, &mut Trail::from(at.sp));
+            return self.walk(process, start, call, epoch, Reach::CallerOnly);
         }
         // SAFETY: as above.
         unsafe { self.memo.recall(start) }.unwrap_or_else(|| {
-            let mut trail = Trail::from(at.sp);
-            let site = self.walk(process, start, call, self.depth, epoch, &mut trail);
-            self.memo.keep(start, &trail, site);
-            site
+            let usual =
+                if ledger.has_room_for_deep_stacks() { Reach::UsersCode } else { Reach::Frames(USUAL_STACK_DEPTH) };
+            self.walk(process, start, call, epoch, self.depth.map_or(usual, Reach::Frames))
         })
     }
 
     #[inline(never)]
-    fn walk(&self, process: &Process, start: Start, call: CallId, depth: usize, epoch: u64, trail: &mut Trail) -> u32 {
-        let ledger = &process.ledger;
-        let mut key = [MaybeUninit::<u64>::uninit(); MAX_STACK_DEPTH + 1];
-        key[0].write(u64::from(process.call_text(call)));
-        let (mut at, mut kept) = (start.at, 0);
-        for _ in 0..depth + MAX_HIDDEN_FRAMES {
-            let (rule, frame) = self.cache.get(ledger, at.pc, epoch);
+    fn walk(&self, process: &Process, start: Start, call: CallId, epoch: u64, reach: Reach) -> u32 {
+        let (least, most) = match reach {
+            Reach::Frames(depth) => (depth, depth),
+            Reach::UsersCode => (USUAL_STACK_DEPTH, MAX_FRAMES),
+            Reach::CallerOnly => (1, 1),
+        };
+        let mut trail = Trail::from(start.at.sp);
+        let mut key = Vec::with_capacity(2 * least + 2);
+        key.push(u64::from(process.call_text(call)));
+        let (mut at, mut kept, mut is_past_users_code) = (start.at, 0, false);
+        for _ in 0..most + MAX_HIDDEN_FRAMES {
+            let (rule, frame) = self.cache.get(&process.ledger, at.pc, epoch);
             if rule.is_fleeting() {
                 trail.spoil();
             }
             if !rule.is_hidden() {
                 kept += 1;
-                key[kept].write(frame);
+                // Otherwise each depth of a recursion would be a site of its own.
+                if kept <= least || key.last() != Some(&frame) {
+                    key.push(frame);
+                }
+            }
+            is_past_users_code |= rule.is_in_interpreter();
+            if kept >= if is_past_users_code { least } else { most } {
+                break;
             }
             // SAFETY: the rule is for `at`, and the stack is mapped from there to its end.
-            let step = || unsafe { rule.step(at, start.stack_end, |address, value| trail.note(address, value)) };
-            let Some(caller) = (kept < depth).then(step).flatten() else { break };
-            at = caller;
+            match unsafe { rule.step(at, start.stack_end, |address, value| trail.note(address, value)) } {
+                Some(caller) => at = caller,
+                None => break,
+            }
         }
-        // SAFETY: the first `kept + 1` words were written above.
-        ledger.site(unsafe { std::slice::from_raw_parts(key.as_ptr().cast(), kept + 1) })
+        if reach == Reach::CallerOnly && StackEnd::of(&key[1..]) == StackEnd::Complete {
+            key.push(StackEnd::OtherStack as u64);
+        }
+        let site = process.ledger.site(&key);
+        if reach != Reach::CallerOnly {
+            self.memo.keep(start, &trail, site);
+        }
+        site
     }
 }
 

@@ -17,6 +17,8 @@ const BP_NEAR_BP: u64 = 16;
 const HIDDEN: u64 = 32;
 /// The module could go without notice, so nothing about this frame may be remembered.
 const FLEETING: u64 = 64;
+/// The frame is an interpreter's, so the user's native code lies behind the walk.
+const INTERPRETER: u64 = 128;
 
 /// Flags in the low 16 bits, then the offset of the saved rbp, then that of the CFA in the top half.
 #[derive(Clone, Copy, Default)]
@@ -89,6 +91,15 @@ impl Rule {
     #[inline]
     pub fn is_hidden(self) -> bool {
         self.0 & HIDDEN != 0
+    }
+
+    pub fn in_interpreter(self) -> Rule {
+        Rule(self.0 | INTERPRETER)
+    }
+
+    #[inline]
+    pub fn is_in_interpreter(self) -> bool {
+        self.0 & INTERPRETER != 0
     }
 
     pub fn fleeting(self) -> Rule {

@@ -12,6 +12,7 @@ const FIRST_NANOS: usize = 4;
 const BINARY_BYTES: usize = 5;
 const BUILD_SITE: usize = 6;
 const FROM_BINARY: usize = 7;
+const CONTEXT_SITE: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BuildOutcome {
@@ -34,11 +35,13 @@ impl Ledger<'_> {
         let Some((_, record, _held)) = self.lock_handle(Kind::Program, program) else { return };
         let id = self.builds.intern(&[record.detail.get(), u64::from(options), u64::from(record.device.get())]);
         record.build.set(id);
+        self.note_variety(record.site.get(), id.into());
         let values = self.builds.values(id);
         if values[BUILDS].add_shared(1) == 0 {
             values[FIRST_NANOS].set(build.nanos);
             values[BUILD_SITE].set(u64::from(build.site));
         }
+        values[CONTEXT_SITE].set(self.context_record(record.context.get()).site.get().into());
         values[NANOS].add_shared(build.nanos);
         values[FAILURES].add_shared(u64::from(build.outcome == BuildOutcome::Failed));
         values[PENDING].add_shared(u64::from(build.outcome == BuildOutcome::Pending));
@@ -75,6 +78,7 @@ impl Ledger<'_> {
             first_seconds: value(FIRST_NANOS) as f64 / 1e9,
             binary_bytes: Some(value(BINARY_BYTES)).filter(|&bytes| bytes != 0),
             site: value(BUILD_SITE) as u32,
+            context_site: value(CONTEXT_SITE) as u32,
         }
     }
 }

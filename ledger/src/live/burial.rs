@@ -75,6 +75,10 @@ impl Ledger<'_> {
         let (bytes, own) = (record.bytes.get(), share.lane);
         record.alive.set(0);
         own.kinds[usize::from(kind)].live.sub(1);
+        share.site_counts.live.sub(1);
+        if kind != Kind::Context as u8 && self.is_idle(share.account.context) {
+            self.note_keeper(record);
+        }
         if bytes != 0 {
             self.discharge(share, bytes);
             if now < record.born.get() + BRIEF_MICROS {
@@ -109,6 +113,7 @@ impl Ledger<'_> {
             if self.sum(CONTEXT_GAUGES + slot as usize, |cell| cell.objects.get()) != 0 {
                 return;
             }
+            self.end_context_life(record);
             self.free_context_slot(&all, slot);
         }
         let sub_devices = self.list_items(record.detail.get());

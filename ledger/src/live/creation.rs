@@ -152,12 +152,17 @@ impl<'m> Ledger<'m> {
         record.binary_bytes.set(0);
         record.watch.set(new.watch);
         record.marks.set(new.marks.0);
+        self.sample_site(share, new.kind);
         self.admit(place, new.kind, new.bytes, held);
         own.kinds[new.kind as usize].created.add(1);
         share.site.objects.add(1);
         self.each_scope_cell(share, |cell| cell.objects.add(1));
         if new.bytes != 0 {
+            share.site_counts.allocated_bytes.add(new.bytes);
             own.note_allocation(new, serial, now);
+        }
+        if new.kind == Kind::Kernel {
+            self.note_variety(new.site, u64::from(self.record(parent).build.get()) << 16 ^ new.detail);
         }
     }
 
@@ -173,6 +178,7 @@ impl<'m> Ledger<'m> {
         let Place { index, record, share, .. } = place;
         if kind == Kind::Context {
             record.context.set(self.take_context_slot(held, index));
+            self.begin_context_life(record.context.get());
         } else {
             share.context.objects.add(1);
         }
@@ -180,6 +186,7 @@ impl<'m> Ledger<'m> {
             self.charge(share, bytes);
         }
         share.lane.kinds[kind as usize].live.add(1);
+        share.site_counts.live.add(1);
         record.alive.set(1);
     }
 

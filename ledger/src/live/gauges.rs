@@ -72,6 +72,7 @@ pub struct Share<'m> {
     device: &'m Cell,
     pub context: &'m Cell,
     pub site: &'m Cell,
+    pub site_counts: &'m SiteCounts,
 }
 
 impl Share<'_> {
@@ -94,7 +95,8 @@ impl<'m> Ledger<'m> {
     #[inline(always)]
     pub(super) fn share(&self, lane: usize, account: Account) -> Share<'m> {
         let (lane, [_, device, context, site]) = (&self.lanes[lane % LANES], account.gauges());
-        Share { account, lane, device: &lane.cells[device], context: &lane.cells[context], site: &lane.cells[site] }
+        let [device, context, site] = [device, context, site].map(|gauge| &lane.cells[gauge]);
+        Share { account, lane, device, context, site, site_counts: &lane.sites[account.site as usize % SITES] }
     }
 
     #[inline(always)]
@@ -204,11 +206,16 @@ impl<'m> Ledger<'m> {
         // The caller's reference keeps the record as it is meanwhile.
         let all = self.lock_all();
         let (lane, bytes) = (usize::from(record.lane.get()), record.bytes.get());
-        self.discharge(self.share(lane, Account::of(record)), bytes);
+        let old = self.share(lane, Account::of(record));
+        self.discharge(old, bytes);
+        old.site_counts.live.sub(1);
         record.site.set(site);
         record.scope.set(scope);
         self.all_gauges(Account::of(record)).for_each(|gauge| self.allow(&all, lane, gauge, bytes));
-        self.charge(self.share(lane, Account::of(record)), bytes);
+        let new = self.share(lane, Account::of(record));
+        self.sample_site(new, Kind::Buffer);
+        self.charge(new, bytes);
+        new.site_counts.live.add(1);
     }
 
     pub(super) fn sum(&self, gauge: usize, field: impl Fn(&Cell) -> u64) -> u64 {
@@ -260,6 +267,18 @@ impl<'m> Ledger<'m> {
         use std::sync::atomic::Ordering::Relaxed;
         let within = |reserved: u64| reserved.checked_add(bytes).filter(|&sum| sum <= limit);
         self.devices[usize::from(device)].reserved.0.fetch_update(Relaxed, Relaxed, within).is_ok()
+    }
+
+    /// For a limit that is set while the program runs: what is alive already counts against it too.
+    pub fn reserve_what_is_alive(&self) {
+        let _all = self.lock_all();
+        for record in self.records.iter().take(self.records_used() as usize).filter(|record| record.alive.get() != 0) {
+            let marks = Marks(record.marks.get());
+            if record.bytes.get() != 0 && !marks.has(Marks::RESERVED) {
+                record.marks.set(marks.with(Marks::RESERVED).0);
+                self.reserve(record.device.get(), record.bytes.get(), u64::MAX);
+            }
+        }
     }
 
     /// Gives back a reservation that did not become an object.

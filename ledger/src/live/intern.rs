@@ -94,6 +94,10 @@ impl<'m> Pool<'m> {
         1..self.used[0].get().saturating_add(1).min(self.extents.len() as u64) as u32
     }
 
+    pub fn is_half_full(&self) -> bool {
+        self.used[0].get() >= self.extents.len() as u64 / 2 || self.used[1].get() >= self.words.len() as u64 / 2
+    }
+
     pub fn overflowed(&self) -> bool {
         self.used[0].get() >= self.extents.len() as u64 || self.used[1].get() > self.words.len() as u64
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use crate::Kind;
+use crate::trend::MAX_STEPS;
 
 /// Threads are spread over lanes, each with its own lock, records and counters.
 pub const LANES: usize = 16;
@@ -18,7 +19,7 @@ pub const SPANS: usize = 512;
 pub const BUCKETS: usize = 1 << 19;
 pub const RECENT: usize = 8;
 pub const RECORD_CHUNK: u32 = 64;
-pub const FIXED_BYTES: usize = 128 << 20;
+pub const FIXED_BYTES: usize = 204 << 20;
 const KINDS: usize = Kind::ALL.len();
 
 // A gauge follows the live and peak bytes of one thing. These are the first of each family.
@@ -28,6 +29,14 @@ pub const CONTEXT_GAUGES: usize = DEVICE_GAUGES + DEVICES;
 pub const SITE_GAUGES: usize = CONTEXT_GAUGES + CONTEXTS;
 pub const SCOPE_GAUGES: usize = SITE_GAUGES + SITES;
 pub const GAUGES: usize = SCOPE_GAUGES + SCOPES;
+
+// A site's counters in its pool. The last is a set of 256 bits.
+pub const SITE_NANOS: usize = 0;
+pub const SITE_IS_MANAGED: usize = 1;
+pub const SITE_IS_UNSHAREABLE: usize = 2;
+pub const SITE_LAST_WORK: usize = 3;
+pub const SITE_VARIETY: usize = 4;
+pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 
 macro_rules! plain_fields {
     ($($name:ident $atomic:ident $value:ident;)*) => {$(
@@ -88,6 +97,9 @@ shared_structs! {
         pub next_sample: Word,
         pub sample_interval: Word,
         pub sample_start: Word,
+        pub contexts_made: Word,
+        /// How many contexts were alive just after the latest was made.
+        pub contexts_at_last_birth: Word,
         pub active_lanes: Half,
         pub quarantine: Half,
         pub points_used: Half,
@@ -102,6 +114,12 @@ shared_structs! {
         _even: Half,
         // What follows changes often, so it lies apart from what every call reads.
         _apart: [Word; 16],
+        /// Launches and reads, and how many of them were reads.
+        pub work: Word,
+        pub reads: Word,
+        _apart_too: [Word; 8],
+        pub work_at_unload: Word,
+        pub contexts_logged: Word,
         pub serials: [Word; KINDS],
         pub spans_used: Word,
         pub threads: Word,
@@ -122,6 +140,34 @@ shared_structs! {
         pub kinds: [LaneKind; KINDS],
         pub recent: [Recent; RECENT],
         pub cells: [Cell; GAUGES],
+        pub sites: [SiteCounts; SITES],
+    }
+
+    /// One lane's share of a site's objects, and what it noted when the site last began a round of work.
+    pub struct SiteCounts {
+        pub live: Word,
+        pub allocated_bytes: Word,
+        pub work: Word,
+        pub launches: Word,
+        pub sampled_level: Word,
+        /// One more than the code of the kind, or 0.
+        pub kind: Half,
+        pub scope: Half,
+        pub context_site: Half,
+        pub has_floor: Half,
+    }
+
+    /// A `trend::Step`.
+    pub struct StoredStep(pub [Word; 7]);
+
+    /// A site's `trend::Staircase`, and its `PastRise`.
+    pub struct Floor {
+        pub lock: AtomicU32,
+        pub used: Half,
+        pub longest_life: Word,
+        pub steps: [StoredStep; MAX_STEPS],
+        pub past_rise: [StoredStep; 2],
+        pub was_watched: Word,
     }
 
     pub struct LaneKind {
@@ -166,6 +212,22 @@ shared_structs! {
     pub struct ContextSlot {
         pub record: Half,
         pub next_free: Half,
+        /// These three are explained in `context_use`.
+        pub born: Word,
+        pub last_used: Word,
+        pub has_worked: Half,
+        _pad: Half,
+    }
+
+    pub struct FreedContext {
+        pub site: Half,
+        pub device: Half,
+        pub scope: Half,
+        pub has_worked: Half,
+        pub born: Word,
+        pub last_used: Word,
+        pub freed: Word,
+        pub work: Word,
     }
 
     pub struct Point {

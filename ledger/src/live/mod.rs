@@ -5,9 +5,9 @@
 
 mod builds;
 mod burial;
+mod context_use;
 mod creation;
 mod gauges;
-mod glance;
 mod index;
 mod intern;
 mod layout;
@@ -21,6 +21,7 @@ mod shortcuts;
 mod snapshot;
 mod timeline;
 mod watches;
+mod work;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -28,12 +29,14 @@ use intern::Pool;
 use layout::*;
 
 pub use builds::{Build, BuildOutcome};
+pub use context_use::{ContextEnd, ContextLife, Keeper, LEAST_PILE};
 pub use creation::Creation;
 pub use layout::Marks;
 pub use notes::{Attachment, Misuse};
 pub use objects::{Holder, Known, Moment, Release};
 pub use snapshot::*;
 pub use watches::Watch;
+pub use work::{Command, LEAST_RISES, PastRise, SiteHistory};
 
 /// The records that a ledger has room for, unless address space is short.
 pub const DEFAULT_CAPACITY: usize = 8 << 20;
@@ -45,7 +48,7 @@ pub const MEMFD_NAME: &str = "clmem-ledger";
 pub const SUPERVISOR_VARIABLE: &str = "CLMEM_RUN_SOCKET";
 
 /// Changes with the layout. The block is never stored, so no migration is needed.
-const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x02");
+const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x03");
 
 #[derive(Debug, thiserror::Error)]
 #[error("the ledger is damaged, or comes from another version of libclmem.so")]
@@ -57,6 +60,8 @@ pub struct Ledger<'m> {
     peaks: &'m [Word],
     devices: &'m [DeviceSlot],
     contexts: &'m [ContextSlot; CONTEXTS],
+    freed_contexts: &'m [FreedContext; CONTEXTS],
+    floors: &'m [Floor; SITES],
     watches: &'m [Watch],
     points: &'m [Point],
     spans: &'m [Span],
@@ -91,6 +96,7 @@ impl<'m> Ledger<'m> {
         ledger.header.contexts_used.set(1);
         ledger.header.quarantine.set(1024);
         ledger.header.sample_interval.set(1000);
+        ledger.header.work.set(1);
         ledger.header.magic.set(LAYOUT_MAGIC);
         Ok(ledger)
     }
@@ -110,14 +116,16 @@ impl<'m> Ledger<'m> {
             peaks: block.take(GAUGES)?,
             devices: block.take(DEVICES)?,
             contexts: block.one()?,
+            freed_contexts: block.one()?,
+            floors: block.one()?,
             watches: block.take(WATCHES)?,
             points: block.take(POINTS)?,
             spans: block.take(SPANS)?,
             buckets: block.one()?,
-            sites: Pool::carve(&mut block, SITES, 1 << 20, 2)?,
+            sites: Pool::carve(&mut block, SITES, 1 << 20, SITE_VALUES)?,
             scopes: Pool::carve(&mut block, SCOPES, 2 * SCOPES, 3)?,
             modules: Pool::carve(&mut block, 1 << 14, 1 << 15, 0)?,
-            builds: Pool::carve(&mut block, 1 << 16, 1 << 18, 8)?,
+            builds: Pool::carve(&mut block, 1 << 16, 1 << 18, 9)?,
             tallies: Pool::carve(&mut block, 1 << 16, 1 << 19, 2)?,
             texts: Pool::carve(&mut block, 1 << 16, 1 << 20, 0)?,
             labels: Pool::carve(&mut block, 1 << 17, 1 << 20, 0)?,

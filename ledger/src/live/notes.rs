@@ -2,8 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::layout::{DEVICES, Word};
+use super::layout::{DEVICES, SITE_IS_MANAGED, SITE_IS_UNSHAREABLE, SITE_NANOS, Word};
 use super::{Known, Ledger};
+use crate::Kind;
 use crate::report::{DeviceInfo, DriverView, OutOfMemory, Process};
 use crate::symbols::Module;
 
@@ -13,6 +14,7 @@ pub(super) const CAVEAT: u64 = 2;
 pub(super) const MISUSE: u64 = 3;
 pub(super) const REFERENCE: u64 = 4;
 const LIST: u64 = 5;
+pub(super) const KEEPER: u64 = 6;
 
 const MAX_LABEL_LETTERS: usize = 256;
 
@@ -60,22 +62,36 @@ impl<'m> Ledger<'m> {
 
     /// A site's call and packed frames.
     pub fn site_stack(&self, site: u32) -> (String, Vec<u64>) {
-        let frames = self.sites.key(site).iter().skip(1).take(crate::settings::MAX_STACK_DEPTH);
+        let frames = self.sites.key(site).iter().skip(1).take(crate::settings::MAX_FRAMES);
         (self.texts.text(self.sites.key_word(site, 0) as u32), frames.map(Word::get).collect())
     }
 
     /// Adds to the time that the driver spent on a site's calls.
     pub fn add_site_time(&self, site: u32, nanos: u64) {
-        self.sites.values(site)[0].add_shared(nanos);
+        self.sites.values(site)[SITE_NANOS].add_shared(nanos);
     }
 
     /// The manager made this site's calls, so repeating them was the user's own choice: a purge.
     pub fn mark_managed(&self, site: u32) {
-        self.sites.values(site)[1].set(1);
+        self.sites.values(site)[SITE_IS_MANAGED].set(1);
     }
 
     pub fn is_managed(&self, site: u32) -> bool {
-        self.sites.values(site)[1].get() != 0
+        self.sites.values(site)[SITE_IS_MANAGED].get() != 0
+    }
+
+    /// The site asks for contexts of a kind that reuse never shares.
+    pub fn mark_unshareable(&self, site: u32) {
+        self.sites.values(site)[SITE_IS_UNSHAREABLE].set(1);
+    }
+
+    pub fn is_unshareable(&self, site: u32) -> bool {
+        self.sites.values(site)[SITE_IS_UNSHAREABLE].get() != 0
+    }
+
+    /// Whether the table of sites can afford stacks that are deeper than usual.
+    pub fn has_room_for_deep_stacks(&self) -> bool {
+        !self.sites.is_half_full()
     }
 
     pub fn module(&self, module: &Module) -> u32 {
@@ -120,6 +136,10 @@ impl<'m> Ledger<'m> {
     /// Releases are no longer followed, so what looks held may not be.
     pub fn mark_unreliable(&self) {
         self.header.unreliable.set(1);
+    }
+
+    pub fn is_unreliable(&self) -> bool {
+        self.header.unreliable.get() != 0
     }
 
     /// The process ran its exit handlers, so whatever it still holds is leaked.
@@ -173,7 +193,7 @@ impl<'m> Ledger<'m> {
         self.header.out_of_memory.set(self.json(post_mortem));
     }
 
-    fn tally(&self, key: &[u64]) -> &'m [Word] {
+    pub(super) fn tally(&self, key: &[u64]) -> &'m [Word] {
         self.tallies.values(self.tallies.intern(key))
     }
 
@@ -197,9 +217,14 @@ impl<'m> Ledger<'m> {
         }
     }
 
-    /// Notes a retain or release of a context from `created_at`, to find the unbalanced one later.
-    pub fn add_context_reference(&self, created_at: u32, site: u32, is_release: bool) {
-        self.tally(&[REFERENCE, u64::from(created_at), u64::from(site), u64::from(is_release)])[0].add_shared(1);
+    /// Notes a retain or release of a context, to find the unbalanced one later.
+    pub fn add_context_reference(&self, context: u64, site: u32, is_release: bool) {
+        let Some((_, record, held)) = self.lock_handle(Kind::Context, context) else { return };
+        let (created_at, is_late) = (record.site.get(), self.may_be_piled(record.context.get()));
+        drop(held);
+        let values = self.tally(&[REFERENCE, u64::from(created_at), u64::from(site), u64::from(is_release)]);
+        values[0].add_shared(1);
+        values[1].add_shared(is_late.into());
     }
 
     pub(super) fn list(&self, mut items: Vec<u64>) -> u64 {

@@ -171,6 +171,11 @@ impl<'m> Ledger<'m> {
             held = self.lock(record.home());
         }
         references.set(references.get().saturating_sub(1));
+        match holder {
+            _ if !record.is(Kind::Context) => {}
+            Holder::Program => self.mark_context_released(record.context.get()),
+            Holder::Manager => self.mark_context_used(record.context.get()),
+        }
         self.bury_if_unheld(index, record, held, at);
         Release::Counted
     }

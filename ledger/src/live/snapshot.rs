@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Ledger;
 use super::layout::*;
 use super::notes::*;
+use super::{ContextLife, Keeper, Ledger, SiteHistory};
 use crate::report::{self, DeviceInfo, DriverView, OutOfMemory, Process, TimelinePoint};
 use crate::{Counts, Kind};
 
@@ -89,6 +89,8 @@ pub struct ContextReferences {
     pub site: u32,
     pub is_release: bool,
     pub count: u64,
+    /// The part of `count` that came only when the context had become idle.
+    pub late: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -116,6 +118,12 @@ pub struct Snapshot {
     pub contexts: Vec<Gauge>,
     /// With the nanoseconds that the driver spent.
     pub sites: Vec<(Gauge, u64)>,
+    /// By site, as above.
+    pub histories: Vec<SiteHistory>,
+    /// See `Ledger::work`.
+    pub work: u64,
+    pub context_lives: Vec<ContextLife>,
+    pub keepers: Vec<Keeper>,
     pub scopes: Vec<report::Scope>,
     pub spans: Vec<report::ScopeSpan>,
     pub builds: Vec<report::Build>,
@@ -177,7 +185,7 @@ impl Ledger<'_> {
     pub fn snapshot_without_objects(&self) -> Snapshot {
         let header = self.header;
         let contexts = CONTEXTS.min(header.contexts_used.get() as usize);
-        let site = |id: u32| (self.gauge(SITE_GAUGES + id as usize), self.sites.values(id)[0].get());
+        let site = |id: u32| (self.gauge(SITE_GAUGES + id as usize), self.sites.values(id)[SITE_NANOS].get());
         let mut snapshot = Snapshot {
             attachment: self.attachment(),
             unreliable: header.unreliable.get() != 0,
@@ -189,6 +197,9 @@ impl Ledger<'_> {
             devices: (0..self.devices_used()).map(|at| self.device_state(at)).collect(),
             contexts: (0..contexts).map(|slot| self.gauge(CONTEXT_GAUGES + slot)).collect(),
             sites: (0..self.sites.ids().end).map(site).collect(),
+            histories: (0..self.sites.ids().end).map(|id| self.site_history(id)).collect(),
+            work: self.work(),
+            context_lives: self.context_lives(),
             scopes: self.scopes.ids().map(|id| self.scope_row(id)).filter(|scope| scope.entered > 0).collect(),
             spans: self.scope_spans(),
             builds: self.builds.ids().map(|id| self.build_row(id)).filter(|build| build.count > 0).collect(),
@@ -297,8 +308,10 @@ impl Ledger<'_> {
                     site: word(2),
                     is_release: word(3) != 0,
                     count,
+                    late: values[1].get(),
                 });
             }
+            KEEPER => into.keepers.push(Keeper { context_site: word(1), site: word(2), count, bytes: values[1].get() }),
             _ => {}
         }
     }

@@ -1,16 +1,13 @@
 //! Makes the report from a snapshot of the ledger.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::findings::{self, Evidence};
 use super::*;
 use crate::Kind;
 use crate::live::{self, Attachment, Ledger, Marks, Snapshot};
 use crate::symbols::Symbols;
-
-/// Each list keeps its most important rows.
-const MAX_ROWS: usize = 1000;
 
 /// What has become of the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +57,7 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         ..snapshot.process.clone()
     };
     let (totals, devices) = (totals(&evidence), device_rows(&snapshot));
-    Report {
+    let mut report = Report {
         format: FORMAT,
         attached: snapshot.attachment.key().to_owned(),
         saw_calls: snapshot.attachment != Attachment::None,
@@ -86,7 +83,13 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         suppressions: Vec::new(),
         gates: Vec::new(),
         counters: snapshot.counters,
+        full_stacks: false,
+    };
+    // What a hit saves is judged by the first, cold build, which a driver with its own cache would not repeat.
+    for saved in [&mut report.cache.seconds_saved, &mut report.reuse.seconds_saved] {
+        *saved = saved.min(seconds);
     }
+    report
 }
 
 fn truncate<T>(rows: &mut Vec<T>, most: usize) -> u64 {
@@ -203,33 +206,25 @@ fn not_yet_freed_row(object: &live::Lingering) -> NotYetFreed {
 }
 
 /// The sites that other rows name, and the largest of the rest.
-fn site_rows(evidence: &Evidence, named: HashSet<u32>, omitted: &mut Omitted) -> Vec<Site> {
-    let mut live = vec![0_u64; evidence.snapshot.sites.len()];
-    for object in &evidence.snapshot.objects {
-        live.get_mut(object.site as usize).into_iter().for_each(|count| *count += 1);
-    }
-    let all = (0..).zip(&evidence.snapshot.sites).map(|(id, (gauge, _))| (id, gauge));
-    let mut sites: Vec<_> = all.filter(|(id, gauge)| gauge.objects > 0 || named.contains(id)).collect();
-    sites.sort_by_key(|(id, gauge)| {
-        Reverse((gauge.live_bytes.max(gauge.bytes_at_peak), live[*id as usize], gauge.objects))
-    });
-    let (before, mut rank) = (sites.len(), 0..);
-    sites.retain(|(id, _)| rank.next() < Some(MAX_ROWS) || named.contains(id));
-    omitted.sites = (before - sites.len()) as u64;
-    let row = |(id, gauge): (u32, &live::Gauge)| {
-        let site = evidence.sites.get(id).clone();
+fn site_rows(evidence: &Evidence, named: BTreeSet<u32>, omitted: &mut Omitted) -> Vec<Site> {
+    let ranked = evidence.ranked_sites.iter().enumerate();
+    let mut ids: Vec<u32> =
+        ranked.filter(|(rank, id)| *rank < MAX_ROWS || named.contains(id)).map(|it| *it.1).collect();
+    omitted.sites = (evidence.ranked_sites.len() - ids.len()) as u64;
+    let listed: HashSet<u32> = ids.iter().copied().collect();
+    ids.extend(named.into_iter().filter(|id| !listed.contains(id) && (*id as usize) < evidence.snapshot.sites.len()));
+    let row = |id: u32| {
+        let gauge = evidence.gauge(id);
         Site {
             id,
-            call: site.call,
-            summary: site.summary,
-            live: live[id as usize],
+            live: evidence.history(id).live,
             created: gauge.objects,
             short_lived: gauge.brief,
             live_bytes: gauge.live_bytes,
             peak_bytes: gauge.peak_bytes,
             bytes_at_peak: gauge.bytes_at_peak,
-            frames: site.frames,
+            ..evidence.sites.get(id).row()
         }
     };
-    sites.into_iter().map(row).collect()
+    ids.into_iter().map(row).collect()
 }

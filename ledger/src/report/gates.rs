@@ -12,6 +12,7 @@ impl Report {
     pub fn judge(&mut self, settings: &Settings) {
         let asked = [
             settings.fail_on_leaks.then(|| ("leaks", self.leaks())),
+            settings.fail_on_growth.then(|| ("growth", self.growth())),
             settings.fail_on_misuse.then(|| ("misuse", self.misuse())),
             settings.max_peak.map(|most| ("max-peak", self.excess(most))),
         ];
@@ -36,7 +37,7 @@ impl Report {
         self.gates.iter().filter(|gate| !gate.passed).map(line).collect()
     }
 
-    fn tally(&self, kinds: [(&str, &str); 2]) -> Option<String> {
+    fn tally(&self, kinds: impl IntoIterator<Item = (&'static str, &'static str)>) -> Option<String> {
         let part = |(kind, noun): (&str, &str)| {
             let of_kind = self.findings.iter().filter(|finding| finding.kind == kind);
             let count = of_kind.fold(0, |sum: u64, finding| sum.saturating_add(finding.count));
@@ -58,6 +59,10 @@ impl Report {
             (self.process.state != "exited" && held > 0 && may_have_leaked)
                 .then(|| format!("cannot tell, because it {fate} with {} live", counted(held, "object")))
         })
+    }
+
+    fn growth(&self) -> Option<String> {
+        self.tally([("growth", "piled-up object")])
     }
 
     fn misuse(&self) -> Option<String> {

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::Counts;
 
 pub const FORMAT: u64 = 1;
+/// Each list keeps this many of its most important rows.
+pub const MAX_ROWS: usize = 1000;
 
 macro_rules! json_structs {
     ($($item:item)*) => {$(
@@ -50,6 +52,9 @@ json_structs! {
         /// The ledger's named counters, from which other sections are made.
         #[serde(skip)]
         pub counters: BTreeMap<String, i64>,
+        /// The text is to have every frame of each site that a finding names.
+        #[serde(skip)]
+        pub full_stacks: bool,
     }
 
     pub struct Process {
@@ -95,10 +100,18 @@ json_structs! {
         pub related_sites: Vec<u32>,
         /// For a leak, the kinds from the object up to its context.
         pub chain: Vec<String>,
-        /// For a leak: objects made per second, where they span enough time to tell.
+        /// For objects that are still held and still rising: how many are made per second, if that can be told.
         pub per_second: Option<f64>,
         /// A `leaked-context` finding already tells of this leak, so the text leaves it out.
         pub pins_leaked_context: bool,
+        /// For what keeps rising: the objects and bytes that each step adds, and the launches from one to the next.
+        pub per_step: Option<f64>,
+        pub bytes_per_step: Option<f64>,
+        pub launches_per_step: Option<f64>,
+        /// A site of the finding that has the same cause and tells of this one too, so that the text leaves it out.
+        pub part_of: Option<u32>,
+        /// The objects were made once and held to exit, which does no harm.
+        pub made_once: bool,
         /// The same in such a leak and in that `leaked-context` finding: the contexts' site and device.
         #[serde(skip)]
         pub pinned_group: Option<(u32, u8)>,
@@ -115,7 +128,7 @@ json_structs! {
     }
 
     pub struct Gate {
-        /// `leaks`, `misuse` or `max-peak`.
+        /// `leaks`, `growth`, `misuse` or `max-peak`.
         pub name: String,
         pub passed: bool,
         /// Why it failed.
@@ -199,8 +212,16 @@ json_structs! {
         pub live_bytes: u64,
         pub peak_bytes: u64,
         pub bytes_at_peak: u64,
-        /// From the user's innermost frame outwards.
+        /// From the innermost outwards, after the `binding_frames`.
         pub frames: Vec<Frame>,
+        /// The innermost frames, where they belong to the C++ or Rust bindings.
+        pub binding_frames: Vec<Frame>,
+        /// The index in `frames` of the user's innermost frame.
+        pub user_frame: Option<u32>,
+        /// The library that made the call for the user, if one did.
+        pub library: String,
+        /// Why the summary names no line of the user's.
+        pub note: String,
     }
 
     pub struct Frame {
@@ -243,6 +264,9 @@ json_structs! {
         pub first_seconds: f64,
         pub binary_bytes: Option<u64>,
         pub site: u32,
+        /// The site of the context of the latest build.
+        #[serde(skip)]
+        pub context_site: u32,
     }
 
     pub struct TimelinePoint {

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::OutOfMemory;
 use super::findings::{self, Evidence};
+use super::{Finding, OutOfMemory, Sites};
 use crate::live::{DeviceState, Ledger, Snapshot};
 use crate::symbols::Symbols;
 use crate::words::{bytes, counted, printable};
@@ -22,8 +22,9 @@ pub struct Failure<'a> {
 }
 
 pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, failure: &Failure) -> OutOfMemory {
+    let failed_at = Sites::resolve(ledger, symbols, [failure.site]);
+    let site = failed_at.get(failure.site);
     let evidence = Evidence::new(ledger, snapshot, symbols, false, failure.seconds);
-    let site = evidence.sites.get(failure.site);
     // Some calls name no queue or context; then the fullest device is the likely one.
     let fullest = || (1..snapshot.devices.len()).max_by_key(|&at| snapshot.devices[at].gauge.live_bytes);
     let device_id = failure.device.map(usize::from).filter(|&device| device != 0).or_else(fullest);
@@ -45,8 +46,12 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
         lines.push(format!("{} more is released but not yet freed; clFinish lets the driver free it", bytes(queued)));
     }
     lines.extend(titled("largest holders:", largest_holders(&evidence)));
-    let leaked: Vec<_> =
-        findings::find(&evidence).into_iter().filter(|finding| finding.kind == "leaked-context").collect();
+    let findings = findings::find(&evidence);
+    let is_alive = |finding: &&Finding| finding.sites.iter().any(|&site| evidence.history(site).live > 0);
+    let of_kind = |kind: &'static str| findings.iter().filter(move |finding| finding.kind == kind).filter(is_alive);
+    let growing = of_kind("growth").take(2).flat_map(|finding| finding.message.lines().map(str::to_owned));
+    lines.extend(titled("still growing:", growing.collect()));
+    let leaked: Vec<_> = of_kind("leaked-context").collect();
     let leaked_count = leaked.iter().map(|finding| finding.count).sum();
     let leaked_lines = leaked.iter().take(2).flat_map(|finding| finding.message.lines().map(str::to_owned));
     lines.extend(titled("leaked contexts:", leaked_lines.collect()));
@@ -84,14 +89,15 @@ fn device_lines(device: &DeviceState) -> impl Iterator<Item = String> {
 fn largest_holders(evidence: &Evidence) -> Vec<String> {
     let mut by_site: BTreeMap<_, (u64, u64)> = BTreeMap::new();
     for object in evidence.snapshot.objects.iter().filter(|object| object.bytes > 0) {
-        let (held, count) = by_site.entry((evidence.twin(object.site), object.kind)).or_default();
+        let (held, count) =
+            by_site.entry((evidence.sites.summary(evidence.twin(object.site)), object.kind)).or_default();
         *held = held.saturating_add(object.bytes);
         *count += 1;
     }
     let mut holders: Vec<_> = by_site.into_iter().collect();
     holders.sort_by_key(|&(_, (held, _))| Reverse(held));
-    let row = |((site, kind), (held, count)): ((u32, crate::Kind), (u64, u64))| {
-        format!("{} in {} from {}", bytes(held), counted(count, kind.noun()), evidence.sites.summary(site))
+    let row = |((site, kind), (held, count)): ((&str, crate::Kind), (u64, u64))| {
+        format!("{} in {} from {site}", bytes(held), counted(count, kind.noun()))
     };
     holders.into_iter().take(ROWS).map(row).collect()
 }

@@ -11,9 +11,10 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const PATTERNS_SHOWN: usize = 10;
 
 /// Each word that may stand before the colon, and the kinds of finding that it covers.
-const TYPES: [(&str, &[&str]); 3] = [
+const TYPES: [(&str, &[&str]); 4] = [
     ("leak", &["leak", "leaked-context", "not-destroyed"]),
     ("misuse", &["over-release", "use-after-release"]),
+    ("growth", &["growth"]),
     ("churn", &["churn"]),
 ];
 
@@ -78,6 +79,14 @@ impl Suppressions {
             }
         }
 
+        // Objects that grew and were never released are one fault, so a suppressed leak takes its growth with it.
+        for (leak, finding) in report.findings.iter().enumerate().filter(|(_, finding)| finding.kind == "leak") {
+            let is_its_growth = |other: &Finding| other.kind == "growth" && other.tells_of(finding);
+            if let Some(growth) = report.findings.iter().position(is_its_growth) {
+                verdicts[growth] = verdicts[growth].or(verdicts[leak]);
+            }
+        }
+
         for (finding, verdict) in std::mem::take(&mut report.findings).into_iter().zip(verdicts) {
             let Some(row) = verdict.map(|at| &mut rows[at]) else {
                 report.findings.push(finding);
@@ -116,7 +125,8 @@ impl Rule {
         }
         let (word, pattern) = text.split_once(':').unwrap_or_default();
         let known = TYPES.iter().find(|(known, _)| word.trim().eq_ignore_ascii_case(known));
-        let &(word, kinds) = known.ok_or("should read leak:PATTERN, misuse:PATTERN or churn:PATTERN")?;
+        let &(word, kinds) =
+            known.ok_or("should read leak:PATTERN, growth:PATTERN, misuse:PATTERN or churn:PATTERN")?;
         match pattern.trim() {
             "" => Err("has no pattern after the colon; * matches everything"),
             pattern => Ok(Rule { line, word, kinds, pattern: pattern.to_owned() }),
@@ -129,13 +139,13 @@ impl Rule {
 
     fn covers(&self, finding: &Finding, site: Option<&Site>) -> bool {
         let Some(site) = site.filter(|_| self.kinds.contains(&finding.kind.as_str())) else { return false };
-        let names = site.frames.iter().flat_map(|frame| [&frame.function, &frame.file, &frame.module]);
+        let names = site.all_frames().flat_map(|frame| [&frame.function, &frame.file, &frame.module]);
         names.chain([&site.call]).any(|name| !name.is_empty() && matches(&self.pattern, name))
     }
 }
 
 /// A substring, in which `*` stands for anything, `^` for the start and `$` for the end.
-fn matches(pattern: &str, mut name: &str) -> bool {
+pub(super) fn matches(pattern: &str, mut name: &str) -> bool {
     let (from_start, pattern) = pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
     let (to_end, pattern) = pattern.strip_suffix('$').map_or((false, pattern), |rest| (true, rest));
     let last = pattern.matches('*').count();

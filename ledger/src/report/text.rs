@@ -1,14 +1,14 @@
 //! The report as text: the answer first, and at most a screen or two.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
-
-use super::{DriverView, Finding, Report, Site};
-use crate::words::{bytes, counted, file_name, listed, printable};
+use super::{DriverView, Finding, Report, Totals, harmless_line, one_for_each_cause, site_notes, with_stacks};
+use crate::words::{bytes, counted, file_name, inventory, printable};
 use crate::{Counts, Kind};
 
 const MAX_FINDING_LINES: usize = 50;
-const ROWS: usize = 3;
+/// From this peak on, even a clean program is told who held it.
+const LARGE_PEAK_BYTES: u64 = 100 << 20;
+/// Up to this peak, its holders would only distract from the findings.
+const SMALL_PEAK_BYTES: u64 = 1 << 20;
 
 const NOT_ATTACHED: &str = "clmem: not attached, so it cannot tell what leaked. Start the program with `clmem run`, \
                             or call clmem_start() before OpenCL is used.";
@@ -19,14 +19,14 @@ impl Report {
     pub fn to_text(&self) -> String {
         let mut lines = vec![self.headline()];
         lines.extend(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")));
-        let findings = self.findings_to_tell();
+        let (findings, harmless) = self.findings_by_harm();
         let mut shown = 0;
         for finding in &findings {
-            if lines.len() >= MAX_FINDING_LINES {
+            if lines.len() >= MAX_FINDING_LINES && !self.full_stacks {
                 break;
             }
             lines.push(String::new());
-            lines.extend(finding.message.lines().map(str::to_owned));
+            lines.extend(with_stacks(&finding.message, finding, if self.full_stacks { &self.sites } else { &[] }));
             shown += 1;
         }
         let more = ((findings.len() - shown) as u64).saturating_add(self.omitted.findings);
@@ -36,7 +36,9 @@ impl Report {
                 format!("and {}: see the JSON report (--report)", counted(more, "smaller finding")),
             ]);
         }
-        let details = self.details();
+        let mut details = site_notes(findings.iter().take(shown).copied(), &self.sites);
+        details.extend(self.details(!findings.is_empty()));
+        details.extend(harmless_line(&harmless, &self.sites));
         if !findings.is_empty() && !details.is_empty() {
             lines.push(String::new());
         }
@@ -46,10 +48,19 @@ impl Report {
         lines.iter().map(|line| printable(line) + "\n").collect::<String>() + &self.gate_text()
     }
 
-    /// All but the leaks that a `leaked-context` finding already tells of.
     pub fn findings_to_tell(&self) -> Vec<&Finding> {
-        let folds = self.findings.iter().any(|finding| finding.kind == "leaked-context");
-        self.findings.iter().filter(|finding| !(folds && finding.pins_leaked_context)).collect()
+        one_for_each_cause(&self.findings, |finding| finding)
+    }
+
+    /// The findings to tell in full, and the harmless ones. Whoever has to mend a failed gate needs them all in full.
+    fn findings_by_harm(&self) -> (Vec<&Finding>, Vec<&Finding>) {
+        let wants_all = self.full_stacks || self.gates.iter().any(|gate| gate.name == "leaks" && !gate.passed);
+        self.findings_to_tell().into_iter().partition(|finding| wants_all || !finding.made_once)
+    }
+
+    /// Whether the text says who held the memory at the peak.
+    pub fn explains_peak(&self) -> bool {
+        self.totals.peak_bytes >= LARGE_PEAK_BYTES || self.fails_a_gate()
     }
 
     pub fn headline(&self) -> String {
@@ -57,7 +68,7 @@ impl Report {
             return (if self.attached == "none" && self.process.state == "running" { NOT_ATTACHED } else { NO_CALLS })
                 .to_owned();
         }
-        let findings = self.findings_to_tell().len() as u64;
+        let findings = self.findings_by_harm().0.len() as u64;
         let held = self.held_by_program();
         let verdict = match findings {
             0 if !self.caveats.is_empty() => "nothing found in the part that clmem saw of".to_owned(),
@@ -87,27 +98,16 @@ impl Report {
         held
     }
 
-    /// A site's bytes, less those that wait in the pool. The list of objects may have been cut short.
-    fn held_bytes(&self, site: &Site) -> u64 {
-        let pooled =
-            self.objects.iter().filter(|object| object.site == site.id && object.kept && object.references == 0);
-        let held = pooled.fold(site.live_bytes, |rest, object| rest.saturating_sub(object.bytes));
-        held.min(self.totals.live_bytes.saturating_sub(self.totals.kept_bytes))
-    }
-
     /// What follows the findings. A clean program has none of it.
-    fn details(&self) -> Vec<String> {
+    fn details(&self, has_findings: bool) -> Vec<String> {
         let mut lines = Vec::new();
         let held = self.held_by_program();
-        if held.sum() > 0 {
+        // At exit every live object is in a finding, or in the line on the harmless ones.
+        if held.sum() > 0 && (has_findings || self.process.state != "exited" || self.findings.is_empty()) {
             let host = self.totals.host_bytes;
             let host = if host > 0 { format!("; {} of it is host-pointer memory", bytes(host)) } else { String::new() };
             lines.push(format!("live: {}{host}", inventory(&held)));
-            let told: HashSet<_> = self.findings.iter().flat_map(|finding| &finding.sites).collect();
-            let holders = self.sites_by(|site| if told.contains(&site.id) { 0 } else { self.held_bytes(site) });
-            lines.extend(
-                holders.map(|site| format!("  {} still held from {}", bytes(self.held_bytes(site)), site.summary)),
-            );
+            lines.extend(self.holder_rows());
         }
         if self.totals.kept.sum() > 0 {
             lines.push(format!(
@@ -126,21 +126,13 @@ impl Report {
                 "released but not yet freed: {what} ({size}) that queued commands may still use; no leak"
             ));
         }
-        if self.findings.is_empty() {
-            return lines;
+        let Totals { live_bytes, peak_bytes, .. } = self.totals;
+        if peak_bytes > 0 && (self.explains_peak() || has_findings && peak_bytes > live_bytes.max(SMALL_PEAK_BYTES)) {
+            lines.extend(self.peak_table());
         }
-        if self.totals.peak_bytes > self.totals.live_bytes {
-            lines.push(format!("at the peak of {}:", bytes(self.totals.peak_bytes)));
-            let holders = self.sites_by(|site| site.bytes_at_peak);
-            lines.extend(holders.map(|site| format!("  {} from {}", bytes(site.bytes_at_peak), site.summary)));
-            let mut scopes: Vec<_> = self.scopes.iter().filter(|scope| scope.bytes_at_peak > 0).collect();
-            scopes.sort_by_key(|scope| Reverse(scope.bytes_at_peak));
-            lines.extend(
-                scopes
-                    .iter()
-                    .take(ROWS)
-                    .map(|scope| format!("  {} in scope \"{}\"", bytes(scope.bytes_at_peak), scope.name)),
-            );
+        lines.extend(self.scope_table());
+        if !has_findings {
+            return lines;
         }
         for device in &self.devices {
             let requested = bytes(device.live_bytes);
@@ -150,18 +142,6 @@ impl Report {
         }
         lines
     }
-
-    fn sites_by(&self, size: impl Fn(&Site) -> u64) -> impl Iterator<Item = &Site> {
-        let mut sites: Vec<_> =
-            self.sites.iter().map(|site| (size(site), site)).filter(|(size, _)| *size > 0).collect();
-        sites.sort_by_key(|(size, _)| Reverse(*size));
-        sites.into_iter().take(ROWS).map(|(_, site)| site)
-    }
-}
-
-fn inventory(counts: &Counts) -> String {
-    let present = Kind::ALL.iter().filter(|&&kind| counts[kind] > 0);
-    listed(&present.map(|&kind| counted(counts[kind], kind.noun())).collect::<Vec<_>>())
 }
 
 impl DriverView {

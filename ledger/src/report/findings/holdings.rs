@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::leaks::Group;
-use super::{Evidence, unbalanced};
+use super::groups::Group;
+use super::{Evidence, advice, unbalanced};
 use crate::Kind;
 use crate::live::{Ledger, Object, Snapshot};
 use crate::report::Totals;
@@ -27,7 +27,7 @@ pub struct Census {
 }
 
 /// The objects of one kind, from one site, in one state.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Holding {
     /// Names this row in every census of the process.
     pub key: String,
@@ -54,10 +54,21 @@ pub struct Holding {
     /// For contexts: an estimate of what each takes on the device, or 0.
     pub context_cost_bytes: u64,
     pub release_call: &'static str,
+    /// What `watch` needs besides.
+    #[serde(skip)]
+    pub details: Details,
 }
 
-/// The first site that reads the same, the MEX file, the kind and the state.
-type Identity<'e> = (u32, &'e str, Kind, &'static str);
+#[derive(Clone, Debug)]
+pub struct Details {
+    pub kind: Kind,
+    pub site: u32,
+    /// For contexts: the site of `retained_at`.
+    pub retain: Option<u32>,
+}
+
+/// The call, the site as it reads, the MEX file, the kind and the state.
+type Identity<'e> = (&'e str, &'e str, &'e str, Kind, &'static str);
 
 fn state(object: &Object) -> &'static str {
     match (object.refs, object.kept) {
@@ -67,22 +78,26 @@ fn state(object: &Object) -> &'static str {
     }
 }
 
-fn key((site, mex, kind, state): Identity) -> String {
-    format!("{}/{state}/{site}/{mex}", kind.key())
+fn key((call, site, mex, kind, state): Identity) -> String {
+    format!("{}/{state}/{call}/{site}/{mex}", kind.key())
 }
 
 impl Census {
     /// `seconds` is the time since the ledger started.
     pub fn take(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, seconds: f64) -> Census {
-        let evidence = Evidence::new(ledger, snapshot, symbols, false, seconds);
+        Census::of(&Evidence::new(ledger, snapshot, symbols, false, seconds))
+    }
+
+    pub(super) fn of(evidence: &Evidence) -> Census {
+        let Evidence { snapshot, seconds, .. } = *evidence;
         Census {
             pid: snapshot.process.pid,
             seconds,
             caveats: snapshot.caveats.clone(),
             reliable: !snapshot.unreliable,
-            totals: totals(&evidence),
+            totals: totals(evidence),
             misuses: snapshot.incidents.iter().map(|incident| incident.count).sum(),
-            holdings: holdings(&evidence),
+            holdings: holdings(evidence),
         }
     }
 
@@ -92,43 +107,53 @@ impl Census {
 }
 
 fn holdings(evidence: &Evidence) -> Vec<Holding> {
-    let mex_files: Vec<_> = (0..evidence.snapshot.sites.len() as u32).map(|id| evidence.sites.mex_path(id)).collect();
     let identity = |object: &Object| -> Identity {
-        let mex = mex_files.get(object.site as usize).copied().flatten().unwrap_or_default();
-        (evidence.twin(object.site), mex, object.kind, state(object))
+        let site = evidence.sites.get(object.site);
+        (
+            &site.call,
+            &site.identity,
+            evidence.sites.mex_path(object.site).unwrap_or_default(),
+            object.kind,
+            state(object),
+        )
     };
     let mut groups = BTreeMap::new();
     for object in &evidence.snapshot.objects {
-        let place = (identity(object), evidence.context_of(object).map(identity));
-        let (group, references, scopes) =
-            groups.entry(place).or_insert_with(|| (Group::new(object, None), 0, BTreeSet::new()));
+        let context = evidence.context_of(object).map(|context| (evidence.twin(context.site), state(context)));
+        let place = (evidence.twin(object.site), object.kind, state(object), context);
+        let (group, references) = groups.entry(place).or_insert_with(|| (Group::new(object), 0));
         group.add(object);
         *references += u64::from(object.refs);
-        scopes.extend(Some(object.scope).filter(|&scope| scope != 0));
     }
     let mut rows = Vec::new();
-    for ((own, context), (group, references, scopes)) in groups {
+    for (group, references) in groups.into_values() {
+        let (own, context) = (identity(group.first), evidence.context_of(group.first).map(identity));
         let is_context = group.first.kind == Kind::Context;
         let retains = if is_context && references > 0 { unbalanced::retains(evidence, &group) } else { Vec::new() };
         let device = evidence.snapshot.devices.get(usize::from(group.first.device)).filter(|_| is_context);
+        // A persistent context was made for whoever asked first. The row names whoever holds it now.
+        let holder = retains.first().copied().filter(|_| evidence.ledger.is_managed(group.first.site));
+        let shown = holder.unwrap_or(group.first.site);
+        let scopes = group.scopes.keys().copied().filter(|&scope| scope != 0);
         let context_key = context.map(key).unwrap_or_default();
         rows.push(Holding {
             key: if is_context { key(own) } else { format!("{} in {context_key}", key(own)) },
             kind: group.first.kind.key(),
-            state: own.3,
+            state: own.4,
             count: group.count,
             bytes: group.bytes,
             references,
-            site: evidence.sites.summary(group.first.site).to_owned(),
-            mex: own.1.to_owned(),
+            site: evidence.sites.summary(shown).to_owned(),
+            mex: evidence.sites.mex_path(shown).unwrap_or_default().to_owned(),
             held_by: if references > 0 { owners(evidence, &group) } else { BTreeSet::new() },
-            scopes: scopes.into_iter().map(|scope| evidence.ledger.scope_path(scope)).collect(),
+            scopes: scopes.map(|scope| evidence.ledger.scope_path(scope)).collect(),
             chain: group.chain(evidence),
             context: context_key,
-            context_state: context.map_or("", |context| context.3),
+            context_state: context.map_or("", |context| context.4),
             retained_at: retains.first().map(|&site| evidence.sites.summary(site).to_owned()).unwrap_or_default(),
             context_cost_bytes: device.and_then(|device| device.driver.context_cost_bytes).unwrap_or(0),
-            release_call: group.release_call(evidence),
+            release_call: advice::release_call(evidence, group.first.kind, group.first.site),
+            details: Details { kind: group.first.kind, site: group.first.site, retain: retains.first().copied() },
         });
     }
     rows

@@ -1,91 +1,43 @@
 //! Turns a snapshot into findings: what happened, where, and what to do.
 
+mod advice;
 mod churn;
 mod contexts;
+mod evidence;
+mod groups;
+mod growth;
 mod holdings;
 mod leaks;
+mod lingering;
 mod misuse;
+mod piles;
 mod unbalanced;
+mod watch;
+mod watch_text;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::HashSet;
 
+pub use evidence::Evidence;
 pub use holdings::Census;
+pub use watch::Watch;
 
-use super::{Finding, Sites};
+use super::Finding;
 use crate::Kind;
 use crate::live::{Ledger, Object, Snapshot};
 use crate::symbols::Symbols;
 
 /// Kinds of finding, the most pressing first.
-const ORDER: [&str; 7] =
-    ["out-of-memory", "use-after-release", "over-release", "leaked-context", "leak", "not-destroyed", "churn"];
-
-/// A snapshot with its sites symbolised and its ownership graph at hand.
-pub struct Evidence<'a> {
-    pub ledger: &'a Ledger<'a>,
-    pub snapshot: &'a Snapshot,
-    pub sites: Sites,
-    /// The process is done, so whatever it holds is leaked.
-    pub finished: bool,
-    pub seconds: f64,
-    contexts: HashMap<u32, &'a Object>,
-    /// For each site, the first site that reads the same.
-    twins: Vec<u32>,
-}
-
-impl<'a> Evidence<'a> {
-    pub fn new(
-        ledger: &'a Ledger<'a>,
-        snapshot: &'a Snapshot,
-        symbols: &mut Symbols,
-        finished: bool,
-        seconds: f64,
-    ) -> Self {
-        let ids = 0..snapshot.sites.len() as u32;
-        let sites = Sites::resolve(ledger, symbols, ids.clone());
-        let mut first_alike = HashMap::new();
-        let twins = ids.map(|id| *first_alike.entry((&sites.get(id).call, sites.summary(id))).or_insert(id)).collect();
-        let contexts = snapshot.objects.iter().filter(|object| object.kind == Kind::Context && object.context != 0);
-        let contexts = contexts.map(|context| (context.context, context)).collect();
-        Evidence { ledger, snapshot, sites, finished, seconds, contexts, twins }
-    }
-
-    pub fn context_of(&self, object: &Object) -> Option<&'a Object> {
-        self.contexts.get(&object.context).copied()
-    }
-
-    /// The object, then what it keeps alive, up to its context.
-    pub fn chain(&self, object: &'a Object) -> impl Iterator<Item = &'a Object> {
-        let objects = &self.snapshot.objects;
-        let next = move |child: &&'a Object| match objects.binary_search_by_key(&child.parent, |object| object.record) {
-            Ok(parent) => Some(&objects[parent]),
-            Err(_) => self.context_of(child).filter(|_| child.kind != Kind::Context),
-        };
-        // The limit is for a damaged ledger, in which the chain could be a circle.
-        std::iter::successors(Some(object), next).take(16)
-    }
-
-    /// Stacks that differ only in frames that the text leaves out are one site to the reader.
-    pub fn twin(&self, site: u32) -> u32 {
-        self.twins.get(site as usize).copied().unwrap_or(0)
-    }
-
-    /// Whether this part of reuse is on.
-    fn reuses(&self, what: u32) -> bool {
-        self.snapshot.counters.get("reuse.on").is_some_and(|on| on & i64::from(what) != 0)
-    }
-
-    /// `, or run with --reuse`, or nothing.
-    fn or_reuse(&self, what: u32) -> &'static str {
-        if self.reuses(what) { "" } else { ", or run with --reuse" }
-    }
-
-    /// ` by solver.mex`, or nothing.
-    fn by_mex(&self, site: u32) -> String {
-        self.sites.mex_file(site).map(|name| format!(" by {name}")).unwrap_or_default()
-    }
-}
+pub const KINDS: [&str; 8] = [
+    "out-of-memory",
+    "use-after-release",
+    "over-release",
+    "leaked-context",
+    "growth",
+    "leak",
+    "not-destroyed",
+    "churn",
+];
 
 /// The user's label, or else a kernel's name.
 pub fn label_of(object: &Object) -> u32 {
@@ -94,26 +46,57 @@ pub fn label_of(object: &Object) -> u32 {
 
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
     let mut findings = misuse::find(evidence);
+    let mut piles = Vec::new();
     // Once counting has stopped, an object that looks held may have been released since.
     if !evidence.snapshot.unreliable {
-        let groups = leaks::held_groups(evidence);
-        findings.extend(contexts::find(evidence, &groups));
-        findings.extend(leaks::find(evidence, &groups));
+        piles = piles::find(evidence);
+        let contexts = contexts::Leaked::find(evidence, &piles);
+        let groups = groups::held(evidence, |context| contexts.cause_of(context));
+        let growth = growth::find(evidence, &piles, &groups);
+        findings.extend(contexts.findings(evidence, &groups));
+        findings.extend(leaks::find(evidence, &groups, &growth));
+        findings.extend(growth);
+        findings.extend(lingering::find(evidence));
     }
-    findings.extend(churn::find(evidence));
+    findings.extend(churn::find(evidence, &piles));
     findings.extend(evidence.snapshot.out_of_memory.iter().map(|failure| Finding {
         bytes: failure.requested_bytes.unwrap_or(0),
         sites: vec![failure.site],
         ..Finding::new("out-of-memory", None, 1, std::slice::from_ref(&failure.message))
     }));
-    findings.sort_by_key(|finding| (finding.urgency(), Reverse((finding.bytes, finding.count))));
+    findings.sort_by_key(Finding::rank);
     findings
 }
 
+/// One line for each pile of contexts and each growth, for `clmem top`. The snapshot need not have the objects.
+pub fn what_piles_up(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols) -> Vec<String> {
+    if snapshot.unreliable {
+        return Vec::new();
+    }
+    let evidence = Evidence::new(ledger, snapshot, symbols, false, 0.0);
+    let piles = piles::find(&evidence);
+    let of_contexts = piles.iter().map(|pile| {
+        format!("leaked-context: {} contexts piled up, from {}", pile.count, evidence.sites.place(pile.site))
+    });
+    let growth = growth::find(&evidence, &piles, &[]);
+    let of_growth = growth.iter().filter(|finding| finding.part_of.is_none()).map(|finding| {
+        let headline = finding.message.lines().next().unwrap_or_default();
+        format!("growth: {headline}, from {}", evidence.sites.place(finding.sites[0]))
+    });
+    of_contexts.chain(of_growth).collect()
+}
+
 impl Finding {
-    /// Lower for a more pressing kind.
-    pub fn urgency(&self) -> usize {
-        ORDER.iter().position(|kind| *kind == self.kind).unwrap_or(ORDER.len())
+    /// Lower for a more pressing finding.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let urgency = KINDS.iter().position(|kind| *kind == self.kind).unwrap_or(KINDS.len());
+        (self.made_once, urgency, Reverse((self.bytes, self.count)))
+    }
+
+    /// Whether `part` has the same cause as this finding, whose message covers it.
+    pub fn tells_of(&self, part: &Finding) -> bool {
+        let is_another = (&self.kind, &self.object) != (&part.kind, &part.object);
+        is_another && part.part_of.is_some_and(|site| self.sites.contains(&site))
     }
 
     /// `lines` are the headline, the details and the fix.
@@ -121,6 +104,20 @@ impl Finding {
         let object = object.map(Kind::key).unwrap_or_default().to_owned();
         Finding { kind: kind.to_owned(), object, count, message: lines.join("\n  "), ..Finding::default() }
     }
+}
+
+/// One finding for each cause: all but those that another one in the list already tells of.
+pub fn one_for_each_cause<Row>(rows: &[Row], finding_of: impl Fn(&Row) -> &Finding) -> Vec<&Row> {
+    let findings = || rows.iter().map(&finding_of);
+    let parts_of: HashSet<u32> = findings().filter_map(|finding| finding.part_of).collect();
+    let heads: Vec<_> = findings().filter(|head| head.sites.iter().any(|site| parts_of.contains(site))).collect();
+    let has_contexts = findings().any(|finding| finding.kind == "leaked-context");
+    let is_told = |finding: &Finding| match finding.part_of {
+        Some(_) => heads.iter().any(|head| head.tells_of(finding)),
+        // Reports of the first release have only this mark.
+        None => has_contexts && finding.pins_leaked_context,
+    };
+    rows.iter().filter(|row| !is_told(finding_of(row))).collect()
 }
 
 /// Picks the wording for one or for many.

@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 
 use super::Evidence;
-use super::leaks::Group;
+use super::groups::Group;
 use crate::live::ContextReferences;
 use crate::report::Frame;
 
@@ -17,11 +17,21 @@ const MAX_SITES: usize = 512;
 
 /// The sites of the retains that are left over, the most frequent first.
 pub fn retains(evidence: &Evidence, contexts: &Group) -> Vec<u32> {
+    // A call that is still in progress holds a few references of its own.
+    left_over(evidence, &contexts.sites, true, !evidence.finished)
+}
+
+/// The retains that were balanced only when their context had long been idle, as a cache's are at exit.
+pub fn retains_until_late(evidence: &Evidence, context_sites: &BTreeSet<u32>) -> Vec<u32> {
+    left_over(evidence, context_sites, false, true)
+}
+
+fn left_over(evidence: &Evidence, context_sites: &BTreeSet<u32>, counts_late: bool, drops_rare: bool) -> Vec<u32> {
     let mut left: Vec<(u32, u64)> = Vec::new();
-    for &created_at in &contexts.sites {
+    for &created_at in context_sites {
         // The manager's own reference is not the program's to release.
-        let created = evidence.snapshot.sites.get(created_at as usize).filter(|_| contexts.first.kept == 0);
-        for retain in unpaired(evidence, created_at, created.map_or(0, |(gauge, _)| gauge.objects)) {
+        let created = if evidence.ledger.is_managed(created_at) { 0 } else { evidence.gauge(created_at).objects };
+        for retain in unpaired(evidence, created_at, created, counts_late) {
             match left.iter_mut().find(|(site, _)| evidence.twin(*site) == evidence.twin(retain.site)) {
                 Some((_, count)) => *count = count.saturating_add(retain.count),
                 None => left.push((retain.site, retain.count)),
@@ -29,9 +39,8 @@ pub fn retains(evidence: &Evidence, contexts: &Group) -> Vec<u32> {
         }
     }
     left.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-    // A call that is still in progress holds a few references of its own.
     let most = left.first().map_or(0, |&(_, count)| count);
-    left.into_iter().filter(|&(_, count)| evidence.finished || count > most / 2).map(|(site, _)| site).collect()
+    left.into_iter().filter(|&(_, count)| !drops_rare || count > most / 2).map(|(site, _)| site).collect()
 }
 
 /// Other retains in the same call of the same function, any of which a release there may have been meant for.
@@ -46,9 +55,12 @@ pub fn rivals(evidence: &Evidence, contexts: &Group, blamed: u32) -> BTreeSet<u3
     alongside.map(|entry| evidence.twin(entry.site)).collect()
 }
 
-fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64) -> Vec<ContextReferences> {
+fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late: bool) -> Vec<ContextReferences> {
     let of_site = evidence.snapshot.references.iter().filter(|entry| entry.created_at == created_at);
     let mut entries: Vec<_> = of_site.take(MAX_SITES).copied().collect();
+    for release in entries.iter_mut().filter(|entry| entry.is_release && !counts_late) {
+        release.count = release.count.saturating_sub(release.late);
+    }
     let frames = |site: u32| evidence.sites.get(site).frames.as_slice();
     let (releases, retains): (Vec<usize>, Vec<usize>) = (0..entries.len()).partition(|&at| entries[at].is_release);
 
@@ -61,7 +73,10 @@ fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64) -> Vec<Conte
             let is_local = apart.0 < to_creation;
             // Within one function the earlier retain is usually a local variable, and the later one is stored.
             let order = if is_local { retain } else { release.abs_diff(retain) };
-            pairs.push((!is_local, apart, retain > release, order, release, retain));
+            // A persistent context is shared by MEX files, each of which releases its own references.
+            let is_foreign =
+                evidence.sites.mex_path(entries[release].site) != evidence.sites.mex_path(entries[retain].site);
+            pairs.push((!is_local, (is_foreign, apart), retain > release, order, release, retain));
         }
     }
     pairs.sort_unstable();

@@ -1,17 +1,14 @@
-//! `clmem report --html`: one page with no script and nothing to fetch. All foreign text goes through `escaped`.
+//! The report as one page with no script and nothing to fetch. All foreign text goes through `escaped`.
 
-mod chains;
+pub mod chains;
 mod flame;
-mod timeline;
+pub mod timeline;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use clmem_ledger::report::{Finding, Report, Site, Totals, suppression_lines};
-use clmem_ledger::words::{bytes, counted, file_name, printable, seconds};
-
-use crate::merge::Merged;
-use crate::site_key::add_site;
+use super::{Finding, Report, Site, Totals, site_notes, suppression_lines};
+use crate::words::{bytes, counted, file_name, printable, seconds};
 
 const STYLE: &str = include_str!("style.css");
 /// Should any text ever get past `escaped`, it still cannot run or fetch anything.
@@ -35,12 +32,12 @@ fn escaped(text: &str) -> String {
     html
 }
 
-fn preformatted<'t>(lines: impl IntoIterator<Item = &'t str>) -> String {
+pub fn preformatted<'t>(lines: impl IntoIterator<Item = &'t str>) -> String {
     format!("<pre>{}</pre>", lines.into_iter().map(escaped).collect::<Vec<_>>().join("\n"))
 }
 
 /// Nothing if `body` is empty.
-fn section(id: &str, title: &str, note: &str, body: &str) -> String {
+pub fn section(id: &str, title: &str, note: &str, body: &str) -> String {
     if body.is_empty() {
         return String::new();
     }
@@ -48,7 +45,7 @@ fn section(id: &str, title: &str, note: &str, body: &str) -> String {
 }
 
 /// The first column is text, and the others are figures.
-fn table<const COLUMNS: usize>(titles: [&str; COLUMNS], rows: Vec<[String; COLUMNS]>) -> String {
+pub fn table<const COLUMNS: usize>(titles: [&str; COLUMNS], rows: Vec<[String; COLUMNS]>) -> String {
     if rows.is_empty() {
         return String::new();
     }
@@ -67,7 +64,7 @@ fn rest_note(rows: usize) -> String {
     }
 }
 
-fn header(title: &str, subtitle: &str, tiles: [(&str, String); 4], warnings: &[String]) -> String {
+pub fn header(title: &str, subtitle: &str, tiles: [(&str, String); 4], warnings: &[String]) -> String {
     let tiles = tiles.map(|(name, value)| format!("<div><b>{}</b>{name}</div>", escaped(&value))).concat();
     let warnings: String =
         warnings.iter().take(MAX_ROWS).map(|text| format!("<p class=\"warning\">{}</p>", escaped(text))).collect();
@@ -79,7 +76,7 @@ fn header(title: &str, subtitle: &str, tiles: [(&str, String); 4], warnings: &[S
     )
 }
 
-fn page(title: &str, body: &[String]) -> String {
+pub fn page(title: &str, body: &[String]) -> String {
     format!(
         "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
          <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\
@@ -90,30 +87,32 @@ fn page(title: &str, body: &[String]) -> String {
     )
 }
 
-fn caveat_lines(caveats: &[String]) -> Vec<String> {
+pub fn caveat_lines(caveats: &[String]) -> Vec<String> {
     caveats.iter().map(|caveat| format!("This report is {caveat}")).collect()
 }
 
 /// `told` has each finding with its text.
-fn findings(told: Vec<(&Finding, String)>, suppressions: Vec<String>) -> String {
+pub fn findings(told: Vec<(&Finding, String)>, notes: Vec<String>) -> String {
     let mut html = String::new();
     for (at, (finding, text)) in told.iter().enumerate().take(MAX_ROWS) {
         let mut lines = text.lines().map(|line| line.strip_prefix("  ").unwrap_or(line));
         let (headline, kind) = (escaped(lines.next().unwrap_or_default()), escaped(&finding.kind));
-        let open = if at < FINDINGS_OPEN { " open" } else { "" };
+        let headline =
+            if finding.made_once { format!("{headline} (harmless: made once, and held to exit)") } else { headline };
+        let open = if at < FINDINGS_OPEN && !finding.made_once { " open" } else { "" };
         html += &format!(
             "<details class=\"finding\" data-kind=\"{kind}\"{open}><summary><span>{kind}</span> {headline}</summary>{}</details>\n",
             preformatted(lines)
         );
     }
     html += &rest_note(told.len());
-    if !suppressions.is_empty() {
-        html += &preformatted(suppressions.iter().map(String::as_str));
+    if !notes.is_empty() {
+        html += &preformatted(notes.iter().map(String::as_str));
     }
     section("findings", "Findings", "", &html)
 }
 
-fn flames(sites: &[Site], totals: &Totals, peak: (&str, u64), end: &str) -> String {
+pub fn flames(sites: &[Site], totals: &Totals, peak: (&str, u64), end: &str) -> String {
     let at_peak = flame::graph(sites, |site| site.bytes_at_peak, peak.1, bytes);
     // Leaked kernels and events hold no bytes, and should still be seen.
     let (at_end, note) = match totals.live_bytes {
@@ -127,11 +126,11 @@ fn flames(sites: &[Site], totals: &Totals, peak: (&str, u64), end: &str) -> Stri
     format!("<div class=\"pair\">{both}</div>")
 }
 
-fn site_table(sites: &[Site]) -> String {
+pub fn site_table(sites: &[Site]) -> String {
     // Stacks that read the same are one row.
     let mut alike: BTreeMap<_, Site> = BTreeMap::new();
     for site in sites {
-        alike.entry((&site.call, &site.summary)).and_modify(|sum| add_site(sum, site)).or_insert_with(|| site.clone());
+        alike.entry((&site.call, &site.summary)).and_modify(|sum| sum.add(site)).or_insert_with(|| site.clone());
     }
     let mut sites: Vec<_> = alike.values().filter(|site| site.live > 0 || site.peak_bytes > 0).collect();
     sites.sort_by_key(|site| Reverse((site.live_bytes, site.bytes_at_peak, site.live)));
@@ -155,7 +154,12 @@ pub fn of_report(report: &Report) -> String {
         ("peak", bytes(totals.peak_bytes)),
         ("live", bytes(totals.live_bytes)),
         ("live objects", totals.live.sum().to_string()),
-        ("findings", (told.len() as u64).saturating_add(report.omitted.findings).to_string()),
+        (
+            "findings",
+            (told.iter().filter(|finding| !finding.made_once).count() as u64)
+                .saturating_add(report.omitted.findings)
+                .to_string(),
+        ),
     ];
     let mut warnings = caveat_lines(&report.caveats);
     warnings.extend((!report.saw_calls && report.sites.is_empty()).then(|| report.headline()));
@@ -167,7 +171,7 @@ pub fn of_report(report: &Report) -> String {
     let devices = report.devices.iter().map(|device| {
         let driver = device.driver.used_bytes.map_or("unknown".to_owned(), bytes);
         [
-            device.info.name.clone(),
+            format!("{}: {}", device.id, device.info.name),
             bytes(device.live_bytes),
             bytes(device.peak_bytes),
             driver,
@@ -180,11 +184,12 @@ pub fn of_report(report: &Report) -> String {
     });
     let failure = report.out_of_memory.as_ref().map(|failure| failure.seconds);
     let chart = timeline::chart(&report.timeline, &report.scope_spans, process.seconds, failure);
+    let notes = [site_notes(told.iter().copied(), &report.sites), suppression_lines(&report.suppressions)].concat();
     let told = told.into_iter().map(|finding| (finding, finding.message.clone())).collect();
     let device_titles = ["device", "live", "peak", "in use by the driver's count", "size"];
     let body = [
         header(program, &subtitle, tiles, &warnings),
-        findings(told, suppression_lines(&report.suppressions)),
+        findings(told, notes),
         section("timeline", "Memory over time", "", &chart),
         flames(&report.sites, totals, ("At the peak", totals.peak_bytes), end),
         section("chains", "Leaked contexts", "each object keeps the next one alive", &chains::of_contexts(report)),
@@ -194,46 +199,4 @@ pub fn of_report(report: &Report) -> String {
         section("objects", "Live objects", "", &table(["object", "bytes", "context", "scope"], objects.collect())),
     ];
     page(program, &body)
-}
-
-pub fn of_merge(merged: &Merged) -> String {
-    let Merged { totals, processes, .. } = merged;
-    let title = format!("{} merged", counted(processes.len() as u64, "report"));
-    let told = merged.findings_to_tell();
-    let tiles = [
-        ("highest peak of one process", bytes(totals.peak_bytes)),
-        ("live in all", bytes(totals.live_bytes)),
-        ("live objects", totals.live.sum().to_string()),
-        ("findings", (told.len() as u64).saturating_add(merged.omitted.findings).to_string()),
-    ];
-    let overview: String =
-        merged.overview().iter().map(|lines| preformatted(lines.iter().map(String::as_str))).collect();
-    let mut by_peak: Vec<_> = processes.iter().enumerate().collect();
-    by_peak.sort_by_key(|(_, member)| Reverse(member.totals.peak_bytes));
-    let highest = by_peak.first().map(|&(at, member)| {
-        let chart = timeline::chart(&merged.timeline, &[], member.process.seconds, None);
-        section("timeline", "Memory over time", &format!("of {}, which has the highest peak", merged.name(at)), &chart)
-    });
-    let rows = by_peak.iter().map(|&(at, member)| {
-        let fate = member.bad_ending().unwrap_or_else(|| member.process.state.clone());
-        [merged.name(at), bytes(member.totals.peak_bytes), bytes(member.totals.live_bytes), fate]
-    });
-    let told = told.into_iter().map(|row| (&row.finding, merged.finding_text(row))).collect();
-    let peaks = ("Each at its own peak, added up", merged.sum_of_peaks_bytes);
-    let body = [
-        header(
-            &title,
-            &format!("from {}", counted(merged.hosts.len() as u64, "host")),
-            tiles,
-            &caveat_lines(&merged.caveats),
-        ),
-        section("job", "The job", "", &overview),
-        findings(told, suppression_lines(&merged.suppressions)),
-        highest.unwrap_or_default(),
-        flames(&merged.sites, totals, peaks, "At the end"),
-        section("chains", "Leaked contexts", "each object keeps the next one alive", &chains::of_merge(merged)),
-        section("processes", "Processes", "", &table(["process", "peak", "live", "state"], rows.collect())),
-        site_table(&merged.sites),
-    ];
-    page(&title, &body)
 }

@@ -2,11 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use clmem_ledger::report::{Context, Finding, Object, Report};
-use clmem_ledger::words::{bytes, counted};
+use crate::report::{Context, Finding, Object, Report, Site};
+use crate::words::{bytes, counted};
 
 use super::escaped;
-use crate::merge::Merged;
 
 const CHAINS_OPEN: usize = 3;
 
@@ -59,24 +58,23 @@ pub fn of_contexts(report: &Report) -> String {
     };
     let contexts = report.contexts.iter().filter(|context| context.state != "kept" && leaked.contains(&context.site));
     let chains: Vec<_> = contexts.map(row).collect();
-    let all = leaks().fold(0, |sum: u64, finding| sum.saturating_add(finding.count));
+    let is_alive = |finding: &&Finding| report.contexts.iter().any(|context| finding.sites.contains(&context.site));
+    let all = leaks().filter(is_alive).fold(0, |sum: u64, finding| sum.saturating_add(finding.count));
     let note = match all.saturating_sub(chains.len() as u64) {
         0 => String::new(),
         unlisted => format!("<p class=\"note\">The report has no row for {}.</p>", counted(unlisted, "more context")),
     };
-    folded(chains) + &note
+    folded(chains) + &note + &of_kinds(leaks().filter(|finding| !is_alive(finding)), &report.sites)
 }
 
-/// A merge has no single objects, so each finding gives its chain of kinds.
-pub fn of_merge(merged: &Merged) -> String {
+/// Where there are no single objects, as in a merge or once the contexts are freed, each finding gives its chain of kinds.
+pub fn of_kinds<'f>(findings: impl Iterator<Item = &'f Finding>, sites: &[Site]) -> String {
     let row = |finding: &Finding| {
         let pins = finding.chain.iter().filter(|kind| *kind != "context").map(|kind| link(kind, "", ""));
         let contexts = link(&counted(finding.count, "context"), "", "");
         let links = link("the program", "", "") + &pins.collect::<String>() + &contexts;
-        let site = merged.sites.iter().find(|site| finding.sites.first() == Some(&site.id));
+        let site = sites.iter().find(|site| finding.sites.first() == Some(&site.id));
         chain(&links, &site.map(|site| format!("created at {}", site.summary)).unwrap_or_default())
     };
-    folded(
-        merged.findings.iter().map(|row| &row.finding).filter(|finding| is_leaked_context(finding)).map(row).collect(),
-    )
+    folded(findings.filter(|finding| is_leaked_context(finding)).map(row).collect())
 }

@@ -1,7 +1,7 @@
 //! Memory over time, as SVG.
 
-use clmem_ledger::report::{ScopeSpan, TimelinePoint};
-use clmem_ledger::words::{bytes, counted, seconds};
+use crate::report::{ScopeSpan, TimelinePoint};
+use crate::words::{bytes, counted, seconds};
 
 use super::escaped;
 

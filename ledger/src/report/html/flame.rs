@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use clmem_ledger::report::{Frame, Site, describe_stack};
-use clmem_ledger::words::{file_name, rounded};
+use crate::report::names::describe_frame;
+use crate::report::{Frame, Site};
+use crate::words::{file_name, rounded};
 
 use super::escaped;
-use crate::site_key::user_frames;
 
 /// Browsers flatten elements that are nested a few hundred deep.
 const MAX_DEPTH: usize = 100;
@@ -20,9 +20,9 @@ struct Node {
     children: BTreeMap<(String, String), Node>,
 }
 
-/// Frames of one function are one box, but for the innermost, whose line is the site.
+/// Frames of one function are one box, but for the innermost and the user's innermost, whose lines are the site.
 fn name_of(frame: &Frame, is_innermost: bool) -> (String, String) {
-    let described = describe_stack(std::slice::from_ref(frame));
+    let described = describe_frame(frame, false);
     let place = if frame.file.is_empty() { &frame.module } else { &frame.file };
     match described.split_once(" (").filter(|_| !is_innermost && !frame.function.is_empty()) {
         Some((function, _)) => (function.to_owned(), place.clone()),
@@ -34,8 +34,8 @@ fn name_of(frame: &Frame, is_innermost: bool) -> (String, String) {
 pub fn graph(sites: &[Site], weigh: fn(&Site) -> u64, total: u64, unit: fn(u64) -> String) -> String {
     let mut root = Node::default();
     for site in sites.iter().filter(|site| weigh(site) > 0) {
-        let frames = user_frames(site).iter().enumerate().take(MAX_DEPTH).rev();
-        let path = frames.map(|(depth, frame)| name_of(frame, depth == 0));
+        let frames = site.frames_to_entry_point().iter().enumerate().take(MAX_DEPTH).rev();
+        let path = frames.map(|(depth, frame)| name_of(frame, depth == 0 || Some(depth as u32) == site.user_frame));
         let mut node = &mut root;
         node.weight = node.weight.saturating_add(weigh(site));
         for name in path.chain([(site.call.clone(), String::new())]) {

@@ -1,8 +1,10 @@
 //! From a module and an offset to function, file and line. It reads files only, so it works after the
 //! module has been unloaded or its process has died.
 
-use std::collections::HashMap;
-use std::fs::File;
+mod debug_info;
+mod demangle;
+
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
@@ -10,8 +12,29 @@ use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 use crate::live::Ledger;
 use crate::report::Frame;
 use crate::words::file_name;
+use debug_info::{DebugInfo, open_regular};
+use demangle::demangle;
 
 const OFFSET_BITS: u32 = 48;
+/// The demangler recurses as deeply as a name nests. Only the pages that it touches cost memory.
+const STACK_BYTES: usize = 16 << 20;
+
+/// Why a stack ends. Any but the first is stored as a last frame, whose number no real frame has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackEnd {
+    Complete,
+    /// The next return address is in no module.
+    GeneratedCode,
+    /// The call was not made on the thread's own stack, so only its caller was read.
+    OtherStack,
+}
+
+impl StackEnd {
+    pub fn of(stack: &[u64]) -> StackEnd {
+        let mut marks = [StackEnd::GeneratedCode, StackEnd::OtherStack].into_iter();
+        marks.find(|&end| stack.last() == Some(&(end as u64))).unwrap_or(StackEnd::Complete)
+    }
+}
 
 /// A module's number and an offset in it, in one word. It stays the same wherever the module is loaded.
 #[inline]
@@ -40,38 +63,88 @@ pub(crate) fn is_runtime(path: &str) -> bool {
     ["libc.so", "libc-2", "libpthread", "ld-linux", "libstdc++"].iter().any(|name| file_name(path).starts_with(name))
 }
 
+pub fn is_mex_file(path: &str) -> bool {
+    file_name(path).rsplit_once('.').is_some_and(|(_, ending)| ending.starts_with("mex") || ending == "oct")
+}
+
+/// The language, if a module is an interpreter or the part of one that calls C.
+pub fn interpreter_of(path: &str) -> Option<&'static str> {
+    const INTERPRETERS: [(&str, &[&str]); 6] = [
+        ("Python", &["python", "libpython", "pypy", "libpypy", "_ctypes", "_cffi_backend"]),
+        ("Octave", &["octave-cli", "octave-gui", "liboctinterp", "liboctave", "liboctmex"]),
+        ("MATLAB", &["MATLAB", "libmex", "libmwm_dispatcher", "libmwm_lxe"]),
+        ("Java", &["libjvm"]),
+        ("R", &["libR"]),
+        ("Julia", &["libjulia-internal"]),
+    ];
+    // A version or an ending may follow, but no other word.
+    let is_named = |name: &&str| {
+        let rest = file_name(path).strip_prefix(name);
+        rest.is_some_and(|rest| rest.chars().next().is_none_or(|next| next == '.' || next.is_ascii_digit()))
+    };
+    INTERPRETERS.iter().find(|(_, names)| names.iter().any(is_named)).map(|(language, _)| *language)
+}
+
 /// Remembers its answers, so later reports are quick and outlast a rebuild of the module.
 #[derive(Default)]
 pub struct Symbols {
+    /// The patterns of `--library`.
+    pub libraries: Vec<String>,
     resolved: HashMap<Module, HashMap<u64, Vec<Frame>>>,
+    /// The paths at which a module was looked for in vain.
+    changed: HashSet<String>,
     reads_no_files: bool,
 }
 
 impl Symbols {
+    pub fn new(libraries: &[String]) -> Symbols {
+        Symbols { libraries: libraries.to_vec(), ..Symbols::default() }
+    }
+
     /// Gives only modules and offsets, which takes next to no memory.
     pub fn without_files() -> Symbols {
         Symbols { reads_no_files: true, ..Symbols::default() }
     }
 
+    pub fn reads_files(&self) -> bool {
+        !self.reads_no_files
+    }
+
+    /// Whether a frame has no names because its module's file is gone, or is another build.
+    pub fn has_changed(&self, frame: &Frame) -> bool {
+        frame.function.is_empty() && frame.line == 0 && self.changed.contains(&frame.module)
+    }
+
     /// Each stack's frames from the innermost, with inlined calls spelled out and other layers left out.
     pub fn resolve(&mut self, ledger: &Ledger, stacks: &[Vec<u64>]) -> Vec<Vec<Frame>> {
-        let mut by_module: HashMap<u32, Vec<u64>> = HashMap::new();
-        for &frame in stacks.iter().flatten() {
-            by_module.entry((frame >> OFFSET_BITS) as u32).or_default().push(pack_frame(0, frame));
+        let frames_of = |stack: &[u64]| stack.len() - usize::from(StackEnd::of(stack) != StackEnd::Complete);
+        let stacks: Vec<&[u64]> = stacks.iter().map(|stack| &stack[..frames_of(stack)]).collect();
+        let mut by_module: HashMap<u32, HashSet<u64>> = HashMap::new();
+        for &frame in stacks.iter().copied().flatten() {
+            by_module.entry((frame >> OFFSET_BITS) as u32).or_default().insert(pack_frame(0, frame));
         }
         let mut found: HashMap<u64, Vec<Frame>> = HashMap::new();
-        let open = if self.reads_no_files { Reader::blank } else { Reader::open };
         for (number, offsets) in by_module {
-            let module = ledger.module_details(number);
-            let known = self.resolved.entry(module.clone()).or_default();
-            let mut reader = None;
-            for offset in offsets {
-                let frames =
-                    known.entry(offset).or_insert_with(|| reader.get_or_insert_with(|| open(&module)).frames(offset));
-                found.entry(pack_frame(number, offset)).or_insert_with(|| frames.clone());
-            }
+            let known = self.learn(ledger.module_details(number), &offsets);
+            found.extend(offsets.iter().map(|offset| (pack_frame(number, *offset), known[offset].clone())));
         }
         stacks.iter().map(|stack| stack.iter().flat_map(|frame| found[frame].iter().cloned()).collect()).collect()
+    }
+
+    /// What is known of a module's offsets, once `offsets` are among them.
+    fn learn(&mut self, module: Module, offsets: &HashSet<u64>) -> &HashMap<u64, Vec<Frame>> {
+        let known = self.resolved.entry(module.clone()).or_default();
+        let new: Vec<u64> = offsets.iter().copied().filter(|offset| !known.contains_key(offset)).collect();
+        let mut read = |reader: Reader| {
+            self.changed.extend(reader.has_changed.then(|| module.path.clone()));
+            known.extend(new.iter().map(|&offset| (offset, reader.frames(offset))));
+        };
+        if self.reads_no_files {
+            read(Reader::blank(&module));
+        } else if !new.is_empty() {
+            stacker::grow(STACK_BYTES, || read(Reader::open(&module)));
+        }
+        known
     }
 }
 
@@ -81,7 +154,9 @@ struct Reader {
     is_layer: bool,
     /// Start, end and name, by start.
     functions: Vec<(u64, u64, String)>,
-    lines: Option<addr2line::Loader>,
+    lines: Option<DebugInfo>,
+    /// The file is no longer the one that was loaded.
+    has_changed: bool,
 }
 
 impl Reader {
@@ -91,7 +166,7 @@ impl Reader {
 
     fn open(module: &Module) -> Reader {
         let mut reader = Reader::blank(module);
-        reader.read(module);
+        reader.has_changed = reader.read(module).is_none() && Path::new(&module.path).is_absolute();
         reader.functions.sort();
         reader
     }
@@ -102,18 +177,22 @@ impl Reader {
         let file = object::File::parse(&cache).ok()?;
         // A file that was rebuilt since would give plausible, wrong lines.
         let build_id = file.build_id().ok().flatten().map(build_id_identity);
-        (build_id.clone().unwrap_or_else(|| file_identity(path)) == module.identity).then_some(())?;
+        if build_id.clone().unwrap_or_else(|| file_identity(path)) != module.identity {
+            return None;
+        }
         self.is_layer =
             file.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("clGetLayerInfo"));
         self.add_functions(&file);
         // Nobody needs its lines, and unpacking its debug file would take longer than the rest of a report.
-        (!is_runtime(&module.path)).then_some(())?;
+        if is_runtime(&module.path) || interpreter_of(&module.path).is_some() {
+            return Some(());
+        }
 
         let link = file.gnu_debuglink().ok().flatten().map(|(name, _)| String::from_utf8_lossy(name).into_owned());
         let separate = build_id.and_then(|id| {
             debug_candidates(path, &id, link).into_iter().find(|at| self.add_debug_file(at, &id).is_some())
         });
-        self.lines = addr2line::Loader::new(separate.as_deref().unwrap_or(path)).ok();
+        self.lines = DebugInfo::open(separate.as_deref().unwrap_or(path));
         Some(())
     }
 
@@ -137,7 +216,7 @@ impl Reader {
     fn function_at(&self, offset: u64) -> Option<String> {
         let after = self.functions.partition_point(|(start, ..)| *start <= offset);
         let (_, end, name) = self.functions.get(after.checked_sub(1)?)?;
-        (offset < *end).then(|| addr2line::demangle_auto(name.into(), None).into_owned())
+        (offset < *end).then(|| demangle(name))
     }
 
     fn frames(&self, offset: u64) -> Vec<Frame> {
@@ -145,19 +224,7 @@ impl Reader {
             return Vec::new();
         }
         let bare = Frame { module: self.path.clone(), offset: format!("{offset:#x}"), ..Frame::default() };
-        let mut frames = Vec::new();
-        if let Some(mut inlined) = self.lines.as_ref().and_then(|lines| lines.find_frames(offset).ok()) {
-            while let Ok(Some(frame)) = inlined.next() {
-                let function = frame.function.as_ref().and_then(|name| name.demangle().ok());
-                let location = frame.location.as_ref();
-                frames.push(Frame {
-                    function: function.unwrap_or_default().into_owned(),
-                    file: location.and_then(|at| at.file).unwrap_or_default().to_owned(),
-                    line: location.and_then(|at| at.line).unwrap_or(0),
-                    ..bare.clone()
-                });
-            }
-        }
+        let mut frames = self.lines.as_ref().map(|lines| lines.frames(offset, &bare)).unwrap_or_default();
         if frames.is_empty() {
             frames.push(bare);
         }
@@ -166,11 +233,6 @@ impl Reader {
         }
         frames
     }
-}
-
-/// Opening a pipe would block.
-fn open_regular(path: &Path) -> Option<File> {
-    path.is_file().then(|| File::open(path).ok())?
 }
 
 fn debug_candidates(module: &Path, build_id: &str, link: Option<String>) -> Vec<PathBuf> {

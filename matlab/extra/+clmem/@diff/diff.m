@@ -49,7 +49,7 @@ end
 
 function show(change, caveats)
     most = 12;
-    rows = change.holdings;
+    rows = merge_alike(change.holdings);
     if isempty(rows)
         fprintf('clmem: no change in what is alive\n');
     else
@@ -70,4 +70,16 @@ function show(change, caveats)
     for k = 1:numel(caveats)
         fprintf('  this is %s\n', caveats{k});
     end
+end
+
+function merged = merge_alike(rows)
+    % Rows that differ only in their context would print the same.
+    if isempty(rows)
+        merged = rows;
+        return
+    end
+    [~, first, alike] = unique(strcat({rows.kind}, {rows.state}, {rows.site}, {rows.mex}));
+    sums = @(field) accumarray(alike(:), [rows.(field)]');
+    merged = clmem.internal.with_amounts(rows(first), cat(3, sums('count'), sums('bytes'), sums('references')));
+    merged = clmem.internal.largest_first(merged([merged.count] | [merged.bytes] | [merged.references]));
 end

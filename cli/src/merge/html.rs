@@ -1,0 +1,56 @@
+//! A merge as a web page, made from the parts of a report's page.
+
+use std::cmp::Reverse;
+
+use clmem_ledger::report::html::{self, preformatted, section, table};
+use clmem_ledger::report::suppression_lines;
+use clmem_ledger::words::{bytes, counted};
+
+use super::Merged;
+
+pub fn page(merged: &Merged) -> String {
+    let Merged { totals, processes, .. } = merged;
+    let title = format!("{} merged", counted(processes.len() as u64, "report"));
+    let told = merged.findings_to_tell();
+    let tiles = [
+        ("highest peak of one process", bytes(totals.peak_bytes)),
+        ("live in all", bytes(totals.live_bytes)),
+        ("live objects", totals.live.sum().to_string()),
+        ("findings", (told.len() as u64).saturating_add(merged.omitted.findings).to_string()),
+    ];
+    let overview: String =
+        merged.overview().iter().map(|lines| preformatted(lines.iter().map(String::as_str))).collect();
+    let mut by_peak: Vec<_> = processes.iter().enumerate().collect();
+    by_peak.sort_by_key(|(_, member)| Reverse(member.totals.peak_bytes));
+    let highest = by_peak.first().map(|&(at, member)| {
+        let chart = html::timeline::chart(&merged.timeline, &[], member.process.seconds, None);
+        section("timeline", "Memory over time", &format!("of {}, which has the highest peak", merged.name(at)), &chart)
+    });
+    let rows = by_peak.iter().map(|&(at, member)| {
+        let fate = member.bad_ending().unwrap_or_else(|| member.process.state.clone());
+        [merged.name(at), bytes(member.totals.peak_bytes), bytes(member.totals.live_bytes), fate]
+    });
+    let told = told.into_iter().map(|row| (&row.finding, merged.finding_text(row))).collect();
+    let peaks = ("Each at its own peak, added up", merged.sum_of_peaks_bytes);
+    let body = [
+        html::header(
+            &title,
+            &format!("from {}", counted(merged.hosts.len() as u64, "host")),
+            tiles,
+            &html::caveat_lines(&merged.caveats),
+        ),
+        section("job", "The job", "", &overview),
+        html::findings(told, suppression_lines(&merged.suppressions)),
+        highest.unwrap_or_default(),
+        html::flames(&merged.sites, totals, peaks, "At the end"),
+        section(
+            "chains",
+            "Leaked contexts",
+            "each object keeps the next one alive",
+            &html::chains::of_kinds(merged.findings.iter().map(|row| &row.finding), &merged.sites),
+        ),
+        section("processes", "Processes", "", &table(["process", "peak", "live", "state"], rows.collect())),
+        html::site_table(&merged.sites),
+    ];
+    html::page(&title, &body)
+}

@@ -1,0 +1,108 @@
+//! A site shows the user's own line, however much library lies between it and the call.
+
+use std::path::PathBuf;
+
+use clmem_tests::*;
+
+fn user(flags: &[&str]) -> PathBuf {
+    compile("uses_arrays.cpp", "uses_arrays", &[flags, &["-lOpenCL"]].concat())
+}
+
+fn at(mark: &str) -> String {
+    format!("core::solve ({})", marked_line("uses_arrays.cpp", mark))
+}
+
+#[test]
+fn a_static_cache_deep_in_an_unknown_library_is_one_finding_with_the_users_lines() {
+    for flags in [&["-O0"][..], &["-O2"], &["-gz"], &["-gdwarf-4"]] {
+        let Reported { run, reports } = under_run(&["--fail-on", "leaks"], user(flags)).reports();
+        assert_eq!((run.status.code(), reports[0].1["findings"].as_array().unwrap().len()), (Some(23), 1), "{run:?}");
+        let (count, message) = the_finding(&reports[0].1, "leaked-context");
+        assert_eq!(count, 9);
+        assert_has(message.lines().next().unwrap(), &at("device"));
+        assert_has(message, &format!("{}, through arrays::array::operator= and 152 more frames", at("assignment")));
+        assert_has(message, "fix: make the context once (static)");
+        assert_lacks(message, "clRelease");
+        assert_lacks(&reports[0].1["sites"].to_string(), "\"_Z");
+    }
+}
+
+#[test]
+fn split_debug_information_gives_the_same_lines() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut build = bare("c++");
+    build.args(["-O2", "-g", "-gsplit-dwarf"]).arg(fixture_path("uses_arrays.cpp")).arg("-lOpenCL");
+    build.current_dir(&folder).succeeds();
+    assert_has(&layered(folder.path().join("a.out")).succeeds().stderr, &format!("pass through {}", at("device")));
+}
+
+#[test]
+fn the_fix_that_is_printed_cures_it() {
+    assert_has(&under_run(&["--fail-on", "leaks"], user(&["-DONCE=static"])).succeeds().stderr, "no leaks");
+    let said = under_run(&["--fail-on", "leaks", "--reuse"], user(&["-O2"])).succeeds().stderr;
+    assert_has(&said, "8 contexts");
+    assert_lacks(&said, "piled up");
+}
+
+#[test]
+fn a_vendored_copy_of_viennacl_is_folded() {
+    let folder = tempfile::tempdir().unwrap();
+    bare("cp").args(["-r", "/usr/include/viennacl"]).arg(folder.path()).succeeds();
+    let mut build = bare("c++");
+    build
+        .args(["-g", "-w", "-I."])
+        .arg(fixture_path("uses_viennacl.cpp"))
+        .arg("-lOpenCL")
+        .current_dir(&folder)
+        .succeeds();
+    let report = layered(folder.path().join("a.out")).report();
+    let (count, message) = the_finding(&report, "growth");
+    assert_eq!(count, 40);
+    let line = marked_line("uses_viennacl.cpp", "kept step");
+    assert_has(message, &format!("created at main ({line}), through viennacl::vector::vector and "));
+    assert_has(message, "let go of the ViennaCL objects");
+}
+
+#[test]
+fn full_stacks_has_every_frame_when_run_and_when_stored() {
+    let folder = tempfile::tempdir().unwrap();
+    let stored = folder.path().join("run.json");
+    let run = under_run(&["--full-stacks", "--report", stored.to_str().unwrap()], user(&["-O2"])).succeeds().stderr;
+    for said in [run, clmem(&["report", "--full-stacks"]).arg(&stored).succeeds().stdout] {
+        assert_eq!(said.matches("\n    arrays::core::evaluate (arrays.hpp:").count(), 151, "{said}");
+        assert_has(&said, &marked_line("arrays.hpp", "library's kernel"));
+    }
+    assert_lacks(&clmem(&["report"]).arg(&stored).succeeds().stdout, "evaluate");
+}
+
+#[test]
+fn library_marks_more_frames_when_run_and_when_stored() {
+    let folder = tempfile::tempdir().unwrap();
+    let stored = folder.path().join("run.json");
+    let marks = ["--library", "^build_kernel$", "--library", "absent, common.h"];
+    let run = under_run(&marks, program("faults.c")).arg("kernel_cache").succeeds().stderr;
+    under_run(&["--report", stored.to_str().unwrap()], program("faults.c")).arg("kernel_cache").succeeds();
+    let line = marked_line("faults.c", "caller of the cache");
+    for said in [run, clmem(&["report"]).args(marks).arg(&stored).succeeds().stdout] {
+        assert_has(&said, &format!("kernel_cache ({line}), through build_kernel"));
+        assert_has(&said, "one for each pass through kernel_cache (faults.c:");
+    }
+}
+
+#[test]
+fn a_site_without_a_line_says_why() {
+    let said = |program: PathBuf| layered(program).succeeds().stderr;
+    assert_has(&said(user(&["-g0"])), "note: uses_arrays has no line numbers; compile it with -g");
+    assert_has(&said(program("generated_code.c")), "note: the caller is code that was generated at run time");
+    assert_lacks(&said(user(&["-O2"])), "note:");
+    let report = layered(program("survival.c")).arg("on_a_coroutine").report();
+    assert_has(&report["sites"].to_string(), "on a coroutine's or a signal handler's stack");
+}
+
+#[test]
+fn no_two_rows_of_the_peak_read_the_same() {
+    let mut run = under_run(&["--max-peak", "1"], venv("python"));
+    let said = run.arg(fixture_path("keeps_steps.py")).finishes().stderr;
+    let rows: Vec<_> = said.lines().skip_while(|line| !line.starts_with("at the peak")).skip(1).collect();
+    assert_eq!(rows.iter().filter(|row| row.ends_with("from Python code, through pyopencl")).count(), 1, "{said}");
+}
