@@ -1,10 +1,10 @@
 //! The few questions that clmem asks the driver itself. None is counted, and none changes anything.
 
-use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 use clmem_ledger::report::DeviceInfo;
 use opencl_sys::*;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::abi::{Context, Device, Pointer, Status};
 use crate::dispatch::CallId;
@@ -14,13 +14,34 @@ const CL_DEVICE_UUID_KHR: u32 = 0x106A;
 
 type Query = unsafe extern "C-unwind" fn(u64, u32, usize, Pointer, *mut usize) -> Status;
 
+/// Whether `call` has the signature of `Query`, and writes only into the value that it is given.
+fn is_plain_query(call: CallId, name: u32) -> bool {
+    use CallId::*;
+    match call {
+        // For the binaries, the value is a list of pointers that the driver writes through.
+        clGetProgramInfo => name != CL_PROGRAM_BINARIES,
+        clGetPlatformInfo
+        | clGetDeviceInfo
+        | clGetContextInfo
+        | clGetCommandQueueInfo
+        | clGetMemObjectInfo
+        | clGetImageInfo
+        | clGetPipeInfo
+        | clGetSamplerInfo
+        | clGetKernelInfo
+        | clGetEventInfo
+        | clGetEventProfilingInfo => true,
+        _ => false,
+    }
+}
+
 /// Asks about handles that the driver has just accepted or returned.
 #[derive(Clone, Copy)]
 pub struct Driver(&'static Route);
 
 impl Driver {
     /// # Safety
-    /// Only live handles may be passed to the result, with `clGet*Info` calls that take one handle.
+    /// Only live handles may be passed to the result.
     pub unsafe fn beneath(route: &'static Route) -> Driver {
         Driver(route.for_own_calls())
     }
@@ -29,9 +50,14 @@ impl Driver {
         self.0
     }
 
-    fn ask(self, call: CallId, handle: u64, name: u32, size: usize, value: Pointer) -> Option<usize> {
-        let mut needed = 0;
-        // SAFETY: `beneath` promises the signature and the handle, and `value` has room for `size` bytes.
+    /// Returns the size of the whole answer. With an empty `value`, only that is asked for.
+    fn ask(self, call: CallId, handle: u64, name: u32, value: &mut [u8]) -> Option<usize> {
+        if !is_plain_query(call, name) {
+            return None;
+        }
+        let (size, mut needed) = (value.len(), 0);
+        let value = if value.is_empty() { null_mut() } else { value.as_mut_ptr().cast() };
+        // SAFETY: a plain query has this signature and writes at most `size` bytes. `beneath` promises the handle.
         let status = unsafe {
             std::mem::transmute::<usize, Option<Query>>(self.0.next(call))?(handle, name, size, value, &raw mut needed)
         };
@@ -39,16 +65,15 @@ impl Driver {
     }
 
     /// A handle or a number of at most 8 bytes.
-    pub fn number<T: Into<u64>>(self, call: CallId, handle: u64, name: u32) -> Option<u64> {
-        let mut value = MaybeUninit::<T>::zeroed();
-        self.ask(call, handle, name, size_of::<T>(), value.as_mut_ptr().cast())?;
-        // SAFETY: `T` is an unsigned integer, for which any bytes are valid.
-        Some(unsafe { value.assume_init() }.into())
+    pub fn number<T: FromBytes + IntoBytes + Into<u64>>(self, call: CallId, handle: u64, name: u32) -> Option<u64> {
+        let mut value = T::new_zeroed();
+        self.ask(call, handle, name, value.as_mut_bytes())?;
+        Some(value.into())
     }
 
     fn bytes(self, call: CallId, handle: u64, name: u32) -> Vec<u8> {
-        let mut bytes = vec![0; self.ask(call, handle, name, 0, null_mut()).unwrap_or(0)];
-        self.ask(call, handle, name, bytes.len(), bytes.as_mut_ptr().cast()).map(|_| bytes).unwrap_or_default()
+        let mut bytes = vec![0; self.ask(call, handle, name, &mut []).unwrap_or(0)];
+        self.ask(call, handle, name, &mut bytes).map(|_| bytes).unwrap_or_default()
     }
 
     pub fn text(self, call: CallId, handle: u64, name: u32) -> String {
@@ -84,5 +109,28 @@ impl Driver {
             global_bytes: number(CL_DEVICE_GLOBAL_MEM_SIZE),
             max_allocation_bytes: number(CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::routes::Mode;
+
+    unsafe extern "C-unwind" fn all_ones(_: u64, _: u32, size: usize, value: Pointer, _: *mut usize) -> Status {
+        // SAFETY: a query is given a value with room for `size` bytes.
+        unsafe { value.cast::<u8>().write_bytes(0xff, size) };
+        CL_SUCCESS
+    }
+
+    #[test]
+    fn only_plain_queries_reach_the_driver() {
+        let route = Route::for_loader(1, Mode::Passing, |_| all_ones as *const () as usize).unwrap();
+        // SAFETY: this driver uses no handle.
+        let driver = unsafe { Driver::beneath(route) };
+        assert_eq!(driver.number::<u32>(CallId::clGetProgramInfo, 1, CL_PROGRAM_NUM_DEVICES), Some(u32::MAX.into()));
+        assert_eq!(driver.number::<u64>(CallId::clGetProgramInfo, 1, CL_PROGRAM_BINARIES), None);
+        assert_eq!(driver.number::<u64>(CallId::clGetProgramBuildInfo, 1, CL_PROGRAM_BUILD_STATUS), None);
+        assert_eq!(driver.number::<u64>(CallId::clReleaseContext, 1, 0), None);
     }
 }
