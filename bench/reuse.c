@@ -39,12 +39,16 @@ static void launch(cl_command_queue queue, cl_kernel kernel, cl_mem buffer) {
     OK(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, elements * sizeof *values, values, 0, NULL, NULL));
 }
 
-static void launch_afresh(cl_context context, cl_kernel kernel) {
-    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
+/* It releases the queue. */
+static void launch_once(cl_context context, cl_command_queue queue, cl_kernel kernel) {
     cl_mem buffer = new_buffer(context, elements * sizeof *values);
     launch(queue, kernel, buffer);
     OK(clReleaseMemObject(buffer));
     OK(clReleaseCommandQueue(queue));
+}
+
+static void launch_afresh(cl_context context, cl_kernel kernel) {
+    launch_once(context, clCreateCommandQueue(context, device, 0, NULL), kernel);
 }
 
 static void rebuilding(void) {
@@ -55,17 +59,18 @@ static void rebuilding(void) {
     OK(clReleaseContext(context));
 }
 
-/* The cache retains the context as its key, and is never emptied. */
+/* As with VexCL, the caller keeps only its queue. The cache retains the context as its key, and is never emptied. */
 static void caching(void) {
     static cl_context key;
     static cl_kernel kernel;
     cl_context context = make_context();
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
+    OK(clReleaseContext(context));
     if (context != key) {
         OK(clRetainContext(key = context));
         kernel = make_kernel(context);
     }
-    launch_afresh(context, kernel);
-    OK(clReleaseContext(context));
+    launch_once(context, queue, kernel);
 }
 
 static void kernel_once(void) {

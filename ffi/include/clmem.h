@@ -64,7 +64,7 @@
 #define CLMEM_PURGE_DISK 8
 
 /**
- * For clmem_reuse: a request for a context gets the persistent one.
+ * For clmem_reuse: a request for a context gets a persistent one that has no other user.
  */
 #define CLMEM_REUSE_CONTEXTS 1
 
@@ -209,7 +209,7 @@ const char *clmem_purge_report(void);
 const char *clmem_purge_report_json(void);
 
 /**
- * Finishes writing the disk cache and purges the contexts. It may be skipped or repeated.
+ * Writes the disk cache's counts and purges the contexts. It may be skipped or repeated.
  */
 int32_t clmem_shutdown(void);
 

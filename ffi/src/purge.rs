@@ -56,7 +56,7 @@ exports! {
         Ok(JSON.get())
     }
 
-    /// Finishes writing the disk cache and purges the contexts. It may be skipped or repeated.
+    /// Writes the disk cache's counts and purges the contexts. It may be skipped or repeated.
     fn clmem_shutdown() -> i32 {
         purge(CLMEM_PURGE_CONTEXTS, None)
     }

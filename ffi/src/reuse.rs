@@ -4,7 +4,7 @@ use clmem_layer::{attach, managed, reuse};
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, Error, process};
 
-/// For clmem_reuse: a request for a context gets the persistent one.
+/// For clmem_reuse: a request for a context gets a persistent one that has no other user.
 pub const CLMEM_REUSE_CONTEXTS: u32 = 1;
 /// For clmem_reuse: a build is served from the program cache.
 pub const CLMEM_REUSE_PROGRAMS: u32 = 2;

@@ -151,7 +151,7 @@ fn misses(manager: Manager, session: &Session) -> Result<()> {
             if cold { format!("-DOFFSET={unique}.0f") } else { OPTIONS.into() }
         };
         let (plain, miss) = compare(rounds, || {
-            // Each side gets the same pause, and neither overlaps a store.
+            // Each side gets the same pause.
             manager.purge(Purge::KERNELS | Purge::DISK)?;
             let plain = time(1, || plain_kernel(session, &options()))?;
             manager.purge(Purge::KERNELS | Purge::DISK)?;

@@ -30,7 +30,13 @@ pub fn on_context_error(listener: ErrorListener) {
     ERROR_LISTENER.get_or_init(|| listener);
 }
 
-unsafe extern "C" fn tell_error(message: *const c_char, details: *const c_void, size: usize, serial: *mut c_void) {
+/// An exception from the application's callback passes through, as it would if the driver had called that itself.
+unsafe extern "C-unwind" fn tell_error(
+    message: *const c_char,
+    details: *const c_void,
+    size: usize,
+    serial: *mut c_void,
+) {
     if let Some(listener) = ERROR_LISTENER.get().filter(|_| check_process().is_ok()) {
         // SAFETY: these are the driver's arguments.
         unsafe {
@@ -118,6 +124,8 @@ impl Persistent {
 struct Slot {
     devices: Vec<Handle>,
     properties: Vec<cl_context_properties>,
+    /// It was made for one caller, and `persistent` never finds it.
+    is_private: bool,
     cell: OnceCell<Arc<Persistent>>,
 }
 
@@ -172,9 +180,6 @@ impl Policy {
     /// The persistent context for exactly these devices and properties, which are none or end with a zero.
     pub fn persistent(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
         check_process()?;
-        if !properties.is_empty() && (properties.len().is_multiple_of(2) || properties.last() != Some(&0)) {
-            return Err(Error::Invalid("context properties must be pairs and a final zero".into()));
-        }
         let slot = self.slot(devices, properties);
         let mut created = false;
         let kept = slot.cell.get_or_try_init(|| {
@@ -186,6 +191,32 @@ impl Policy {
             self.observer.add("contexts.saved_ns", nanoseconds(kept.creation_time));
         }
         Ok(kept.clone())
+    }
+
+    /// A new persistent context that no other caller is given. It is held until a purge or `give_up`.
+    pub fn private(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
+        check_process()?;
+        let kept = self.create(devices, properties)?;
+        let (devices, properties, cell) = (devices.to_vec(), properties.to_vec(), OnceCell::with_value(kept.clone()));
+        lock(&self.contexts).slots.push(Arc::new(Slot { devices, properties, is_private: true, cell }));
+        Ok(kept)
+    }
+
+    /// The persistent context with this serial, unless the manager has let go of it.
+    pub fn by_serial(&self, serial: usize) -> Option<Arc<Persistent>> {
+        let contexts = lock(&self.contexts);
+        contexts.slots.iter().filter_map(|slot| slot.cell.get()).find(|kept| kept.serial == serial).cloned()
+    }
+
+    /// Lets go of one context. Unlike a purge, it calls no hook and waits for nothing.
+    pub fn give_up(&self, kept: Arc<Persistent>) {
+        if self.retire(&kept) {
+            let identity = kept.identity.clone();
+            self.drain_pool(Some(identity.context));
+            drop(kept);
+            // This lets the list of retired contexts forget it.
+            identity.still_exists(self.observer);
+        }
     }
 
     /// Keeps a byte in use on each NVIDIA device, and returns how many such buffers the context has.
@@ -210,12 +241,12 @@ impl Policy {
 
     fn slot(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Arc<Slot> {
         let slots = &mut lock(&self.contexts).slots;
-        let same = |slot: &&Arc<Slot>| slot.devices == devices && slot.properties == properties;
+        let same = |slot: &&Arc<Slot>| !slot.is_private && slot.devices == devices && slot.properties == properties;
         slots.iter().find(same).cloned().unwrap_or_else(|| {
             // Failed attempts leave empty slots, which nobody else refers to.
             slots.retain(|slot| slot.cell.get().is_some() || Arc::strong_count(slot) > 1);
             let (devices, properties) = (devices.to_vec(), properties.to_vec());
-            let slot = Arc::new(Slot { devices, properties, cell: OnceCell::new() });
+            let slot = Arc::new(Slot { devices, properties, is_private: false, cell: OnceCell::new() });
             slots.push(slot.clone());
             slot
         })
@@ -224,6 +255,9 @@ impl Policy {
     fn create(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
         static SERIALS: AtomicUsize = AtomicUsize::new(1);
         let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        if !properties.is_empty() && (properties.len().is_multiple_of(2) || properties.last() != Some(&0)) {
+            return Err(Error::Invalid("context properties must be pairs and a final zero".into()));
+        }
         let _span = Span::begin(self.observer, "context create", 0);
         let target = Target::new(self.own, devices)?;
         let start = Instant::now();

@@ -2,7 +2,7 @@
 
 use crate::{Error, Result, linux};
 use opencl_sys::*;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{self, null, null_mut};
 
 /// OpenCL's functions. Any of them may be missing.
@@ -225,9 +225,12 @@ impl Driver {
         self,
         devices: &[Handle],
         properties: &[cl_context_properties],
-        notify: unsafe extern "C" fn(*const std::ffi::c_char, *const c_void, usize, *mut c_void),
+        notify: unsafe extern "C-unwind" fn(*const c_char, *const c_void, usize, *mut c_void),
         data: usize,
     ) -> Result<Reference> {
+        type Notify = unsafe extern "C" fn(*const c_char, *const c_void, usize, *mut c_void);
+        // SAFETY: both are C's calling convention. The pointer is only passed on, and is never called from Rust.
+        let notify = unsafe { std::mem::transmute::<*const (), Notify>(notify as *const ()) };
         let properties = if properties.is_empty() { null() } else { properties.as_ptr() };
         let (count, devices) = (devices.len() as cl_uint, devices.as_ptr().cast());
         create!(self, Context, clCreateContext(properties, count, devices, Some(notify), data as *mut c_void))

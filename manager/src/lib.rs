@@ -22,8 +22,9 @@ mod purge;
 #[cfg(feature = "opencl3")]
 mod safe;
 mod selector;
+mod slow_binaries;
+mod store;
 mod twins;
-mod writer;
 
 pub use config::Config;
 pub use devices::{DeviceInfo, DeviceKind, devices};

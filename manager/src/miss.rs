@@ -23,6 +23,7 @@ macro_rules! reasons {
 
 reasons! {
     New = "new",
+    NotStored = "not-stored",
     Options = "options-changed",
     Device = "device-changed",
     Driver = "driver-changed",

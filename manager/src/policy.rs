@@ -8,7 +8,8 @@ use crate::driver::{Driver, Table};
 use crate::hooks::Hooks;
 use crate::key::Environment;
 use crate::pool::Pool;
-use crate::writer::Writer;
+use crate::slow_binaries::Budget;
+use crate::store::Store;
 use crate::{Config, DiskCache, Error, Observer, Result, linux};
 use std::sync::Mutex;
 
@@ -19,7 +20,8 @@ pub struct Policy {
     pub(crate) config: Config,
     pub(crate) observer: &'static dyn Observer,
     pub(crate) environment: Environment,
-    pub(crate) writer: &'static Writer,
+    pub(crate) store: &'static Store,
+    pub(crate) budget: Budget,
     pub(crate) contexts: Mutex<Contexts>,
     pub(crate) pool: Mutex<Pool>,
     pub(crate) hooks: &'static Hooks,
@@ -49,7 +51,8 @@ impl Policy {
             config,
             observer,
             environment: Environment::new(),
-            writer: Writer::new(disk, Driver(own), observer),
+            store: Store::new(disk, observer),
+            budget: Budget::new(),
             contexts: Mutex::default(),
             pool: Mutex::default(),
             hooks,
@@ -57,12 +60,12 @@ impl Policy {
     }
 
     pub fn disk(&self) -> Option<&DiskCache> {
-        self.writer.disk.as_ref()
+        self.store.disk.as_ref()
     }
 
-    /// Waits until the programs built so far, and the counts, are on disk.
+    /// Writes the counts to the disk cache, and brings it within its limit.
     pub fn flush(&self) -> Result<()> {
-        check_process().map(|()| self.writer.flush())
+        check_process().map(|()| self.store.flush())
     }
 }
 

@@ -8,8 +8,7 @@ use crate::miss::Miss;
 use crate::observer::{Held, Span, nanoseconds};
 use crate::policy::Policy;
 use crate::twins::{Usage, Witness};
-use crate::writer::Job;
-use crate::{Error, Result, lock};
+use crate::{Error, Result, lock, slow_binaries};
 use lru::LruCache;
 use once_cell::sync::OnceCell;
 use opencl_sys::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS, CL_INVALID_KERNEL_NAME};
@@ -26,6 +25,17 @@ pub struct Built {
     program: Reference,
     build_time: Duration,
     metadata: Vec<u8>,
+    /// Set for a program that was compiled under a key, and may therefore be stored.
+    destination: OnceCell<Destination>,
+    /// Set once the driver has been asked for the binaries.
+    stored: OnceCell<()>,
+}
+
+/// What an entry needs besides the program itself.
+struct Destination {
+    key: Key,
+    description: Description,
+    devices: Vec<Handle>,
 }
 
 impl Built {
@@ -38,7 +48,8 @@ impl Built {
     }
 
     fn new(program: Reference, build_time: Duration, metadata: Vec<u8>) -> Arc<Self> {
-        Arc::new(Self { seal: OnceCell::new(), program, build_time, metadata })
+        let (seal, destination, stored) = Default::default();
+        Arc::new(Self { seal, program, build_time, metadata, destination, stored })
     }
 }
 
@@ -159,7 +170,6 @@ impl Policy {
             let origin = Origin::Memory(built.build_time);
             return Ok((built, origin));
         }
-        let _building = self.writer.building();
         let obtained = match kept {
             Some(kept) => self.obtain_once(kept, request, key),
             // Keeping anything for a purged context would pin it again.
@@ -211,7 +221,7 @@ impl Policy {
         // A header may have been saved while the compiler ran.
         let is_current = !key.has_headers() || self.key(request, target).as_ref() == Ok(key);
         if is_current {
-            self.store(key, target, &built, request.options().to_bytes());
+            self.offer_to_disk(request, target, key, &built);
         }
         Ok(Obtained { built, origin: Origin::Compiler, is_current })
     }
@@ -225,7 +235,6 @@ impl Policy {
     ) -> Result<Arc<Built>> {
         let (Input::Source(code) | Input::Il(code)) = request.input;
         let _span = Span::begin(self.observer, "build", code.len());
-        let _building = self.writer.building();
         self.count_miss(reason);
         let start = Instant::now();
         let program = match request.input {
@@ -277,25 +286,48 @@ impl Policy {
         Ok(Built::new(program, entry.build_time(), entry.metadata))
     }
 
-    /// Has the program written to disk, replacing any entry. `options` is only for listings.
-    fn store(&self, key: &Key, target: &Target, built: &Arc<Built>, options: &[u8]) {
-        if self.disk().is_none_or(|disk| disk.is_off()) {
-            return;
-        }
+    /// Stores a program that has just been compiled, unless its binary would keep the caller waiting too long.
+    fn offer_to_disk(&self, request: &Request<'_>, target: &Target, key: &Key, built: &Built) {
         let description = Description {
             device: target.info.name.clone(),
             driver: target.info.driver_version.clone(),
-            options: String::from_utf8_lossy(options).into(),
+            options: request.options().to_string_lossy().into(),
             kernels: self.own.kernel_names(built.program()),
             build_ns: nanoseconds(built.build_time) as u64,
         };
-        let (binaries, fetch) = if target.binaries_are_slow {
-            (Vec::new(), Some((built.clone(), target.devices.clone())))
-        } else {
-            (self.own.binaries(built.program(), &target.devices).unwrap_or_default(), None)
-        };
-        let entry = Entry { description, metadata: built.metadata.clone(), binaries };
-        self.writer.submit(Job { key: key.clone(), entry, fetch });
+        let kernels = description.kernels.len();
+        built.destination.get_or_init(|| Destination {
+            key: key.clone(),
+            description,
+            devices: target.devices.clone(),
+        });
+        let Some(disk) = self.store.writable() else { return };
+        // A caller of the manager has asked for the cache. An application that gets a twin has not.
+        let has_asked = request.witness.is_none();
+        if !target.binaries_are_slow || has_asked && slow_binaries::is_small(kernels) {
+            return self.store_binaries(built);
+        }
+        match disk.marked_at(key) {
+            None => self.store.write_marker(disk, key),
+            Some(first_built) if self.budget.allows(kernels, first_built) => {
+                let start = Instant::now();
+                self.store_binaries(built);
+                self.budget.spend(start.elapsed());
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Asks the driver for the binaries and writes the entry, at most once for each program.
+    pub(crate) fn store_binaries(&self, built: &Built) {
+        let Some(Destination { key, description, devices }) = built.destination.get() else { return };
+        built.stored.get_or_init(|| {
+            let binaries = self.own.binaries(built.program(), devices).unwrap_or_default();
+            if let Some(disk) = self.disk().filter(|disk| disk.accepts_entries()) {
+                let entry = Entry { description: description.clone(), metadata: built.metadata.clone(), binaries };
+                self.store.write(disk, key, &entry);
+            }
+        });
     }
 
     /// Keeps a program of this context in memory, evicting the least recently used.
@@ -310,7 +342,7 @@ impl Policy {
     }
 
     pub(crate) fn count_hit(&self, origin: Origin) {
-        let tally = &self.writer.tally;
+        let tally = &self.store.tally;
         let (hits, counter, saved) = match origin {
             Origin::Memory(saved) => (&tally.memory_hits, "cache.hits.memory", saved),
             Origin::Disk(saved) => (&tally.disk_hits, "cache.hits.disk", saved),
@@ -321,12 +353,12 @@ impl Policy {
         self.observer.add(counter, 1);
         self.observer.add("cache.saved_ns", nanoseconds(saved));
         if matches!(origin, Origin::Disk(_)) {
-            self.writer.counts_changed();
+            self.store.counts_changed();
         }
     }
 
     pub(crate) fn count_miss(&self, reason: Miss) {
-        self.writer.tally.misses[reason as usize].fetch_add(1, Relaxed);
+        self.store.tally.misses[reason as usize].fetch_add(1, Relaxed);
         self.observer.add(reason.counter(), 1);
     }
 }

@@ -92,11 +92,11 @@ impl Policy {
         if kernels {
             purged.hooks = self.hooks.call(only.map_or(std::ptr::null_mut(), Handle::raw));
         }
-        // A pending store holds its program, and would bring an entry back after a disk purge.
         if what.intersects(Purge::DISK) && only.is_none() {
-            self.writer.discard();
+            // The counts that have not been written go with those that have.
+            self.store.tally.take();
         } else if kernels || what.intersects(Purge::DISK) {
-            self.writer.flush();
+            self.store.flush();
         }
         let held = self.held(only);
         if kernels {
@@ -126,7 +126,7 @@ impl Policy {
         Ok(purged)
     }
 
-    /// Finishes pending stores and releases everything. The next request starts afresh.
+    /// Writes the counts and releases everything. The next request starts afresh.
     pub fn shutdown(&self) -> Result<Purged> {
         self.purge(Purge::CONTEXTS, None)
     }

@@ -133,7 +133,8 @@ impl Manager {
         self.0.hooks.remove(id)
     }
 
-    /// Waits until the programs built so far are on disk. A normal exit does this too.
+    /// Writes the counts of hits and misses to the disk cache, and brings it within its limit. A normal exit does
+    /// this too. Programs are written by the call that builds them.
     pub fn flush(&self) -> Result<()> {
         self.0.flush()
     }

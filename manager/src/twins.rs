@@ -64,10 +64,13 @@ impl Policy {
         Ok((twin, origin))
     }
 
-    /// Returns once no store of `program` is pending. PoCL cannot be asked for a binary by two threads at once.
-    pub fn finish_store(&self, program: Handle) {
+    /// Comes before the application's own query for a twin's binaries, which has to pay for them anyway.
+    ///
+    /// If the twin's store was put off, it is done now. Other threads wait for that, because PoCL cannot be asked
+    /// for a program's first binary by two threads at once.
+    pub fn prepare_binaries(&self, twin: &Built) {
         if check_process().is_ok() {
-            self.writer.hurry(program);
+            self.store_binaries(twin);
         }
     }
 }

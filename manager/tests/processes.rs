@@ -9,8 +9,7 @@ use std::ffi::{c_int, c_void};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
 const ONE: &str = "-DVALUE=1";
 
@@ -76,47 +75,6 @@ fn a_program_that_ends_at_once_leaves_its_entry() {
         let stats = disk(cache.path()).stats();
         assert_eq!((stats.entries, stats.misses["new"]), (1, 1), "{role}");
     }
-}
-
-#[test]
-fn an_exit_from_an_unrelated_thread_waits_for_a_fetch() {
-    /// Stands for a static object that the compiler makes, and needs, while a binary is fetched.
-    extern "C" fn destructor() {
-        if FETCHING.load(SeqCst) {
-            std::process::abort();
-        }
-    }
-    static FETCHING: AtomicBool = AtomicBool::new(false);
-    unsafe extern "C" fn fetch(
-        program: *mut c_void,
-        what: u32,
-        size: usize,
-        out: *mut c_void,
-        needed: *mut usize,
-    ) -> i32 {
-        // SAFETY: the handler is a plain function, and the query is forwarded as it came.
-        unsafe {
-            if what == opencl_sys::CL_PROGRAM_BINARIES {
-                FETCHING.store(true, SeqCst);
-                libc::atexit(destructor);
-                std::thread::sleep(Duration::from_millis(300));
-                std::thread::spawn(|| libc::exit(0));
-                std::thread::sleep(Duration::from_millis(300));
-                FETCHING.store(false, SeqCst);
-            }
-            clmem_manager::raw::loader().unwrap().clGetProgramInfo.unwrap()(program, what, size, out, needed)
-        }
-    }
-    if let Some(folder) = as_child() {
-        let (policy, _) = policy_with(&folder, |table| table.clGetProgramInfo = Some(fetch));
-        let context = policy.context("pocl").unwrap().context;
-        policy.kernel(context.handle().raw(), ANSWER.as_bytes(), c"-DVALUE=1", c"answer").unwrap();
-        std::thread::sleep(Duration::from_secs(120));
-        panic!("the binary was never fetched");
-    }
-    let folder = folder();
-    assert!(child(folder.path()).status().unwrap().success());
-    assert_eq!(entries(folder.path()).len(), 1);
 }
 
 #[test]
@@ -204,7 +162,7 @@ fn a_forked_child_gets_an_error_and_can_exit() {
     };
     let rig = Rig::new(&folder);
     rig.kernel(ANSWER, ONE);
-    // SAFETY: the forked child makes no driver call, and its store is still pending.
+    // SAFETY: the forked child makes no driver call.
     unsafe {
         let (forked, mut status) = (libc::fork(), -1);
         if forked == 0 {

@@ -59,7 +59,7 @@ fn a_call_with_nowhere_to_answer_is_still_the_drivers_to_refuse() {
     assert_eq!(hazard("nowhere_to_answer").env("OCL_ICD_VENDORS", &driver).succeeds().stdout, alone.stdout);
 }
 
-/// The destructor runs under the dynamic linker's lock, which the thread that stores builds needs too.
+/// The destructor runs under the dynamic linker's lock, so the purge must wait for no other thread.
 #[test]
 fn a_purge_from_a_plugins_destructor_does_not_hang() {
     let plugin = plugin("purging_plugin.c", "purging.mex", &["-lOpenCL", "-lclmem"]);

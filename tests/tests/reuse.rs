@@ -70,7 +70,9 @@ fn each_part_can_be_had_alone() {
     assert_eq!(served(&contexts), "contexts_created=1 contexts_reused=4");
 
     let (mut command, cache) = scenario("once", &["--reuse=programs"]);
-    assert_eq!(served(&command.report()), "builds_compiled=1");
+    for _marked_then_stored in 0..2 {
+        assert_eq!(served(&command.report()), "builds_compiled=1");
+    }
     let mut next = layered(client("reuse.c"));
     let programs = next.arg("leaking").env("CLMEM_REUSE", "programs").env("CLMEM_CACHE_DIR", cache.path()).report();
     assert_eq!(served(&programs), "builds_from_disk=5");
@@ -82,11 +84,45 @@ fn each_part_can_be_had_alone() {
 }
 
 #[test]
-fn threads_share_one_build_but_no_arguments() {
-    assert_eq!(
-        served(&report_of("threads")),
-        "builds_compiled=1 builds_from_memory=199 contexts_created=1 contexts_reused=199"
-    );
+fn threads_need_no_more_than_a_context_each() {
+    let reuse = &report_of("threads")["reuse"];
+    let count = |name: &str| reuse[name].as_u64().unwrap();
+    assert!(count("contexts_created") <= 4, "{reuse}");
+    assert_eq!(count("contexts_created") + count("contexts_reused"), 200);
+    assert_eq!(count("builds_compiled") + count("builds_from_disk"), count("contexts_created"));
+}
+
+#[test]
+fn pocl_is_asked_for_a_binary_on_the_second_run_and_other_drivers_on_the_first() {
+    let runs = |name: &str, driver: Driver| {
+        let (mut command, cache) = scenario(name, &["--reuse"]);
+        let runs = [(); 3].map(|()| {
+            let cache = &command.on(driver).report()["cache"];
+            format!("{} {}", cache["misses"][0]["reason"].as_str().unwrap_or("hit"), cache["stores"])
+        });
+        clmem(&["cache", "purge"]).env("CLMEM_CACHE_DIR", cache.path()).succeeds();
+        assert_eq!(cache.path().read_dir().unwrap().count(), 0, "a purge leaves no marker");
+        runs
+    };
+    assert_eq!(runs("once", Driver::Pocl), ["new 0", "not-stored 1", "hit 0"]);
+    assert_eq!(runs("ask_for_the_binary", Driver::Pocl), ["new 1", "hit 0", "hit 0"]);
+    assert_eq!(runs("many_kernels", Driver::Pocl), ["new 0", "not-stored 0", "not-stored 0"]);
+    assert_eq!(runs("many_kernels", Driver::Rusticl), ["new 1", "hit 0", "hit 0"]);
+}
+
+#[test]
+fn nothing_goes_on_behind_the_hosts_back() {
+    for name in ["waits", "children_exit", "counts_threads"] {
+        // With its own cache empty, PoCL starts a linker for a binary.
+        let [cache, pocl] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let output = |mut command: Command| {
+            command.arg(name).env("CLMEM_CACHE_DIR", cache.path()).env("POCL_CACHE_DIR", pocl.path()).succeeds().stdout
+        };
+        let expected = output(bare(program("own_children.c")));
+        for _marked_then_stored in 0..2 {
+            assert_eq!(output(under_run(&["--reuse"], program("own_children.c"))), expected, "{name}");
+        }
+    }
 }
 
 #[test]

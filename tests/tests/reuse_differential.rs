@@ -5,7 +5,7 @@ use std::process::Command;
 use clmem_tests::*;
 use serde_json::Value;
 
-/// Each runs twice in a process, so the first process has memory hits and the second has disk hits too.
+/// Each runs twice in a process, so the first process has memory hits and the last has disk hits too.
 const EVERYWHERE: [&str; 6] = ["context_queries", "queries", "rebuild", "failure", "callback", "header"];
 
 /// Returns the `reuse` sections of the process that missed and of the one that hit.
@@ -19,7 +19,7 @@ fn compare(option: &str, scenarios: &[&str], prepare: impl Fn(&mut Command) -> &
     };
     let expected = ready(bare(&program)).succeeds().stdout;
     assert_has(&expected, "result: 0 ");
-    ["miss", "hit"].map(|pass| {
+    let pass = |pass: &str| {
         let Reported { run, mut reports } = ready(under_run(&[option], &program)).reports();
         assert!(run.status.success(), "{pass}: {run:?}");
         for (number, (without, with)) in (1..).zip(expected.lines().zip(run.stdout.lines())) {
@@ -29,7 +29,11 @@ fn compare(option: &str, scenarios: &[&str], prepare: impl Fn(&mut Command) -> &
         let mut report = reports.remove(0).1;
         assert_eq!(report["totals"]["live"], report["totals"]["kept"], "{pass}");
         report["reuse"].take()
-    })
+    };
+    let miss = pass("miss");
+    // On PoCL the disk cache fills over several runs.
+    let hit = (0..20).map(|_| pass("later")).find(|reuse| reuse["builds_compiled"] == 0);
+    [miss, hit.expect("the disk cache fills")]
 }
 
 fn assert_served([miss, hit]: &[Value; 2]) {

@@ -42,7 +42,7 @@ fn a_launch_is_whole_and_typed_and_the_program_cannot_tell() {
 #[test]
 fn a_build_from_the_cache_of_reuse_has_types_too() {
     let (cache, plain) = (tempfile::tempdir().unwrap(), bare(program("traced.c")).arg("launch").succeeds());
-    for _cold_then_warm in 0..2 {
+    for _marked_stored_and_loaded in 0..3 {
         let mut command = under_run(&["--reuse"], program("traced.c"));
         let trace = Trace::of(command.arg("launch").env("CLMEM_CACHE_DIR", cache.path()));
         assert_eq!(trace.members("launch")[0]["arguments"], mixed_arguments());

@@ -1,8 +1,8 @@
 //! The program's callbacks, which a persistent context can outlive.
 
 use std::ffi::{c_char, c_void};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use clmem_manager::raw::Details;
@@ -60,7 +60,7 @@ impl Drop for InProgress {
 #[derive(Clone, Copy)]
 pub struct Function {
     address: usize,
-    pub user_data: usize,
+    user_data: usize,
     stay: &'static Stay,
 }
 
@@ -77,10 +77,6 @@ impl Function {
     /// For one that is called no later than the driver would have called it.
     pub fn trusted(function: Pointer, user_data: Pointer) -> Function {
         Function { address: function as usize, user_data: user_data as usize, stay: &FOR_GOOD }
-    }
-
-    pub fn is_same(&self, other: &Function) -> bool {
-        (self.address, self.user_data) == (other.address, other.user_data) && std::ptr::eq(self.stay, other.stay)
     }
 
     fn enter(&self) -> Option<InProgress> {
@@ -104,13 +100,22 @@ impl Function {
 }
 
 /// A build callback or a destructor callback that is due, and the handle that it gets.
-pub struct Callback(pub Function, pub u64);
+pub struct Callback {
+    function: Function,
+    handle: u64,
+    /// Its owner counts the clones, to learn whether the callback has returned.
+    _token: Option<Arc<()>>,
+}
 
 impl Callback {
+    pub fn new(function: Function, handle: u64, token: Option<Arc<()>>) -> Callback {
+        Callback { function, handle, _token: token }
+    }
+
     /// # Safety
     /// The function takes a handle and its `user_data`.
     pub unsafe fn call(self) {
-        let Callback(function, handle) = self;
+        let Callback { function, handle, .. } = self;
         type Notify = unsafe extern "C-unwind" fn(u64, usize);
         if let Some(_in_progress) = function.enter() {
             // SAFETY: the caller's promise, and the module is loaded.

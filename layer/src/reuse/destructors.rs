@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use opencl_sys::CL_SUCCESS;
 
 use super::callbacks::{Callback, Function};
-use super::{Plan, contexts, lock};
+use super::{Plan, lock, shared};
 use crate::abi::*;
 use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, arguments};
@@ -17,19 +17,19 @@ use crate::routes::Route;
 use crate::{managed, process};
 
 /// For each context on which the driver has `destroyed`, the callbacks that have not been called.
-static WAITING: Mutex<BTreeMap<u64, Vec<Function>>> = Mutex::new(BTreeMap::new());
+static WAITING: Mutex<BTreeMap<u64, Vec<Callback>>> = Mutex::new(BTreeMap::new());
 static WAITING_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 /// The latest comes first (OpenCL 3.0, clSetContextDestructorCallback).
-fn take(context: u64, functions: &mut Vec<Function>) -> impl Iterator<Item = Callback> + use<> {
-    WAITING_COUNT.fetch_sub(functions.len(), Ordering::Relaxed);
-    std::mem::take(functions).into_iter().rev().map(move |function| Callback(function, context))
+fn take(callbacks: &mut Vec<Callback>) -> impl Iterator<Item = Callback> + use<> {
+    WAITING_COUNT.fetch_sub(callbacks.len(), Ordering::Relaxed);
+    std::mem::take(callbacks).into_iter().rev()
 }
 
 extern "C-unwind" fn destroyed(context: u64, _: Pointer) {
     let due = || {
         managed::existing().ok()?;
-        Some(take(context, &mut lock(&WAITING).remove(&context)?))
+        Some(take(&mut lock(&WAITING).remove(&context)?))
     };
     // SAFETY: the program gave these functions as destructor callbacks.
     sheltered(due).flatten().into_iter().flatten().for_each(|callback| unsafe { callback.call() });
@@ -54,7 +54,8 @@ pub(super) unsafe fn register(
     Some(plan.then(move |status, _| {
         if status == CL_SUCCESS {
             WAITING_COUNT.fetch_add(1, Ordering::Relaxed);
-            lock(&WAITING).entry(call.context.0).or_default().push(function);
+            let token = shared::with(call.context, |shared| shared.destructors.clone());
+            lock(&WAITING).entry(call.context.0).or_default().push(Callback::new(function, call.context.0, token));
         }
         Vec::new()
     }))
@@ -70,13 +71,13 @@ pub(super) fn due() -> Vec<Callback> {
         return Vec::new();
     }
     let mut waiting = lock(&WAITING);
-    let ready = waiting.iter_mut().filter(|(context, functions)| !functions.is_empty() && only_clmem_holds(**context));
-    ready.flat_map(|(&context, functions)| take(context, functions)).collect()
+    let ready = waiting.iter_mut().filter(|(context, callbacks)| !callbacks.is_empty() && only_clmem_holds(**context));
+    ready.flat_map(|(_, callbacks)| take(callbacks)).collect()
 }
 
 fn only_clmem_holds(context: u64) -> bool {
     let Some(process) = process::existing().filter(|process| !process.is_stopped()) else { return false };
-    let Some((0, kept)) = contexts::references(Handle(context)) else { return false };
-    let objects = contexts::own_objects(Handle(context), kept > 0);
+    let Some((0, kept)) = shared::references(Handle(context)) else { return false };
+    let objects = shared::own_objects(Handle(context), kept > 0);
     kept + objects > 0 && process.ledger.members_of(context) <= objects.into()
 }

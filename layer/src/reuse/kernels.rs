@@ -105,7 +105,7 @@ pub(super) unsafe fn release(
         // SAFETY: the arguments are as OpenCL requires.
         return unsafe { destructors::release_member(route, call) };
     };
-    Some(Plan::forward(call).then(|_, _| {
+    Some(Plan::forward(call).then(move |_, _| {
         served.kernels_released.fetch_add(1, SeqCst);
         served.forget_if_unused();
         destructors::due()

@@ -6,10 +6,13 @@
 mod callbacks;
 mod contexts;
 mod destructors;
+mod errors;
 mod kernels;
+mod lease;
 mod programs;
 mod recording;
 mod served;
+mod shared;
 mod sharing;
 
 use std::any::Any;
@@ -20,14 +23,15 @@ use std::time::Duration;
 use clmem_ledger::live::{Holder, Ledger};
 pub use clmem_ledger::settings::{REUSE_CONTEXTS, REUSE_PROGRAMS};
 
-pub(crate) use contexts::{is_shared, note_failure};
+pub(crate) use contexts::is_shared;
+pub(crate) use errors::note_failure;
 pub(crate) use kernels::program_of;
 pub(crate) use programs::{Specialize, is_building_twin, note_look_up};
 pub(crate) use recording::build_info;
 
 use self::callbacks::Callback;
+use self::errors::muted;
 use crate::abi::{Pointer, Status};
-use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, CallId, arguments};
 use crate::routes::{Mode, Route};
 use crate::{managed, process};
@@ -55,13 +59,14 @@ pub(crate) fn is_on(what: u32) -> bool {
     WANTED.load(Ordering::Relaxed) & what != 0 && process::existing().is_some_and(|process| !process.is_stopped())
 }
 
-type Afterwards<R> = Box<dyn FnOnce(R, Status) -> Vec<Callback>>;
+type Afterwards<R> = Box<dyn Fn(R, Status) -> Vec<Callback>>;
 
 /// What becomes of one call. Handlers only plan, so that the program's call and its callbacks run outside
 /// the panic boundary.
 struct Plan<A: Arguments> {
     step: Step<A>,
-    /// Gets the result and the status, and returns the program's callbacks that are due.
+    /// Gets the result and the status, and returns the program's callbacks that are due. What it holds is dropped
+    /// only after they have run, so that no release of clmem's makes the driver call one inside the boundary.
     afterwards: Option<Afterwards<A::Result>>,
 }
 
@@ -80,7 +85,7 @@ impl<A: Arguments> Plan<A> {
         Plan { step: Step::Answer(result, opencl_sys::CL_SUCCESS), afterwards: None }
     }
 
-    fn then(self, afterwards: impl FnOnce(A::Result, Status) -> Vec<Callback> + 'static) -> Self {
+    fn then(self, afterwards: impl Fn(A::Result, Status) -> Vec<Callback> + 'static) -> Self {
         Plan { afterwards: Some(Box::new(afterwards)), ..self }
     }
 }
@@ -116,10 +121,14 @@ macro_rules! handlers {
 handlers! {
     clCreateContext => contexts::create,
     clCreateContextFromType => contexts::create_from_type,
+    clRetainContext => contexts::retain,
     clReleaseContext => contexts::release,
     clGetContextInfo => contexts::query,
     clSetContextDestructorCallback => destructors::register,
-    clReleaseCommandQueue => destructors::release_member,
+    clCreateCommandQueue => contexts::create_queue,
+    clCreateCommandQueueWithProperties => contexts::create_queue,
+    clCreateCommandQueueWithPropertiesKHR => contexts::create_queue,
+    clReleaseCommandQueue => contexts::release_queue,
     clReleaseMemObject => destructors::release_member,
     clReleaseSampler => destructors::release_member,
     clReleaseEvent => destructors::release_member,
@@ -150,23 +159,37 @@ pub(crate) unsafe fn forward<A: Arguments>(route: &'static Route, arguments: A) 
         if const { concerns(A::ID) } && HAS_BEEN_ON.load(Ordering::Relaxed) {
             return divert(route, arguments);
         }
+        if const { matches!(A::ID, CallId::clCreateContext | CallId::clCreateContextFromType) }
+            && is_programs(route)
+            && has_callback(&arguments)
+        {
+            errors::note_direct_callback();
+        }
         arguments.forward(route)
     }
+}
+
+/// Whether the calls on this route are the program's own, and are not seen again further down.
+fn is_programs(route: &Route) -> bool {
+    matches!(route.mode(), Mode::Layer | Mode::Interposed) && route.holder() == Holder::Program
+}
+
+fn has_callback(request: &dyn Any) -> bool {
+    let for_devices = request.downcast_ref().map(|call: &arguments::clCreateContext| call.callback);
+    let for_type = request.downcast_ref().map(|call: &arguments::clCreateContextFromType| call.callback);
+    for_devices.or(for_type).is_some_and(|callback| !callback.is_null())
 }
 
 #[cold]
 #[inline(never)]
 unsafe fn divert<A: Arguments>(route: &'static Route, arguments: A) -> A::Result {
     // In the child of a fork, a lock may be held by a thread that is gone.
-    let is_programs = matches!(route.mode(), Mode::Layer | Mode::Interposed)
-        && route.holder() == Holder::Program
-        && managed::existing().is_ok();
+    let takes_part = is_programs(route) && managed::existing().is_ok();
     let mut spare = 0_u32;
     // SAFETY: the caller's promise. `errcode_ret` is not null, and `spare` outlives every use of it.
     unsafe {
         let own = arguments.or_spare(&raw mut spare);
-        let Some(Plan { step, afterwards }) = is_programs.then(|| sheltered(|| plan(route, own))).flatten().flatten()
-        else {
+        let Some(Plan { step, afterwards }) = takes_part.then(|| muted(|| plan(route, own))).flatten().flatten() else {
             return arguments.forward(route);
         };
         let result = match step {
@@ -178,7 +201,8 @@ unsafe fn divert<A: Arguments>(route: &'static Route, arguments: A) -> A::Result
         };
         if let Some(afterwards) = afterwards {
             let status = own.status_out().map_or(crate::abi::Outcome::status(result), |out| *out);
-            sheltered(|| afterwards(result, status)).into_iter().flatten().for_each(|callback| callback.call());
+            muted(|| afterwards(result, status)).into_iter().flatten().for_each(|callback| callback.call());
+            muted(|| drop(afterwards));
         }
         result
     }

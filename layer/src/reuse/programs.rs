@@ -13,9 +13,9 @@ use clmem_manager::raw::{Input, Origin, Request};
 use opencl_sys::*;
 
 use super::callbacks::{Callback, Function};
-use super::recording::{Question, Recorder, build_info, is_nonzero, program_info};
+use super::recording::{Question, Recorder, Recording, allows_variables, build_info, is_nonzero, program_info};
 use super::served::{Served, note_twin};
-use super::{Plan, REUSE_PROGRAMS, Reply, contexts, count, count_saving, destructors, for_manager};
+use super::{Plan, REUSE_PROGRAMS, Reply, contexts, count, count_saving, destructors, errors, for_manager, shared};
 use crate::abi::*;
 use crate::dispatch::{Arguments, CallId, arguments};
 use crate::driver::Driver;
@@ -38,6 +38,8 @@ pub(super) unsafe fn build(
     route: &'static Route,
     call: arguments::clBuildProgram,
 ) -> Option<Plan<arguments::clBuildProgram>> {
+    // SAFETY: OpenCL requires a live program, and options that are null or a C string.
+    unsafe { note_language(route, call.program, call.options) };
     if let Some(served) = Served::find(call.program) {
         count("reuse.programs.normal.rebuild", 1);
         return before_another_build(served);
@@ -56,8 +58,26 @@ pub(super) unsafe fn build(
         return None;
     }
     let plan = Plan::answer(CL_SUCCESS);
-    let callback = Callback(Function::trusted(call.callback, call.user_data), call.program.0);
-    Some(if call.callback.is_null() { plan } else { plan.then(|_, _| vec![callback]) })
+    let callback = move || Callback::new(Function::trusted(call.callback, call.user_data), call.program.0, None);
+    Some(if call.callback.is_null() { plan } else { plan.then(move |_, _| vec![callback()]) })
+}
+
+/// Tells the program's context if this build can leave variables behind for its next user.
+///
+/// # Safety
+/// The program is live, and the options are null or a C string.
+unsafe fn note_language(route: &'static Route, program: Program, options: Text) {
+    // SAFETY: the string is read only if there is one, and the driver is asked only about the live program.
+    unsafe {
+        if shared::has_any() && !options.0.is_null() && allows_variables(CStr::from_ptr(options.0)) {
+            let context = Driver::beneath(route).number::<u64>(CallId::clGetProgramInfo, program.0, CL_PROGRAM_CONTEXT);
+            note_variables(Handle(context.unwrap_or(0)));
+        }
+    }
+}
+
+fn note_variables(context: Context) {
+    shared::with(context, |shared| shared.lease.build_with_variables());
 }
 
 /// A program with kernels attached cannot be built or compiled (OpenCL 3.0, clBuildProgram).
@@ -123,6 +143,9 @@ unsafe fn serve(route: &'static Route, call: arguments::clBuildProgram) -> Resul
         let devices = devices_for(route, call)?;
         let context = Driver::beneath(route).number::<u64>(CallId::clGetProgramInfo, program.0, CL_PROGRAM_CONTEXT);
         let context = context.ok_or("no-source")?;
+        if errors::has_direct_callbacks() && shared::with(Handle(context), |_| ()).is_none() {
+            return Err("error-callback");
+        }
         let given = call.options.0.as_ref().map(|start| CStr::from_ptr(start));
         let options = given.unwrap_or_default();
         let request = Request {
@@ -142,6 +165,9 @@ unsafe fn serve(route: &'static Route, call: arguments::clBuildProgram) -> Resul
             Origin::Disk(saved) => ("reuse.programs.disk", saved),
             Origin::Compiler => ("reuse.programs.compiled", Default::default()),
         };
+        if Recording(twin.metadata()).may_have_variables() {
+            note_variables(Handle(context));
+        }
         count(counter, 1);
         count_saving(saved);
         Served::enter(route, program, twin, devices, given.map(CStr::to_owned));
@@ -150,9 +176,11 @@ unsafe fn serve(route: &'static Route, call: arguments::clBuildProgram) -> Resul
 }
 
 pub(super) unsafe fn compile(
-    _: &'static Route,
+    route: &'static Route,
     call: arguments::clCompileProgram,
 ) -> Option<Plan<arguments::clCompileProgram>> {
+    // SAFETY: OpenCL requires a live program, and options that are null or a C string.
+    unsafe { note_language(route, call.program, call.options) };
     if super::is_on(REUSE_PROGRAMS) {
         count("reuse.programs.normal.compile-and-link", 1);
     }
@@ -177,7 +205,7 @@ pub(super) unsafe fn release(
     };
     // A release too many must not take the reference that the kernels rely on.
     let plan = if served.references() == 0 { Plan::answer(CL_SUCCESS) } else { Plan::forward(call) };
-    Some(plan.then(|_, _| {
+    Some(plan.then(move |_, _| {
         served.forget_if_unused();
         destructors::due()
     }))
@@ -200,7 +228,7 @@ pub(super) unsafe fn query(
                 Some(reply.give(&(served.references() + kernels).to_ne_bytes()))
             }
             CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => {
-                managed::get().ok()?.finish_store(for_manager(served.twin().0));
+                managed::get().ok()?.prepare_binaries(served.built());
                 None
             }
             query => served.recording().replay(Question(query, 0, ""), reply),

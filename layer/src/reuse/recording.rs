@@ -57,6 +57,10 @@ impl<'a> Recording<'a> {
         self.0.get(1).map_or(0, |&count| count.into())
     }
 
+    pub fn may_have_variables(self) -> bool {
+        self.0.first() == Some(&b'P')
+    }
+
     /// Each answer is five words (query, place, status and two lengths), the kernel's name and the value.
     pub fn find(self, wanted: Question) -> Option<(Status, &'a [u8])> {
         let mut rest = self.0.get(2..)?;
@@ -148,6 +152,16 @@ fn is_plain_ptx(binary: &[u8]) -> bool {
     words.contains(&&b".target"[..]) && !words.windows(2).any(declares)
 }
 
+/// The language standards among the options, such as `CL2.0`.
+fn standards(options: &CStr) -> impl Iterator<Item = &[u8]> {
+    options.to_bytes().split(u8::is_ascii_whitespace).filter_map(|option| option.strip_prefix(b"-cl-std="))
+}
+
+/// Whether the options choose a language that has program-scope variables.
+pub fn allows_variables(options: &CStr) -> bool {
+    standards(options).any(|standard| !standard.starts_with(b"CL1"))
+}
+
 /// Records a twin that has just been built from source.
 pub struct Recorder<'a> {
     pub route: &'static Route,
@@ -157,14 +171,9 @@ pub struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
-    /// The language standards among the options, such as `CL2.0`.
-    fn standards(&self) -> impl Iterator<Item = &[u8]> {
-        self.options.to_bytes().split(u8::is_ascii_whitespace).filter_map(|option| option.strip_prefix(b"-cl-std="))
-    }
-
     /// A driver may not count every program-scope variable, so a language that can have them is enough for doubt.
     fn may_have_variables(&self) -> bool {
-        self.is_il || self.standards().any(|standard| !standard.starts_with(b"CL1"))
+        self.is_il || allows_variables(self.options)
     }
 
     /// A device that claims to have no such variables counts none, and its compiler may still take them: they are
@@ -174,7 +183,7 @@ impl Recorder<'_> {
         let driver = unsafe { Driver::beneath(self.route) };
         let most =
             |&device: &u64| driver.number::<u64>(CallId::clGetDeviceInfo, device, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE);
-        self.standards().any(|standard| !standard.starts_with(b"CL1") && !standard.starts_with(b"CL3"))
+        standards(self.options).any(|standard| !standard.starts_with(b"CL1") && !standard.starts_with(b"CL3"))
             && self.devices.iter().any(|device| most(device).unwrap_or(0) == 0)
     }
 

@@ -66,6 +66,10 @@ impl Served {
         from_manager(self.twin.program())
     }
 
+    pub fn built(&self) -> &Built {
+        &self.twin
+    }
+
     pub fn recording(&self) -> Recording<'_> {
         Recording(self.twin.metadata())
     }
@@ -98,7 +102,7 @@ impl Served {
     }
 
     /// Another thread may trade a reference for a kernel meanwhile, which `kernels_made` gives away.
-    pub fn forget_if_unused(self: Arc<Self>) {
+    pub fn forget_if_unused(self: &Arc<Self>) {
         let made = self.kernels_made.load(SeqCst);
         if self.kernels() == 0 && self.references() == 0 && self.kernels_made.load(SeqCst) == made {
             self.forget();

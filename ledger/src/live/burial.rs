@@ -79,6 +79,7 @@ impl Ledger<'_> {
         if kind != Kind::Context as u8 && self.is_idle(share.account.context) {
             self.note_keeper(record);
         }
+        self.count_code(share.account.context, kind, -1);
         if bytes != 0 {
             self.discharge(share, bytes);
             if now < record.born.get() + BRIEF_MICROS {

@@ -181,6 +181,7 @@ impl<'m> Ledger<'m> {
             self.begin_context_life(record.context.get());
         } else {
             share.context.objects.add(1);
+            self.count_code(share.account.context, kind as u8, 1);
         }
         if bytes != 0 {
             self.charge(share, bytes);

@@ -212,6 +212,9 @@ shared_structs! {
     pub struct ContextSlot {
         pub record: Half,
         pub next_free: Half,
+        /// How many of its live members are programs, and how many are kernels.
+        pub programs: Word,
+        pub kernels: Word,
         /// These three are explained in `context_use`.
         pub born: Word,
         pub last_used: Word,

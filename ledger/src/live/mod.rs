@@ -5,6 +5,7 @@
 
 mod builds;
 mod burial;
+mod contents;
 mod context_use;
 mod creation;
 mod gauges;
@@ -29,6 +30,7 @@ use intern::Pool;
 use layout::*;
 
 pub use builds::{Build, BuildOutcome};
+pub use contents::Contents;
 pub use context_use::{ContextEnd, ContextLife, Keeper, LEAST_PILE};
 pub use creation::Creation;
 pub use layout::Marks;

@@ -11,6 +11,8 @@ use std::time::{Duration, SystemTime};
 
 /// The age at which a temporary file is taken for a dead writer's.
 const ABANDONED: Duration = Duration::from_secs(600);
+/// The age at which a marker is forgotten.
+const STALE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// What a cache folder holds, and what it has done since it was last purged.
 #[derive(Clone, Debug, Serialize)]
@@ -61,6 +63,7 @@ struct Found {
     bytes: u64,
     used: SystemTime,
     finished: bool,
+    is_marker: bool,
 }
 
 impl Found {
@@ -78,17 +81,18 @@ fn children(folder: &Path) -> impl Iterator<Item = (String, fs::DirEntry)> + use
 }
 
 impl DiskCache {
-    /// Entries and unfinished entries, the most recently used first. No link is followed.
+    /// Entries, unfinished entries and markers, the most recently used first. No link is followed.
     fn files(&self) -> Vec<Found> {
         let folders = children(&self.folder)
             .filter(|(name, child)| names::is_folder(name) && child.file_type().is_ok_and(|t| t.is_dir()));
         let mut files: Vec<_> = folders
             .flat_map(|(_, folder)| children(&folder.path()))
-            .filter(|(name, _)| names::is_entry(names::destination(name).unwrap_or(name)))
+            .filter(|(name, _)| names::is_marker(name) || names::is_entry(names::destination(name).unwrap_or(name)))
             .filter_map(|(name, child)| {
                 let found = child.metadata().ok().filter(fs::Metadata::is_file)?;
                 let (bytes, used) = (found.len(), found.modified().ok()?);
-                Some(Found { path: child.path(), bytes, used, finished: names::is_entry(&name) })
+                let (finished, is_marker) = (names::is_entry(&name), names::is_marker(&name));
+                Some(Found { path: child.path(), bytes, used, finished, is_marker })
             })
             .collect();
         files.sort_by_key(|file| std::cmp::Reverse(file.used));
@@ -165,7 +169,7 @@ impl DiskCache {
         removed
     }
 
-    /// Evicts the least recently used entries beyond the limit, and what dead writers left.
+    /// Evicts the least recently used entries beyond the limit, old markers, and what dead writers left.
     pub(crate) fn trim(&self) {
         let mut total = 0;
         for file in self.files() {
@@ -173,7 +177,7 @@ impl DiskCache {
                 total += file.bytes;
                 total > self.limit
             } else {
-                file.used.elapsed().is_ok_and(|age| age > ABANDONED)
+                file.used.elapsed().is_ok_and(|age| age > if file.is_marker { STALE } else { ABANDONED })
             };
             if unwanted {
                 let _ = file.remove();

@@ -69,6 +69,7 @@ impl DiskCache {
         self.check_folder()?;
         let (folder, name) = (self.folder.join(names::folder(key)), names::file(key));
         let (file, bytes) = match self.read(&folder.join(&name)) {
+            Err(Miss::New) if self.marked_at(key).is_some() => return Err(Miss::NotStored),
             Err(Miss::New) => return Err(nearest_change(&folder, &name)),
             other => other?,
         };
@@ -109,7 +110,25 @@ impl DiskCache {
         match self.write(&path, &bytes) {
             Err(error) if error.kind() == ErrorKind::NotFound => self.write(&path, &bytes),
             other => other,
-        }
+        }?;
+        let _ = fs::remove_file(self.marker(key));
+        Ok(())
+    }
+
+    fn marker(&self, key: &Key) -> PathBuf {
+        self.folder.join(names::folder(key)).join(names::marker(key))
+    }
+
+    /// Notes that a build was done and not stored.
+    pub(crate) fn mark(&self, key: &Key) -> io::Result<()> {
+        let path = self.marker(key);
+        path.parent().map_or(Ok(()), linux::create_private_dirs)?;
+        // The file system's own clock is coarser than the one that this time is compared with.
+        linux::private_file().write(true).create_new(true).open(&path)?.set_modified(SystemTime::now())
+    }
+
+    pub(crate) fn marked_at(&self, key: &Key) -> Option<SystemTime> {
+        fs::symlink_metadata(self.marker(key)).and_then(|marker| marker.modified()).ok()
     }
 
     /// There is no fsync: what a power cut leaves behind fails its checksum.

@@ -1,6 +1,7 @@
 //! What the cache's files are called. Nothing with another name is ever deleted.
 //!
 //! An entry is `INPUT/PARTS.clmem`: a folder for each source, and a file for each way to build it.
+//! A marker is an empty file, `INPUT/PARTS.clmem.seen`, for a build that was done and not stored.
 
 use crate::key::{Digest, Key, hex};
 use crate::miss::Miss;
@@ -11,6 +12,7 @@ use std::time::SystemTime;
 const FOLDER_DIGITS: usize = 32;
 const PART_DIGITS: usize = 16;
 const EXTENSION: &str = ".clmem";
+const MARKER_EXTENSION: &str = ".seen";
 
 pub fn folder(key: &Key) -> String {
     hex(&key.input[..FOLDER_DIGITS / 2])
@@ -22,6 +24,10 @@ pub fn part(digest: &Digest) -> String {
 
 pub fn file(key: &Key) -> String {
     key.parts.iter().map(part).collect::<String>() + EXTENSION
+}
+
+pub fn marker(key: &Key) -> String {
+    file(key) + MARKER_EXTENSION
 }
 
 /// A name beside `path` that no other thread, process or host is using.
@@ -44,6 +50,10 @@ pub fn is_folder(name: &str) -> bool {
 
 pub fn is_entry(name: &str) -> bool {
     name.strip_suffix(EXTENSION).is_some_and(|stem| is_hex(stem, PART_DIGITS * Key::CHANGES.len()))
+}
+
+pub fn is_marker(name: &str) -> bool {
+    name.strip_suffix(MARKER_EXTENSION).is_some_and(is_entry)
 }
 
 /// The name that a temporary file was to get.
