@@ -15,6 +15,7 @@ extern "C" {
 typedef void (*clmem_purge_hook_t)(cl_context context, void *user_data);
 
 /* Has `hook` called, on the purging thread, at each purge of kernels or contexts. It starts no driver.
+ * Threads that purge at the same time call `hook` at the same time.
  * Once the module that holds `hook` is unloaded, the hook is dropped. `id` may be null. */
 int32_t clmem_purge_hook_add(clmem_purge_hook_t hook, void *user_data, uint64_t *id);
 

@@ -1,10 +1,10 @@
 //! Other libraries' caches, which a purge clears too.
 
 use crate::policy::check_process;
-use crate::{Result, lock};
+use crate::{Result, linux, lock};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 /// Names a registered hook.
@@ -14,8 +14,8 @@ pub struct HookId(#[doc(hidden)] pub u64);
 struct Hook {
     id: HookId,
     call: Box<dyn Fn(*mut c_void) -> bool + Send + Sync>,
-    /// Keeps a hook that purges from being called inside itself.
-    running: AtomicBool,
+    /// The threads that are inside it. A hook that purges is not called inside itself.
+    callers: Mutex<Vec<usize>>,
 }
 
 /// Apart from the manager, so that a static constructor can add one without starting OpenCL.
@@ -33,7 +33,7 @@ impl Hooks {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         check_process()?;
         let id = HookId(NEXT.fetch_add(1, Ordering::Relaxed));
-        lock(&self.0).push(Arc::new(Hook { id, call: Box::new(call), running: false.into() }));
+        lock(&self.0).push(Arc::new(Hook { id, call: Box::new(call), callers: Mutex::default() }));
         Ok(id)
     }
 
@@ -46,22 +46,25 @@ impl Hooks {
         Ok(removed.is_some())
     }
 
-    /// Returns how many ran.
+    /// Returns how many ran. A hook that is running on another thread is called here too: skipping it would leave
+    /// its cache full, and waiting for it could deadlock with a lock of the host's.
     pub fn call(&self, context: *mut c_void) -> u64 {
         let hooks = lock(&self.0).clone();
+        let thread = linux::thread_id();
         let mut called = 0;
         for hook in hooks {
             // An earlier hook may have removed this one.
             let registered = lock(&self.0).iter().any(|other| other.id == hook.id);
-            if !registered || hook.running.swap(true, Ordering::Acquire) {
+            if !registered || lock(&hook.callers).contains(&thread) {
                 continue;
             }
+            lock(&hook.callers).push(thread);
             if catch_unwind(AssertUnwindSafe(|| (hook.call)(context))).unwrap_or(true) {
                 called += 1;
             } else {
                 let _ = self.remove(hook.id);
             }
-            hook.running.store(false, Ordering::Release);
+            lock(&hook.callers).retain(|&caller| caller != thread);
         }
         called
     }

@@ -156,6 +156,23 @@ fn hooks_may_purge_and_can_be_removed() {
 }
 
 #[test]
+fn a_hook_that_is_running_on_one_thread_is_called_by_a_purge_on_another() {
+    let folder = folder();
+    let manager = Rig::new(folder.path()).manager;
+    let calls = std::sync::atomic::AtomicUsize::new(0);
+    let (sender, hooks_of_other_purge) = mpsc::channel();
+    let hook = move |_: Option<cl_context>| {
+        if calls.fetch_add(1, std::sync::atomic::Ordering::SeqCst) == 0 {
+            let other = std::thread::spawn(move || manager.purge(Purge::KERNELS).unwrap().hooks);
+            sender.send(other.join().unwrap()).unwrap();
+        }
+    };
+    manager.add_purge_hook(hook).unwrap();
+    assert_eq!(manager.purge(Purge::KERNELS).unwrap().hooks, 1);
+    assert_eq!(hooks_of_other_purge.try_recv(), Ok(1));
+}
+
+#[test]
 fn purge_races_with_use() {
     let folder = folder();
     let rig = Rig::new(folder.path());
