@@ -50,6 +50,8 @@ bench: setup-test
 	python3 bench/programs.py
 	$(CC) -O2 -Wall -Werror -o target/bench-reuse bench/reuse.c -lOpenCL
 	target/bench-reuse $(RELEASE)/clmem
+	target/venv/bin/pip install --quiet -r bench/requirements.txt
+	python3 bench/first_runs.py
 	$(CARGO) bench --locked -p clmem-manager --bench manager
 	$(CARGO) bench --locked -p clmem --bench merge
 	python3 bench/trace.py
