@@ -38,9 +38,10 @@ macro_rules! opencl_calls {
 
                 // Contexts
                 clCreateContext(properties: Pointer, num_devices: u32, devices: List<Device>, callback: Pointer,
-                    user_data: Pointer, errcode_ret: StatusOut) -> Context => CreateContext::on(num_devices, devices);
+                    user_data: Pointer, errcode_ret: StatusOut) -> Context
+                    => CreateContext::on(properties, num_devices, devices);
                 clCreateContextFromType(properties: Pointer, device_type: u64, callback: Pointer, user_data: Pointer,
-                    errcode_ret: StatusOut) -> Context => CreateContext::on(0, List(std::ptr::null()));
+                    errcode_ret: StatusOut) -> Context => CreateContext::on(properties, 0, List(std::ptr::null()));
                 clRetainContext(context: Context) -> Status => Retain(context);
                 clReleaseContext(context: Context) -> Status => Release::of(context);
                 clGetContextInfo(context: Context, param_name: u32, param_value_size: usize, param_value: Pointer,

@@ -65,6 +65,15 @@ fn contexts_that_pile_up_are_one_finding_whatever_frees_them() {
 }
 
 #[test]
+fn reuse_is_not_offered_for_a_pile_that_it_cannot_cure() {
+    for options in [&[][..], &["--reuse"]] {
+        let report = under_run(options, program("growth.c")).arg("contexts").report();
+        assert_eq!(summary(&report), ["leaked-context 6 context"]);
+        assert_lacks(the_finding(&report, "leaked-context").1, "reuse");
+    }
+}
+
+#[test]
 fn healthy_programs_have_no_finding_however_the_run_is_seen() {
     for scenario in [
         "set_up",

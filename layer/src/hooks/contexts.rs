@@ -12,6 +12,7 @@ use crate::abi::*;
 use crate::reuse;
 
 pub struct CreateContext {
+    properties: Pointer,
     count: u32,
     devices: List<Device>,
     started: Option<Instant>,
@@ -21,8 +22,8 @@ pub struct CreateContext {
 }
 
 impl CreateContext {
-    pub fn on(count: u32, devices: List<Device>) -> Self {
-        CreateContext { count, devices, started: None, known_device: None, view_before: None }
+    pub fn on(properties: Pointer, count: u32, devices: List<Device>) -> Self {
+        CreateContext { properties, count, devices, started: None, known_device: None, view_before: None }
     }
 }
 
@@ -59,6 +60,10 @@ impl Hook<Context> for CreateContext {
         };
         let detail = call.ledger().sub_device_list(&devices, call.process.moment());
         let site = call.record(Creation { device, detail, watch, ..Creation::new(Kind::Context, context.0, None) });
+        // SAFETY: the driver has accepted the properties, so they are null or end with a zero.
+        if detail != 0 || unsafe { reuse::shareable_properties(self.properties) }.is_err() {
+            call.ledger().mark_unshareable(site);
+        }
         let is_repeat = self.known_device == Some(device);
         if is_repeat {
             call.ledger().add_site_time(site, elapsed.as_nanos() as u64);

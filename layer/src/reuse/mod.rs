@@ -28,6 +28,7 @@ pub(crate) use errors::note_failure;
 pub(crate) use kernels::program_of;
 pub(crate) use programs::{Specialize, is_building_twin, note_look_up};
 pub(crate) use recording::build_info;
+pub(crate) use sharing::shareable_properties;
 
 use self::callbacks::Callback;
 use self::errors::muted;

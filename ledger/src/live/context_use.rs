@@ -65,7 +65,11 @@ impl Ledger<'_> {
     }
 
     /// The program has given up its last reference. A context that never ran a command is idle from here on.
-    pub(super) fn mark_context_released(&self, slot: u32) {
+    pub(super) fn mark_context_released(&self, context: &Record) {
+        let slot = context.context.get();
+        if !self.may_be_piled(slot) {
+            self.sites.values(context.site.get())[SITE_RELEASED_IN_TIME].add_shared(1);
+        }
         if self.contexts[slot as usize % CONTEXTS].has_worked.get() == 0 {
             self.mark_context_used(slot);
         }
@@ -125,14 +129,12 @@ impl Ledger<'_> {
         let slots = (0..self.header.contexts_used.get()).zip(self.contexts).filter(|(_, slot)| slot.record.get() != 0);
         let alive = slots.filter_map(|(number, slot)| {
             let context = self.records.get(slot.record.get() as usize)?;
-            // A context that the manager keeps waits for its next user, and is never idle.
-            let last_used = if context.kept.get() > 0 { u64::MAX } else { slot.last_used.get() };
             Some(ContextLife {
                 site: context.site.get(),
                 device: context.device.get(),
                 scope: context.scope.get(),
                 born: slot.born.get(),
-                last_used: (slot.has_worked.get() != 0).then_some(last_used),
+                last_used: (slot.has_worked.get() != 0).then(|| slot.last_used.get()),
                 end: ContextEnd::Alive { slot: number },
             })
         });

@@ -35,7 +35,8 @@ pub const SITE_NANOS: usize = 0;
 pub const SITE_IS_MANAGED: usize = 1;
 pub const SITE_IS_UNSHAREABLE: usize = 2;
 pub const SITE_LAST_WORK: usize = 3;
-pub const SITE_VARIETY: usize = 4;
+pub const SITE_RELEASED_IN_TIME: usize = 4;
+pub const SITE_VARIETY: usize = 5;
 pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 
 macro_rules! plain_fields {

@@ -171,10 +171,8 @@ impl<'m> Ledger<'m> {
             held = self.lock(record.home());
         }
         references.set(references.get().saturating_sub(1));
-        match holder {
-            _ if !record.is(Kind::Context) => {}
-            Holder::Program => self.mark_context_released(record.context.get()),
-            Holder::Manager => self.mark_context_used(record.context.get()),
+        if record.is(Kind::Context) && holder == Holder::Program {
+            self.mark_context_released(record);
         }
         self.bury_if_unheld(index, record, held, at);
         Release::Counted

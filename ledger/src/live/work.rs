@@ -43,6 +43,8 @@ pub struct SiteHistory {
     pub context_site: u32,
     /// For a site that makes queues: the latest work on one of them.
     pub last_work: u64,
+    /// For contexts: how often the program gave up its last reference to one, other than in a pile.
+    pub released_in_time: u64,
     /// For programs and kernels: a low estimate of how many different ones it has made, which ends at 256.
     pub variety: u64,
     /// `None` if nothing from this site has ever outlived a piece of work.
@@ -223,6 +225,7 @@ impl Ledger<'_> {
             scope: latest.scope.get(),
             context_site: latest.context_site.get(),
             last_work: values[SITE_LAST_WORK].get(),
+            released_in_time: values[SITE_RELEASED_IN_TIME].get(),
             variety: values[SITE_VARIETY..].iter().map(|word| u64::from(word.get().count_ones())).sum(),
             staircase: floor.map(|floor| Box::new(floor.read())),
             past_rise: floor.and_then(Floor::past_rise).map(Box::new),

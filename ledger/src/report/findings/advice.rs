@@ -94,7 +94,12 @@ pub fn free_contexts(evidence: &Evidence, site: u32, count: u64, holders: &[(Kin
         // Of a library's cache, the user has the least control, so the simplest cure comes first.
         let at = if calls.is_empty() && library.is_some() { 0 } else { 1 };
         ways.insert(at, "make the context once (static)".to_owned());
-        ways.extend(can_share(evidence, site).then(|| format!("run with --reuse{}", would_save(evidence, saving))));
+        let is_a_cache = holders.iter().all(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program | Kind::Context))
+            && holders.iter().any(|(kind, _)| *kind != Kind::Context);
+        ways.extend(
+            (is_a_cache && can_share(evidence, site))
+                .then(|| format!("run with --reuse{}", would_save(evidence, saving))),
+        );
     }
     either(&ways)
 }
@@ -109,9 +114,17 @@ fn empty_cache(library: &Library) -> String {
     }
 }
 
-/// Whether switching reuse on would give this site one context in place of many.
+/// Whether switching reuse on would give this site one context in place of many. It does so only for a user that gives
+/// its reference back, and leaves nothing but a cache of kernels behind.
 pub fn can_share(evidence: &Evidence, site: u32) -> bool {
-    !evidence.reuses(REUSE_CONTEXTS) && !evidence.ledger.is_unshareable(site) && !evidence.ledger.is_managed(site)
+    let of_contexts =
+        evidence.ranked_sites.iter().filter(|&&other| evidence.history(other).kind == Some(Kind::Context));
+    let alike = of_contexts.filter(|&&other| evidence.sites.place(other) == evidence.sites.place(site));
+    // The newest context of any pile is released before it is idle, so one such release proves nothing.
+    let is_released =
+        alike.fold(0, |sum: u64, &other| sum.saturating_add(evidence.history(other).released_in_time)) > 1;
+    let is_excluded = evidence.ledger.is_unshareable(site) || evidence.ledger.is_managed(site);
+    !evidence.reuses(REUSE_CONTEXTS) && !is_excluded && is_released
 }
 
 pub fn is_worth_saving(evidence: &Evidence, saving: f64) -> bool {

@@ -61,7 +61,8 @@ impl<'a, 'p> Leaked<'a, 'p> {
         let mut piled = vec![Vec::new(); piles.len()];
         let mut others: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
         for context in objects.iter().filter(|object| object.kind == Kind::Context) {
-            if let Some(&at) = pile_of.get(&context.context) {
+            let is_programs = context.refs > 0 || pinned.contains(&context.context);
+            if let Some(&at) = pile_of.get(&context.context).filter(|_| is_programs) {
                 piled[at].push(context);
             } else if context.refs > 0 || context.kept == 0 && pinned.contains(&context.context) {
                 let key = (evidence.twin(context.site), context.device, context.refs > 0, context.kept > 0);

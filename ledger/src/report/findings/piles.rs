@@ -21,8 +21,8 @@ pub struct Pile {
     pub alive: BTreeSet<u32>,
     /// Some were freed while the program still had work to do.
     pub was_freed_early: bool,
-    /// The idle contexts of the whole run that have been freed since.
-    pub freed: u64,
+    /// How many contexts became idle in the whole run.
+    ever_idle: u64,
 }
 
 pub fn find(evidence: &Evidence) -> Vec<Pile> {
@@ -96,10 +96,9 @@ fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
         ContextEnd::Freed { work, .. } => Some(work),
     };
     let slot = |life: &&ContextLife| match life.end {
-        ContextEnd::Alive { slot } if life.last_used != Some(u64::MAX) => Some(slot),
-        _ => None,
+        ContextEnd::Alive { slot } => Some(slot),
+        ContextEnd::Freed { .. } => None,
     };
-    let freed = || lives.iter().filter(was_idle).filter_map(freed_at_work);
     Some(Pile {
         site: newest.site,
         sites: lives.iter().map(|life| life.site).collect(),
@@ -108,8 +107,12 @@ fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
         count: alive.at(newest.born),
         idle: idle.at(newest.born),
         alive: lives.iter().filter_map(slot).collect(),
-        was_freed_early: freed().any(|work| work < evidence.snapshot.work),
-        freed: freed().count() as u64,
+        was_freed_early: lives
+            .iter()
+            .filter(was_idle)
+            .filter_map(freed_at_work)
+            .any(|work| work < evidence.snapshot.work),
+        ever_idle: lives.iter().filter(was_idle).count() as u64,
     })
 }
 
@@ -123,8 +126,9 @@ impl Pile {
         }
         // A thread may clean up just after another has made a context. Such temporaries are few.
         let most = by_site.values().map(|&(count, _)| count).max().unwrap_or(0);
-        let lasting = by_site.into_iter().filter(|&(_, (count, _))| count.saturating_mul(2) >= self.freed.min(most));
-        let each = |sum: u64| sum as f64 / self.freed.max(1) as f64;
-        lasting.filter(|_| self.freed > 0).map(|(site, (count, bytes))| (site, each(count), each(bytes))).collect()
+        let lasting =
+            by_site.into_iter().filter(|&(_, (count, _))| count.saturating_mul(2) >= self.ever_idle.min(most));
+        let each = |sum: u64| sum as f64 / self.ever_idle.max(1) as f64;
+        lasting.map(|(site, (count, bytes))| (site, each(count), each(bytes))).collect()
     }
 }
