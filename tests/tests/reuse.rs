@@ -61,7 +61,8 @@ fn it_is_off_by_default_and_the_findings_suggest_it() {
     assert_eq!(served(&reports[0].1), "");
     assert_lacks(&run.stderr, "reuse:");
     assert_has(the_finding(&reports[0].1, "leaked-context").1, "make the context once (static), or run with --reuse");
-    assert_has(the_finding(&scenario("churning", &[]).0.report(), "churn").1, "or run with --reuse");
+    // On PoCL a bare context takes next to no time, so there reuse would save nothing.
+    assert_has(the_finding(&scenario("churning", &[]).0.report(), "churn").1, "fix: make the context once (static)");
 }
 
 #[test]

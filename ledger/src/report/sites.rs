@@ -115,6 +115,10 @@ impl ResolvedSite {
             _ => format!("{caller}{}{rest}", entry.as_deref().unwrap_or_default()),
         };
         (site.identity, site.summary) = (printable(&summary("")), printable(&summary(&rest.unwrap_or_default())));
+        // A script that calls OpenCL directly, as through ctypes, is more likely a package than the user's own.
+        if site.library.is_none() && site.user_frame.is_none() && first.is_some() {
+            site.library = Some(Library { name: site.identity.clone(), known: None });
+        }
         site.mex_path = frames.iter().map(|frame| &frame.module).find(|module| is_mex_file(module)).cloned();
         ResolvedSite { frames, ..site }
     }

@@ -32,7 +32,7 @@ pub fn trend_of(evidence: &Evidence, site: u32) -> Trend {
 
 /// Programs and kernels that nearly all differ are a cache that fills. The count of different ones has a limit, so past
 /// some 400 they are growth after all.
-fn is_a_cache(evidence: &Evidence, site: u32, objects: u64) -> bool {
+pub fn is_a_cache(evidence: &Evidence, site: u32, objects: u64) -> bool {
     let variety = evidence.history(site).variety;
     variety > 1 && 2 * variety > objects
 }

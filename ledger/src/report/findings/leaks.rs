@@ -30,7 +30,7 @@ fn is_made_once(evidence: &Evidence, group: &Group) -> bool {
     let is_all_it_made = |&site: &u32| {
         let history = evidence.history(site);
         // Programs that all differ were each made once, even if work came between them.
-        let is_one_batch = history.staircase.is_none() || history.variety >= history.live;
+        let is_one_batch = history.staircase.is_none() || growth::is_a_cache(evidence, site, history.live);
         is_one_batch && evidence.gauge(site).objects == history.live
     };
     // Whoever opens a scope wants to know what it leaves behind.
