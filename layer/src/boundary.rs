@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::stack::with_room;
 use crate::{linux, process};
 
 static FAULT: OnceLock<String> = OnceLock::new();
@@ -14,10 +15,10 @@ pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(stop_accounting).ok()
 }
 
-/// `guarded`, for work off the hot path, which may open files or wait.
+/// `guarded`, for work off the hot path, which may open files, wait, or need much stack.
 pub fn sheltered<T>(work: impl FnOnce() -> T) -> Option<T> {
     let _uncancellable = linux::Uncancellable::begin();
-    guarded(work)
+    guarded(|| with_room(work))
 }
 
 /// Replaces Rust's panic message, which reads files and can raise SIGPIPE. The host has its own runtime,

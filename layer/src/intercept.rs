@@ -3,10 +3,11 @@
 use std::mem::ManuallyDrop;
 
 use crate::abi::{Argument, Outcome};
-use crate::boundary::guarded;
+use crate::boundary::{guarded, sheltered};
 use crate::dispatch::{Arguments, CallId};
 use crate::hooks::{self, Call, Hook};
 use crate::routes::{Mode, Route};
+use crate::stack::with_room;
 use crate::{reuse, trace};
 
 /// Runs one call through its hook. Every hook is run from here, so none can skip the panic boundary.
@@ -33,16 +34,20 @@ pub(crate) unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
     unsafe {
         let verdict = guarded(|| {
             if call.is_inspected() {
-                traced = ManuallyDrop::new(trace::enter(&call.copy(), arguments.values().as_ref()));
-                hooks::inspect(&call.copy(), arguments.values().as_ref(), H::CHECKS_HANDLES)?;
+                let (call, arguments) = (call.copy(), arguments);
+                with_room(|| {
+                    traced = ManuallyDrop::new(trace::enter(&call, arguments.values().as_ref()));
+                    hooks::inspect(&call, arguments.values().as_ref(), H::CHECKS_HANDLES)
+                })?;
             }
-            hook.before(&call)?;
+            if H::NEEDS_ROOM { with_room(|| hook.before(&call)) } else { hook.before(&call) }?;
             hook.amend(&call, &mut arguments);
             Ok(())
         });
         let mut result = match verdict {
             Some(Err(status)) => {
-                guarded(|| trace::leave(&call.copy(), traced.take(), arguments.values().as_ref(), None, status));
+                let (call, traced) = (call.copy(), traced.take());
+                sheltered(move || trace::leave(&call, traced, arguments.values().as_ref(), None, status));
                 return arguments.refuse(status);
             }
             Some(Ok(())) => reuse::forward(route, arguments),
@@ -50,12 +55,17 @@ pub(crate) unsafe fn intercept<A: Arguments, H: Hook<A::Result>>(
         };
         let status = arguments.status_out().map_or(result.status(), |out| *out);
         guarded(|| {
-            hook.after(&call, &mut result, status);
-            if call.is_inspected() {
-                trace::leave(&call.copy(), traced.take(), arguments.values().as_ref(), Some(result.value()), status);
+            if H::NEEDS_ROOM {
+                with_room(|| hook.after(&call, &mut result, status));
+            } else {
+                hook.after(&call, &mut result, status);
             }
             if call.is_inspected() || status != opencl_sys::CL_SUCCESS {
-                hooks::review(&call.copy(), arguments.values().as_ref(), status);
+                let (call, traced, result) = (call.copy(), traced.take(), result.value());
+                with_room(move || {
+                    trace::leave(&call, traced, arguments.values().as_ref(), Some(result), status);
+                    hooks::review(&call, arguments.values().as_ref(), status);
+                });
             }
         });
         result

@@ -14,6 +14,7 @@ mod hooks;
 mod intercept;
 pub mod linux;
 pub mod managed;
+mod post_mortems;
 pub mod process;
 pub mod reporting;
 pub mod reuse;

@@ -12,6 +12,7 @@ use clmem_ledger::{Kind, report};
 use crate::dispatch::CallId;
 use crate::hooks::{Checker, Reclaimed, Watchable};
 use crate::linux::{self, Clock, SharedMemory};
+use crate::post_mortems::PostMortems;
 use crate::routes::Route;
 use crate::stack::Unwinder;
 use crate::thread::{self, Thread};
@@ -40,7 +41,7 @@ pub struct Process {
     pub(crate) symbols: Mutex<Symbols>,
     pub(crate) nvml: OnceLock<Option<nvml_wrapper::Nvml>>,
     pub(crate) injected_fault: Option<CallId>,
-    pub(crate) told_out_of_memory: AtomicBool,
+    pub(crate) post_mortems: PostMortems,
     /// `clmem run` holds the ledger, and reports when the process is gone.
     pub(crate) is_supervised: bool,
     /// Held by the one process that may write the report under its plain name.
@@ -154,7 +155,7 @@ impl Process {
             symbols: Mutex::new(Symbols::new(&settings.libraries)),
             nvml: OnceLock::new(),
             injected_fault,
-            told_out_of_memory: AtomicBool::new(false),
+            post_mortems: PostMortems::default(),
             is_supervised,
             report_claim: plain_path.filter(|_| !forked && !is_supervised).and_then(|path| linux::Claim::on(&path)),
             call_texts: [const { AtomicU32::new(0) }; CallId::ALL.len()],

@@ -1,11 +1,10 @@
-//! Reports made inside the process: on request, after a failed allocation, and at exit.
+//! Reports made inside the process: on request, and at exit.
 
 use std::path::Path;
-use std::sync::atomic::Ordering;
 
 use clmem_ledger::Kind;
 use clmem_ledger::live::{Attachment, Snapshot};
-use clmem_ledger::report::{self, Ending, Failure, Report, Suppressions};
+use clmem_ledger::report::{self, Ending, Report, Suppressions};
 use clmem_ledger::settings::Settings;
 use clmem_ledger::symbols::Symbols;
 
@@ -129,19 +128,5 @@ impl Process {
         let may_have_piles = !snapshot.context_lives.is_empty();
         let report = report::assemble(&self.ledger, snapshot, &mut Symbols::without_files(), ending, self.seconds());
         (report.findings.is_empty() && !may_have_piles && !report.explains_peak()).then_some(report)
-    }
-
-    /// Prints the post-mortem of the first failure at once: the program may be about to abort.
-    pub(crate) fn tell_out_of_memory(&self, failure: impl FnOnce() -> Failure<'static>) {
-        if self.told_out_of_memory.swap(true, Ordering::Relaxed) {
-            return;
-        }
-        let _uncancellable = linux::Uncancellable::begin();
-        let failure = failure();
-        self.refresh_driver_view();
-        let post_mortem =
-            self.with_symbols(|symbols| report::post_mortem(&self.ledger, &self.snapshot(), symbols, &failure));
-        self.ledger.set_out_of_memory(&post_mortem);
-        linux::write_stderr(&format!("clmem: out of memory? {}\n", post_mortem.message));
     }
 }

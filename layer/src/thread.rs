@@ -20,6 +20,8 @@ pub struct Thread {
     pub scope_depth: Cell<usize>,
     /// The lowest and highest address of the stack; zeros until first needed.
     pub stack: Cell<(usize, usize)>,
+    /// While the thread is on clmem's own stack: the frame that it left behind on the host's.
+    pub host_frame: Cell<Option<crate::stack::Registers>>,
     pub probe: Cell<Probe>,
     /// Reuse tells the hooks that a build is not the program's, and that a context is not new.
     pub is_building_twin: Cell<bool>,
@@ -36,6 +38,7 @@ thread_local! {
             scope: Cell::new(0),
             scope_depth: Cell::new(0),
             stack: Cell::new((0, 0)),
+            host_frame: Cell::new(None),
             probe: Cell::new(Probe::Idle),
             is_building_twin: Cell::new(false),
             shared_context: Cell::new(0),

@@ -33,6 +33,60 @@ fn the_hosts_memory_runs_out_with_too_many_objects_to_list() {
 }
 
 #[test]
+fn no_call_needs_more_than_4_kib_of_a_small_stack_beyond_the_drivers_own() {
+    let program = compile("stack_use.c", "stack_use", &["-lOpenCL", "-Wl,-z,now"]);
+    let folder = tempfile::tempdir().unwrap();
+    let uses = |command: &mut std::process::Command| -> Vec<(String, i64)> {
+        let run = command.env("OCL_ICD_VENDORS", test_driver()).env("LD_BIND_NOW", "1").current_dir(&folder).succeeds();
+        run.stdout
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|it| (it.0.into(), it.1.parse().unwrap()))
+            .collect()
+    };
+    let without = uses(&mut bare(&program));
+    assert_eq!(without.len(), 7);
+    for options in [&[][..], &["--check", "--limit=1G"], &["--reuse", "--cache-dir=cache"], &["--log", "--trace=trace"]]
+    {
+        let mut interposed = under_run(options, &program);
+        interposed.on_cuda_loader();
+        for mut command in [under_run(options, &program), interposed] {
+            for ((call, with), (_, without)) in uses(&mut command).iter().zip(&without) {
+                assert!(with - without <= 4096, "{call} takes {} bytes more with {options:?}", with - without);
+            }
+        }
+    }
+    let report = layered(&program).env("OCL_ICD_VENDORS", test_driver()).report();
+    assert_has(&report["sites"].to_string(), &marked_line("stack_use.c", "on a small stack"));
+    assert_has(the_finding(&report, "out-of-memory").1, "at fail (stack_use.c:");
+}
+
+#[test]
+fn the_smallest_stack_is_enough_for_a_context_a_failure_and_the_exit_report() {
+    let run = hazard("smallest_stack").succeeds();
+    assert_has(&run.stderr, "clCreateBuffer failed with CL_INVALID_BUFFER_SIZE");
+    assert_has(&run.stderr, "clmem: 1 finding");
+}
+
+#[test]
+fn a_report_never_maps_a_plugin_which_could_be_overwritten_meanwhile() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("plugin.so");
+    std::fs::copy(plugin("plugin.c", "libleaky.so", &["-lOpenCL"]), &copy).unwrap();
+    let mut command = layered(host());
+    command.arg("local").arg(&copy).args(["call", "plugin_leak"]);
+    command.args(["close", "local"]).arg(library()).args(["print", "clmem_report"]);
+    let mut traced = bare("strace");
+    traced.args(["-y", "-e", "trace=mmap,munmap,write"]).arg(command.get_program()).args(command.get_args());
+    let run = traced.env("OPENCL_LAYERS", library()).succeeds();
+    assert_has(&run.stdout, &marked_line("plugin.c", "leak"));
+    // Only the dynamic linker passes this flag.
+    let mappings: Vec<_> =
+        run.stderr.lines().filter(|line| line.starts_with("mmap(") && line.contains("plugin.so")).collect();
+    assert!(!mappings.is_empty() && mappings.iter().all(|line| line.contains("MAP_DENYWRITE")), "{mappings:#?}");
+}
+
+#[test]
 fn a_pending_cancellation_waits_for_the_hosts_own_cancellation_point() {
     assert_clean(&hazard("cancelled_threads").report(), "buffer=160000 context=1");
     assert_clean(&hazard("cancelled_threads").env("CLMEM_CHECK", "1").report(), "buffer=160000 context=1");

@@ -45,6 +45,31 @@ fn a_failure_at_first_use_names_the_command_the_limits_and_the_holders() {
 }
 
 #[test]
+fn refusals_that_the_program_gets_over_neither_lead_nor_hide_the_last_one() {
+    for refusals in [2, 20_000] {
+        let run = |variable: &str| {
+            let mut command = under_run(&["--limit", "4M"], program("shortage.c"));
+            command.arg("pool_that_retries").env("REFUSALS", refusals.to_string()).env(variable, "1").reports()
+        };
+        let Reported { run: healthy, reports } = run("HEALTHY");
+        assert_has(&healthy.stderr, "clmem: no leaks");
+        assert_has(&healthy.stderr, &format!("the program recovered from {refusals} failures for lack of memory"));
+        assert_eq!(healthy.stderr.matches("failed with").count(), 1);
+        assert_eq!(reports[0].1["complete"], true);
+
+        let Reported { run: fatal, reports } = run("FATAL");
+        let (count, message) = the_finding(&reports[0].1, "out-of-memory");
+        assert_eq!((count, &reports[0].1["findings"][0]["recovered"]), (refusals + 1, &json!(false)));
+        for part in ["asking for 2 MiB", &at("fatal"), "3 MiB in 1 buffer from", &at("recovered")] {
+            assert_has(message, part);
+        }
+        assert_has(&fatal.stderr, "asking for 2 MiB");
+        let requests = ["out_of_memory", "last_out_of_memory"].map(|key| &reports[0].1[key]["requested_bytes"]);
+        assert_eq!(requests, [3 << 20, 2 << 20]);
+    }
+}
+
+#[test]
 fn a_failure_with_memory_to_spare_points_elsewhere() {
     let mut command = layered(program("rare_calls.c"));
     let told = command.arg("failure_with_memory_to_spare").env("OCL_ICD_VENDORS", test_driver()).succeeds().stderr;

@@ -20,6 +20,9 @@ impl From<Report> for Merged {
         for finding in &report.findings {
             add(counts.entry(finding.kind.clone()).or_default(), finding.count);
         }
+        // A failure that the program got over is not why a job failed.
+        let has_recovered = report.findings.iter().any(|finding| finding.recovered);
+        let out_of_memory = report.last_failure().filter(|_| !has_recovered).cloned();
         let member = Member {
             process: report.process,
             saw_calls: report.saw_calls,
@@ -27,7 +30,7 @@ impl From<Report> for Merged {
             totals: report.totals,
             devices: report.devices,
             finding_counts: counts.into_iter().map(|(kind, count)| FindingCount { kind, count }).collect(),
-            out_of_memory: report.out_of_memory,
+            out_of_memory,
             gates: report.gates,
         };
         Merged {
@@ -141,6 +144,7 @@ impl Sum {
         add(&mut sum.finding.count, finding.count);
         add(&mut sum.finding.bytes, finding.bytes);
         sum.finding.made_once &= finding.made_once;
+        sum.finding.recovered &= finding.recovered;
         sum.finding.sites.extend(&finding.sites);
         sum.finding.related_sites.extend(&finding.related_sites);
         sum.processes.extend(row.processes);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use clmem_ledger::report::{harmless_line, one_for_each_cause, site_notes, suppression_lines, with_stacks};
+use clmem_ledger::report::{harmless_lines, one_for_each_cause, site_notes, suppression_lines, with_stacks};
 use clmem_ledger::words::{bytes, counted, listed, printable};
 
 use super::{Finding, Merged, Usage};
@@ -93,7 +93,7 @@ impl Merged {
     }
 
     pub fn headline(&self) -> String {
-        let findings = self.findings_to_tell().iter().filter(|row| !row.finding.made_once).count() as u64;
+        let findings = self.findings_to_tell().iter().filter(|row| !row.finding.is_harmless()).count() as u64;
         let findings = findings.saturating_add(self.omitted.findings);
         let verdict = if findings == 0 { "no findings".to_owned() } else { counted(findings, "finding") };
         format!(
@@ -116,7 +116,7 @@ impl Merged {
         lines.extend(first_rows(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")).collect()));
         let mut paragraphs = self.overview();
         let (findings, harmless): (Vec<_>, Vec<_>) =
-            self.findings_to_tell().into_iter().partition(|row| full_stacks || !row.finding.made_once);
+            self.findings_to_tell().into_iter().partition(|row| full_stacks || !row.finding.is_harmless());
         let (shown, stacks) = (findings.iter().take(ROWS), if full_stacks { &self.sites[..] } else { &[] });
         paragraphs.extend(shown.clone().map(|row| with_stacks(&self.finding_text(row), &row.finding, stacks)));
         if findings.len() > ROWS {
@@ -124,7 +124,7 @@ impl Merged {
         }
         let harmless: Vec<_> = harmless.into_iter().map(|row| &row.finding).collect();
         let notes = site_notes(shown.map(|row| &row.finding), &self.sites);
-        paragraphs.push(notes.into_iter().chain(harmless_line(&harmless, &self.sites)).collect());
+        paragraphs.push(notes.into_iter().chain(harmless_lines(&harmless, &self.sites)).collect());
         paragraphs.push(suppression_lines(&self.suppressions));
         for paragraph in paragraphs.into_iter().filter(|lines| !lines.is_empty()) {
             lines.push(String::new());

@@ -184,6 +184,7 @@ impl SetArgument {
 
 impl Hook<Status> for SetArgument {
     const ALWAYS: bool = false;
+    const NEEDS_ROOM: bool = false;
 
     unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
         // SAFETY: the caller's promise.

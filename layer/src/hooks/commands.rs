@@ -14,6 +14,8 @@ use crate::trace;
 pub struct Enqueue(pub Queue, pub Out<Event>);
 
 impl<R> Hook<R> for Enqueue {
+    const NEEDS_ROOM: bool = false;
+
     #[inline(always)]
     unsafe fn after(&mut self, call: &Call, _: &mut R, status: Status) {
         // SAFETY: null, or where the driver has just written the event.
@@ -39,6 +41,8 @@ fn command_of(call: CallId) -> Command {
 pub struct Launch(pub Kernel, pub Enqueue);
 
 impl Hook<Status> for Launch {
+    const NEEDS_ROOM: bool = false;
+
     #[inline(always)]
     unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
         if call.is_checked() { call.process.checker.launch(&call.copy(), self.0) } else { Ok(()) }

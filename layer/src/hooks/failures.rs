@@ -7,6 +7,7 @@ use opencl_sys::*;
 
 use super::{Call, Values};
 use crate::abi::{Context, Status, Value};
+use crate::stack::with_room;
 
 fn shortage(status: Status) -> Option<&'static str> {
     match status {
@@ -46,14 +47,8 @@ pub fn review_allocation(call: &Call, context: Context, bytes: u64, status: Stat
 pub fn tell(call: &Call, error: &'static str, device: Option<u8>, requested_bytes: Option<u64>, limit: Option<u64>) {
     // The manager frees what it can and tries again, and has its own error for when that fails.
     if call.holder() == Holder::Program {
-        let seconds = call.process.seconds();
-        call.process.tell_out_of_memory(|| Failure {
-            error,
-            site: call.site(),
-            device,
-            requested_bytes,
-            limit,
-            seconds,
-        });
+        let failure =
+            Failure { error, site: call.site(), device, requested_bytes, limit, seconds: call.process.seconds() };
+        with_room(|| call.process.tell_out_of_memory(&failure));
     }
 }

@@ -7,6 +7,7 @@ use opencl_sys::*;
 use super::{Call, Create, Hook, failures, watches};
 use crate::abi::*;
 use crate::dispatch::CallId;
+use crate::stack::with_room;
 
 /// From this size on the driver is asked to say when it frees a buffer. That costs NVIDIA 2.6 us each.
 const WATCHED_BYTES: u64 = 16 << 20;
@@ -75,10 +76,12 @@ fn allocation_failed(call: &Call, context: Context, bytes: u64, reserved_on: Opt
     if let Some(device) = reserved_on {
         call.ledger().unreserve(device, bytes);
     }
-    failures::review_allocation(call, context, bytes, status);
+    with_room(|| failures::review_allocation(call, context, bytes, status));
 }
 
 impl<const MADE: usize> Hook<Handle<MADE>> for Allocate {
+    const NEEDS_ROOM: bool = false;
+
     #[inline(always)]
     unsafe fn before(&mut self, call: &Call) -> Result<(), Status> {
         call.limit().map_or(Ok(()), |limit| self.reserve(&call.copy(), limit))

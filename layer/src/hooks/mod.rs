@@ -38,6 +38,9 @@ pub(crate) trait Hook<R> {
     /// True if the hook deals with released handles itself.
     const CHECKS_HANDLES: bool = false;
 
+    /// False if the hook does little more than tell the ledger, and so fits on the smallest stack.
+    const NEEDS_ROOM: bool = true;
+
     /// An error refuses the call: the driver never sees it.
     ///
     /// # Safety
@@ -62,12 +65,15 @@ pub(crate) struct Pass;
 
 impl<R> Hook<R> for Pass {
     const ALWAYS: bool = false;
+    const NEEDS_ROOM: bool = false;
 }
 
 /// For a call that is followed only because it can run out of memory.
 pub(crate) struct MayFail;
 
-impl<R> Hook<R> for MayFail {}
+impl<R> Hook<R> for MayFail {
+    const NEEDS_ROOM: bool = false;
+}
 
 /// `clGetPlatformIDs`, with which an interposed route finds out whether the layer lies beneath it.
 pub(crate) struct FirstContact;

@@ -11,6 +11,8 @@ use crate::abi::*;
 pub struct Create<const PARENT: usize>(pub Kind, pub Handle<PARENT>);
 
 impl<const PARENT: usize, const MADE: usize> Hook<Handle<MADE>> for Create<PARENT> {
+    const NEEDS_ROOM: bool = false;
+
     #[inline(always)]
     unsafe fn after(&mut self, call: &Call, made: &mut Handle<MADE>, _: Status) {
         if made.0 != 0 {
@@ -38,6 +40,8 @@ impl Hook<Queue> for CreateQueue {
 pub struct Retain<const KIND: usize>(pub Handle<KIND>);
 
 impl<const KIND: usize> Hook<Status> for Retain<KIND> {
+    const NEEDS_ROOM: bool = false;
+
     #[inline(always)]
     unsafe fn after(&mut self, call: &Call, _: &mut Status, status: Status) {
         let (kind, handle) = self.0.typed();
@@ -95,6 +99,7 @@ impl<const KIND: usize> Release<KIND> {
 
 impl<const KIND: usize, R> Hook<R> for Release<KIND> {
     const CHECKS_HANDLES: bool = true;
+    const NEEDS_ROOM: bool = false;
 
     /// The ledger goes first: once the driver frees a handle, another thread can be given its address.
     #[inline(always)]

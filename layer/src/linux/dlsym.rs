@@ -53,7 +53,7 @@ unsafe extern "C" fn decide(handle: *mut c_void, name: *const c_char, caller: us
         (handle != libc::RTLD_DEFAULT && handle != libc::RTLD_NEXT)
             .then(|| attach::stand_in_for(name, caller, look_up))?
     };
-    Decision { answer: guarded(answer).flatten().unwrap_or(0), or_jump_to: next_dlsym() }
+    Decision { answer: guarded(|| crate::stack::with_room(answer)).flatten().unwrap_or(0), or_jump_to: next_dlsym() }
 }
 
 /// # Safety

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use clmem_ledger::live::Ledger;
 use clmem_ledger::symbols::{StackEnd, interpreter_of, pack_frame};
 
-use super::Rule;
+use super::{Rule, with_room};
 use crate::linux::{self, Module, Role};
 
 const ENTRY_BITS: u32 = 14;
@@ -76,6 +76,10 @@ impl FrameCache {
         if let Some(found) = (1..WAYS).find_map(|way| self.read(pc, epoch, way)) {
             return found;
         }
+        with_room(|| self.learn(ledger, pc, epoch))
+    }
+
+    fn learn(&self, ledger: &Ledger, pc: usize, epoch: u64) -> (Rule, u64) {
         // Generated code has no module. The walk ends there, wherever the address leads later.
         let Some(module) = Module::containing(pc - 1) else {
             return self.keep(pc, epoch, Rule::default(), StackEnd::GeneratedCode as u64);

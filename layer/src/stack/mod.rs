@@ -6,6 +6,7 @@
 mod cache;
 mod here;
 mod memo;
+mod room;
 mod rules;
 
 use std::ops::Range;
@@ -20,13 +21,14 @@ use crate::thread::{self, Thread};
 use cache::FrameCache;
 pub use here::Here;
 use memo::{Memo, Start, Trail};
+pub use room::with_room;
 use rules::Rule;
 
 /// clmem's and the loader's frames are stepped over, but not without end.
 const MAX_HIDDEN_FRAMES: usize = 32;
 
 #[derive(Clone, Copy)]
-struct Registers {
+pub struct Registers {
     pc: usize,
     sp: usize,
     bp: usize,
@@ -95,7 +97,7 @@ impl Unwinder {
     #[inline(never)]
     fn find_site(&self, process: &Process, thread: &Thread, call: CallId, here: Here) -> u32 {
         let (ledger, epoch) = (&process.ledger, cache::epoch());
-        let mut at = here.caller().unwrap_or_else(|| {
+        let mut at = room::host_frame().or_else(|| here.caller()).unwrap_or_else(|| {
             here.learn(self.cache.get(ledger, here.registers().pc, epoch).0);
             here.registers()
         });
@@ -117,7 +119,7 @@ impl Unwinder {
         unsafe { self.memo.recall(start) }.unwrap_or_else(|| {
             let usual =
                 if ledger.has_room_for_deep_stacks() { Reach::UsersCode } else { Reach::Frames(USUAL_STACK_DEPTH) };
-            self.walk(process, start, call, epoch, self.depth.map_or(usual, Reach::Frames))
+            with_room(|| self.walk(process, start, call, epoch, self.depth.map_or(usual, Reach::Frames)))
         })
     }
 
@@ -174,7 +176,8 @@ fn tag(call: CallId, epoch: u64) -> u64 {
 /// The module that called into clmem. Slow, but it needs no ledger.
 #[inline(never)]
 pub fn calling_module() -> Option<Module> {
-    let mut at = Here::now().registers();
+    let here = Here::now().registers();
+    let mut at = room::host_frame().unwrap_or(here);
     let stack_end = at.stack_end(thread::current()).unwrap_or(usize::MAX);
     for _ in 0..MAX_HIDDEN_FRAMES {
         let module = Module::containing(at.pc - 1)?;

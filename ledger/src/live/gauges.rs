@@ -95,7 +95,7 @@ impl<'m> Ledger<'m> {
     #[inline(always)]
     pub(super) fn share(&self, lane: usize, account: Account) -> Share<'m> {
         let (lane, [_, device, context, site]) = (&self.lanes[lane % LANES], account.gauges());
-        let [device, context, site] = [device, context, site].map(|gauge| &lane.cells[gauge]);
+        let (device, context, site) = (&lane.cells[device], &lane.cells[context], &lane.cells[site]);
         Share { account, lane, device, context, site, site_counts: &lane.sites[account.site as usize % SITES] }
     }
 

@@ -121,6 +121,7 @@ shared_structs! {
         _apart_too: [Word; 8],
         pub work_at_unload: Word,
         pub contexts_logged: Word,
+        pub failures: Word,
         pub serials: [Word; KINDS],
         pub spans_used: Word,
         pub threads: Word,
@@ -232,6 +233,12 @@ shared_structs! {
         pub last_used: Word,
         pub freed: Word,
         pub work: Word,
+    }
+
+    pub struct LastFailure {
+        pub lock: AtomicU32,
+        pub length: Half,
+        pub json: [Byte; 1 << 16],
     }
 
     pub struct Point {

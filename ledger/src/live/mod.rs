@@ -8,6 +8,7 @@ mod burial;
 mod contents;
 mod context_use;
 mod creation;
+mod failures;
 mod gauges;
 mod index;
 mod intern;
@@ -33,6 +34,7 @@ pub use builds::{Build, BuildOutcome};
 pub use contents::Contents;
 pub use context_use::{ContextEnd, ContextLife, Keeper, LEAST_PILE};
 pub use creation::Creation;
+pub use failures::Failures;
 pub use layout::Marks;
 pub use notes::{Attachment, Misuse};
 pub use objects::{Holder, Known, Moment, Release};
@@ -64,6 +66,7 @@ pub struct Ledger<'m> {
     contexts: &'m [ContextSlot; CONTEXTS],
     freed_contexts: &'m [FreedContext; CONTEXTS],
     floors: &'m [Floor; SITES],
+    last_failure: &'m LastFailure,
     watches: &'m [Watch],
     points: &'m [Point],
     spans: &'m [Span],
@@ -120,6 +123,7 @@ impl<'m> Ledger<'m> {
             contexts: block.one()?,
             freed_contexts: block.one()?,
             floors: block.one()?,
+            last_failure: block.one()?,
             watches: block.take(WATCHES)?,
             points: block.take(POINTS)?,
             spans: block.take(SPANS)?,

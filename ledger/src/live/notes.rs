@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::layout::{DEVICES, SITE_IS_MANAGED, SITE_IS_UNSHAREABLE, SITE_NANOS, Word};
 use super::{Known, Ledger};
 use crate::Kind;
-use crate::report::{DeviceInfo, DriverView, OutOfMemory, Process};
+use crate::report::{DeviceInfo, DriverView, Process};
 use crate::symbols::Module;
 
 // The first word of a key in `tallies`.
@@ -186,11 +186,6 @@ impl<'m> Ledger<'m> {
                 word.set(figure.saturating_add(1));
             }
         }
-    }
-
-    /// Keeps the post-mortem of the first failure.
-    pub fn set_out_of_memory(&self, post_mortem: &OutOfMemory) {
-        self.header.out_of_memory.set(self.json(post_mortem));
     }
 
     pub(super) fn tally(&self, key: &[u64]) -> &'m [Word] {

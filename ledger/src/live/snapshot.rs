@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::*;
 use super::notes::*;
-use super::{ContextLife, Keeper, Ledger, SiteHistory};
-use crate::report::{self, DeviceInfo, DriverView, OutOfMemory, Process, TimelinePoint};
+use super::{ContextLife, Failures, Keeper, Ledger, SiteHistory};
+use crate::report::{self, DeviceInfo, DriverView, Process, TimelinePoint};
 use crate::{Counts, Kind};
 
 /// The figures that need no walk over the objects.
@@ -136,7 +136,7 @@ pub struct Snapshot {
     pub timeline: Vec<TimelinePoint>,
     pub counters: BTreeMap<String, i64>,
     pub caveats: Vec<String>,
-    pub out_of_memory: Option<OutOfMemory>,
+    pub failures: Failures,
 }
 
 impl Ledger<'_> {
@@ -206,7 +206,7 @@ impl Ledger<'_> {
             lingering: self.lingering(),
             recent: self.recent_allocations(),
             timeline: self.timeline(),
-            out_of_memory: self.parsed(header.out_of_memory.get()),
+            failures: self.failures(),
             ..Snapshot::default()
         };
         self.tallies.ids().for_each(|id| self.read_tally(id, &mut snapshot));

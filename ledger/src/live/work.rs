@@ -66,10 +66,20 @@ impl StoredStep {
 }
 
 impl Floor {
-    fn read(&self) -> Staircase {
-        let (used, longest_life) = (self.used.get() as usize, self.longest_life.get());
-        let mut staircase = Staircase { used, longest_life, ..Staircase::default() };
-        staircase.steps.iter_mut().zip(&self.steps).take(used).for_each(|(step, stored)| *step = stored.read());
+    /// It works in place, because a hook has room on the host's stack for just one staircase.
+    fn read_into(&self, staircase: &mut Staircase) {
+        (staircase.used, staircase.longest_life) = (self.used.get() as usize, self.longest_life.get());
+        staircase
+            .steps
+            .iter_mut()
+            .zip(&self.steps)
+            .take(staircase.used)
+            .for_each(|(step, stored)| *step = stored.read());
+    }
+
+    fn read(&self) -> Box<Staircase> {
+        let mut staircase = Box::default();
+        self.read_into(&mut staircase);
         staircase
     }
 
@@ -167,7 +177,8 @@ impl Ledger<'_> {
             bytes: self.live_bytes(SITE_GAUGES + site),
             objects_of_kind: lanes().map(|lane| lane.kinds[kind as usize].live.get()).sum(),
         };
-        let mut staircase = floor.read();
+        let mut staircase = Staircase::default();
+        floor.read_into(&mut staircase);
         let last_active = lanes().map(|lane| lane.sites[site].work.get()).max().unwrap_or(0);
         let unloaded_at = self.header.work_at_unload.get();
         let has_fallen = staircase.steps().last().is_some_and(|top| sample.level() < top.sample.level() / 2);
@@ -176,7 +187,7 @@ impl Ledger<'_> {
             let end = Progress { created: sample.created, last_active, work: unloaded_at };
             if let Trend::Rising(rise) = staircase.judge(end, LEAST_RISES) {
                 floor.keep(PastRise { rise, is_watched: false });
-                staircase = Staircase::default();
+                (staircase.used, staircase.longest_life) = (0, 0);
             }
         }
         if staircase.used == 0 {
@@ -227,7 +238,7 @@ impl Ledger<'_> {
             last_work: values[SITE_LAST_WORK].get(),
             released_in_time: values[SITE_RELEASED_IN_TIME].get(),
             variety: values[SITE_VARIETY..].iter().map(|word| u64::from(word.get().count_ones())).sum(),
-            staircase: floor.map(|floor| Box::new(floor.read())),
+            staircase: floor.map(Floor::read),
             past_rise: floor.and_then(Floor::past_rise).map(Box::new),
         }
     }

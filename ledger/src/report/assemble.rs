@@ -25,6 +25,11 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
     let finished = matches!(ending, Ending::Exit(_)) || (snapshot.exited && !matches!(ending, Ending::Signal(_)));
     let evidence = Evidence::new(ledger, &snapshot, symbols, finished, seconds);
     let mut findings = findings::find(&evidence);
+    // After a bad end, nobody can say that the program got over its last failure.
+    if !matches!(ending, Ending::Exit(0) | Ending::Running) && (ending != Ending::Gone || !finished) {
+        findings.iter_mut().for_each(|finding| finding.recovered = false);
+        findings.sort_by_key(Finding::rank);
+    }
     let mut omitted = Omitted { findings: truncate(&mut findings, MAX_ROWS), ..Omitted::default() };
 
     let mut builds = snapshot.builds.clone();
@@ -66,7 +71,8 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         process,
         totals,
         findings,
-        out_of_memory: snapshot.out_of_memory,
+        out_of_memory: snapshot.failures.first,
+        last_out_of_memory: snapshot.failures.last,
         devices,
         contexts,
         objects,

@@ -34,6 +34,8 @@ json_structs! {
         pub totals: Totals,
         pub findings: Vec<Finding>,
         pub out_of_memory: Option<OutOfMemory>,
+        /// Null unless more than one call failed.
+        pub last_out_of_memory: Option<OutOfMemory>,
         pub devices: Vec<Device>,
         pub contexts: Vec<Context>,
         pub objects: Vec<Object>,
@@ -112,6 +114,8 @@ json_structs! {
         pub part_of: Option<u32>,
         /// The objects were made once and held to exit, which does no harm.
         pub made_once: bool,
+        /// The program got over the lack of memory, and ended well or is still running.
+        pub recovered: bool,
         /// The same in such a leak and in that `leaked-context` finding: the contexts' site and device.
         #[serde(skip)]
         pub pinned_group: Option<(u32, u8)>,
@@ -277,7 +281,7 @@ json_structs! {
         pub contexts: u64,
     }
 
-    /// The first call that failed for lack of memory or resources.
+    /// A call that failed for lack of memory or resources.
     pub struct OutOfMemory {
         pub call: String,
         pub error: String,
@@ -288,6 +292,10 @@ json_structs! {
         pub live_bytes: u64,
         pub peak_bytes: u64,
         pub message: String,
+        /// A later allocation succeeded.
+        pub recovered: bool,
+        /// The message, or that of the same request from the same site, went to standard error when the call failed.
+        pub was_printed: bool,
     }
 
     /// Rows left out of each list to keep the report small. Totals count them all.
@@ -308,6 +316,10 @@ impl Report {
 
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
+    }
+
+    pub fn last_failure(&self) -> Option<&OutOfMemory> {
+        self.last_out_of_memory.as_ref().or(self.out_of_memory.as_ref())
     }
 
     pub fn site(&self, id: u32) -> Option<&Site> {

@@ -22,8 +22,6 @@ pub struct Failure<'a> {
 }
 
 pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, failure: &Failure) -> OutOfMemory {
-    let failed_at = Sites::resolve(ledger, symbols, [failure.site]);
-    let site = failed_at.get(failure.site);
     let evidence = Evidence::new(ledger, snapshot, symbols, false, failure.seconds);
     // Some calls name no queue or context; then the fullest device is the likely one.
     let fullest = || (1..snapshot.devices.len()).max_by_key(|&at| snapshot.devices[at].gauge.live_bytes);
@@ -34,12 +32,8 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
         None => (snapshot.stats.live_bytes, snapshot.stats.peak_bytes),
     };
 
-    let request = failure.requested_bytes.map(|size| format!(", asking for {}", bytes(size))).unwrap_or_default();
-    let mut lines = vec![
-        format!("{} failed with {}{request}", site.call, failure.error),
-        format!("at {}", site.summary),
-        format!("{} live, peak {}", bytes(live_bytes), bytes(peak_bytes)),
-    ];
+    let opening = opening(ledger, symbols, failure, device_id, live_bytes, peak_bytes);
+    let mut lines = vec![opening.message.clone()];
     lines.extend(device.into_iter().flat_map(device_lines));
     let queued = snapshot.lingering.iter().fold(0, |sum: u64, object| sum.saturating_add(object.bytes));
     if queued > 0 {
@@ -62,16 +56,42 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     lines.extend(titled("last allocations, newest first:", recent.collect()));
     lines.push(verdict(failure, device, live_bytes.saturating_add(queued), leaked_count));
 
+    OutOfMemory { message: lines.join("\n  "), ..opening }
+}
+
+/// Only the call and the totals, which takes the same time however much is alive.
+pub fn brief_post_mortem(ledger: &Ledger, symbols: &mut Symbols, failure: &Failure) -> OutOfMemory {
+    let stats = ledger.stats();
+    opening(ledger, symbols, failure, failure.device.map(usize::from), stats.live_bytes, stats.peak_bytes)
+}
+
+fn opening(
+    ledger: &Ledger,
+    symbols: &mut Symbols,
+    failure: &Failure,
+    device: Option<usize>,
+    live_bytes: u64,
+    peak_bytes: u64,
+) -> OutOfMemory {
+    let sites = Sites::resolve(ledger, symbols, [failure.site]);
+    let site = sites.get(failure.site);
+    let request = failure.requested_bytes.map(|size| format!(", asking for {}", bytes(size))).unwrap_or_default();
+    let lines = [
+        format!("{} failed with {}{request}", site.call, failure.error),
+        format!("at {}", site.summary),
+        format!("{} live, peak {}", bytes(live_bytes), bytes(peak_bytes)),
+    ];
     OutOfMemory {
         call: site.call.clone(),
         error: failure.error.to_owned(),
         site: failure.site,
-        device: device_id.map(|at| at as u32),
+        device: device.map(|at| at as u32),
         seconds: failure.seconds,
         requested_bytes: failure.requested_bytes,
         live_bytes,
         peak_bytes,
         message: lines.join("\n  "),
+        ..OutOfMemory::default()
     }
 }
 

@@ -64,10 +64,11 @@ pub fn deliver(report: &Report, settings: &Settings, is_first: bool) -> String {
 
 /// The post-mortem went to the same place when the call failed, so it is not repeated.
 fn summary(report: &Report) -> String {
-    let Some(failure) = &report.out_of_memory else { return report.to_text() };
+    let Some(failure) = report.last_failure().filter(|failure| failure.was_printed) else { return report.to_text() };
     let mut brief = report.clone();
     for finding in brief.findings.iter_mut().filter(|finding| finding.kind == "out-of-memory") {
-        finding.message = format!("{} failed, as told above", failure.call);
+        let told = format!("{} failed, as told above", failure.call);
+        finding.message = finding.message.replacen(&failure.message, &told, 1);
     }
     brief.to_text()
 }

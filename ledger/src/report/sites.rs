@@ -289,6 +289,9 @@ impl Report {
     pub fn mark_libraries(&mut self, patterns: &[String]) {
         let renamed = Renamed::in_sites(&mut self.sites, patterns);
         self.findings.iter_mut().for_each(|finding| renamed.apply(&mut finding.message));
-        self.out_of_memory.iter_mut().for_each(|failure| renamed.apply(&mut failure.message));
+        self.out_of_memory
+            .iter_mut()
+            .chain(&mut self.last_out_of_memory)
+            .for_each(|failure| renamed.apply(&mut failure.message));
     }
 }

@@ -35,8 +35,19 @@ pub fn site_notes<'f>(findings: impl IntoIterator<Item = &'f Finding>, sites: &[
     notes.take(NOTES_SHOWN).map(|note| format!("note: {note}")).collect()
 }
 
-/// One line for all the findings on objects that were made once.
-pub fn harmless_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
+/// One line for the failures that the program got over, and one for the objects that were made once.
+pub fn harmless_lines(findings: &[&Finding], sites: &[Site]) -> Vec<String> {
+    let (recovered, made_once): (Vec<&Finding>, _) = findings.iter().partition(|finding| finding.recovered);
+    let failures = recovered.iter().fold(0, |sum: u64, finding| sum.saturating_add(finding.count));
+    let failures = recovered.first().map(|last| {
+        let at =
+            sites_of(last, sites).first().map(|site| format!(", the last at {}", site.summary)).unwrap_or_default();
+        format!("the program recovered from {} for lack of memory{at}", counted(failures, "failure"))
+    });
+    failures.into_iter().chain(made_once_line(&made_once, sites)).collect()
+}
+
+fn made_once_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
     let mut counts: BTreeMap<Kind, u64> = BTreeMap::new();
     for finding in findings {
         if let Some(&kind) = Kind::ALL.iter().find(|kind| kind.key() == finding.object) {

@@ -1,6 +1,6 @@
 //! The report as text: the answer first, and at most a screen or two.
 
-use super::{DriverView, Finding, Report, Totals, harmless_line, one_for_each_cause, site_notes, with_stacks};
+use super::{DriverView, Finding, Report, Totals, harmless_lines, one_for_each_cause, site_notes, with_stacks};
 use crate::words::{bytes, counted, file_name, inventory, printable};
 use crate::{Counts, Kind};
 
@@ -38,7 +38,7 @@ impl Report {
         }
         let mut details = site_notes(findings.iter().take(shown).copied(), &self.sites);
         details.extend(self.details(!findings.is_empty()));
-        details.extend(harmless_line(&harmless, &self.sites));
+        details.extend(harmless_lines(&harmless, &self.sites));
         if !findings.is_empty() && !details.is_empty() {
             lines.push(String::new());
         }
@@ -55,7 +55,7 @@ impl Report {
     /// The findings to tell in full, and the harmless ones. Whoever has to mend a failed gate needs them all in full.
     fn findings_by_harm(&self) -> (Vec<&Finding>, Vec<&Finding>) {
         let wants_all = self.full_stacks || self.gates.iter().any(|gate| gate.name == "leaks" && !gate.passed);
-        self.findings_to_tell().into_iter().partition(|finding| wants_all || !finding.made_once)
+        self.findings_to_tell().into_iter().partition(|finding| !finding.recovered && (wants_all || !finding.made_once))
     }
 
     /// Whether the text says who held the memory at the peak.
@@ -75,7 +75,10 @@ impl Report {
             0 if self.suppressions.iter().any(|row| row.findings > 0) => "only suppressed findings in".to_owned(),
             0 if held.sum() > 0 => "nothing is piling up in".to_owned(),
             0 => "no leaks in".to_owned(),
-            _ if self.complete && held.sum() == 0 && self.findings.iter().all(|finding| finding.kind == "churn") => {
+            _ if self.complete
+                && held.sum() == 0
+                && self.findings.iter().all(|it| it.kind == "churn" || it.recovered) =>
+            {
                 "no leaks, but repeated work in".to_owned()
             }
             _ => format!("{} in", counted(findings.saturating_add(self.omitted.findings), "finding")),

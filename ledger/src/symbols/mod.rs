@@ -17,7 +17,7 @@ use demangle::demangle;
 
 const OFFSET_BITS: u32 = 48;
 /// The demangler recurses as deeply as a name nests. Only the pages that it touches cost memory.
-const STACK_BYTES: usize = 16 << 20;
+const NEEDED_STACK_BYTES: usize = 4 << 20;
 
 /// Why a stack ends. Any but the first is stored as a last frame, whose number no real frame has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,7 +142,7 @@ impl Symbols {
         if self.reads_no_files {
             read(Reader::blank(&module));
         } else if !new.is_empty() {
-            stacker::grow(STACK_BYTES, || read(Reader::open(&module)));
+            stacker::maybe_grow(NEEDED_STACK_BYTES, 2 * NEEDED_STACK_BYTES, || read(Reader::open(&module)));
         }
         known
     }

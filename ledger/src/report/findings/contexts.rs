@@ -154,12 +154,14 @@ impl<'a> Story<'a, '_> {
         self.alive.as_ref().map_or(0, |alive| alive.count)
     }
 
-    fn count(&self) -> u64 {
-        self.pile.map_or(0, |pile| pile.count).max(self.alive_count())
+    fn count(&self, evidence: &Evidence) -> u64 {
+        // If all the idle ones are still there at exit, they are the leak, and those that were in use are not.
+        let is_all_left = |pile: &&Pile| evidence.finished && self.alive_count() >= pile.idle;
+        self.pile.filter(|pile| !is_all_left(pile)).map_or(0, |pile| pile.count).max(self.alive_count())
     }
 
     fn tell(&self, evidence: &Evidence<'a>, members: Vec<&Group<'a>>) -> Finding {
-        let count = self.count();
+        let count = self.count(evidence);
         // What is alive now explains a pile only if the pile is still there.
         let alive = self.alive.as_ref().filter(|alive| alive.count == count || alive.count > 1);
         let holders = match (alive, self.pile) {
@@ -198,7 +200,7 @@ impl<'a> Story<'a, '_> {
     }
 
     fn headline(&self, evidence: &Evidence, alive: Option<&Group>, holders: &Holders) -> String {
-        let count = self.count();
+        let count = self.count(evidence);
         let all_alive = alive.filter(|alive| alive.count == count);
         let mut line = all_alive.map_or_else(|| counted(count, "context"), |alive| alive.describe(evidence));
         // With reuse, a context is made for the first MEX file that asks, and any other may hold on to it.
@@ -253,8 +255,10 @@ impl<'a> Story<'a, '_> {
         let kinds = listed(&by_kind.iter().map(|(kind, &count)| counted(count, kind.noun())).collect::<Vec<_>>());
         let (each, count) = (plural(contexts.count, "it", "each"), contexts.count);
         let library = common_library(evidence, &holders.named);
+        // What a library still holds at exit is not its cache but its leak, and then every detail helps.
+        let is_librarys_pile = self.pile.is_some() && !evidence.finished;
         let how = match library {
-            Some(ref library) if self.pile.is_some() => format!("{library} holds the others"),
+            Some(ref library) if is_librarys_pile => format!("the others are held by {library}"),
             _ if !is_held => {
                 format!("{each} was released, but {} kept alive by {kinds}", plural(count, "is", "they are"))
             }
@@ -262,8 +266,16 @@ impl<'a> Story<'a, '_> {
             _ if members.is_empty() => format!("{each} was never released"),
             _ => format!("{each} was never released, nor {} {kinds}", plural(count, "its", "their")),
         };
-        holders.lines.push(self.pile.map(in_use).into_iter().chain([how]).collect::<Vec<_>>().join("; "));
-        if library.is_some() && self.pile.is_some() {
+        holders.lines.push(
+            self.pile
+                .filter(|pile| pile.count <= self.count(evidence))
+                .map(in_use)
+                .into_iter()
+                .chain([how])
+                .collect::<Vec<_>>()
+                .join("; "),
+        );
+        if library.is_some() && is_librarys_pile {
             holders.lines.extend(first_kept(evidence, &holders.named));
             return holders;
         }

@@ -121,6 +121,6 @@ fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
     ids.extend(snapshot.builds.iter().map(|build| build.site));
     ids.extend(snapshot.lingering.iter().map(|object| object.site));
     ids.extend(snapshot.recent.iter().map(|allocation| allocation.site));
-    ids.extend(snapshot.out_of_memory.iter().map(|failure| failure.site));
+    ids.extend(snapshot.failures.first.iter().chain(&snapshot.failures.last).map(|failure| failure.site));
     ids
 }

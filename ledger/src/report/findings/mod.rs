@@ -11,6 +11,7 @@ mod leaks;
 mod lingering;
 mod misuse;
 mod piles;
+mod shortage;
 mod unbalanced;
 mod watch;
 mod watch_text;
@@ -59,11 +60,7 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
         findings.extend(lingering::find(evidence));
     }
     findings.extend(churn::find(evidence, &piles));
-    findings.extend(evidence.snapshot.out_of_memory.iter().map(|failure| Finding {
-        bytes: failure.requested_bytes.unwrap_or(0),
-        sites: vec![failure.site],
-        ..Finding::new("out-of-memory", None, 1, std::slice::from_ref(&failure.message))
-    }));
+    findings.extend(shortage::find(evidence));
     findings.sort_by_key(Finding::rank);
     findings
 }
@@ -90,7 +87,12 @@ impl Finding {
     /// Lower for a more pressing finding.
     pub fn rank(&self) -> impl Ord + use<> {
         let urgency = KINDS.iter().position(|kind| *kind == self.kind).unwrap_or(KINDS.len());
-        (self.made_once, urgency, Reverse((self.bytes, self.count)))
+        (self.is_harmless(), urgency, Reverse((self.bytes, self.count)))
+    }
+
+    /// The text has just one line for it, after the others.
+    pub fn is_harmless(&self) -> bool {
+        self.made_once || self.recovered
     }
 
     /// Whether `part` has the same cause as this finding, whose message covers it.

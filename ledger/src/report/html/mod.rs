@@ -99,7 +99,7 @@ pub fn findings(told: Vec<(&Finding, String)>, notes: Vec<String>) -> String {
         let (headline, kind) = (escaped(lines.next().unwrap_or_default()), escaped(&finding.kind));
         let headline =
             if finding.made_once { format!("{headline} (harmless: made once, and held to exit)") } else { headline };
-        let open = if at < FINDINGS_OPEN && !finding.made_once { " open" } else { "" };
+        let open = if at < FINDINGS_OPEN && !finding.is_harmless() { " open" } else { "" };
         html += &format!(
             "<details class=\"finding\" data-kind=\"{kind}\"{open}><summary><span>{kind}</span> {headline}</summary>{}</details>\n",
             preformatted(lines)
@@ -156,7 +156,7 @@ pub fn of_report(report: &Report) -> String {
         ("live objects", totals.live.sum().to_string()),
         (
             "findings",
-            (told.iter().filter(|finding| !finding.made_once).count() as u64)
+            (told.iter().filter(|finding| !finding.is_harmless()).count() as u64)
                 .saturating_add(report.omitted.findings)
                 .to_string(),
         ),
@@ -182,7 +182,7 @@ pub fn of_report(report: &Report) -> String {
         let label = if object.label.is_empty() { String::new() } else { format!(" \"{}\"", object.label) };
         [format!("{}{label}", object.name), bytes(object.bytes), object.context.clone(), object.scope.clone()]
     });
-    let failure = report.out_of_memory.as_ref().map(|failure| failure.seconds);
+    let failure = report.last_failure().map(|failure| failure.seconds);
     let chart = timeline::chart(&report.timeline, &report.scope_spans, process.seconds, failure);
     let notes = [site_notes(told.iter().copied(), &report.sites), suppression_lines(&report.suppressions)].concat();
     let told = told.into_iter().map(|finding| (finding, finding.message.clone())).collect();

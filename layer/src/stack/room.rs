@@ -1,0 +1,50 @@
+//! A stack of clmem's own, for heavy work on a thread whose stack is small.
+//!
+//! A thread that has room stays on its own stack. A garbage collector that stops a thread scans from its stack pointer
+//! to the end of the stack that it knows, so leaving that stack is a risk, to be taken only in place of an overflow.
+
+use super::{Here, Registers};
+use crate::thread;
+
+/// More than any work needs, apart from reading symbols, which sees to its own room.
+const NEEDED_BYTES: usize = 256 << 10;
+/// A driver may compile on it. Only the pages that are touched cost memory.
+const OWN_STACK_BYTES: usize = 8 << 20;
+
+/// Runs work that needs more than a few hundred bytes of stack.
+#[inline(always)]
+pub fn with_room<T>(work: impl FnOnce() -> T) -> T {
+    // Apart, so that the work's variables are not part of the caller's frame, which lies on the host's stack.
+    #[inline(never)]
+    fn run<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+    if has_room() { run(work) } else { on_own_stack(|| run(work)) }
+}
+
+/// The size of a coroutine's stack is unknown, so it counts as small.
+#[inline(never)]
+fn has_room() -> bool {
+    let (thread, at) = (thread::current(), Here::now().registers());
+    thread.host_frame.get().is_some() || at.stack_end(thread).is_some() && at.sp - thread.stack.get().0 >= NEEDED_BYTES
+}
+
+#[cold]
+#[inline(never)]
+fn on_own_stack<T>(work: impl FnOnce() -> T) -> T {
+    struct Back;
+    impl Drop for Back {
+        fn drop(&mut self) {
+            thread::current().host_frame.set(None);
+        }
+    }
+    // This frame stays as it is while the work runs, so a walk of the host's stack can start from it.
+    thread::current().host_frame.set(Some(Here::now().registers()));
+    let _back = Back;
+    stacker::grow(OWN_STACK_BYTES, work)
+}
+
+/// Where a walk has to start while this thread is on clmem's own stack.
+pub(super) fn host_frame() -> Option<Registers> {
+    thread::current().host_frame.get()
+}
