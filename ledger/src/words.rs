@@ -13,6 +13,11 @@ pub fn bytes(count: u64) -> String {
     format!("{} {}", rounded(value), UNITS[power - 1])
 }
 
+/// An estimate of time saved. It is cut off at the length of the run, where it stops being an upper bound.
+pub(crate) fn saving(saved: f64, run: f64) -> String {
+    if saved < run { format!("up to {}", seconds(saved)) } else { "perhaps more than the run took".to_owned() }
+}
+
 /// `12 ms`, `3.4 s`
 pub fn seconds(value: f64) -> String {
     match value {

@@ -41,7 +41,7 @@ fn a_thousand_calls_make_one_context_and_compile_once() {
         assert_eq!(report["findings"], json!([]));
         assert_eq!(report["builds"][0]["count"], 1000);
         assert!(report["reuse"]["seconds_saved"].as_f64().unwrap() > 0.0);
-        assert_has(&run.stderr, "reuse: 999 contexts and 999 builds reused, saving up to ");
+        assert_has(&run.stderr, "reuse: 999 contexts and 999 builds reused, saving perhaps more than the run took");
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::{bytes, counted, seconds};
+use crate::words::{bytes, counted, saving};
 
 type Counters = BTreeMap<String, i64>;
 
@@ -68,14 +68,14 @@ impl Cache {
     }
 
     /// Nothing if the cache was not used.
-    pub(super) fn lines(&self) -> Vec<String> {
+    pub(super) fn lines(&self, run_seconds: f64) -> Vec<String> {
         let hits = self.memory_hits.saturating_add(self.disk_hits);
         if hits == 0 && self.misses.is_empty() {
             return Vec::new();
         }
         let mut line = format!("program cache: {}", counted(hits, "hit"));
         if hits > 0 {
-            line += &format!(" ({} from disk), up to {} saved", self.disk_hits, seconds(self.seconds_saved));
+            line += &format!(" ({} from disk), saving {}", self.disk_hits, saving(self.seconds_saved, run_seconds));
         }
         if let (Some(entries), Some(size)) = (self.disk_entries, self.disk_bytes) {
             line += &format!("; {} on disk ({})", counted(entries, "program"), bytes(size));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Misses;
 use crate::settings::{REUSE_CONTEXTS, REUSE_PROGRAMS};
-use crate::words::{counted, listed, printable, seconds};
+use crate::words::{counted, listed, printable, saving};
 
 /// What `--reuse` did for the program. docs/reuse.md describes the fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ impl Reuse {
     }
 
     /// Nothing unless reuse is on or has done something.
-    pub(super) fn lines(&self) -> Vec<String> {
+    pub(super) fn lines(&self, run_seconds: f64) -> Vec<String> {
         if *self == Reuse::default() {
             return Vec::new();
         }
@@ -65,7 +65,7 @@ impl Reuse {
         let title = if self.contexts || self.programs { "reuse" } else { "reuse (now off)" };
         let mut lines = vec![match parts.is_empty() {
             true => format!("{title}: nothing reused"),
-            false => format!("{title}: {} reused, saving up to {}", listed(&parts), seconds(self.seconds_saved)),
+            false => format!("{title}: {} reused, saving {}", listed(&parts), saving(self.seconds_saved, run_seconds)),
         }];
         for (heading, rows) in
             [("contexts not shared", &self.contexts_not_shared), ("built normally", &self.builds_not_served)]

@@ -119,8 +119,8 @@ impl Report {
                 bytes(self.totals.kept_bytes)
             ));
         }
-        lines.extend(self.reuse.lines());
-        lines.extend(self.cache.lines().into_iter().chain(self.pool.line()));
+        lines.extend(self.reuse.lines(self.process.seconds));
+        lines.extend(self.cache.lines(self.process.seconds).into_iter().chain(self.pool.line()));
         let queued: Vec<_> = self.not_yet_freed.iter().filter(|object| object.bytes > 0).collect();
         if !queued.is_empty() {
             let size = bytes(queued.iter().fold(0, |sum: u64, object| sum.saturating_add(object.bytes)));
