@@ -4,6 +4,7 @@ use crate::disk::{DiskCache, Entry, Tally};
 use crate::key::Key;
 use crate::observer::{Observer, Span};
 use crate::{linux, lock};
+use std::ffi::c_int;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -32,10 +33,10 @@ impl Store {
     }
 
     /// It only uses files, so it does not matter how much of a driver has been destroyed by then.
-    extern "C" fn flush_at_exit(&'static self) {
+    extern "C" fn flush_at_exit(_status: c_int, store: &'static Self) {
         if !linux::forked() {
             let _uncancellable = linux::Uncancellable::begin();
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.flush()));
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| store.flush()));
         }
     }
 

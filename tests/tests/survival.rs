@@ -196,6 +196,18 @@ fn a_sanitized_program_runs() {
 }
 
 #[test]
+fn a_program_with_the_thread_sanitizer_runs() {
+    let sanitized = compile("survival.c", "thread-sanitized", &["-fsanitize=thread", "-lOpenCL"]);
+    let cache = tempfile::tempdir().unwrap();
+    for options in [&[][..], &["--reuse"]] {
+        // This sanitizer cannot cope with every kernel's random addresses.
+        let mut command = under_run(options, "setarch");
+        command.arg("-R").arg(&sanitized).arg("make_objects").env("CLMEM_CACHE_DIR", cache.path());
+        assert_eq!(command.report()["totals"]["created"]["buffer"], 1, "{options:?}");
+    }
+}
+
+#[test]
 fn a_clean_program_stays_clean_under_a_leak_checker() {
     let plugin = plugin("list_heads.c", "list_heads.so", &["-lOpenCL"]);
     let folder = tempfile::tempdir().unwrap();

@@ -10,7 +10,7 @@ use crate::boundary::sheltered;
 use crate::dispatch::{Arguments, CallId, arguments};
 use crate::linux::{Library, Module, Role};
 use crate::routes::{Mode, Route};
-use crate::stack::calling_module;
+use crate::stack::{calling_module, with_room};
 use crate::thread::{self, Probe};
 
 /// Every loader, driver and stand-in has this function, and its address tells them apart.
@@ -107,6 +107,10 @@ pub(super) unsafe fn close_routes_at_unload(module: &Module) {
 /// What `dlsym` should give `caller` for `name`, if that is a loader's function.
 pub fn stand_in_for(name: &CStr, caller: usize, look_up: impl FnOnce() -> Option<usize>) -> Option<usize> {
     let call = CallId::named(name.to_bytes()).filter(|call| call.is_core() && primary().is_none())?;
+    with_room(|| stand_in(call, name, caller, look_up))
+}
+
+fn stand_in(call: CallId, name: &CStr, caller: usize, look_up: impl FnOnce() -> Option<usize>) -> Option<usize> {
     let caller = Module::containing(caller);
     // A loader that looks into a driver, or an interposer beneath the exports, has to get the real thing.
     let is_beneath = |caller: &Module| Library::NEXT.symbol(name).is_some_and(|function| caller.contains(function));

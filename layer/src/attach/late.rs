@@ -12,6 +12,7 @@ use crate::dispatch::CallId;
 use crate::linux::{self, Import, Library, Module, Role};
 use crate::process;
 use crate::routes::EXPORTED;
+use crate::stack::with_room;
 
 static PRELOADED: AtomicBool = AtomicBool::new(false);
 static STARTED: AtomicBool = AtomicBool::new(false);
@@ -77,9 +78,12 @@ fn take_over() -> bool {
 }
 
 pub fn rebind_new_modules() {
-    if !STARTED.load(Ordering::Relaxed) || linux::loads_so_far() == LOADS_REBOUND.load(Ordering::Relaxed) {
-        return;
+    if STARTED.load(Ordering::Relaxed) && linux::loads_so_far() != LOADS_REBOUND.load(Ordering::Relaxed) {
+        with_room(rebind);
     }
+}
+
+fn rebind() {
     let real_dlsym = linux::real_dlsym().map(|real| real as usize);
     let dlsym_is_plain = Library::GLOBAL.symbol(c"dlsym") == real_dlsym;
     let choose = |module: &Module, import: &Import, target: usize| {

@@ -2,7 +2,7 @@
 //!
 //! `RTLD_NEXT` depends on who calls, so all but OpenCL's look-ups *jump* to the real function, with the
 //! caller's return address in place. Sanitizers come here before anything is initialised: that path
-//! allocates nothing.
+//! allocates nothing and touches no thread-local variable.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -53,7 +53,7 @@ unsafe extern "C" fn decide(handle: *mut c_void, name: *const c_char, caller: us
         (handle != libc::RTLD_DEFAULT && handle != libc::RTLD_NEXT)
             .then(|| attach::stand_in_for(name, caller, look_up))?
     };
-    Decision { answer: guarded(|| crate::stack::with_room(answer)).flatten().unwrap_or(0), or_jump_to: next_dlsym() }
+    Decision { answer: guarded(answer).flatten().unwrap_or(0), or_jump_to: next_dlsym() }
 }
 
 /// # Safety

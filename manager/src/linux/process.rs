@@ -5,12 +5,12 @@ use std::ptr;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-type Destructor = unsafe extern "C" fn(*mut c_void);
+type ExitHandler = unsafe extern "C" fn(c_int, *mut c_void);
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
     static mut environ: *const *const c_char;
-    pub(super) fn __cxa_atexit(run: Destructor, data: *mut c_void, module: *mut c_void) -> c_int;
+    fn on_exit(handler: ExitHandler, data: *mut c_void) -> c_int;
 }
 
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -33,12 +33,12 @@ pub fn settle_in() {
     super::keep_loaded(in_child as *const c_void);
 }
 
-/// Has `hook` called with `data` during `exit`.
-pub fn at_exit<T: Sync>(hook: extern "C" fn(&'static T), data: &'static T) {
+/// Has `hook` called with the status and `data` during `exit`.
+pub fn at_exit<T: Sync>(hook: extern "C" fn(c_int, &'static T), data: &'static T) {
     // SAFETY: a reference is passed like a pointer. `data` lives for good, and `settle_in` has pinned this module.
     unsafe {
-        let hook = std::mem::transmute::<extern "C" fn(&'static T), Destructor>(hook);
-        __cxa_atexit(hook, ptr::from_ref(data).cast_mut().cast(), ptr::null_mut());
+        let hook = std::mem::transmute::<extern "C" fn(c_int, &'static T), ExitHandler>(hook);
+        on_exit(hook, ptr::from_ref(data).cast_mut().cast());
     }
 }
 
