@@ -20,10 +20,17 @@ macro_rules! exports {
                     $crate::export::Returned::from_outcome(outcome)
                 }
             };
-            clmem_layer::boundary::sheltered(work).unwrap_or_else($crate::export::Returned::after_fault)
+            let result = match $crate::export::CALLERS_OF_HOOKS.contains(&stringify!($name)) {
+                true => clmem_layer::boundary::sheltered_in_place(work),
+                false => clmem_layer::boundary::sheltered(work),
+            };
+            result.unwrap_or_else($crate::export::Returned::after_fault)
         }
     )*};
 }
+
+/// The exports that call the host's purge hooks. They find room for their heavy parts themselves.
+pub const CALLERS_OF_HOOKS: [&str; 3] = ["clmem_purge", "clmem_purge_context", "clmem_shutdown"];
 
 /// How each return type tells of an error.
 pub trait Returned {

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
+use clmem_layer::boundary::with_room;
 use clmem_layer::managed;
 use clmem_manager::Purge;
 
@@ -30,8 +31,10 @@ static JSON: ThreadText = ThreadText::new();
 
 fn purge(what: u32, context: Option<*mut c_void>) -> Result<(), Error> {
     let report = managed::purge(Purge::from_bits(what)?, context)?;
-    TEXT.replace(&report.to_text());
-    JSON.replace(&report.to_json());
+    with_room(|| {
+        TEXT.replace(&report.to_text());
+        JSON.replace(&report.to_json());
+    });
     Ok(())
 }
 

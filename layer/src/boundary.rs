@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::stack::with_room;
+pub use crate::stack::with_room;
 use crate::{linux, process};
 
 static FAULT: OnceLock<String> = OnceLock::new();
@@ -17,8 +17,13 @@ pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
 
 /// `guarded`, for work off the hot path, which may open files, wait, or need much stack.
 pub fn sheltered<T>(work: impl FnOnce() -> T) -> Option<T> {
+    sheltered_in_place(|| with_room(work))
+}
+
+/// `sheltered`, for work that calls the host's code, which has to run on the host's stack.
+pub fn sheltered_in_place<T>(work: impl FnOnce() -> T) -> Option<T> {
     let _uncancellable = linux::Uncancellable::begin();
-    guarded(|| with_room(work))
+    guarded(work)
 }
 
 /// Replaces Rust's panic message, which reads files and can raise SIGPIPE. The host has its own runtime,

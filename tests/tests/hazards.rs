@@ -37,7 +37,8 @@ fn no_call_needs_more_than_4_kib_of_a_small_stack_beyond_the_drivers_own() {
     let program = compile("stack_use.c", "stack_use", &["-lOpenCL", "-Wl,-z,now"]);
     let folder = tempfile::tempdir().unwrap();
     let uses = |command: &mut std::process::Command| -> Vec<(String, i64)> {
-        let run = command.env("OCL_ICD_VENDORS", test_driver()).env("LD_BIND_NOW", "1").current_dir(&folder).succeeds();
+        let run = command.env("OCL_ICD_VENDORS", test_driver()).env("LD_BIND_NOW", "1");
+        let run = run.env("CLMEM_CACHE_DIR", folder.path().join("cache")).current_dir(&folder).succeeds();
         run.stdout
             .lines()
             .filter_map(|line| line.split_once(' '))
@@ -45,9 +46,8 @@ fn no_call_needs_more_than_4_kib_of_a_small_stack_beyond_the_drivers_own() {
             .collect()
     };
     let without = uses(&mut bare(&program));
-    assert_eq!(without.len(), 7);
-    for options in [&[][..], &["--check", "--limit=1G"], &["--reuse", "--cache-dir=cache"], &["--log", "--trace=trace"]]
-    {
+    assert_eq!(without.len(), 8);
+    for options in [&[][..], &["--check", "--limit=1G"], &["--reuse"], &["--log", "--trace=trace"]] {
         let mut interposed = under_run(options, &program);
         interposed.on_cuda_loader();
         for mut command in [under_run(options, &program), interposed] {
@@ -56,7 +56,7 @@ fn no_call_needs_more_than_4_kib_of_a_small_stack_beyond_the_drivers_own() {
             }
         }
     }
-    let report = layered(&program).env("OCL_ICD_VENDORS", test_driver()).report();
+    let report = layered(&program).env("OCL_ICD_VENDORS", test_driver()).env("CLMEM_CACHE_DIR", folder.path()).report();
     assert_has(&report["sites"].to_string(), &marked_line("stack_use.c", "on a small stack"));
     assert_has(the_finding(&report, "out-of-memory").1, "at fail (stack_use.c:");
 }
@@ -66,6 +66,32 @@ fn the_smallest_stack_is_enough_for_a_context_a_failure_and_the_exit_report() {
     let run = hazard("smallest_stack").succeeds();
     assert_has(&run.stderr, "clCreateBuffer failed with CL_INVALID_BUFFER_SIZE");
     assert_has(&run.stderr, "clmem: 1 finding");
+}
+
+#[test]
+fn a_small_thread_with_little_address_space_left_is_served_and_counted() {
+    let cache = tempfile::tempdir().unwrap();
+    for reuse in ["0", "1"] {
+        let mut command = hazard("little_space_on_a_small_thread");
+        let report = command.env("CLMEM_REUSE", reuse).env("CLMEM_CACHE_DIR", cache.path()).report();
+        assert_eq!(report["totals"]["created"]["kernel"], 1);
+        assert_eq!(report["caveats"], serde_json::json!([]));
+    }
+}
+
+#[test]
+fn a_malloc_that_looks_up_the_real_one_at_its_first_call_works() {
+    let wrapper = plugin("lazy_malloc.c", "lazy_malloc.so", &[]);
+    let mut command = under_run(&[], program("hazards.c"));
+    assert_eq!(command.arg("many_sites").env("LD_PRELOAD", wrapper).report()["totals"]["created"]["buffer"], 25);
+}
+
+#[test]
+fn a_report_takes_little_memory_for_30_000_sites_that_have_gone() {
+    let added_kib: u64 = hazard("sites_that_have_gone").succeeds().stdout.parse().unwrap();
+    assert!(added_kib < 40 << 10, "{added_kib} KiB");
+    let report = hazard("sites_that_have_gone").report();
+    assert!(report["sites"].as_array().unwrap().len() as u64 + report["omitted"]["sites"].as_u64().unwrap() > 20_000);
 }
 
 #[test]

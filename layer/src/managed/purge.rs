@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
-use clmem_ledger::live::Snapshot;
+use clmem_ledger::live::{Snapshot, Stats};
 use clmem_ledger::report::Sites;
 use clmem_ledger::words::{bytes, counted, inventory, listed, printable};
 use clmem_ledger::{Counts, Kind};
@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::HOOKS;
 use crate::process::{self, Process};
+use crate::stack::with_room;
 
 const HOLDERS_SHOWN: usize = 5;
 
@@ -54,12 +55,19 @@ struct Holders {
 
 /// Purges everything, or what belongs to one context, which may be any pointer.
 pub fn purge(what: Purge, context: Option<*mut c_void>) -> Result<PurgeReport> {
-    let stats = || process::existing().map(|process| process.ledger.stats()).unwrap_or_default();
-    let before = stats();
-    let purged = match (super::existing()?, context) {
+    let before = with_room(stats);
+    let purged = match (with_room(super::existing)?, context) {
         (None, None) => purge_without_manager(what),
-        _ => super::get()?.purge(what, context)?,
+        _ => with_room(super::get)?.purge(what, context)?,
     };
+    Ok(with_room(|| account_for(&purged, &before)))
+}
+
+fn stats() -> Stats {
+    process::existing().map(|process| process.ledger.stats()).unwrap_or_default()
+}
+
+fn account_for(purged: &Purged, before: &Stats) -> PurgeReport {
     let (after, mut freed) = (stats(), Counts::default());
     Kind::ALL.iter().for_each(|&kind| freed[kind] = before.live[kind].saturating_sub(after.live[kind]));
     let ledger = process::existing().filter(|_| !purged.pinned.is_empty()).map(|process| (process, process.snapshot()));
@@ -68,7 +76,7 @@ pub fn purge(what: Purge, context: Option<*mut c_void>) -> Result<PurgeReport> {
         device: pinned.device.clone(),
         holders: ledger.as_ref().map(|(process, now)| holders(process, now, pinned.context as u64)).unwrap_or_default(),
     };
-    Ok(PurgeReport {
+    PurgeReport {
         programs: purged.programs,
         buffers: purged.buffers,
         buffer_bytes: purged.buffer_bytes,
@@ -81,7 +89,7 @@ pub fn purge(what: Purge, context: Option<*mut c_void>) -> Result<PurgeReport> {
         freed_bytes: before.live_bytes.saturating_sub(after.live_bytes),
         in_use_bytes: purged.in_use_bytes,
         pinned: purged.pinned.iter().map(describe).collect(),
-    })
+    }
 }
 
 /// Starts no driver, so it is safe in an exit handler of a program that never used OpenCL.
@@ -90,8 +98,8 @@ fn purge_without_manager(what: Purge) -> Purged {
     if what.intersects(Purge::KERNELS | Purge::CONTEXTS) {
         purged.hooks = HOOKS.call(std::ptr::null_mut());
     }
-    if let Some(disk) = DiskCache::new(&super::config()).filter(|_| what.intersects(Purge::DISK)) {
-        purged.disk = disk.purge();
+    if what.intersects(Purge::DISK) {
+        purged.disk = with_room(|| DiskCache::new(&super::config()).map(|disk| disk.purge())).unwrap_or_default();
     }
     purged
 }

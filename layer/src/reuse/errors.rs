@@ -46,8 +46,8 @@ pub fn relayed(callback: Pointer, user_data: Pointer) -> (Pointer, Pointer) {
         return (callback, user_data);
     }
     // It is never freed, because not every driver can say when a context has gone.
-    let function: *mut Function = Box::leak(Box::new(Function::trusted(callback, user_data)));
-    (relay as Pointer, function.cast())
+    let function = crate::linux::keep_for_good(Box::new(Function::trusted(callback, user_data)));
+    (relay as Pointer, std::ptr::from_ref(function).cast_mut().cast())
 }
 
 unsafe extern "C-unwind" fn relay(message: *const c_char, details: *const c_void, size: usize, data: *const c_void) {

@@ -22,7 +22,7 @@ pub fn with_room<T>(work: impl FnOnce() -> T) -> T {
     if has_room() { run(work) } else { on_own_stack(|| run(work)) }
 }
 
-/// The size of a coroutine's stack is unknown, so it counts as small.
+/// The size of a coroutine's stack is unknown, so it counts as small, unless it lies inside the thread's own.
 #[inline(never)]
 fn has_room() -> bool {
     let (thread, at) = (thread::current(), Here::now().registers());
@@ -38,10 +38,13 @@ fn on_own_stack<T>(work: impl FnOnce() -> T) -> T {
             thread::current().host_frame.set(None);
         }
     }
+    // A host that is out of address space is better served by a try on its own stack than by a fault.
+    let can_be_mapped = |bytes: &usize| memmap2::MmapMut::map_anon(bytes + NEEDED_BYTES).is_ok();
+    let Some(bytes) = [OWN_STACK_BYTES, NEEDED_BYTES].into_iter().find(can_be_mapped) else { return work() };
     // This frame stays as it is while the work runs, so a walk of the host's stack can start from it.
     thread::current().host_frame.set(Some(Here::now().registers()));
     let _back = Back;
-    stacker::grow(OWN_STACK_BYTES, work)
+    stacker::grow(bytes, work)
 }
 
 /// Where a walk has to start while this thread is on clmem's own stack.
