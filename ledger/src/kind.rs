@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 macro_rules! kinds {
     ($($variant:ident $key:ident $noun:literal,)*) => {
         /// What an OpenCL object is. A sub-buffer is a `Buffer`, and a USM allocation is `Svm`.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum Kind { $($variant,)* }
 
         /// A number for each kind.

@@ -1,6 +1,6 @@
 //! The ledger against a plain model, on seeded random programs, and against damage.
 
-use clmem_ledger::live::{Creation, Holder, Ledger, Moment, Release};
+use clmem_ledger::live::{Creation, Holder, Ledger, Marks, Moment, Release};
 use clmem_ledger::report::{self, Ending};
 use clmem_ledger::symbols::Symbols;
 use clmem_ledger::{Counts, Kind};
@@ -232,4 +232,68 @@ fn a_full_ledger_says_so() {
     let snapshot = ledger.snapshot();
     assert_eq!(snapshot.stats.live_bytes, 64);
     assert!(snapshot.caveats[0].contains("full"));
+}
+
+#[test]
+fn an_object_that_a_full_ledger_turns_away_does_not_count_against_the_limit() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    for handle in (1..200).map(|number| number * 64) {
+        assert!(ledger.reserve(0, 1, 200));
+        let new = Creation { bytes: 1, marks: Marks::RESERVED, ..Creation::new(Kind::Buffer, handle, None) };
+        ledger.create(&new, Moment::default());
+    }
+    for handle in (1..200).map(|number| number * 64) {
+        ledger.release(Kind::Buffer, handle, Holder::Program, 0, || 0);
+    }
+    assert!(ledger.reserve(0, 200, 200));
+    assert!(!ledger.reserve(0, 1, 200));
+}
+
+/// Sixteen threads in turn make `count` buffers at addresses of their own, and release them.
+fn take_turns(ledger: &Ledger, count: u64) {
+    for turn in 0..16 {
+        let (lane, handles) = (ledger.join(), (1..=count).map(|number| (turn << 32) + number * 64));
+        for handle in handles.clone() {
+            ledger.create(&Creation::new(Kind::Buffer, handle, None), Moment { lane, now: 0 });
+        }
+        assert_eq!(ledger.stats().live.buffer, count);
+        for handle in handles {
+            assert_eq!(ledger.release(Kind::Buffer, handle, Holder::Program, 0, || 0), Release::Counted);
+        }
+    }
+}
+
+#[test]
+fn every_thread_can_use_the_whole_ledger() {
+    let mut memory = memory(4096);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    take_turns(&ledger, 4096 - 64);
+    assert_eq!(ledger.snapshot().caveats, [""; 0]);
+}
+
+#[test]
+fn threads_that_take_turns_do_not_each_keep_their_records() {
+    let mut memory = memory(1 << 20);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    take_turns(&ledger, 50_000);
+    (1..=60_000).for_each(|number| buffer(&ledger, number * 64, 1, 0));
+    let highest = ledger.snapshot().objects.iter().map(|object| object.record).max().unwrap();
+    assert!(highest < 200_000, "{highest} records are in use");
+}
+
+#[test]
+fn a_revived_child_does_not_adopt_whatever_took_its_parents_record() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let at = Moment::default();
+    ledger.create(&Creation::new(Kind::Queue, 64, None), at);
+    ledger.create(&Creation::new(Kind::Event, 128, Some((Kind::Queue, 64))), at);
+    ledger.release(Kind::Event, 128, Holder::Program, 0, || 0);
+    ledger.release(Kind::Queue, 64, Holder::Program, 0, || 0);
+    // The first buffer has the same serial as the first queue.
+    buffer(&ledger, 64, 1, 0);
+    assert!(ledger.retain(Kind::Event, 128, Holder::Program, || at));
+    ledger.release(Kind::Buffer, 64, Holder::Program, 0, || 0);
+    assert_eq!(ledger.stats().live, Counts { event: 1, ..Counts::default() });
 }

@@ -58,7 +58,7 @@ impl Hook<Context> for CreateContext {
             let device = first.map_or(0, |device| device_number(call, device));
             (devices, device, watches::context(call, *context, device))
         };
-        let detail = call.ledger().sub_device_list(&devices, call.process.moment());
+        let detail = call.ledger().sub_device_list(&devices);
         let site = call.record(Creation { device, detail, watch, ..Creation::new(Kind::Context, context.0, None) });
         // SAFETY: the driver has accepted the properties, so they are null or end with a zero.
         if detail != 0 || unsafe { reuse::shareable_properties(self.properties) }.is_err() {

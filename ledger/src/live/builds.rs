@@ -1,5 +1,9 @@
 //! Program builds, counted by source, options and device.
 
+use serde::{Deserialize, Serialize};
+
+use super::layout::Record;
+use super::objects::Edit;
 use super::{Ledger, Marks};
 use crate::{Kind, report};
 
@@ -14,7 +18,7 @@ const BUILD_SITE: usize = 6;
 const FROM_BINARY: usize = 7;
 const CONTEXT_SITE: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BuildOutcome {
     Built,
     Failed,
@@ -29,11 +33,27 @@ pub struct Build<'a> {
     pub site: u32,
 }
 
+/// A `Build` whose options are a number in the ledger's texts.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StoredBuild {
+    options: u32,
+    outcome: BuildOutcome,
+    nanos: u64,
+    site: u32,
+}
+
 impl Ledger<'_> {
     pub fn add_build(&self, program: u64, build: &Build) {
-        let options = self.text(build.options);
-        let Some((_, record, _held)) = self.lock_handle(Kind::Program, program) else { return };
-        let id = self.builds.intern(&[record.detail.get(), u64::from(options), u64::from(record.device.get())]);
+        let Build { options, outcome, nanos, site } = *build;
+        self.edit(
+            Kind::Program,
+            program,
+            Edit::Build(StoredBuild { options: self.text(options), outcome, nanos, site }),
+        );
+    }
+
+    pub(super) fn apply_build(&self, record: &Record, build: StoredBuild) {
+        let id = self.builds.intern(&[record.detail.get(), u64::from(build.options), u64::from(record.device.get())]);
         record.build.set(id);
         self.note_variety(record.site.get(), id.into());
         let values = self.builds.values(id);
@@ -54,7 +74,10 @@ impl Ledger<'_> {
     /// For when the program supplied the binaries, or asked for their sizes. Asking ourselves would make
     /// PoCL compile more.
     pub fn set_binary_bytes(&self, program: u64, bytes: u64) {
-        let Some((_, record, _held)) = self.lock_handle(Kind::Program, program) else { return };
+        self.edit(Kind::Program, program, Edit::BinaryBytes(bytes));
+    }
+
+    pub(super) fn apply_binary_bytes(&self, record: &Record, bytes: u64) {
         record.binary_bytes.set(bytes.try_into().unwrap_or(u32::MAX));
         self.builds.values(record.build.get())[BINARY_BYTES].set(bytes);
     }

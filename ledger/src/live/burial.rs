@@ -1,16 +1,18 @@
 //! The death of an object once nothing holds it, and of whatever it alone kept alive.
 
+use serde::{Deserialize, Serialize};
+
 use super::Ledger;
+use super::changes::Change;
 use super::gauges::{Account, Share};
 use super::layout::*;
-use super::lock::Held;
-use super::objects::Moment;
+use super::lock::{Held, Lanes, NeedsAllLanes};
 use crate::Kind;
 
 const BRIEF_MICROS: u64 = 1_000_000;
 
 /// What a dead object was keeping alive.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Bequest {
     pub parent: u32,
     /// Its context, if this was the context's last member in its lane.
@@ -18,23 +20,51 @@ pub struct Bequest {
 }
 
 impl Ledger<'_> {
-    #[inline(always)]
-    pub(super) fn bury_if_unheld(&self, index: u32, record: &Record, held: Held, at: Moment) {
+    /// The lanes of a record and of its nearest ancestors. Without their locks it is only a guess.
+    pub(super) fn lanes_of_family(&self, index: u32) -> Lanes {
+        let parent = |&index: &u32| Some(self.record(index).parent.get()).filter(|&parent| parent != 0);
+        std::iter::successors(Some(index), parent)
+            .take(4)
+            .fold(0, |lanes, index| lanes | 1 << self.record(index).home())
+    }
+
+    /// Checks that the lanes are enough for whatever may die if this record loses one reference or child.
+    pub(super) fn require_lanes_for_burial(&self, mut index: u32, held: &Held) -> Result<(), NeedsAllLanes> {
+        let mut deaths = 0;
+        while index != 0 {
+            let record = self.record(index);
+            held.require(record.home())?;
+            if record.is(Kind::Context) {
+                return held.require_all();
+            }
+            if [&record.refs, &record.kept, &record.holds].map(|count| u64::from(count.get())).iter().sum::<u64>() > 1 {
+                break;
+            }
+            deaths += 1;
+            // A context loses its last reference only when every lane is held, so this cannot miss that.
+            let slot = record.context.get();
+            let members = self.cell(record.home(), CONTEXT_GAUGES + slot as usize).objects.get();
+            if slot != 0 && members <= deaths && self.context_record(slot).is_unheld() {
+                return held.require_all();
+            }
+            index = record.parent.get();
+        }
+        Ok(())
+    }
+
+    /// The caller holds what `require_lanes_for_burial` asks for.
+    pub(super) fn bury_if_unheld(&self, index: u32, now: u64) {
+        let record = self.record(index);
         if !record.is_unheld() || record.alive.get() == 0 {
             return;
         }
         if record.is(Kind::Context) {
-            drop(held);
-            return self.bury_context_if_empty(index, at);
+            return self.bury_context_if_empty(index, now);
         }
         let share = self.share(record.home(), Account::of(record));
-        self.close_limit_and_watch(record, at.now);
-        self.retire(index, record, record.kind.get(), share, at.now);
-        let bequest = Bequest { parent: self.leave_parent(record), emptied_context: self.leave_context(share) };
-        drop(held);
-        if bequest.parent | bequest.emptied_context != 0 {
-            self.settle(bequest, at);
-        }
+        self.close_limit_and_watch(record, now);
+        self.retire(index, record, record.kind.get(), share, now);
+        self.let_go(Bequest { parent: record.parent.get(), emptied_context: self.leave_context(share) }, now);
     }
 
     /// Lets go of a parent that is in the same lane, and that the program holds. Any other is returned for `settle`.
@@ -89,40 +119,48 @@ impl Ledger<'_> {
         self.quarantine(own, index, record);
     }
 
+    /// For a shortcut, once it has let go of its lane.
     #[inline(never)]
-    pub(super) fn settle(&self, bequest: Bequest, at: Moment) {
+    pub(super) fn settle(&self, bequest: Bequest, now: u64) {
+        self.submit(&Change::Settle { bequest, now });
+    }
+
+    pub(super) fn apply_bequest(&self, bequest: Bequest, now: u64, held: &Held) -> Result<(), NeedsAllLanes> {
+        self.require_lanes_for_burial(bequest.parent, held)?;
+        if bequest.emptied_context != 0 {
+            held.require_all()?;
+        }
+        self.let_go(bequest, now);
+        Ok(())
+    }
+
+    fn let_go(&self, bequest: Bequest, now: u64) {
         if bequest.parent != 0 {
             let parent = self.record(bequest.parent);
-            let held = self.lock(parent.home());
             parent.holds.set(parent.holds.get().saturating_sub(1));
-            self.bury_if_unheld(bequest.parent, parent, held, at);
+            self.bury_if_unheld(bequest.parent, now);
         }
         if bequest.emptied_context != 0 {
-            self.bury_context_if_empty(self.contexts[bequest.emptied_context as usize].record.get(), at);
+            self.bury_if_unheld(self.contexts[bequest.emptied_context as usize].record.get(), now);
         }
     }
 
+    /// The caller holds every lane.
     #[inline(never)]
-    fn bury_context_if_empty(&self, index: u32, at: Moment) {
-        let all = self.lock_all();
+    fn bury_context_if_empty(&self, index: u32, now: u64) {
         let record = self.record(index);
         let slot = record.context.get();
-        if !(record.is(Kind::Context) && record.alive.get() != 0 && record.is_unheld()) {
-            return;
-        }
         if slot != 0 {
-            if self.sum(CONTEXT_GAUGES + slot as usize, |cell| cell.objects.get()) != 0 {
+            if self.members(slot) != 0 {
                 return;
             }
             self.end_context_life(record);
-            self.free_context_slot(&all, slot);
+            self.free_context_slot(slot);
         }
-        let sub_devices = self.list_items(record.detail.get());
-        self.close_limit_and_watch(record, at.now);
-        self.retire(index, record, record.kind.get(), self.share(record.home(), Account::of(record)), at.now);
-        drop(all);
-        for device in sub_devices {
-            self.settle(Bequest { parent: device.get() as u32, emptied_context: 0 }, at);
+        self.close_limit_and_watch(record, now);
+        self.retire(index, record, record.kind.get(), self.share(record.home(), Account::of(record)), now);
+        for device in self.list_items(record.detail.get()) {
+            self.let_go(Bequest { parent: device.get() as u32, emptied_context: 0 }, now);
         }
     }
 }

@@ -4,6 +4,9 @@ use super::Ledger;
 use super::layout::*;
 use crate::Kind;
 
+/// More objects than a ledger can hold.
+const CROWD: u64 = 1 << 40;
+
 /// The live members of a context, whoever holds them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Contents {
@@ -25,10 +28,22 @@ impl Ledger<'_> {
         }
     }
 
+    pub(super) fn members(&self, slot: u32) -> u64 {
+        self.sum(CONTEXT_GAUGES + slot as usize % CONTEXTS, |cell| cell.objects.get())
+    }
+
+    /// How many live objects a context has, whoever holds them.
+    pub fn members_of(&self, context: u64) -> u64 {
+        let Contents { programs, kernels, others } = self.contents_of(context);
+        programs + kernels + others
+    }
+
+    /// While a paused thread keeps the answer from being known, the context seems crowded, so nobody takes it for free.
     pub fn contents_of(&self, context: u64) -> Contents {
-        let slot = self.lock_handle(Kind::Context, context).map_or(0, |(_, record, _held)| record.context.get());
-        let _all = self.lock_all();
-        let members = self.sum(CONTEXT_GAUGES + slot as usize, |cell| cell.objects.get());
+        let Some(all) = self.lock_to_read(0) else { return Contents { programs: 0, kernels: 0, others: CROWD } };
+        let found = self.find_typed(Kind::Context, context, &all).ok().flatten();
+        let slot = found.map_or(0, |(_, record)| record.context.get());
+        let members = self.members(slot);
         let slot = &self.contexts[slot as usize % CONTEXTS];
         let (programs, kernels) = (slot.programs.get(), slot.kernels.get());
         Contents { programs, kernels, others: members.saturating_sub(programs + kernels) }

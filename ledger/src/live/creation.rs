@@ -3,18 +3,20 @@
 //! A child counts in its parent's `holds`. A context's members count in its gauge instead, lane by lane,
 //! so that threads which share a context share no counter.
 
+use serde::{Deserialize, Serialize};
+
 use super::Ledger;
-use super::burial::Bequest;
+use super::changes::Change;
 use super::gauges::{Account, Share};
 use super::layout::*;
-use super::lock::Held;
+use super::lock::{Held, NeedsAllLanes};
 use super::objects::{Holder, Moment};
 use crate::Kind;
 
 const PARENT_UNSEEN: &str = "partial: some objects belong to a context that clmem did not see being made";
 const FULL: &str = "incomplete: the ledger is full, so some objects are not counted";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Creation {
     pub kind: Kind,
     pub handle: u64,
@@ -66,10 +68,9 @@ impl Lane {
 }
 
 impl<'m> Ledger<'m> {
-    /// Holds those of a new context's devices that are sub-devices. The result is its `detail`.
-    pub fn sub_device_list(&self, devices: &[u64], at: Moment) -> u64 {
-        let held = devices.iter().filter_map(|&device| self.hold(Kind::SubDevice, device, at));
-        self.list(held.map(u64::from).collect())
+    /// Lists those of a new context's devices that are sub-devices. The result is its `detail`.
+    pub fn sub_device_list(&self, devices: &[u64]) -> u64 {
+        self.list(devices.iter().copied().filter(|&device| self.lookup(Kind::SubDevice, device).is_some()).collect())
     }
 
     /// Enters an object that the driver has just returned.
@@ -83,55 +84,89 @@ impl<'m> Ledger<'m> {
 
     #[inline(never)]
     fn create_any(&self, new: &Creation, at: Moment) {
-        self.tick(at.now);
-        let lane = usize::from(at.lane) % LANES;
-        let mut account = Account { device: new.device, context: 0, site: new.site, scope: new.scope };
-        let (mut parent, mut parent_serial) = (0, 0);
-        if let Some((kind, handle)) = new.parent {
-            match self.hold(kind, handle, at) {
-                Some(index) => {
-                    let record = self.record(index);
-                    (account.device, account.context) = (record.device.get(), record.context.get());
-                    if kind != Kind::Context {
-                        (parent, parent_serial) = (index, record.serial.get() as u32);
-                    }
-                }
-                // A sub-device's parent is usually a root device, which is not counted.
-                None if kind == Kind::SubDevice => {}
-                None => self.add_caveat(PARENT_UNSEEN),
-            }
-        }
-        let reusable = self.find(new.handle).filter(|&old| self.vacate(old, new.handle, at));
-
-        let held = match new.kind {
-            Kind::Context => self.lock_all(),
-            _ => self.lock_for_charge(lane, account, new.bytes, at.now),
-        };
-        let reused = reusable.filter(|&old| self.record(old).handle.get() == new.handle);
-        let Some(index) = reused.or_else(|| self.take_record(lane)) else {
-            drop(held);
-            self.add_caveat(FULL);
-            return self.settle(Bequest { parent, emptied_context: 0 }, at);
-        };
-        let (record, share) = (self.record(index), self.share(lane, account));
-        let context_serial = self.context_record(account.context).serial.get() as u32;
-        let place = Place { index, record, share, context_serial, parent, parent_serial };
-        self.enter(new, place, &held, at.now);
-        if reused.is_none() {
-            self.link(index, new.handle);
-        }
-        if new.kind == Kind::Context && record.context.get() == 0 {
-            self.add_caveat(FULL);
-        }
+        self.submit(&Change::Create { new: *new, at, serial: 0 });
     }
 
-    /// Fills in a record, and makes it count. `held` is as for `admit`.
+    /// `serial` is 0 if the object has none yet.
+    pub(super) fn apply_creation(
+        &self,
+        new: &Creation,
+        at: Moment,
+        serial: u64,
+        held: &Held,
+    ) -> Result<(), NeedsAllLanes> {
+        let mut lane = at.lane();
+        if new.kind == Kind::Context || !self.active_lanes().contains(&lane) {
+            held.require_all()?;
+            lane %= self.active_lanes().end;
+        }
+        self.tick(at.now, held)?;
+        let vacant = self.vacate(new.handle, lane, at.now, held)?;
+        let parent = self.find_parent(new, at.now, held)?;
+        let mut account = Account { device: new.device, context: 0, site: new.site, scope: new.scope };
+        if parent != 0 {
+            (account.device, account.context) = (self.record(parent).device.get(), self.record(parent).context.get());
+        }
+        let share = self.share(lane, account);
+        let is_within_allowances = self.is_within_allowances(share, new.bytes);
+        if !is_within_allowances {
+            held.require_all()?;
+        }
+        let index = match vacant {
+            Some(index) if self.record(index).alive.get() == 0 => index,
+            _ => {
+                // The handle's old record may have come back as an ancestor of the parent.
+                vacant.map_or(Ok(()), |index| self.unlink(index))?;
+                let Some(index) = self.take_record(lane, held)? else {
+                    self.turn_away(new, account.device, parent, at.now);
+                    return Ok(());
+                };
+                self.link(index, new.handle).inspect_err(|_| self.free_record(lane, index))?;
+                index
+            }
+        };
+
+        if !is_within_allowances {
+            self.raise_allowances(lane, account, new.bytes, at.now);
+        }
+        let record = self.record(index);
+        let context_serial = self.context_record(account.context).serial.get() as u32;
+        let mut place = Place { index, record, share, context_serial, parent: 0, parent_serial: 0 };
+        if parent != 0 && !self.record(parent).is(Kind::Context) {
+            self.record(parent).holds.add(1);
+            (place.parent, place.parent_serial) = (parent, self.record(parent).serial.get() as u32);
+        }
+        let serial = if serial == 0 { self.next_serial(share.lane, new.kind) } else { serial };
+        self.enter(new, place, serial, at.now);
+        if new.kind == Kind::Context {
+            self.hold_sub_devices(record, at.now);
+            if record.context.get() == 0 {
+                self.add_caveat(FULL);
+            }
+        }
+        Ok(())
+    }
+
+    /// Undoes what was done for an object that finds the ledger full. Its release will not be seen, so its bytes must
+    /// not stay reserved against `--limit`. The caller holds every lane.
+    #[cold]
+    fn turn_away(&self, new: &Creation, device: u8, parent: u32, now: u64) {
+        self.add_caveat(FULL);
+        if new.marks.has(Marks::RESERVED) {
+            self.unreserve(device, new.bytes);
+        }
+        if new.watch != 0 {
+            self.watches[new.watch as usize].forget();
+        }
+        self.bury_if_unheld(parent, now);
+    }
+
+    /// Fills in a record, and makes it count. The caller holds what `admit` needs.
     #[inline(always)]
-    pub(super) fn enter(&self, new: &Creation, place: Place, held: &Held, now: u64) {
+    pub(super) fn enter(&self, new: &Creation, place: Place, serial: u64, now: u64) {
         let Place { record, share, context_serial, parent, parent_serial, .. } = place;
         let (own, account) = (share.lane, share.account);
         record.kind.set(new.kind as u8);
-        let serial = self.next_serial(own, new.kind);
         record.serial.set(serial);
         record.bytes.set(new.bytes);
         record.detail.set(new.detail);
@@ -153,7 +188,7 @@ impl<'m> Ledger<'m> {
         record.watch.set(new.watch);
         record.marks.set(new.marks.0);
         self.sample_site(share, new.kind);
-        self.admit(place, new.kind, new.bytes, held);
+        self.admit(place, new.kind, new.bytes);
         own.kinds[new.kind as usize].created.add(1);
         share.site.objects.add(1);
         self.each_scope_cell(share, |cell| cell.objects.add(1));
@@ -172,12 +207,12 @@ impl<'m> Ledger<'m> {
         self.record(self.contexts[slot as usize % CONTEXTS].record.get())
     }
 
-    /// Makes a filled-in record count. `held` is every lane for a context, else `lock_for_charge`.
+    /// Makes a filled-in record count. The caller holds its lane, or every lane for a context.
     #[inline(always)]
-    pub(super) fn admit(&self, place: Place, kind: Kind, bytes: u64, held: &Held) {
+    pub(super) fn admit(&self, place: Place, kind: Kind, bytes: u64) {
         let Place { index, record, share, .. } = place;
         if kind == Kind::Context {
-            record.context.set(self.take_context_slot(held, index));
+            record.context.set(self.take_context_slot(index));
             self.begin_context_life(record.context.get());
         } else {
             share.context.objects.add(1);
@@ -191,48 +226,56 @@ impl<'m> Ledger<'m> {
         record.alive.set(1);
     }
 
-    /// Clears the way for a handle that the driver has given out again. True if its record can be reused.
+    /// Clears the way for a handle that the driver has given out again. Returns its old record if that can be reused.
     #[inline(always)]
-    fn vacate(&self, index: u32, handle: u64, at: Moment) -> bool {
-        let record = self.record(index);
-        if record.alive.get() == 0 && record.lane.get() == at.lane {
-            return true;
-        }
-        self.evict(index, handle, at);
-        false
-    }
-
-    #[inline(never)]
-    fn evict(&self, index: u32, handle: u64, at: Moment) {
-        let record = self.record(index);
-        let held = self.lock(record.home());
-        if record.handle.get() == handle {
-            self.unlink(index);
-            // Still alive here means that the driver freed it behind our back.
+    fn vacate(&self, handle: u64, lane: usize, now: u64, held: &Held) -> Result<Option<u32>, NeedsAllLanes> {
+        let Some((index, record)) = self.find_held(handle, held)? else { return Ok(None) };
+        if record.alive.get() != 0 {
+            // The driver has freed it behind our back.
+            held.require_all()?;
+            self.unlink(index)?;
             record.refs.set(0);
             record.kept.set(0);
-            self.bury_if_unheld(index, record, held, at);
+            self.bury_if_unheld(index, now);
+        } else if record.home() == lane {
+            return Ok(Some(index));
+        } else {
+            self.unlink(index)?;
         }
+        Ok(None)
     }
 
-    /// Lets a new child keep its parent alive, and returns the parent's record.
+    /// The record of a new object's parent, brought back if it had died here, or else 0.
     #[inline(always)]
-    fn hold(&self, kind: Kind, handle: u64, at: Moment) -> Option<u32> {
-        let index = self.find(handle).filter(|&index| self.record(index).has_type(kind))?;
-        self.hold_record(index, at).then_some(index)
+    fn find_parent(&self, new: &Creation, now: u64, held: &Held) -> Result<u32, NeedsAllLanes> {
+        let Some((kind, handle)) = new.parent else { return Ok(0) };
+        let Some(index) = self.find(handle).filter(|&index| self.record(index).has_type(kind)) else {
+            // A sub-device's parent is usually a root device, which is not counted.
+            if kind != Kind::SubDevice {
+                self.add_caveat(PARENT_UNSEEN);
+            }
+            return Ok(0);
+        };
+        let parent = self.record(index);
+        // A context is born and dies only when every lane is held, so any lane keeps it as it is.
+        if kind != Kind::Context {
+            held.require(parent.home())?;
+        }
+        if parent.alive.get() == 0 || !parent.has_type(kind) {
+            held.require_all()?;
+            self.revive(index, now);
+        }
+        Ok(index)
     }
 
-    #[inline(always)]
-    pub(super) fn hold_record(&self, index: u32, at: Moment) -> bool {
-        let record = self.record(index);
-        // The caller's own reference keeps a context until the member is counted.
-        if record.is(Kind::Context) && record.alive.get() != 0 {
-            return true;
-        }
-        let Some(_held) = self.ensure_alive(index, self.lock(record.home()), at) else { return false };
-        if !record.is(Kind::Context) {
-            record.holds.set(record.holds.get() + 1);
-        }
-        true
+    /// Turns a new context's list of handles into one of records, which it keeps alive. The caller holds every lane.
+    fn hold_sub_devices(&self, context: &Record, now: u64) {
+        let hold = |handle: &Word| {
+            let index = self.find(handle.get()).filter(|&index| self.record(index).is(Kind::SubDevice))?;
+            self.revive(index, now);
+            self.record(index).holds.add(1);
+            Some(u64::from(index))
+        };
+        context.detail.set(self.list(self.list_items(context.detail.get()).iter().filter_map(hold).collect()));
     }
 }

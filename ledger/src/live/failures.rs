@@ -1,7 +1,5 @@
 //! The post-mortems of the first and the last call that failed for lack of memory.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
-
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
@@ -40,11 +38,11 @@ impl Ledger<'_> {
         let slot = self.last_failure;
         if is_first {
             self.header.out_of_memory.set(self.text(&json));
-        } else if json.len() <= slot.json.len() && slot.lock.swap(1, Acquire) == 0 {
+        } else if json.len() <= slot.json.len() && slot.lock.swap(1) == 0 {
             slot.length.set(0);
             slot.json.iter().zip(json.bytes()).for_each(|(stored, byte)| stored.set(byte));
             slot.length.set(json.len() as u32);
-            slot.lock.store(0, Release);
+            slot.lock.publish(0);
         }
     }
 

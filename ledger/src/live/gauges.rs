@@ -5,8 +5,9 @@
 //! that lane. Any other stops all lanes, and finds the true sum.
 
 use super::Ledger;
+use super::changes::Change;
 use super::layout::*;
-use super::lock::Held;
+use super::lock::{Held, NeedsAllLanes};
 use crate::Kind;
 
 /// The gauges that one object's bytes go to.
@@ -118,25 +119,19 @@ impl<'m> Ledger<'m> {
             .chain(self.scope_and_ancestors(account.scope).map(|scope| SCOPE_GAUGES + scope as usize))
     }
 
-    /// Locks what an allocation needs, which is one lane unless it may set a peak.
+    /// Whether the lane can take `bytes` with no chance of a new peak. The caller holds the lane.
     #[inline(always)]
-    pub(super) fn lock_for_charge(&self, lane: usize, account: Account, bytes: u64, now: u64) -> Held<'m> {
-        let held = self.lock(lane);
-        let share = self.share(lane, account);
+    pub(super) fn is_within_allowances(&self, share: Share, bytes: u64) -> bool {
         let mut has_room = share.has_room_for(bytes);
         self.each_scope_cell(share, |cell| has_room &= cell.has_room_for(bytes));
-        if has_room {
-            return held;
-        }
-        drop(held);
-        self.lock_and_allow(lane, account, bytes, now)
+        has_room
     }
 
+    /// Makes room for the charge that follows. The caller holds every lane.
     #[inline(never)]
-    fn lock_and_allow(&self, lane: usize, account: Account, bytes: u64, now: u64) -> Held<'m> {
-        let all = self.lock_all();
+    pub(super) fn raise_allowances(&self, lane: usize, account: Account, bytes: u64, now: u64) {
         let old_peak = self.peaks[TOTAL_GAUGE].get();
-        self.all_gauges(account).for_each(|gauge| self.allow(&all, lane, gauge, bytes));
+        self.all_gauges(account).for_each(|gauge| self.allow(lane, gauge, bytes));
         if self.peaks[TOTAL_GAUGE].get() > old_peak {
             // The charge that follows belongs to the new peak, so its cells must not remember less.
             self.header.peak_epoch.add(1);
@@ -147,10 +142,9 @@ impl<'m> Ledger<'m> {
                 cell.epoch.set(self.header.peak_epoch.get());
             });
         }
-        all
     }
 
-    fn allow(&self, all: &Held, lane: usize, gauge: usize, bytes: u64) {
+    fn allow(&self, lane: usize, gauge: usize, bytes: u64) {
         let own = self.cell(lane, gauge);
         let needed = own.bytes.get().wrapping_add(bytes);
         if needed <= own.allowance.get() {
@@ -158,10 +152,10 @@ impl<'m> Ledger<'m> {
         }
         own.allowance.set(needed);
         let add = |sum: u64, at| sum.saturating_add(self.cell(at, gauge).allowance.get());
-        let mut allowed = all.lanes().fold(0, add);
+        let mut allowed = self.active_lanes().fold(0, add);
         // No more is taken than is needed. Then busy threads soon all hold their share at once, which raises
         // the peak and ends the trading.
-        let mut others = (lane + 1..all.lanes().end).chain(0..lane);
+        let mut others = (lane + 1..self.active_lanes().end).chain(0..lane);
         while let Some(other) = others.next().filter(|_| allowed > self.peaks[gauge].get()) {
             let cell = self.cell(other, gauge);
             let taken = cell.allowance.get().saturating_sub(cell.bytes.get()).min(allowed - self.peaks[gauge].get());
@@ -171,7 +165,7 @@ impl<'m> Ledger<'m> {
         self.peaks[gauge].set(self.peaks[gauge].get().max(allowed));
     }
 
-    /// The caller holds the lane, from `lock_for_charge`.
+    /// The caller holds the lane, and the bytes are within its allowances.
     #[inline(always)]
     pub(super) fn charge(&self, share: Share, bytes: u64) {
         self.add_bytes(share, bytes);
@@ -196,37 +190,40 @@ impl<'m> Ledger<'m> {
 
     /// Has a buffer that the pool lends count as its borrower's, and not as that of whoever had it before.
     pub fn reassign_buffer(&self, handle: u64, site: u32, scope: u32, now: u64) {
-        let Some((_, record, held)) = self.lock_handle(Kind::Buffer, handle) else { return };
+        self.submit(&Change::Reassign { handle, site, scope, now });
+    }
+
+    pub(super) fn apply_reassignment(
+        &self,
+        handle: u64,
+        site: u32,
+        scope: u32,
+        now: u64,
+        held: &Held,
+    ) -> Result<(), NeedsAllLanes> {
+        let Some((_, record)) = self.find_typed(Kind::Buffer, handle, held)? else { return Ok(()) };
         record.born.set(now);
         record.label.set(0);
         if record.alive.get() == 0 || (record.site.get(), record.scope.get()) == (site, scope) {
-            return;
+            return Ok(());
         }
-        drop(held);
-        // The caller's reference keeps the record as it is meanwhile.
-        let all = self.lock_all();
+        held.require_all()?;
         let (lane, bytes) = (usize::from(record.lane.get()), record.bytes.get());
         let old = self.share(lane, Account::of(record));
         self.discharge(old, bytes);
         old.site_counts.live.sub(1);
         record.site.set(site);
         record.scope.set(scope);
-        self.all_gauges(Account::of(record)).for_each(|gauge| self.allow(&all, lane, gauge, bytes));
+        self.all_gauges(Account::of(record)).for_each(|gauge| self.allow(lane, gauge, bytes));
         let new = self.share(lane, Account::of(record));
         self.sample_site(new, Kind::Buffer);
         self.charge(new, bytes);
         new.site_counts.live.add(1);
+        Ok(())
     }
 
     pub(super) fn sum(&self, gauge: usize, field: impl Fn(&Cell) -> u64) -> u64 {
         self.active_lanes().fold(0, |sum, lane| sum.saturating_add(field(self.cell(lane, gauge))))
-    }
-
-    /// How many live objects a context has, whoever holds them.
-    pub fn members_of(&self, context: u64) -> u64 {
-        let slot = self.lock_handle(Kind::Context, context).map_or(0, |(_, record, _held)| record.context.get());
-        let _all = self.lock_all();
-        self.sum(CONTEXT_GAUGES + slot as usize, |cell| cell.objects.get())
     }
 
     pub(super) fn live_bytes(&self, gauge: usize) -> u64 {
@@ -239,24 +236,28 @@ impl<'m> Ledger<'m> {
         self.sum(gauge, |cell| if cell.epoch.get() == epoch { cell.at_peak.get() } else { cell.bytes.get() })
     }
 
-    pub(super) fn reset_gauge(&self, all: &Held, gauge: usize) {
-        all.lanes().map(|lane| self.cell(lane, gauge)).for_each(|cell| cell.allowance.set(cell.bytes.get()));
+    pub(super) fn reset_gauge(&self, gauge: usize) {
+        self.active_lanes().map(|lane| self.cell(lane, gauge)).for_each(|cell| cell.allowance.set(cell.bytes.get()));
         self.peaks[gauge].set(self.live_bytes(gauge));
     }
 
     /// Makes every peak start again from what is live now.
     pub fn reset_peaks(&self, now: u64) {
-        let all = self.lock_all();
-        self.add_point(&all, now);
+        self.submit(&Change::ResetPeaks { now });
+    }
+
+    /// The caller holds every lane.
+    pub(super) fn apply_reset_of_peaks(&self, now: u64) {
+        self.add_point(now);
         let families = [
             (DEVICE_GAUGES, self.header.devices_used.get()),
             (CONTEXT_GAUGES, self.header.contexts_used.get()),
             (SITE_GAUGES, self.sites.ids().end),
             (SCOPE_GAUGES, self.scopes.ids().end),
         ];
-        self.reset_gauge(&all, TOTAL_GAUGE);
+        self.reset_gauge(TOTAL_GAUGE);
         for (first, used) in families {
-            (first..first + used as usize).for_each(|gauge| self.reset_gauge(&all, gauge));
+            (first..first + used as usize).for_each(|gauge| self.reset_gauge(gauge));
         }
         self.header.peak_epoch.add(1);
         self.header.peak_time.set(now);
@@ -264,14 +265,24 @@ impl<'m> Ledger<'m> {
 
     /// Counts `bytes` against a device's limit before the driver is asked, or refuses.
     pub fn reserve(&self, device: u8, bytes: u64, limit: u64) -> bool {
-        use std::sync::atomic::Ordering::Relaxed;
-        let within = |reserved: u64| reserved.checked_add(bytes).filter(|&sum| sum <= limit);
-        self.devices[usize::from(device)].reserved.0.fetch_update(Relaxed, Relaxed, within).is_ok()
+        let reserve_within = |limit: u64| {
+            let within = |reserved: u64| reserved.checked_add(bytes).filter(|&sum| sum <= limit);
+            self.devices[usize::from(device)].reserved.update(within).is_ok()
+        };
+        if !self.has_backlog() || limit == u64::MAX {
+            return reserve_within(limit);
+        }
+        // Releases in the backlog have not given their bytes back yet. In doubt the program gets its memory.
+        reserve_within(limit) || reserve_within(if self.lock_to_read(0).is_some() { limit } else { u64::MAX })
     }
 
     /// For a limit that is set while the program runs: what is alive already counts against it too.
     pub fn reserve_what_is_alive(&self) {
-        let _all = self.lock_all();
+        self.submit(&Change::ReserveWhatIsAlive);
+    }
+
+    /// The caller holds every lane. If the walk takes long, other threads use the backlog meanwhile.
+    pub(super) fn apply_reservation_of_what_is_alive(&self) {
         for record in self.records.iter().take(self.records_used() as usize).filter(|record| record.alive.get() != 0) {
             let marks = Marks(record.marks.get());
             if record.bytes.get() != 0 && !marks.has(Marks::RESERVED) {

@@ -1,100 +1,111 @@
 //! From a handle to its record: chained buckets that are read without a lock.
-
-use std::sync::atomic::{AtomicU32, Ordering};
+//!
+//! A record that is recycled in mid-walk leads the reader into another chain. So each chain ends in its bucket's number,
+//! and a reader that arrives at the wrong end starts again. New records go to the front, so none is passed over.
+//!
+//! A writer locks the bucket, and holds a lane meanwhile. Whoever holds every lane therefore finds every bucket free.
 
 use super::Ledger;
-use super::layout::{BUCKETS, Record};
-use super::lock::{LOCKED, acquire};
+use super::layout::{BUCKETS, Half, Record};
+use super::lock::{LOCKED, NeedsAllLanes};
 
 /// Handles are addresses, and few objects are smaller than this.
 const HANDLE_SPACING: u64 = 32;
+/// In a record's link, it says that the rest is the number of a bucket.
+const END: u32 = 1 << 31;
+
+/// Neighbouring addresses get neighbouring buckets, so that a program touches few of the table's pages.
+/// Each stretch of addresses that spans the table starts at a bucket of its own.
+#[inline(always)]
+pub(super) fn bucket_number(handle: u64) -> usize {
+    let position = handle / HANDLE_SPACING;
+    let start = (position / BUCKETS as u64).wrapping_mul(0x9e37_79b9) >> (32 - BUCKETS.ilog2());
+    position.wrapping_add(start) as usize % BUCKETS
+}
+
+/// Returns the bucket's first record. It does not wait: the caller will wait for the other writer's lane instead.
+fn lock_bucket(bucket: &Half) -> Result<u32, NeedsAllLanes> {
+    let head = bucket.get() & !LOCKED;
+    bucket.compare_exchange(head, head | LOCKED).or(Err(NeedsAllLanes))
+}
 
 impl<'m> Ledger<'m> {
-    /// Neighbouring addresses get neighbouring buckets, so that a program touches few of the table's pages.
-    /// Each stretch of addresses that spans the table starts at a bucket of its own.
     #[inline(always)]
-    fn bucket(&self, handle: u64) -> &AtomicU32 {
-        let position = handle / HANDLE_SPACING;
-        let start = (position / BUCKETS as u64).wrapping_mul(0x9e37_79b9) >> (32 - BUCKETS.ilog2());
-        &self.buckets[position.wrapping_add(start) as usize % BUCKETS]
+    fn bucket(&self, handle: u64) -> &Half {
+        &self.buckets[bucket_number(handle)]
     }
 
     /// The record that is most likely the handle's. It may be another's, or the blank record 0.
     #[inline(always)]
     pub(super) fn guess(&self, handle: u64) -> Option<(u32, &'m Record)> {
         // A locked bucket is out of range.
-        let head = self.bucket(handle).load(Ordering::Acquire);
+        let head = self.bucket(handle).acquire();
         Some((head, self.records.get(head as usize)?))
     }
 
     /// The record's index. It can be reassigned at any time, so check the handle again under its lock.
     #[inline(always)]
     pub(super) fn find(&self, handle: u64) -> Option<u32> {
-        let bucket = self.bucket(handle);
-        let head = bucket.load(Ordering::Acquire) & !LOCKED;
+        let head = self.bucket(handle).acquire() & !LOCKED;
         if head == 0 || handle == 0 {
             return None;
         }
-        if self.record(head).handle.0.load(Ordering::Acquire) == handle {
+        if self.records.get(head as usize)?.handle.acquire() == handle {
             Some(head)
         } else {
-            self.find_in_chain(bucket, head, handle)
+            self.find_in_chain(handle)
         }
     }
 
     #[inline(never)]
-    fn find_in_chain(&self, bucket: &AtomicU32, head: u32, handle: u64) -> Option<u32> {
-        self.walk(head, handle, 16).or_else(|| self.find_locked(bucket, handle))
-    }
-
-    /// A record that is recycled in mid-walk leads into another chain, so only a locked miss is certain.
-    #[inline(never)]
-    fn find_locked(&self, bucket: &AtomicU32, handle: u64) -> Option<u32> {
-        let head = acquire(bucket);
-        let found = self.walk(head, handle, usize::MAX);
-        bucket.store(head, Ordering::Release);
-        found
-    }
-
-    #[inline(always)]
-    fn walk(&self, mut index: u32, handle: u64, most: usize) -> Option<u32> {
-        for _ in 0..most {
-            let record = self.records.get(index as usize).filter(|_| index != 0)?;
-            if record.handle.0.load(Ordering::Acquire) == handle {
-                return Some(index);
+    fn find_in_chain(&self, handle: u64) -> Option<u32> {
+        let own_end = END | bucket_number(handle) as u32;
+        let first = || self.bucket(handle).acquire() & !LOCKED;
+        let mut link = first();
+        // The bound is for a damaged ledger, in which a chain may be a circle.
+        for _ in 0..self.records.len() + (1 << 16) {
+            if link == 0 || link == own_end {
+                break;
             }
-            index = record.next_in_bucket.get();
+            match self.records.get(link as usize) {
+                Some(record) if record.handle.acquire() == handle => return Some(link),
+                Some(record) => link = record.next_in_bucket.acquire(),
+                None => link = first(),
+            }
         }
         None
     }
 
     /// The caller holds the record's lane.
-    pub(super) fn link(&self, index: u32, handle: u64) {
+    pub(super) fn link(&self, index: u32, handle: u64) -> Result<(), NeedsAllLanes> {
         let (record, bucket) = (self.record(index), self.bucket(handle));
-        record.next_in_bucket.set(acquire(bucket));
-        record.handle.0.store(handle, Ordering::Release);
-        bucket.store(index, Ordering::Release);
+        let head = lock_bucket(bucket)?;
+        record.next_in_bucket.publish(if head == 0 { END | bucket_number(handle) as u32 } else { head });
+        record.handle.publish(handle);
+        bucket.publish(index);
+        Ok(())
     }
 
     /// The caller holds the record's lane.
-    pub(super) fn unlink(&self, index: u32) {
+    pub(super) fn unlink(&self, index: u32) -> Result<(), NeedsAllLanes> {
         let record = self.record(index);
         if record.handle.get() == 0 {
-            return;
+            return Ok(());
         }
         let bucket = self.bucket(record.handle.get());
-        let mut head = acquire(bucket);
+        let mut head = lock_bucket(bucket)?;
         let after = record.next_in_bucket.get();
         if head == index {
-            head = after;
+            head = if after & END == 0 { after } else { 0 };
         } else {
-            let mut before = head;
-            while before != 0 && self.record(before).next_in_bucket.get() != index {
-                before = self.record(before).next_in_bucket.get();
+            let mut before = self.record(head);
+            while before.next_in_bucket.get() != index {
+                before = self.record(before.next_in_bucket.get());
             }
-            self.record(before).next_in_bucket.set(after);
+            before.next_in_bucket.publish(after);
         }
         record.handle.set(0);
-        bucket.store(head, Ordering::Release);
+        bucket.publish(head);
+        Ok(())
     }
 }

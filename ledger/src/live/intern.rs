@@ -1,8 +1,6 @@
 //! A lock-free table that gives each distinct key a small number and a few counters.
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
-use super::layout::{Block, Word};
+use super::layout::{Block, Half, Word};
 
 /// Longer texts are cut, so that one cannot fill a pool.
 const MAX_TEXT_BYTES: usize = 1 << 16;
@@ -10,7 +8,7 @@ const MAX_TEXT_BYTES: usize = 1 << 16;
 pub struct Pool<'m> {
     /// Entries and words given out.
     used: &'m [Word],
-    slots: &'m [AtomicU32],
+    slots: &'m [Half],
     /// Each key's offset and length in `words`.
     extents: &'m [Word],
     words: &'m [Word],
@@ -40,12 +38,12 @@ impl<'m> Pool<'m> {
         let mut fresh = 0;
         // At most half of the slots are ever taken, so the walk ends.
         loop {
-            let mut id = self.slots[slot].load(Ordering::Acquire);
+            let mut id = self.slots[slot].acquire();
             if id == 0 {
                 if fresh == 0 {
                     fresh = self.append(key);
                 }
-                match self.slots[slot].compare_exchange(0, fresh, Ordering::AcqRel, Ordering::Acquire) {
+                match self.slots[slot].compare_exchange(0, fresh) {
                     Ok(_) => return fresh,
                     Err(winner) => id = winner,
                 }

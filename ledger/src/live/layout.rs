@@ -1,9 +1,9 @@
 //! What lies where in the ledger's memory.
 
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
-
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
+pub use super::fields::{Byte, Half, Word};
 use crate::Kind;
 use crate::trend::MAX_STEPS;
 
@@ -19,6 +19,7 @@ pub const SPANS: usize = 512;
 pub const BUCKETS: usize = 1 << 19;
 pub const RECENT: usize = 8;
 pub const RECORD_CHUNK: u32 = 64;
+pub const BACKLOG_WORDS: usize = 11;
 pub const FIXED_BYTES: usize = 204 << 20;
 const KINDS: usize = Kind::ALL.len();
 
@@ -39,46 +40,6 @@ pub const SITE_RELEASED_IN_TIME: usize = 4;
 pub const SITE_VARIETY: usize = 5;
 pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 
-macro_rules! plain_fields {
-    ($($name:ident $atomic:ident $value:ident;)*) => {$(
-        /// A field that is written under a lock, and that other processes may read at any time.
-        #[derive(FromBytes, IntoBytes, KnownLayout)]
-        #[repr(transparent)]
-        pub struct $name(pub $atomic);
-
-        impl $name {
-            #[inline]
-            pub fn get(&self) -> $value { self.0.load(Relaxed) }
-            #[inline]
-            pub fn set(&self, value: $value) { self.0.store(value, Relaxed) }
-        }
-    )*};
-}
-
-plain_fields! {
-    Word AtomicU64 u64;
-    Half AtomicU32 u32;
-    Byte AtomicU8 u8;
-}
-
-impl Word {
-    #[inline]
-    pub fn add(&self, amount: u64) {
-        self.set(self.get().wrapping_add(amount));
-    }
-
-    #[inline]
-    pub fn sub(&self, amount: u64) {
-        self.set(self.get().wrapping_sub(amount));
-    }
-
-    /// For a field that no lock covers.
-    #[inline]
-    pub fn add_shared(&self, amount: u64) -> u64 {
-        self.0.fetch_add(amount, Relaxed)
-    }
-}
-
 macro_rules! shared_structs {
     ($($item:item)*) => {$(
         #[derive(FromBytes, IntoBytes, KnownLayout)]
@@ -90,6 +51,8 @@ macro_rules! shared_structs {
 shared_structs! {
     pub struct Header {
         pub magic: Word,
+        /// The next ticket of the backlog to give out.
+        pub backlog_end: Word,
         /// Counts the times that the total reached a new peak.
         pub peak_epoch: Word,
         pub peak_time: Word,
@@ -119,6 +82,9 @@ shared_structs! {
         pub work: Word,
         pub reads: Word,
         _apart_too: [Word; 8],
+        /// The next ticket to replay, and what that was when a call last waited in vain.
+        pub backlog_start: Word,
+        pub backlog_stuck_at: Word,
         pub work_at_unload: Word,
         pub contexts_logged: Word,
         pub failures: Word,
@@ -126,13 +92,14 @@ shared_structs! {
         pub spans_used: Word,
         pub threads: Word,
         pub watch_cursor: Word,
-        pub records_used: AtomicU32,
+        pub records_used: Half,
         _pad: Half,
     }
 
     pub struct Lane {
-        pub lock: AtomicU32,
-        pub next_fresh: Half,
+        pub lock: Half,
+        /// The first of the records that are ready for use. They are chained as the dead ones are.
+        pub free_head: Half,
         pub dead_head: Half,
         pub dead_tail: Half,
         pub dead_count: Word,
@@ -164,7 +131,7 @@ shared_structs! {
 
     /// A site's `trend::Staircase`, and its `PastRise`.
     pub struct Floor {
-        pub lock: AtomicU32,
+        pub lock: Half,
         pub used: Half,
         pub longest_life: Word,
         pub steps: [StoredStep; MAX_STEPS],
@@ -236,9 +203,15 @@ shared_structs! {
     }
 
     pub struct LastFailure {
-        pub lock: AtomicU32,
+        pub lock: Half,
         pub length: Half,
         pub json: [Byte; 1 << 16],
+    }
+
+    pub struct BacklogEntry {
+        pub state: Word,
+        pub handle: Word,
+        pub change: [Word; BACKLOG_WORDS],
     }
 
     pub struct Point {
@@ -254,7 +227,7 @@ shared_structs! {
         pub end: Word,
     }
 
-    /// One object, or the memory of one. It is written under the lock of `lane`, which never changes.
+    /// One object, or the memory of one. It is written under the lock of `lane`, which changes only while it is unused.
     pub struct Record {
         /// Zero unless the index leads here.
         pub handle: Word,
@@ -294,7 +267,7 @@ shared_structs! {
 }
 
 /// Facts about an object, one bit each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marks(pub(super) u8);
 
 impl Marks {

@@ -1,106 +1,163 @@
 //! The lanes' locks. They are spin locks because they live in shared memory and guard a few stores.
 //!
-//! Order: lanes by rising index, then one bucket of the index. None is held outside this crate.
+//! A signal, a debugger or the scheduler can pause a holder for any length of time, so every wait is bounded, and the
+//! caller has another way to go on. Lanes are taken in rising order. None is held outside this crate.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Condvar, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Ledger;
 use super::layout::{LANES, Lane};
 
 pub const LOCKED: u32 = 1 << 31;
 
-/// Sets the top bit of `word`, and returns the rest.
-#[inline(always)]
-pub fn acquire(word: &AtomicU32) -> u32 {
-    try_acquire(word).unwrap_or_else(|| wait_for(word))
+/// The longest that one call waits, for all of its locks together.
+const LONGEST_WAIT: Duration = Duration::from_millis(1);
+
+/// What is left of one call's time to wait.
+#[derive(Default)]
+pub struct Patience {
+    attempts: u32,
+    deadline: Option<Instant>,
+    is_spent: bool,
 }
 
-#[inline(always)]
-fn try_acquire(word: &AtomicU32) -> Option<u32> {
-    let free = word.load(Ordering::Relaxed) & !LOCKED;
-    word.compare_exchange(free, free | LOCKED, Ordering::Acquire, Ordering::Relaxed).ok()
-}
-
-#[cold]
-fn wait_for(word: &AtomicU32) -> u32 {
-    // Counted in sleeps, not by the clock, so that a stopped process does not give up.
-    for attempt in 0..50_000 {
-        match attempt {
-            0..100 => std::hint::spin_loop(),
-            100..200 => std::thread::yield_now(),
-            _ => pause(),
-        }
-        if word.load(Ordering::Relaxed) & LOCKED == 0
-            && let Some(value) = try_acquire(word)
-        {
-            return value;
-        }
+impl Patience {
+    pub fn give_up(&mut self) {
+        self.is_spent = true;
     }
-    // A signal handler that calls OpenCL or exit() can interrupt the holder. The panic boundary
-    // turns this into an incomplete report, which is better than a hung host.
-    panic!("a ledger lock was never released");
+
+    /// Waits for a moment. False if the time is up.
+    #[cold]
+    pub fn wait(&mut self) -> bool {
+        self.attempts += 1;
+        // A schedule under test must not depend on the clock.
+        #[cfg(test)]
+        if super::tests::is_scheduled() {
+            self.is_spent |= self.attempts > 3;
+        }
+        if self.is_spent {
+            return false;
+        }
+        if self.attempts < 100 {
+            std::hint::spin_loop();
+            return true;
+        }
+        let now = Instant::now();
+        if now >= *self.deadline.get_or_insert(now + LONGEST_WAIT) {
+            self.is_spent = true;
+        } else if self.attempts < 200 {
+            std::thread::yield_now();
+        } else {
+            pause();
+        }
+        true
+    }
 }
 
 /// Unlike `thread::sleep`, it does not act on a pending `pthread_cancel`, which would abort the host.
-fn pause() {
+pub fn pause() {
     if let Ok(nothing) = Mutex::new(()).lock() {
         drop(Condvar::new().wait_timeout(nothing, Duration::from_micros(100)));
     }
 }
 
-/// Holds some lanes.
-pub struct Held<'m> {
-    first: &'m Lane,
-    others: &'m [Lane],
+/// A set of lanes, one bit each.
+pub type Lanes = u32;
+
+impl Lane {
+    #[inline(always)]
+    fn try_acquire(&self) -> bool {
+        // The word is nothing but the lock, so writing over a taken one changes nothing.
+        self.lock.swap(LOCKED) == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn try_lock(&self) -> Option<HeldLane<'_>> {
+        if self.try_acquire() { Some(HeldLane(self)) } else { None }
+    }
 }
 
+/// Holds one lane.
+pub struct HeldLane<'m>(&'m Lane);
+
+impl Drop for HeldLane<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.lock.publish(0);
+    }
+}
+
+/// Holds some lanes.
+pub struct Held<'m> {
+    lanes: &'m [Lane; LANES],
+    taken: Lanes,
+    is_all: bool,
+}
+
+/// A change needs more than the lanes that are held. Nothing that counts has been changed.
+#[derive(Debug)]
+pub struct NeedsAllLanes;
+
 impl Held<'_> {
-    /// The lanes in use, when this came from `lock_all`.
-    pub fn lanes(&self) -> Range<usize> {
-        0..self.others.len() + 1
+    #[inline]
+    pub fn require(&self, lane: usize) -> Result<(), NeedsAllLanes> {
+        if self.taken & 1 << lane != 0 { Ok(()) } else { Err(NeedsAllLanes) }
+    }
+
+    #[inline]
+    pub fn require_all(&self) -> Result<(), NeedsAllLanes> {
+        if self.is_all { Ok(()) } else { Err(NeedsAllLanes) }
+    }
+
+    #[inline]
+    fn take(&mut self, mut wanted: Lanes, patience: &mut Patience) -> Option<()> {
+        while wanted != 0 {
+            let number = wanted.trailing_zeros() as usize % LANES;
+            let lane = &self.lanes[number];
+            while lane.lock.get() != 0 || !lane.try_acquire() {
+                if !patience.wait() {
+                    return None;
+                }
+            }
+            self.taken |= 1 << number;
+            wanted &= wanted - 1;
+        }
+        Some(())
     }
 }
 
 impl Drop for Held<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
-        #[inline(never)]
-        fn release_each(lanes: &[Lane]) {
-            lanes.iter().for_each(|lane| lane.lock.store(0, Ordering::Release));
+        while self.taken != 0 {
+            let last = self.taken.ilog2() as usize % LANES;
+            self.lanes[last].lock.publish(0);
+            self.taken &= !(1 << last);
         }
-        if !self.others.is_empty() {
-            release_each(self.others);
-        }
-        self.first.lock.store(0, Ordering::Release);
     }
 }
 
 impl<'m> Ledger<'m> {
-    #[inline(always)]
-    pub(super) fn lock(&self, lane: usize) -> Held<'m> {
-        let lane = &self.lanes[lane % LANES];
-        acquire(&lane.lock);
-        Held { first: lane, others: &[] }
+    #[inline]
+    pub(super) fn lock(&self, lanes: Lanes, patience: &mut Patience) -> Option<Held<'m>> {
+        let mut held = Held { lanes: self.lanes, taken: 0, is_all: false };
+        held.take(lanes, patience)?;
+        Some(held)
     }
 
-    #[inline(always)]
-    pub(super) fn try_lock(&self, lane: &'m Lane) -> Option<Held<'m>> {
-        // A lane's word is nothing but the lock, so writing over a taken one changes nothing.
-        (lane.lock.swap(LOCKED, Ordering::Acquire) == 0).then(|| Held { first: lane, others: &[] })
-    }
-
-    /// Stops every lane: for a new peak, a context's birth or death, a timeline point or a snapshot.
-    pub(super) fn lock_all(&self) -> Held<'m> {
+    /// Stops every lane, and opens those that new threads have been given.
+    pub(super) fn lock_all(&self, patience: &mut Patience) -> Option<Held<'m>> {
         // The first lane's lock also guards the number of lanes.
-        let mut held = self.lock(0);
-        for lane in self.active_lanes().skip(1) {
-            acquire(&self.lanes[lane].lock);
-            held.others = &self.lanes[1..=lane];
+        let mut held = self.lock(1, patience)?;
+        let count = self.header.threads.get().clamp(1, LANES as u64) as u32;
+        if count > self.header.active_lanes.get() {
+            self.header.active_lanes.set(count);
         }
-        held
+        held.take((1 << self.active_lanes().end) - 2, patience)?;
+        held.is_all = true;
+        Some(held)
     }
 
     #[inline(always)]
@@ -108,11 +165,8 @@ impl<'m> Ledger<'m> {
         0..LANES.min(self.header.active_lanes.get() as usize)
     }
 
-    /// Gives a new thread its lane.
+    /// Gives a new thread its lane, which opens when the thread first makes an object.
     pub fn join(&self) -> u8 {
-        let lane = self.header.threads.add_shared(1) as usize % LANES;
-        let _first = self.lock(0);
-        self.header.active_lanes.set(self.header.active_lanes.get().max(lane as u32 + 1));
-        lane as u8
+        (self.header.threads.add_shared(1) as usize % LANES) as u8
     }
 }

@@ -3,29 +3,34 @@
 //! The block is usually a shared mapping, so the process, `clmem top` and `clmem run` all read it with
 //! this code. It holds only atomics and indices: every bit pattern is valid, and readers trust none.
 
+mod backlog;
 mod builds;
 mod burial;
+mod changes;
 mod contents;
 mod context_use;
 mod creation;
 mod failures;
+mod fields;
 mod gauges;
 mod index;
 mod intern;
 mod layout;
 mod lock;
+mod lookup;
 mod notes;
 mod objects;
+mod preview;
 mod records;
 mod revival;
 mod scopes;
 mod shortcuts;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod watches;
 mod work;
-
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use intern::Pool;
 use layout::*;
@@ -36,8 +41,9 @@ pub use context_use::{ContextEnd, ContextLife, Keeper, LEAST_PILE};
 pub use creation::Creation;
 pub use failures::Failures;
 pub use layout::Marks;
+pub use lookup::Known;
 pub use notes::{Attachment, Misuse};
-pub use objects::{Holder, Known, Moment, Release};
+pub use objects::{Holder, Moment, Release};
 pub use snapshot::*;
 pub use watches::Watch;
 pub use work::{Command, LEAST_RISES, PastRise, SiteHistory};
@@ -52,7 +58,10 @@ pub const MEMFD_NAME: &str = "clmem-ledger";
 pub const SUPERVISOR_VARIABLE: &str = "CLMEM_RUN_SOCKET";
 
 /// Changes with the layout. The block is never stored, so no migration is needed.
-const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x03");
+const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x04");
+
+/// The backlog has an entry for every second record.
+const BYTES_FOR_A_RECORD: usize = size_of::<Record>() + size_of::<BacklogEntry>() / 2;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the ledger is damaged, or comes from another version of libclmem.so")]
@@ -70,7 +79,7 @@ pub struct Ledger<'m> {
     watches: &'m [Watch],
     points: &'m [Point],
     spans: &'m [Span],
-    buckets: &'m [AtomicU32; BUCKETS],
+    buckets: &'m [Half; BUCKETS],
     /// Key: the call's text, then frames.
     sites: Pool<'m>,
     /// Key: the parent, then the name.
@@ -83,12 +92,15 @@ pub struct Ledger<'m> {
     /// Apart from `texts`, so that a million different labels cannot crowd out a module's path.
     labels: Pool<'m>,
     records: &'m [Record],
+    backlog: &'m [BacklogEntry],
+    /// This process writes the ledger, and does not only read it.
+    is_own: bool,
 }
 
 impl<'m> Ledger<'m> {
     /// The bytes needed for `capacity` objects. Pages are touched only as they are used.
     pub const fn size_for(capacity: usize) -> usize {
-        FIXED_BYTES + capacity * size_of::<Record>()
+        FIXED_BYTES + capacity * BYTES_FOR_A_RECORD
     }
 
     /// Starts a ledger in zeroed, page-aligned memory.
@@ -96,14 +108,14 @@ impl<'m> Ledger<'m> {
         let ledger = Self::carve(memory).ok_or(ForeignLedger)?;
         ledger.header.active_lanes.set(1);
         // Index 0 means "none" for records, and "unknown" for devices and contexts.
-        ledger.header.records_used.store(RECORD_CHUNK, Ordering::Relaxed);
+        ledger.header.records_used.set(RECORD_CHUNK);
         ledger.header.devices_used.set(1);
         ledger.header.contexts_used.set(1);
         ledger.header.quarantine.set(1024);
         ledger.header.sample_interval.set(1000);
         ledger.header.work.set(1);
         ledger.header.magic.set(LAYOUT_MAGIC);
-        Ok(ledger)
+        Ok(Ledger { is_own: true, ..ledger })
     }
 
     /// Reads a ledger that another process wrote, or is still writing.
@@ -112,8 +124,9 @@ impl<'m> Ledger<'m> {
     }
 
     fn carve(memory: &'m mut [u8]) -> Option<Self> {
-        let capacity = memory.len().checked_sub(FIXED_BYTES)? / size_of::<Record>();
-        let (fixed, records) = memory.split_at_mut(FIXED_BYTES);
+        let capacity = memory.len().checked_sub(FIXED_BYTES)? / BYTES_FOR_A_RECORD;
+        let (fixed, rest) = memory.split_at_mut(FIXED_BYTES);
+        let (records, backlog) = rest.split_at_mut(capacity * size_of::<Record>());
         let mut block = Block(fixed);
         Some(Ledger {
             header: block.one()?,
@@ -136,6 +149,8 @@ impl<'m> Ledger<'m> {
             texts: Pool::carve(&mut block, 1 << 16, 1 << 20, 0)?,
             labels: Pool::carve(&mut block, 1 << 17, 1 << 20, 0)?,
             records: Block(records).take(capacity)?,
+            backlog: Block(backlog).take(backlog::LONGEST_BACKLOG.min(capacity / 2))?,
+            is_own: false,
         })
     }
 

@@ -1,8 +1,7 @@
 //! Everything that the ledger keeps besides objects: names, sites, devices, builds, misuse and counters.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use super::layout::{DEVICES, SITE_IS_MANAGED, SITE_IS_UNSHAREABLE, SITE_NANOS, Word};
+use super::layout::{DEVICES, Record, SITE_IS_MANAGED, SITE_IS_UNSHAREABLE, SITE_NANOS, Word};
+use super::objects::Edit;
 use super::{Known, Ledger};
 use crate::Kind;
 use crate::report::{DeviceInfo, DriverView, Process};
@@ -121,7 +120,7 @@ impl<'m> Ledger<'m> {
 
     /// Records that an OpenCL call arrived, and by which way.
     pub fn saw_call(&self, way: Attachment) {
-        self.header.attachment.0.fetch_max(way as u32, Relaxed);
+        self.header.attachment.raise_to(way as u32);
     }
 
     /// `None` until a call has arrived.
@@ -158,15 +157,15 @@ impl<'m> Ledger<'m> {
     /// Device 0, the unknown one, when there are too many.
     pub fn add_device(&self, handle: u64, info: &DeviceInfo) -> u8 {
         let description = self.json(info);
-        let _first = self.lock(0);
-        self.find_device(handle).unwrap_or_else(|| {
-            let at = self.devices_used();
-            let Some(slot) = self.devices.get(at) else { return 0 };
-            slot.handle.set(handle);
-            slot.description.set(description);
-            self.header.devices_used.set(at as u32 + 1);
-            at as u8
-        })
+        // Threads that race with the same device meet at the same slot, and write the same description.
+        for (at, slot) in self.devices.iter().enumerate().skip(1) {
+            if slot.handle.compare_exchange(0, handle).err().is_none_or(|other| other == handle) {
+                slot.description.publish(description);
+                self.header.devices_used.raise_to(at as u32 + 1);
+                return at as u8;
+            }
+        }
+        0
     }
 
     /// Every device seen so far.
@@ -214,9 +213,11 @@ impl<'m> Ledger<'m> {
 
     /// Notes a retain or release of a context, to find the unbalanced one later.
     pub fn add_context_reference(&self, context: u64, site: u32, is_release: bool) {
-        let Some((_, record, held)) = self.lock_handle(Kind::Context, context) else { return };
+        self.edit(Kind::Context, context, Edit::ContextReference { site, is_release });
+    }
+
+    pub(super) fn apply_context_reference(&self, record: &Record, site: u32, is_release: bool) {
         let (created_at, is_late) = (record.site.get(), self.may_be_piled(record.context.get()));
-        drop(held);
         let values = self.tally(&[REFERENCE, u64::from(created_at), u64::from(site), u64::from(is_release)]);
         values[0].add_shared(1);
         values[1].add_shared(is_late.into());

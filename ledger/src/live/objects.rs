@@ -1,38 +1,43 @@
-//! Finding an object, and counting its references.
+//! Counting an object's references, and editing its record.
 
-use super::Ledger;
+use serde::{Deserialize, Serialize};
+
+use super::builds::StoredBuild;
+use super::changes::Change;
 use super::layout::*;
-use super::lock::Held;
+use super::lock::{Held, NeedsAllLanes};
+use super::{Ledger, Misuse};
 use crate::Kind;
 
 /// Who owns a reference.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Holder {
     Program,
     Manager,
 }
 
 /// The calling thread's lane, and microseconds since the ledger started.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Moment {
     pub lane: u8,
     pub now: u64,
 }
 
-/// What the ledger knows of a handle.
-#[derive(Clone, Copy, Debug)]
-pub struct Known {
-    pub kind: Kind,
-    pub serial: u64,
-    pub alive: bool,
-    pub refs: u32,
-    pub kept: u32,
-    pub bytes: u64,
-    pub detail: u64,
-    pub marks: Marks,
-    pub device: u8,
-    pub site: u32,
-    pub release_site: u32,
+impl Moment {
+    #[inline(always)]
+    pub(super) fn lane(self) -> usize {
+        usize::from(self.lane) % LANES
+    }
+}
+
+/// A change to one record that leaves its references alone.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Edit {
+    Mark(Marks),
+    Label(u32),
+    Build(StoredBuild),
+    BinaryBytes(u64),
+    ContextReference { site: u32, is_release: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,49 +79,57 @@ impl Record {
 }
 
 impl<'m> Ledger<'m> {
-    /// Finds and locks a handle's record, dead or alive.
+    /// A handle's record, dead or alive. It stays the handle's for as long as the lanes are held.
     #[inline(always)]
-    pub(super) fn lock_handle(&self, kind: Kind, handle: u64) -> Option<(u32, &'m Record, Held<'m>)> {
-        let index = self.find(handle)?;
+    pub(super) fn find_held(&self, handle: u64, held: &Held) -> Result<Option<(u32, &'m Record)>, NeedsAllLanes> {
+        let Some(index) = self.find(handle) else { return Ok(None) };
         let record = self.record(index);
-        let held = self.lock(record.home());
-        (record.handle.get() == handle && record.has_type(kind)).then_some((index, record, held))
+        // A record in a lane that is held cannot have been recycled or moved since it was found.
+        held.require(record.home())?;
+        Ok(Some((index, record)))
     }
 
-    pub fn lookup(&self, kind: Kind, handle: u64) -> Option<Known> {
-        let (_, record, _held) = self.lock_handle(kind.handle_type(), handle)?;
-        Some(Known {
-            kind: Kind::from_code(record.kind.get())?,
-            serial: record.serial.get(),
-            alive: record.alive.get() != 0,
-            refs: record.refs.get(),
-            kept: record.kept.get(),
-            bytes: record.bytes.get(),
-            detail: record.detail.get(),
-            marks: Marks(record.marks.get()),
-            device: record.device.get(),
-            site: record.site.get(),
-            release_site: record.release_site.get(),
-        })
-    }
-
-    /// Like `lookup`, for a handle of any type.
-    pub fn identify(&self, handle: u64) -> Option<Known> {
-        self.lookup(Kind::from_code(self.record(self.find(handle)?).kind.get())?, handle)
+    #[inline(always)]
+    pub(super) fn find_typed(
+        &self,
+        kind: Kind,
+        handle: u64,
+        held: &Held,
+    ) -> Result<Option<(u32, &'m Record)>, NeedsAllLanes> {
+        Ok(self.find_held(handle, held)?.filter(|(_, record)| record.has_type(kind)))
     }
 
     pub fn mark(&self, kind: Kind, handle: u64, mark: Marks) {
-        if let Some((_, record, _held)) = self.lock_handle(kind, handle) {
-            record.marks.set(record.marks.get() | mark.0);
-        }
+        self.edit(kind, handle, Edit::Mark(mark));
     }
 
     /// False if the handle is not a live object.
     pub fn set_label(&self, handle: u64, label: &str) -> bool {
-        let label = self.label(label);
-        let known = self.identify(handle).filter(|known| known.alive);
-        let found = known.and_then(|known| self.lock_handle(known.kind.handle_type(), handle));
-        found.map(|(_, record, _held)| record.label.set(label)).is_some()
+        let Some(known) = self.identify(handle).filter(|known| known.alive) else { return false };
+        self.edit(known.kind.handle_type(), handle, Edit::Label(self.label(label)))
+    }
+
+    /// False for an unknown handle.
+    pub(super) fn edit(&self, kind: Kind, handle: u64, edit: Edit) -> bool {
+        self.submit(&Change::Edit { kind, handle, edit }) == Release::Counted
+    }
+
+    pub(super) fn apply_edit(
+        &self,
+        kind: Kind,
+        handle: u64,
+        edit: Edit,
+        held: &Held,
+    ) -> Result<Release, NeedsAllLanes> {
+        let Some((_, record)) = self.find_typed(kind, handle, held)? else { return Ok(Release::Unknown) };
+        match edit {
+            Edit::Mark(mark) => record.marks.set(record.marks.get() | mark.0),
+            Edit::Label(label) => record.label.set(label),
+            Edit::Build(build) => self.apply_build(record, build),
+            Edit::BinaryBytes(bytes) => self.apply_binary_bytes(record, bytes),
+            Edit::ContextReference { site, is_release } => self.apply_context_reference(record, site, is_release),
+        }
+        Ok(Release::Counted)
     }
 
     /// Counts a reference that the driver has granted. False for an unknown handle.
@@ -127,22 +140,31 @@ impl<'m> Ledger<'m> {
 
     #[inline(never)]
     fn retain_any(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
-        let Some((index, record, mut held)) = self.lock_handle(kind, handle) else { return false };
+        self.submit(&Change::Retain { kind, handle, holder, now: at().now }) == Release::Counted
+    }
+
+    pub(super) fn apply_retain(
+        &self,
+        kind: Kind,
+        handle: u64,
+        holder: Holder,
+        now: u64,
+        held: &Held,
+    ) -> Result<Release, NeedsAllLanes> {
+        let Some((index, record)) = self.find_typed(kind, handle, held)? else { return Ok(Release::Unknown) };
         if record.alive.get() == 0 {
-            drop(held);
-            let at = at();
-            let Some(revived) = self.ensure_alive(index, self.lock(record.home()), at) else { return false };
-            held = revived;
+            held.require_all()?;
+            self.revive(index, now);
         }
         let references = record.references(holder);
         references.set(references.get().saturating_add(1));
-        drop(held);
-        true
+        Ok(Release::Counted)
     }
 
     /// Gives up a reference. Call it before the driver does: the address can come back at once.
     ///
-    /// `now` is asked only if the object dies, and must not use the ledger.
+    /// `now` must not use the ledger. A caller that may refuse an excess release gives its `site`: without one, a release
+    /// that has to wait is taken to count, and an excess is only noted when it is replayed.
     #[inline(always)]
     pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64 + Copy) -> Release {
         match self.release_directly(kind, handle, holder, site, now) {
@@ -153,28 +175,56 @@ impl<'m> Ledger<'m> {
 
     #[inline(never)]
     fn release_any(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64) -> Release {
-        let Some((index, record, mut held)) = self.lock_handle(kind, handle) else { return Release::Unknown };
+        let change = Change::Release { kind, handle, holder, site, now: now() };
+        self.try_now(&change).unwrap_or_else(|| {
+            if site != 0 {
+                match self.lookup(kind, handle).map(|mut known| *known.references(holder)) {
+                    None => return Release::Unknown,
+                    Some(0) => return Release::Excess,
+                    Some(_) => {}
+                }
+            }
+            self.defer(&change);
+            Release::Counted
+        })
+    }
+
+    pub(super) fn apply_release(
+        &self,
+        kind: Kind,
+        handle: u64,
+        holder: Holder,
+        site: u32,
+        now: u64,
+        held: &Held,
+    ) -> Result<Release, NeedsAllLanes> {
+        let Some((index, record)) = self.find_typed(kind, handle, held)? else { return Ok(Release::Unknown) };
         let references = record.references(holder);
         match references.get() {
-            0 => return Release::Excess,
-            1 => record.release_site.set(site),
+            0 => return Ok(Release::Excess),
+            1 => {}
             more => {
                 references.set(more - 1);
-                return Release::Counted;
+                return Ok(Release::Counted);
             }
         }
-        let at = Moment { lane: record.lane.get(), now: now() };
-        if self.point_is_due(at.now) {
-            // The reference is still counted, so the record stays as it is meanwhile.
-            drop(held);
-            self.tick(at.now);
-            held = self.lock(record.home());
-        }
-        references.set(references.get().saturating_sub(1));
+        self.require_lanes_for_burial(index, held)?;
+        self.tick(now, held)?;
+        record.release_site.set(site);
+        references.set(0);
         if record.is(Kind::Context) && holder == Holder::Program {
             self.mark_context_released(record);
         }
-        self.bury_if_unheld(index, record, held, at);
-        Release::Counted
+        self.bury_if_unheld(index, now);
+        Ok(Release::Counted)
+    }
+
+    /// For a release from the backlog, whose caller has gone. A dead record may be that of an earlier object at the same
+    /// address, which only the caller could have ruled out.
+    pub(super) fn note_late_excess(&self, kind: Kind, handle: u64, site: u32) {
+        let record = self.find(handle).map(|index| self.record(index)).filter(|record| record.has_type(kind));
+        if let Some(known) = record.and_then(Record::known).filter(|known| known.alive) {
+            self.add_misuse(Misuse::OverRelease, &known, site);
+        }
     }
 }

@@ -1,13 +1,15 @@
-//! Where records come from: fresh memory, or the quarantine of released ones.
+//! Where records come from: the quarantine of released ones, fresh memory, or another lane's spares.
 //!
 //! A dead record stays in the index, so that a second release can say where the object was made.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::Ledger;
 use super::layout::*;
-use super::lock::Held;
+use super::lock::{Held, NeedsAllLanes};
 use crate::Kind;
+
+/// Until this many records are unused, fresh memory is cheaper than stopping every lane to move some.
+const TOLERATED_SPARES: u64 = 1 << 16;
+const MOVED_AT_ONCE: usize = 1024;
 
 impl<'m> Ledger<'m> {
     #[inline(always)]
@@ -15,39 +17,89 @@ impl<'m> Ledger<'m> {
         &self.records[index as usize]
     }
 
-    /// An unlinked record of this lane, which the caller holds.
-    pub(super) fn take_record(&self, lane: usize) -> Option<u32> {
+    /// An unlinked record of this lane, which the caller holds. `None` if the ledger is full.
+    pub(super) fn take_record(&self, lane: usize, held: &Held) -> Result<Option<u32>, NeedsAllLanes> {
+        let own = &self.lanes[lane];
         let quarantine = u64::from(self.header.quarantine.get());
-        self.recycle(lane, quarantine).or_else(|| self.fresh_record(lane)).or_else(|| self.recycle(lane, 0))
+        if let Some(index) = self.spare_record(own, quarantine)? {
+            return Ok(Some(index));
+        }
+        if self.others_have_too_many_spares(quarantine) {
+            held.require_all()?;
+            self.move_spares(lane, quarantine)?;
+        }
+        if own.free_head.get() == 0 {
+            self.add_fresh_records(lane);
+        }
+        // With no memory left, the quarantines have to give way.
+        if let Some(index) = self.spare_record(own, 0)? {
+            return Ok(Some(index));
+        }
+        held.require_all()?;
+        self.move_spares(lane, 0)?;
+        self.spare_record(own, 0)
     }
 
-    fn recycle(&self, lane: usize, leave: u64) -> Option<u32> {
-        let lane = &self.lanes[lane];
+    /// A free record, or else the oldest dead one if more than `leave` are in quarantine.
+    fn spare_record(&self, lane: &Lane, leave: u64) -> Result<Option<u32>, NeedsAllLanes> {
+        let free = lane.free_head.get();
+        if free != 0 {
+            lane.free_head.set(self.record(free).next_dead.get());
+            return Ok(Some(free));
+        }
         while lane.dead_count.get() > leave {
             let index = lane.dead_head.get();
             let record = self.record(index);
+            // A record whose handle came back was reused in place.
+            let is_dead = record.alive.get() == 0;
+            if is_dead {
+                self.unlink(index)?;
+            }
             lane.dead_head.set(record.next_dead.get());
             lane.dead_count.sub(1);
             record.in_quarantine.set(0);
-            // A record whose handle came back was reused in place.
-            if record.alive.get() == 0 {
-                self.unlink(index);
-                return Some(index);
+            if is_dead {
+                return Ok(Some(index));
             }
         }
-        None
+        Ok(None)
     }
 
-    fn fresh_record(&self, lane: usize) -> Option<u32> {
-        let next = &self.lanes[lane].next_fresh;
-        if next.get().is_multiple_of(RECORD_CHUNK) {
-            let room = |used: u32| Some(used + RECORD_CHUNK).filter(|&end| end as usize <= self.records.len());
-            next.set(self.header.records_used.fetch_update(Relaxed, Relaxed, room).ok()?);
+    /// Gives an unlinked record to a lane.
+    pub(super) fn free_record(&self, lane: usize, index: u32) {
+        let (record, head) = (self.record(index), &self.lanes[lane].free_head);
+        // Without its serial, no dead child takes it for its parent.
+        record.serial.set(0);
+        record.lane.set(lane as u8);
+        record.next_dead.set(head.get());
+        head.set(index);
+    }
+
+    fn add_fresh_records(&self, lane: usize) {
+        let room = |used: u32| Some(used + RECORD_CHUNK).filter(|&end| end as usize <= self.records.len());
+        if let Ok(first) = self.header.records_used.update(room) {
+            (first..first + RECORD_CHUNK).rev().for_each(|index| self.free_record(lane, index));
         }
-        let index = next.get();
-        next.set(index + 1);
-        self.record(index).lane.set(lane as u8);
-        Some(index)
+    }
+
+    fn others_have_too_many_spares(&self, quarantine: u64) -> bool {
+        let has_spares = |lane: &Lane| lane.dead_count.get() > quarantine + MOVED_AT_ONCE as u64;
+        self.lanes[self.active_lanes()].iter().any(has_spares)
+            && u64::from(self.records_used()) > 2 * self.counts(|kind| &kind.live).sum() + TOLERATED_SPARES
+    }
+
+    /// The caller holds every lane.
+    fn move_spares(&self, to: usize, leave: u64) -> Result<(), NeedsAllLanes> {
+        let mut moved = 0;
+        for from in self.active_lanes().filter(|&from| from != to) {
+            while moved < MOVED_AT_ONCE
+                && let Some(index) = self.spare_record(&self.lanes[from], leave)?
+            {
+                self.free_record(to, index);
+                moved += 1;
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -79,23 +131,24 @@ impl<'m> Ledger<'m> {
         serial
     }
 
-    /// Slot 0, the unknown context, when none is left.
-    pub(super) fn take_context_slot(&self, all: &Held, record: u32) -> u32 {
+    /// Slot 0, the unknown context, when none is left. The caller holds every lane.
+    pub(super) fn take_context_slot(&self, record: u32) -> u32 {
         let header = self.header;
         let slot = match header.free_context.get() {
             0 if header.contexts_used.get() as usize == CONTEXTS => return 0,
-            0 => header.contexts_used.0.fetch_add(1, Relaxed),
+            0 => header.contexts_used.add_shared(1),
             free => {
                 header.free_context.set(self.contexts[free as usize].next_free.get());
                 free
             }
         };
         self.contexts[slot as usize].record.set(record);
-        self.reset_gauge(all, CONTEXT_GAUGES + slot as usize);
+        self.reset_gauge(CONTEXT_GAUGES + slot as usize);
         slot
     }
 
-    pub(super) fn free_context_slot(&self, _all: &Held, slot: u32) {
+    /// The caller holds every lane.
+    pub(super) fn free_context_slot(&self, slot: u32) {
         self.contexts[slot as usize].record.set(0);
         self.contexts[slot as usize].next_free.set(self.header.free_context.get());
         self.header.free_context.set(slot);

@@ -1,69 +1,66 @@
 //! Bringing back an object that died in the ledger, when the driver shows that it lives.
 
 use super::Ledger;
-use super::burial::Bequest;
 use super::creation::Place;
 use super::gauges::Account;
 use super::layout::*;
-use super::lock::Held;
-use super::objects::Moment;
 use crate::Kind;
 
-impl<'m> Ledger<'m> {
-    #[inline(always)]
-    pub(super) fn ensure_alive(&self, index: u32, held: Held<'m>, at: Moment) -> Option<Held<'m>> {
-        if self.record(index).alive.get() != 0 { Some(held) } else { self.revive(index, held, at) }
-    }
-
+impl Ledger<'_> {
     /// The driver accepted a handle that had died here: a queued command kept it, or its release failed.
+    /// The caller holds every lane, so no record is recycled meanwhile.
     #[cold]
-    fn revive(&self, index: u32, held: Held<'m>, at: Moment) -> Option<Held<'m>> {
+    pub(super) fn revive(&self, index: u32, now: u64) {
         let record = self.record(index);
-        let identity = || (record.kind.get(), record.serial.get(), record.handle.get());
-        let (before, old_parent, parent_serial) = (identity(), record.parent.get(), record.parent_serial.get());
-        let (is_context, context_serial) = (record.is(Kind::Context), record.context_serial.get());
-        drop(held);
-
-        let same_parent = old_parent != 0 && self.record(old_parent).serial.get() as u32 == parent_serial;
-        let parent = if same_parent && self.hold_record(old_parent, at) { old_parent } else { 0 };
+        let Some(kind) = Kind::from_code(record.kind.get()).filter(|_| record.alive.get() == 0) else { return };
+        let (parent_serial, context_serial) = (record.parent_serial.get(), record.context_serial.get());
+        let parent = if self.still_has_parent(record, kind) { record.parent.get() } else { 0 };
         let context = match parent {
-            0 if is_context => 0,
-            0 => self.revive_context(record.context.get(), context_serial, at),
-            _ => self.record(parent).context.get(),
+            0 if kind == Kind::Context => 0,
+            0 => self.revive_context(record.context.get(), context_serial, now),
+            _ => {
+                self.revive(parent, now);
+                self.record(parent).holds.add(1);
+                self.record(parent).context.get()
+            }
         };
-        let account = Account { context, ..Account::of(record) };
-        let held = match is_context {
-            true => self.lock_all(),
-            false => self.lock_for_charge(record.home(), account, record.bytes.get(), at.now),
-        };
-        if identity() != before || record.alive.get() != 0 {
-            drop(held);
-            self.settle(Bequest { parent, emptied_context: context }, at);
-            let held = self.lock(record.home());
-            return (identity() == before && record.alive.get() != 0).then_some(held);
-        }
         record.parent.set(parent);
         record.context.set(context);
         record.watch.set(0);
-        if is_context {
+        if kind == Kind::Context {
             record.detail.set(0);
         }
         if Marks(record.marks.get()).has(Marks::RESERVED) {
             self.reserve(record.device.get(), record.bytes.get(), u64::MAX);
         }
-        let place =
-            Place { index, record, share: self.share(record.home(), account), context_serial, parent, parent_serial };
-        self.admit(place, Kind::from_code(before.0)?, record.bytes.get(), &held);
-        Some(held)
+        let account = Account::of(record);
+        self.raise_allowances(record.home(), account, record.bytes.get(), now);
+        let share = self.share(record.home(), account);
+        self.admit(Place { index, record, share, context_serial, parent, parent_serial }, kind, record.bytes.get());
+    }
+
+    /// The parent's record may have been recycled, and each kind has serials of its own.
+    fn still_has_parent(&self, child: &Record, kind: Kind) -> bool {
+        let parent = self.record(child.parent.get());
+        let parent_type = match kind {
+            Kind::Event | Kind::CommandBuffer => Kind::Queue,
+            Kind::Kernel => Kind::Program,
+            _ => kind.handle_type(),
+        };
+        child.parent.get() != 0
+            && parent.has_type(parent_type)
+            && parent.serial.get() as u32 == child.parent_serial.get()
+            && parent.context_serial.get() == child.context_serial.get()
     }
 
     /// The slot of the context with this serial, which may have died with its last member.
-    fn revive_context(&self, old_slot: u32, serial: u32, at: Moment) -> u32 {
+    fn revive_context(&self, old_slot: u32, serial: u32, now: u64) -> u32 {
         let is_it = |record: &Record| record.is(Kind::Context) && record.serial.get() as u32 == serial;
         if serial == 0 || is_it(self.context_record(old_slot)) {
             return if serial == 0 { 0 } else { old_slot };
         }
-        let index = (1..self.records_used()).find(|&index| is_it(self.record(index)));
-        index.filter(|&index| self.hold_record(index, at)).map_or(0, |index| self.record(index).context.get())
+        let Some(index) = (1..self.records_used()).find(|&index| is_it(self.record(index))) else { return 0 };
+        self.revive(index, now);
+        self.record(index).context.get()
     }
 }

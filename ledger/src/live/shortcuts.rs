@@ -3,14 +3,12 @@
 //! Each gives `None`, having changed nothing, where the general code in `creation` or `objects` is needed. With no
 //! rare case in their way they compile to straight code, at about half the cost.
 
-use std::sync::atomic::Ordering::Acquire;
-
 use super::Ledger;
 use super::burial::Bequest;
 use super::creation::{Creation, Place};
 use super::gauges::Account;
 use super::layout::*;
-use super::lock::Held;
+use super::lock::HeldLane;
 use super::objects::{Holder, Moment};
 use crate::Kind;
 
@@ -20,20 +18,26 @@ impl<'m> Ledger<'m> {
     #[inline(always)]
     pub(super) fn create_directly(&self, new: &Creation, at: Moment) -> Option<()> {
         let (parent_kind, parent_handle) = new.parent?;
-        (new.scope == 0 && !self.point_is_due(at.now)).then_some(())?;
+        if new.scope != 0 || self.point_is_due(at.now) || self.has_backlog() {
+            return None;
+        }
         let (parent_index, parent) = self.guess(parent_handle)?;
         let (index, record) = self.guess(new.handle).filter(|_| new.handle != 0)?;
-        let held = self.try_lock(&self.lanes[usize::from(at.lane) % LANES])?;
+        let _held = self.lanes[at.lane()].try_lock()?;
 
         // The caller's own reference keeps a context as it is, whatever its lane.
         let in_context = parent_kind == Kind::Context;
-        let is_parent = parent.handle.0.load(Acquire) == parent_handle && parent.is(parent_kind);
-        (is_parent && parent.alive.get() != 0 && (in_context || parent.lane.get() == at.lane)).then_some(())?;
+        let is_parent = parent.handle.acquire() == parent_handle && parent.is(parent_kind);
+        if !(is_parent && parent.alive.get() != 0 && (in_context || parent.lane.get() == at.lane)) {
+            return None;
+        }
         let is_vacant =
-            record.handle.0.load(Acquire) == new.handle && record.lane.get() == at.lane && record.alive.get() == 0;
+            record.handle.acquire() == new.handle && record.lane.get() == at.lane && record.alive.get() == 0;
         let account = Account { device: parent.device.get(), context: parent.context.get(), site: new.site, scope: 0 };
         let share = self.share(at.lane.into(), account);
-        (is_vacant && share.has_room_for(new.bytes)).then_some(())?;
+        if !(is_vacant && share.has_room_for(new.bytes)) {
+            return None;
+        }
 
         let serial = parent.serial.get() as u32;
         let mut place = Place { index, record, share, context_serial: serial, parent: 0, parent_serial: 0 };
@@ -42,16 +46,19 @@ impl<'m> Ledger<'m> {
             let context_serial = self.context_record(account.context).serial.get() as u32;
             place = Place { context_serial, parent: parent_index, parent_serial: serial, ..place };
         }
-        self.enter(new, place, &held, at.now);
+        self.enter(new, place, self.next_serial(share.lane, new.kind), at.now);
         Some(())
     }
 
     /// A record on which the holder has a reference, with their number. Record 0 has none.
     #[inline(always)]
     fn lock_referenced(&self, kind: Kind, handle: u64, holder: Holder) -> Option<Referenced<'m>> {
+        if self.has_backlog() {
+            return None;
+        }
         let (index, record) = self.guess(handle)?;
-        let held = self.try_lock(&self.lanes[record.home()])?;
-        let is_it = record.handle.0.load(Acquire) == handle && record.is(kind);
+        let held = self.lanes[record.home()].try_lock()?;
+        let is_it = record.handle.acquire() == handle && record.is(kind);
         let count = record.references(holder).get();
         (is_it && count != 0).then_some(Referenced { index, record, count, held })
     }
@@ -80,7 +87,9 @@ impl<'m> Ledger<'m> {
         }
         let ties = record.kept.get() | record.holds.get() | record.watch.get();
         let is_reserved = Marks(record.marks.get()).has(Marks::RESERVED);
-        (kind != Kind::Context && ties | record.scope.get() == 0 && !is_reserved).then_some(())?;
+        if kind == Kind::Context || ties | record.scope.get() != 0 || is_reserved {
+            return None;
+        }
         let now = Some(now()).filter(|&now| !self.point_is_due(now))?;
         record.refs.set(0);
         record.release_site.set(site);
@@ -89,7 +98,7 @@ impl<'m> Ledger<'m> {
         let bequest = Bequest { parent: self.leave_parent(record), emptied_context: self.leave_context(share) };
         drop(held);
         if bequest.parent | bequest.emptied_context != 0 {
-            self.settle(bequest, Moment { lane: record.lane.get(), now });
+            self.settle(bequest, now);
         }
         Some(())
     }
@@ -99,5 +108,5 @@ struct Referenced<'m> {
     index: u32,
     record: &'m Record,
     count: u32,
-    held: Held<'m>,
+    held: HeldLane<'m>,
 }

@@ -3,13 +3,15 @@
 //! The writer may have been killed in mid-update, so no index read here is trusted.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::*;
+use super::lock::Patience;
 use super::notes::*;
 use super::{ContextLife, Failures, Keeper, Ledger, SiteHistory};
 use crate::report::{self, DeviceInfo, DriverView, Process, TimelinePoint};
 use crate::{Counts, Kind};
+
+const UNSTEADY: &str = "incomplete: other threads kept changing the ledger while it was read";
 
 /// The figures that need no walk over the objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -136,12 +138,37 @@ pub struct Snapshot {
     pub timeline: Vec<TimelinePoint>,
     pub counters: BTreeMap<String, i64>,
     pub caveats: Vec<String>,
+    /// Details that had to give way. Unlike a caveat, a note leaves the counts exact and the report complete.
+    pub notes: Vec<String>,
     pub failures: Failures,
+}
+
+impl Record {
+    pub(super) fn object(&self, index: u32) -> Option<Object> {
+        Some(Object {
+            record: index,
+            kind: Kind::from_code(self.kind.get())?,
+            serial: self.serial.get(),
+            handle: self.handle.get(),
+            bytes: self.bytes.get(),
+            detail: self.detail.get(),
+            born: self.born.get(),
+            refs: self.refs.get(),
+            kept: self.kept.get(),
+            parent: self.parent.get(),
+            context: self.context.get(),
+            site: self.site.get(),
+            scope: self.scope.get(),
+            label: self.label.get(),
+            device: self.device.get(),
+            marks: Marks(self.marks.get()),
+        })
+    }
 }
 
 impl Ledger<'_> {
     pub(super) fn records_used(&self) -> u32 {
-        self.header.records_used.load(Relaxed).min(self.records.len() as u32)
+        self.header.records_used.get().min(self.records.len() as u32)
     }
 
     pub(super) fn counts(&self, field: impl Fn(&LaneKind) -> &Word) -> Counts {
@@ -154,8 +181,18 @@ impl Ledger<'_> {
         counts
     }
 
-    /// Takes no lock, so it suits other processes too. Calls in progress may be half counted.
+    /// It suits other processes too. Calls in progress may be half counted.
     pub fn stats(&self) -> Stats {
+        if !self.has_backlog() || self.is_own && self.catch_up(u64::MAX, &mut Patience::default()).is_some() {
+            return self.entered_stats();
+        }
+        let mut snapshot = Snapshot { stats: self.entered_stats(), ..Snapshot::default() };
+        self.preview_backlog(&mut snapshot, false);
+        snapshot.stats
+    }
+
+    /// Without the backlog.
+    fn entered_stats(&self) -> Stats {
         Stats {
             live_bytes: self.live_bytes(TOTAL_GAUGE),
             peak_bytes: self.peaks[TOTAL_GAUGE].get(),
@@ -169,20 +206,51 @@ impl Ledger<'_> {
         self.header.peak_time.get()
     }
 
-    /// One instant of this process's own ledger.
+    /// One instant of this process's own ledger. Other threads do not wait for it: they use the backlog meanwhile.
     pub fn snapshot(&self) -> Snapshot {
-        let _all = self.lock_all();
-        self.snapshot_unlocked()
+        let mut attempts = 0;
+        loop {
+            if let Some(_all) = self.catch_up_to_read(u64::MAX, &mut Patience::default()) {
+                return Snapshot { objects: self.live_objects(), ..self.entered_totals() };
+            }
+            // A paused thread holds a lane. There is a backlog now, so nothing changes until that thread goes on.
+            let start = self.backlog_tickets().start;
+            let mut snapshot = self.snapshot_unlocked();
+            if self.backlog_tickets().start == start {
+                return snapshot;
+            }
+            attempts += 1;
+            if attempts == 8 {
+                snapshot.caveats.push(UNSTEADY.to_owned());
+                return snapshot;
+            }
+        }
     }
 
     /// For another process's ledger, or after a fault: it neither writes nor waits.
     pub fn snapshot_unlocked(&self) -> Snapshot {
-        let objects = (1..self.records_used()).filter_map(|index| self.object(index)).collect();
-        Snapshot { objects, ..self.snapshot_without_objects() }
+        let mut snapshot = Snapshot { objects: self.live_objects(), ..self.entered_totals() };
+        self.preview_backlog(&mut snapshot, true);
+        snapshot
     }
 
     /// Like `snapshot_unlocked`, in little memory.
     pub fn snapshot_without_objects(&self) -> Snapshot {
+        let mut snapshot = self.entered_totals();
+        self.preview_backlog(&mut snapshot, false);
+        snapshot
+    }
+
+    fn live_objects(&self) -> Vec<Object> {
+        let records = (0..self.records_used()).zip(self.records).skip(1);
+        records
+            .filter(|(_, record)| record.alive.get() != 0)
+            .filter_map(|(index, record)| record.object(index))
+            .collect()
+    }
+
+    /// All but the objects and the backlog.
+    fn entered_totals(&self) -> Snapshot {
         let header = self.header;
         let contexts = CONTEXTS.min(header.contexts_used.get() as usize);
         let site = |id: u32| (self.gauge(SITE_GAUGES + id as usize), self.sites.values(id)[SITE_NANOS].get());
@@ -191,7 +259,7 @@ impl Ledger<'_> {
             unreliable: header.unreliable.get() != 0,
             exited: header.exited.get() != 0,
             process: self.process(),
-            stats: self.stats(),
+            stats: self.entered_stats(),
             settled: header.settled.get(),
             peak_time: header.peak_time.get(),
             devices: (0..self.devices_used()).map(|at| self.device_state(at)).collect(),
@@ -217,29 +285,6 @@ impl Ledger<'_> {
             snapshot.caveats.push(format!("incomplete: there were too many different {what} to keep them all"));
         }
         snapshot
-    }
-
-    fn object(&self, index: u32) -> Option<Object> {
-        let record = self.record(index);
-        (record.alive.get() != 0).then_some(())?;
-        Some(Object {
-            record: index,
-            kind: Kind::from_code(record.kind.get())?,
-            serial: record.serial.get(),
-            handle: record.handle.get(),
-            bytes: record.bytes.get(),
-            detail: record.detail.get(),
-            born: record.born.get(),
-            refs: record.refs.get(),
-            kept: record.kept.get(),
-            parent: record.parent.get(),
-            context: record.context.get(),
-            site: record.site.get(),
-            scope: record.scope.get(),
-            label: record.label.get(),
-            device: record.device.get(),
-            marks: Marks(record.marks.get()),
-        })
     }
 
     pub(super) fn gauge(&self, gauge: usize) -> Gauge {

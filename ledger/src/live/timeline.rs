@@ -4,7 +4,7 @@
 
 use super::Ledger;
 use super::layout::*;
-use super::lock::Held;
+use super::lock::{Held, NeedsAllLanes};
 use crate::Kind;
 use crate::report::TimelinePoint;
 
@@ -15,21 +15,16 @@ impl Ledger<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn tick(&self, now: u64) {
+    pub(super) fn tick(&self, now: u64, held: &Held) -> Result<(), NeedsAllLanes> {
         if self.point_is_due(now) {
-            self.close_due_point(now);
+            held.require_all()?;
+            self.add_point(now);
         }
+        Ok(())
     }
 
-    #[cold]
-    fn close_due_point(&self, now: u64) {
-        let all = self.lock_all();
-        if self.point_is_due(now) {
-            self.add_point(&all, now);
-        }
-    }
-
-    pub(super) fn add_point(&self, all: &Held, now: u64) {
+    /// The caller holds every lane.
+    pub(super) fn add_point(&self, now: u64) {
         let header = self.header;
         if header.points_used.get() as usize == POINTS {
             for merged in 0..POINTS / 2 {
@@ -42,7 +37,7 @@ impl Ledger<'_> {
         }
         self.points[header.points_used.get() as usize].write(self.open_point());
         header.points_used.set(header.points_used.get() + 1);
-        for lane in all.lanes() {
+        for lane in self.active_lanes() {
             self.lanes[lane].high.set(self.cell(lane, TOTAL_GAUGE).bytes.get());
         }
         header.sample_start.set(now.max(header.sample_start.get()));

@@ -1,7 +1,5 @@
 //! Compares the ledger with the driver: has it destroyed what the program let go?
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
 use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use super::layout::{Half, Record, WATCHES, Word};
@@ -16,7 +14,7 @@ const DESTROYED: u32 = 4;
 #[derive(FromBytes, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Watch {
-    state: AtomicU32,
+    state: Half,
     kind: Half,
     site: Half,
     device: Half,
@@ -33,7 +31,14 @@ impl Watch {
 
     /// Frees a watch whose callback could not be registered.
     pub fn abandon(&self) {
-        self.state.store(0, Ordering::Release);
+        self.state.publish(0);
+    }
+
+    /// For an object that the ledger does not follow. The watch is free again once the driver has called back.
+    pub(super) fn forget(&self) {
+        // No kind has this code, so the object is never listed as lingering.
+        self.kind.set(u8::MAX.into());
+        self.finish(RELEASED);
     }
 
     pub(super) fn released(&self, record: &Record, now: u64) {
@@ -47,7 +52,7 @@ impl Watch {
     }
 
     fn finish(&self, side: u32) {
-        if self.state.fetch_or(side, Ordering::AcqRel) | side == TAKEN | RELEASED | DESTROYED {
+        if self.state.set_bits(side) | side == TAKEN | RELEASED | DESTROYED {
             self.abandon();
         }
     }
@@ -59,7 +64,7 @@ impl<'m> Ledger<'m> {
         (0..64).find_map(|_| {
             let number = 1 + self.header.watch_cursor.add_shared(1) as usize % (WATCHES - 1);
             let watch = &self.watches[number];
-            let taken = watch.state.compare_exchange(0, TAKEN, Ordering::Acquire, Ordering::Relaxed);
+            let taken = watch.state.compare_exchange(0, TAKEN);
             taken.ok().map(|_| (number as u32, watch))
         })
     }
@@ -76,7 +81,7 @@ impl<'m> Ledger<'m> {
 
     pub(super) fn lingering(&self) -> Vec<Lingering> {
         let used = self.watches.iter().take(self.header.watch_cursor.get().saturating_add(1) as usize);
-        used.filter(|watch| watch.state.load(Ordering::Acquire) == TAKEN | RELEASED)
+        used.filter(|watch| watch.state.acquire() == TAKEN | RELEASED)
             .filter_map(|watch| {
                 Some(Lingering {
                     kind: Kind::from_code(watch.kind.get() as u8)?,

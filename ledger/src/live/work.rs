@@ -4,9 +4,8 @@
 //! A site is sampled when it makes its first object after some work, and only if its level has changed, so a steady
 //! loop pays for one comparison.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
 use super::Ledger;
+use super::changes::Change;
 use super::gauges::Share;
 use super::layout::*;
 use crate::Kind;
@@ -109,14 +108,25 @@ impl Ledger<'_> {
     /// Counts a command that the driver has accepted. It takes no lock: the caller's use keeps the queue alive.
     #[inline]
     pub fn note_command(&self, queue: u64, command: Command) {
-        let queue = self.record(self.find(queue).unwrap_or(0));
-        self.mark_context_used(queue.context.get());
-        if command != Command::Other {
-            let work = self.header.work.add_shared(1) + 1;
-            self.sites.values(queue.site.get())[SITE_LAST_WORK].set(work);
-        }
+        let work = if command == Command::Other { 0 } else { self.header.work.add_shared(1) + 1 };
         if command == Command::Read {
             self.header.reads.add_shared(1);
+        }
+        if self.has_backlog() { self.submit_use(queue, work) } else { self.apply_use(queue, work) }
+    }
+
+    /// The queue itself may still be in the backlog.
+    #[cold]
+    fn submit_use(&self, queue: u64, work: u64) {
+        self.submit(&Change::Use { queue, work });
+    }
+
+    #[inline(always)]
+    pub(super) fn apply_use(&self, queue: u64, work: u64) {
+        let queue = self.record(self.find(queue).unwrap_or(0));
+        self.mark_context_used(queue.context.get());
+        if work != 0 {
+            self.sites.values(queue.site.get())[SITE_LAST_WORK].set(work);
         }
     }
 
@@ -165,7 +175,7 @@ impl Ledger<'_> {
     #[inline(never)]
     fn extend_floor(&self, site: usize, own: &SiteCounts, kind: Kind) {
         let floor = &self.floors[site];
-        if floor.lock.swap(1, Acquire) != 0 {
+        if floor.lock.swap(1) != 0 {
             return;
         }
         let lanes = || self.lanes[self.active_lanes()].iter();
@@ -203,7 +213,7 @@ impl Ledger<'_> {
         }
         staircase.add(sample);
         floor.write(&staircase);
-        floor.lock.store(0, Release);
+        floor.lock.publish(0);
     }
 
     /// Keeps what `watch` has found, for the reports that follow.
@@ -216,7 +226,7 @@ impl Ledger<'_> {
     /// Notes which program or kernel a site has made. Equal ones have the same `identity`.
     pub(super) fn note_variety(&self, site: u32, identity: u64) {
         let bit = (identity.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize;
-        self.sites.values(site)[SITE_VARIETY + bit / 64].0.fetch_or(1 << (bit % 64), Relaxed);
+        self.sites.values(site)[SITE_VARIETY + bit / 64].set_bits(1 << (bit % 64));
     }
 
     pub(super) fn site_history(&self, id: u32) -> SiteHistory {

@@ -68,6 +68,7 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         saw_calls: snapshot.attachment != Attachment::None,
         complete: snapshot.attachment != Attachment::None && snapshot.caveats.is_empty(),
         caveats: snapshot.caveats,
+        notes: snapshot.notes,
         process,
         totals,
         findings,

@@ -30,6 +30,9 @@ json_structs! {
         /// False when there are caveats.
         pub complete: bool,
         pub caveats: Vec<String>,
+        /// Details that had to give way. They leave the counts exact, and fail no gate.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub notes: Vec<String>,
         pub process: Process,
         pub totals: Totals,
         pub findings: Vec<Finding>,

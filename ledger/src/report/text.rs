@@ -19,6 +19,7 @@ impl Report {
     pub fn to_text(&self) -> String {
         let mut lines = vec![self.headline()];
         lines.extend(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")));
+        lines.extend(self.notes.iter().map(|note| format!("  note: {note}")));
         let (findings, harmless) = self.findings_by_harm();
         let mut shown = 0;
         for finding in &findings {

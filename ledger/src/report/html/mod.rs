@@ -162,6 +162,7 @@ pub fn of_report(report: &Report) -> String {
         ),
     ];
     let mut warnings = caveat_lines(&report.caveats);
+    warnings.extend(report.notes.iter().map(|note| format!("Note: {note}")));
     warnings.extend((!report.saw_calls && report.sites.is_empty()).then(|| report.headline()));
     warnings.extend(report.gate_text().lines().map(str::to_owned));
 

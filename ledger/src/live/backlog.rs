@@ -1,0 +1,120 @@
+//! The changes that could not get their locks, in the order in which they were asked for.
+//!
+//! Adding one takes no lock. Whoever holds every lane replays them. A ticket is a round and a position: when the
+//! backlog has been emptied a new round begins at position 0, so that only the pages of the longest round are touched.
+
+use std::ops::Range;
+
+use super::Ledger;
+use super::changes::Change;
+use super::fields::{read_bytes, write_bytes};
+use super::layout::{BACKLOG_WORDS, BacklogEntry};
+
+const POSITION_BITS: u32 = 24;
+pub const LONGEST_BACKLOG: usize = (1 << POSITION_BITS) - 1;
+const POSITION: u64 = LONGEST_BACKLOG as u64;
+
+// An entry's state is its latest ticket and these bits.
+const WRITING: u64 = 1;
+const READY: u64 = 2;
+/// The replay has come to this ticket.
+const REACHED: u64 = 4;
+
+fn stamp(ticket: u64) -> u64 {
+    ticket.wrapping_add(1) << 3
+}
+
+/// A change as a reader finds it.
+pub struct Waiting {
+    pub change: Change,
+    /// The replay has come to it, so it may be counted already, wholly or in part.
+    pub is_reached: bool,
+}
+
+impl BacklogEntry {
+    fn decode(&self) -> Option<Change> {
+        let mut bytes = [0; 8 * BACKLOG_WORDS];
+        read_bytes(&self.change, &mut bytes);
+        postcard::from_bytes(&bytes).ok()
+    }
+}
+
+impl Ledger<'_> {
+    /// While this holds, every change must queue up behind the others, because it may depend on them.
+    #[inline(always)]
+    pub(super) fn has_backlog(&self) -> bool {
+        self.header.backlog_end.acquire() & POSITION != 0
+    }
+
+    /// The tickets that have not been replayed.
+    pub(super) fn backlog_tickets(&self) -> Range<u64> {
+        let (start, end) = (self.header.backlog_start.acquire(), self.header.backlog_end.acquire());
+        let round = end & !POSITION;
+        start.max(round)..round + (end & POSITION).min(self.backlog.len() as u64)
+    }
+
+    /// Whether `ticket` is from before the last time that the backlog was emptied.
+    pub(super) fn is_past_round(&self, ticket: u64) -> bool {
+        self.header.backlog_end.acquire() & !POSITION != ticket & !POSITION
+    }
+
+    pub(super) fn is_backlog_long(&self) -> bool {
+        (self.header.backlog_end.get() & POSITION) as usize > self.backlog.len() / 8
+    }
+
+    fn backlog_entry(&self, ticket: u64) -> &BacklogEntry {
+        &self.backlog[(ticket & POSITION) as usize]
+    }
+
+    /// False if there is no room.
+    pub(super) fn add_to_backlog(&self, change: &Change) -> bool {
+        let mut buffer = [0; 8 * BACKLOG_WORDS];
+        let bytes = postcard::to_slice(change, &mut buffer).expect("every change fits in an entry");
+        let next = |end: u64| if ((end & POSITION) as usize) < self.backlog.len() { Some(end + 1) } else { None };
+        // The replay cannot wait for a writer, which may be paused. It passes the ticket over, and the writer then takes
+        // another. No later round uses the entry until that writer has stopped writing to it.
+        while let Ok(ticket) = self.header.backlog_end.update(next) {
+            let (entry, own) = (self.backlog_entry(ticket), stamp(ticket));
+            let claim = |state: u64| if state < own && state & WRITING == 0 { Some(own | WRITING) } else { None };
+            if entry.state.update(claim).is_err() {
+                continue;
+            }
+            entry.handle.set(change.handle());
+            write_bytes(&entry.change, bytes);
+            if entry.state.compare_exchange(own | WRITING, own | READY).is_ok() {
+                return true;
+            }
+            entry.state.add_shared(WRITING.wrapping_neg());
+        }
+        false
+    }
+
+    /// Gives at most `most` changes to `apply`, oldest first. True if none is left. The caller holds every lane.
+    pub(super) fn drain_backlog(&self, most: u64, mut apply: impl FnMut(&Change)) -> bool {
+        let tickets = self.backlog_tickets();
+        let end = tickets.end.min(tickets.start.saturating_add(most));
+        for ticket in tickets.start..end {
+            let (entry, own) = (self.backlog_entry(ticket), stamp(ticket));
+            let reach = |state| Some(if state == own | READY { state } else { own | state & WRITING } | REACHED);
+            if entry.state.update(reach) == Ok(own | READY) {
+                entry.decode().iter().for_each(&mut apply);
+            }
+            self.header.backlog_start.publish(ticket + 1);
+        }
+        // What has been added meanwhile belongs to calls that overlap the caller's, so it need not come first.
+        let _ = self.header.backlog_end.compare_exchange(end, (end | POSITION) + 1);
+        end == tickets.end
+    }
+
+    /// The change with this ticket, if it is complete and `wants` its handle. It neither waits nor writes.
+    #[inline]
+    pub(super) fn waiting(&self, ticket: u64, wants: impl Fn(u64) -> bool) -> Option<Waiting> {
+        let entry = self.backlog_entry(ticket);
+        let is_ready = |state: u64| state & !REACHED == stamp(ticket) | READY;
+        if !is_ready(entry.state.acquire()) || !wants(entry.handle.get()) {
+            return None;
+        }
+        let (change, state) = (entry.decode()?, entry.state.acquire());
+        if is_ready(state) { Some(Waiting { change, is_reached: state & REACHED != 0 }) } else { None }
+    }
+}

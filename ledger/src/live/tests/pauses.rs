@@ -1,0 +1,218 @@
+//! One thread is paused at each of its steps in turn. Another must finish its calls meanwhile, and get right answers.
+
+use std::cell::Cell;
+use std::sync::mpsc::channel;
+
+use super::super::changes::Change;
+use super::super::lock::Patience;
+use super::super::{Marks, Snapshot};
+use super::*;
+use crate::Counts;
+use crate::Kind::{Buffer, Context, Event, Queue};
+
+/// Runs `meanwhile` while `paused` stands before its access number `step`. False if it makes fewer accesses.
+fn pause_at(step: u32, paused: impl FnOnce() + Send, meanwhile: impl FnOnce()) -> bool {
+    let ((tell_paused, is_paused), (resume, is_resumed)) = (channel(), channel::<()>());
+    std::thread::scope(|threads| {
+        threads.spawn(move || {
+            let steps = Cell::new(0);
+            let scheduler = move || {
+                if steps.replace(steps.get() + 1) == step {
+                    tell_paused.send(()).unwrap();
+                    is_resumed.recv().unwrap_err();
+                }
+            };
+            scheduled(scheduler, paused);
+        });
+        let has_paused = is_paused.recv().is_ok();
+        scheduled(|| (), meanwhile);
+        drop(resume);
+        has_paused
+    })
+}
+
+/// The live objects other than those that `is_left_out`, as handles with their references.
+fn objects(snapshot: &Snapshot, is_left_out: impl Fn(u64) -> bool) -> Vec<(u64, u32)> {
+    let objects = snapshot.objects.iter().filter(|object| !is_left_out(object.handle));
+    let mut objects: Vec<_> = objects.map(|object| (object.handle, object.refs)).collect();
+    objects.sort();
+    objects
+}
+
+#[test]
+fn a_paused_thread_stops_nobody_and_loses_no_count() {
+    let [context, queue, shared, given, other_context, buffer, event] = [0, 1, 2, 3, 4, 5, 6].map(|at| handle(0, at));
+    let [own_context, own_buffer, own_event] = [20, 21, 22].map(|at| handle(0, at));
+    for shares_the_lane in [false, true] {
+        let mut waited = 0;
+        for step in 0.. {
+            let mut memory = memory(1024);
+            let ledger = Ledger::start(&mut memory).unwrap();
+            let first = Caller::join(&ledger);
+            first.create(Context, context, None, 0);
+            first.create(Queue, queue, Some((Context, context)), 0);
+            first.create(Buffer, shared, Some((Context, context)), 1);
+            first.create(Buffer, given, Some((Context, context)), 10);
+            let paused = || {
+                first.create(Context, own_context, None, 0);
+                first.create(Buffer, own_buffer, Some((Context, own_context)), 100);
+                first.create(Event, own_event, Some((Queue, queue)), 0);
+                first.release(Context, own_context);
+                first.release(Event, own_event);
+                first.release(Buffer, own_buffer);
+            };
+            let expected = [(context, 1), (queue, 0), (shared, 2), (other_context, 0), (buffer, 1), (event, 1)];
+            let meanwhile = || {
+                let second = if shares_the_lane { first } else { Caller::join(&ledger) };
+                assert!(second.retain(Buffer, shared));
+                second.release(Buffer, given);
+                second.create(Context, other_context, None, 0);
+                for bytes in [5000, 1000] {
+                    second.create(Buffer, buffer, Some((Context, other_context)), bytes);
+                    second.release(Buffer, buffer);
+                }
+                // The driver refused that release.
+                assert!(second.retain(Buffer, buffer));
+                second.release(Context, other_context);
+                second.create(Event, event, Some((Queue, queue)), 0);
+                second.release(Queue, queue);
+                ledger.mark(Event, event, Marks::MAY_RETURN);
+
+                assert_eq!(second.references(Buffer, shared), Some(2));
+                assert_eq!(second.references(Context, other_context), Some(0));
+                assert!(ledger.lookup(Event, event).unwrap().marks.has(Marks::MAY_RETURN));
+                assert_eq!(ledger.release(Context, other_context, Holder::Program, 1, || 0), Release::Excess);
+                waited += u32::from(ledger.has_backlog());
+                for snapshot in [ledger.snapshot_unlocked(), ledger.snapshot()] {
+                    assert_eq!(objects(&snapshot, |handle| handle >= own_context), expected, "step {step}");
+                    assert!([1001, 1101].contains(&snapshot.stats.live_bytes), "step {step}");
+                    assert!(snapshot.stats.peak_bytes >= 5001 && snapshot.caveats.is_empty(), "step {step}");
+                }
+            };
+            let has_paused = pause_at(step, paused, meanwhile);
+
+            let snapshot = ledger.snapshot();
+            assert_eq!(objects(&snapshot, |_| false), expected, "step {step}");
+            let live = Counts { context: 2, queue: 1, buffer: 2, event: 1, ..Counts::default() };
+            assert_eq!((snapshot.stats.live, snapshot.stats.live_bytes), (live, 1001));
+            assert_eq!(snapshot.stats.created, Counts { context: 3, buffer: 5, event: 2, ..live });
+            assert!([5001, 5101].contains(&snapshot.stats.peak_bytes));
+            assert!(snapshot.caveats.is_empty() && snapshot.notes.is_empty() && !ledger.has_backlog());
+            if !has_paused {
+                break;
+            }
+        }
+        assert!(waited > 100, "the backlog was used at only {waited} steps");
+    }
+}
+
+#[test]
+fn a_retain_never_lands_on_a_recycled_record() {
+    for step in 0.. {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let (caller, dead) = (Caller::join(&ledger), handle(100, 0));
+        caller.create(Buffer, dead, None, 0);
+        caller.release(Buffer, dead);
+        // These need every record that there is, unless the retain came first.
+        let others = || (0..64).for_each(|bucket| caller.create(Buffer, handle(bucket, 0), None, 0));
+        let has_paused = pause_at(step, || _ = caller.retain(Buffer, dead), others);
+        assert!(ledger.snapshot().objects.iter().all(|object| object.refs == 1), "step {step}");
+        if !has_paused {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_thread_that_is_paused_in_the_backlog_does_not_hold_it_up() {
+    for step in 0.. {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let (caller, buffer) = (Caller::join(&ledger), handle(0, 0));
+        caller.create(Buffer, buffer, None, 0);
+        let all = ledger.lock_all(&mut Patience::default());
+        let meanwhile = || {
+            caller.retain(Buffer, buffer);
+            drop(all);
+            // Later rounds come to the paused thread's entry.
+            for _ in 0..3 {
+                let retain = Change::Retain { kind: Buffer, handle: buffer, holder: Holder::Program, now: 0 };
+                (0..3).for_each(|_| ledger.defer(&retain));
+                ledger.stats();
+            }
+        };
+        let has_paused = pause_at(step, || caller.release(Buffer, buffer), meanwhile);
+        assert_eq!(caller.references(Buffer, buffer), Some(10), "step {step}");
+        if !has_paused {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_thread_that_is_paused_in_the_replay_stops_nobody() {
+    for step in 0.. {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let (caller, buffer) = (Caller::join(&ledger), handle(0, 0));
+        let all = ledger.lock_all(&mut Patience::default());
+        caller.create(Buffer, buffer, None, 8);
+        caller.retain(Buffer, buffer);
+        caller.release(Buffer, buffer);
+        drop(all);
+        let meanwhile = || {
+            assert!(caller.references(Buffer, buffer) >= Some(1), "step {step}");
+            caller.retain(Buffer, buffer);
+            let snapshot = ledger.snapshot();
+            assert!(objects(&snapshot, |_| false) == [(buffer, 2)] || !snapshot.caveats.is_empty(), "step {step}");
+        };
+        let has_paused = pause_at(step, || _ = ledger.stats(), meanwhile);
+        assert_eq!(objects(&ledger.snapshot(), |_| false), [(buffer, 2)]);
+        if !has_paused {
+            break;
+        }
+    }
+}
+
+#[test]
+fn another_process_reads_the_backlog_of_one_that_was_killed() {
+    let mut memory = memory(4096);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let caller = Caller::join(&ledger);
+    std::mem::forget(ledger.lock_all(&mut Patience::default()));
+    caller.create(Context, 32, None, 0);
+    (1..=1000).for_each(|bucket| caller.create(Buffer, handle(bucket, 0), Some((Context, 32)), 2));
+    (1..=400).for_each(|bucket| caller.release(Buffer, handle(bucket, 0)));
+
+    let reader = Ledger::open(&mut memory).unwrap();
+    let snapshot = reader.snapshot_unlocked();
+    assert_eq!((snapshot.stats.live_bytes, snapshot.stats.peak_bytes, snapshot.objects.len()), (1200, 2000, 601));
+    assert_eq!((snapshot.contexts[1].live_bytes, reader.stats()), (1200, snapshot.stats));
+    assert_eq!((snapshot.caveats.len(), snapshot.notes.len()), (0, 1));
+}
+
+#[test]
+fn a_release_in_the_backlog_makes_room_under_the_limit() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let caller = Caller::join(&ledger);
+    caller.create(Buffer, 32, None, 10);
+    ledger.reserve_what_is_alive();
+    let all = ledger.lock_all(&mut Patience::default());
+    caller.release(Buffer, 32);
+    assert!(ledger.reserve(0, 10, 10));
+    drop(all);
+    assert!(!ledger.reserve(0, 1, 10));
+}
+
+#[test]
+fn the_largest_change_fits_in_the_backlog() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let (wide, half) = (u64::MAX, u32::MAX);
+    let new = Creation::new(Buffer, wide, Some((Context, wide)));
+    let new = Creation { bytes: wide, detail: wide, site: half, scope: half, watch: half, ..new };
+    assert!(ledger.add_to_backlog(&Change::Create { new, at: Moment { lane: 15, now: wide }, serial: wide }));
+    assert_eq!(ledger.waiting(0, |_| true).unwrap().change.handle(), wide);
+}

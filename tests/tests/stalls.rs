@@ -1,0 +1,39 @@
+//! Counts stay exact when a thread is paused inside clmem, and when threads take turns.
+
+use clmem_tests::*;
+use serde_json::Value;
+
+#[track_caller]
+fn assert_complete(report: &Value, live: &str) {
+    assert_eq!(report["caveats"], serde_json::json!([]));
+    assert_eq!(counts(&report["totals"]["live"]), live);
+}
+
+#[test]
+fn a_paused_thread_loses_no_count() {
+    for check in ["0", "1"] {
+        let report = layered(program("stalls.c")).arg("paused").env("CLMEM_CHECK", check).report();
+        assert_complete(&report, "buffer=200 context=1");
+        assert_eq!(counts(&report["totals"]["created"]), "buffer=401 context=201");
+        assert_eq!(report["totals"]["peak_bytes"], (1 << 20) + 199 * 1024 + 8);
+    }
+}
+
+/// The signal lands inside clmem only some of the time, so each of these runs often.
+#[test]
+fn a_process_can_end_while_a_thread_is_inside_clmem() {
+    let stalls = program("stalls.c");
+    for _ in 0..15 {
+        assert_complete(&layered(&stalls).arg("exit_from_handler").report(), "buffer=1 context=1");
+        assert_complete(&layered(&stalls).arg("exit_while_paused").report(), "buffer=101 context=1");
+        assert_complete(&under_run(&[], &stalls).arg("exit_while_paused").report(), "buffer=101 context=1");
+    }
+}
+
+/// With a limit on address space the ledger is too small for each thread to keep its own records.
+#[test]
+fn threads_that_take_turns_do_not_fill_the_ledger() {
+    let mut shell = layered("sh");
+    shell.args(["-c", "ulimit -v 16000000; exec \"$0\" turns"]).arg(program("stalls.c"));
+    assert_complete(&shell.report(), "buffer=500 context=1");
+}
