@@ -70,3 +70,13 @@ fn the_library_needs_neither_opencl_nor_libstdcxx() {
     assert_lacks(&dynamic, "libOpenCL");
     assert_lacks(&dynamic, "libstdc++");
 }
+
+#[test]
+fn a_long_session_can_name_each_step() {
+    let report = layered(client("api.c")).arg("a_name_for_each_step").report();
+    assert_eq!(report["complete"], true);
+    assert_has(report["notes"][0].as_str().unwrap(), "gave way to newer ones");
+    let buffers = report["objects"].as_array().unwrap().iter().filter(|object| object["kind"] == "buffer");
+    let names: Vec<_> = buffers.map(|buffer| ["scope", "label"].map(|key| buffer[key].as_str().unwrap())).collect();
+    assert_eq!(names, [["step 7"; 2], ["step 70007"; 2]]);
+}

@@ -62,7 +62,7 @@ impl Ledger<'_> {
             return self.bury_context_if_empty(index, now);
         }
         let share = self.share(record.home(), Account::of(record));
-        self.close_limit_and_watch(record, now);
+        self.end_ties(record, now);
         self.retire(index, record, record.kind.get(), share, now);
         self.let_go(Bequest { parent: record.parent.get(), emptied_context: self.leave_context(share) }, now);
     }
@@ -90,11 +90,12 @@ impl Ledger<'_> {
         if members.get() == 0 && self.context_record(slot).is_unheld() { slot } else { 0 }
     }
 
-    /// Ends the record's share of `--limit`, and tells its watch.
-    fn close_limit_and_watch(&self, record: &Record, now: u64) {
+    /// Ends the record's share of `--limit` and its use of its label, and tells its watch.
+    fn end_ties(&self, record: &Record, now: u64) {
         if Marks(record.marks.get()).has(Marks::RESERVED) {
             self.unreserve(record.device.get(), record.bytes.get());
         }
+        self.release_label(record.label.get());
         if record.watch.get() != 0 {
             self.watches[record.watch.get() as usize].released(record, now);
         }
@@ -117,6 +118,7 @@ impl Ledger<'_> {
             }
         }
         self.quarantine(own, index, record);
+        self.count_in_scope(share, -1);
     }
 
     /// For a shortcut, once it has let go of its lane.
@@ -157,7 +159,7 @@ impl Ledger<'_> {
             self.end_context_life(record);
             self.free_context_slot(slot);
         }
-        self.close_limit_and_watch(record, now);
+        self.end_ties(record, now);
         self.retire(index, record, record.kind.get(), self.share(record.home(), Account::of(record)), now);
         for device in self.list_items(record.detail.get()) {
             self.let_go(Bequest { parent: device.get() as u32, emptied_context: 0 }, now);

@@ -74,6 +74,15 @@ impl Change {
             _ => 0,
         }
     }
+
+    /// The scope in which it puts an object. The caller has it open, but may leave it before the replay.
+    fn scope(&self) -> u32 {
+        match *self {
+            Change::Create { new, .. } => new.scope,
+            Change::Reassign { scope, .. } => scope,
+            _ => 0,
+        }
+    }
 }
 
 impl<'m> Ledger<'m> {
@@ -147,6 +156,7 @@ impl<'m> Ledger<'m> {
         if let Change::Create { new, serial, .. } = &mut change {
             *serial = self.header.serials[new.kind as usize].add_shared(1) + 1;
         }
+        self.retain_scope(change.scope());
         // This leaves the processor to a holder that is merely slow, and makes the room last for minutes.
         if self.is_backlog_long() {
             pause();
@@ -180,6 +190,7 @@ impl<'m> Ledger<'m> {
         {
             self.note_late_excess(kind, handle, site);
         }
+        self.release_scope(change.scope());
     }
 
     /// Locks for a reader: `lanes`, or every lane if that is empty. On `None` the reader must consult the backlog.

@@ -121,7 +121,7 @@ impl Ledger<'_> {
         let freed = freed.map(|entry| ContextLife {
             site: entry.site.get(),
             device: entry.device.get() as u8,
-            scope: entry.scope.get(),
+            scope: self.scope_if_remembered(entry.scope.get()),
             born: entry.born.get(),
             last_used: (entry.has_worked.get() != 0).then(|| entry.last_used.get()),
             end: ContextEnd::Freed { at: entry.freed.get(), work: entry.work.get() },

@@ -223,6 +223,7 @@ impl<'m> Ledger<'m> {
         }
         share.lane.kinds[kind as usize].live.add(1);
         share.site_counts.live.add(1);
+        self.count_in_scope(share, 1);
         record.alive.set(1);
     }
 

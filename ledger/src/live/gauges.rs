@@ -105,7 +105,9 @@ impl<'m> Ledger<'m> {
         // Apart, so that a program without scopes does not pay for the loop.
         #[inline(never)]
         fn walk(ledger: &Ledger, lane: &Lane, scope: u32, visit: &mut dyn FnMut(&Cell)) {
-            ledger.scope_and_ancestors(scope).for_each(|scope| visit(&lane.cells[SCOPE_GAUGES + scope as usize]));
+            ledger
+                .scope_and_ancestors(scope)
+                .for_each(|scope| visit(&lane.cells[SCOPE_GAUGES + scope as usize % SCOPES]));
         }
         if share.account.scope != 0 {
             walk(self, share.lane, share.account.scope, &mut visit);
@@ -116,7 +118,7 @@ impl<'m> Ledger<'m> {
         account
             .gauges()
             .into_iter()
-            .chain(self.scope_and_ancestors(account.scope).map(|scope| SCOPE_GAUGES + scope as usize))
+            .chain(self.scope_and_ancestors(account.scope).map(|scope| SCOPE_GAUGES + scope as usize % SCOPES))
     }
 
     /// Whether the lane can take `bytes` with no chance of a new peak. The caller holds the lane.
@@ -203,7 +205,7 @@ impl<'m> Ledger<'m> {
     ) -> Result<(), NeedsAllLanes> {
         let Some((_, record)) = self.find_typed(Kind::Buffer, handle, held)? else { return Ok(()) };
         record.born.set(now);
-        record.label.set(0);
+        self.relabel(record, 0);
         if record.alive.get() == 0 || (record.site.get(), record.scope.get()) == (site, scope) {
             return Ok(());
         }
@@ -212,6 +214,7 @@ impl<'m> Ledger<'m> {
         let old = self.share(lane, Account::of(record));
         self.discharge(old, bytes);
         old.site_counts.live.sub(1);
+        self.count_in_scope(old, -1);
         record.site.set(site);
         record.scope.set(scope);
         self.all_gauges(Account::of(record)).for_each(|gauge| self.allow(lane, gauge, bytes));
@@ -219,6 +222,7 @@ impl<'m> Ledger<'m> {
         self.sample_site(new, Kind::Buffer);
         self.charge(new, bytes);
         new.site_counts.live.add(1);
+        self.count_in_scope(new, 1);
         Ok(())
     }
 
@@ -241,6 +245,14 @@ impl<'m> Ledger<'m> {
         self.peaks[gauge].set(self.live_bytes(gauge));
     }
 
+    /// For a gauge that holds nothing and cannot be charged, so that no lock is needed.
+    pub(super) fn clear_gauge(&self, gauge: usize) {
+        for cell in self.active_lanes().map(|lane| self.cell(lane, gauge)) {
+            [&cell.allowance, &cell.objects, &cell.at_peak].iter().for_each(|field| field.set(0));
+        }
+        self.peaks[gauge].set(0);
+    }
+
     /// Makes every peak start again from what is live now.
     pub fn reset_peaks(&self, now: u64) {
         self.submit(&Change::ResetPeaks { now });
@@ -253,12 +265,12 @@ impl<'m> Ledger<'m> {
             (DEVICE_GAUGES, self.header.devices_used.get()),
             (CONTEXT_GAUGES, self.header.contexts_used.get()),
             (SITE_GAUGES, self.sites.ids().end),
-            (SCOPE_GAUGES, self.scopes.ids().end),
         ];
         self.reset_gauge(TOTAL_GAUGE);
         for (first, used) in families {
             (first..first + used as usize).for_each(|gauge| self.reset_gauge(gauge));
         }
+        self.scopes.used_slots().for_each(|slot| self.reset_gauge(SCOPE_GAUGES + slot));
         self.header.peak_epoch.add(1);
         self.header.peak_time.set(now);
     }

@@ -12,7 +12,9 @@ pub const LANES: usize = 16;
 pub const DEVICES: usize = 256;
 pub const CONTEXTS: usize = 1 << 16;
 pub const SITES: usize = 1 << 15;
-pub const SCOPES: usize = 1 << 13;
+pub const SCOPES: usize = 1 << 14;
+pub const LABELS: usize = 1 << 16;
+pub const LABEL_PIECES: usize = 8;
 pub const WATCHES: usize = 1 << 14;
 pub const POINTS: usize = 1024;
 pub const SPANS: usize = 512;
@@ -20,7 +22,7 @@ pub const BUCKETS: usize = 1 << 19;
 pub const RECENT: usize = 8;
 pub const RECORD_CHUNK: u32 = 64;
 pub const BACKLOG_WORDS: usize = 11;
-pub const FIXED_BYTES: usize = 204 << 20;
+pub const FIXED_BYTES: usize = 232 << 20;
 const KINDS: usize = Kind::ALL.len();
 
 // A gauge follows the live and peak bytes of one thing. These are the first of each family.
@@ -110,6 +112,8 @@ shared_structs! {
         pub recent: [Recent; RECENT],
         pub cells: [Cell; GAUGES],
         pub sites: [SiteCounts; SITES],
+        /// The live objects that were made directly in each scope.
+        pub scope_members: [Half; SCOPES],
     }
 
     /// One lane's share of a site's objects, and what it noted when the site last began a round of work.
@@ -219,6 +223,26 @@ shared_structs! {
         pub bytes: Word,
         pub high: Word,
         pub contexts: Word,
+    }
+
+    pub struct NameSlot {
+        pub users: Half,
+        pub generation: Half,
+        /// These two are on the clock of the names that the table has made.
+        pub made: Word,
+        pub last_used: Word,
+    }
+
+    pub struct LabelPiece(pub [Word; 4]);
+
+    pub struct ScopeDetails {
+        pub entered: Word,
+        pub left: Word,
+        pub parent: Half,
+        /// These two are labels.
+        pub name: Half,
+        pub location: Half,
+        _pad: Half,
     }
 
     pub struct Span {

@@ -15,9 +15,11 @@ mod fields;
 mod gauges;
 mod index;
 mod intern;
+mod labels;
 mod layout;
 mod lock;
 mod lookup;
+mod names;
 mod notes;
 mod objects;
 mod preview;
@@ -34,6 +36,7 @@ mod work;
 
 use intern::Pool;
 use layout::*;
+use names::Names;
 
 pub use builds::{Build, BuildOutcome};
 pub use contents::Contents;
@@ -82,15 +85,18 @@ pub struct Ledger<'m> {
     buckets: &'m [Half; BUCKETS],
     /// Key: the call's text, then frames.
     sites: Pool<'m>,
-    /// Key: the parent, then the name.
-    scopes: Pool<'m>,
+    scopes: Names<'m>,
+    scope_details: &'m [ScopeDetails; SCOPES],
+    labels: Names<'m>,
+    label_lengths: &'m [Half; LABELS],
+    label_pieces: &'m [LabelPiece],
     /// Key: the path's text, then the identity's.
     modules: Pool<'m>,
     builds: Pool<'m>,
     tallies: Pool<'m>,
     texts: Pool<'m>,
     /// Apart from `texts`, so that a million different labels cannot crowd out a module's path.
-    labels: Pool<'m>,
+    lasting_labels: Pool<'m>,
     records: &'m [Record],
     backlog: &'m [BacklogEntry],
     /// This process writes the ledger, and does not only read it.
@@ -142,12 +148,16 @@ impl<'m> Ledger<'m> {
             spans: block.take(SPANS)?,
             buckets: block.one()?,
             sites: Pool::carve(&mut block, SITES, 1 << 20, SITE_VALUES)?,
-            scopes: Pool::carve(&mut block, SCOPES, 2 * SCOPES, 3)?,
+            scopes: Names::carve(&mut block, SCOPES, SCOPES, 32)?,
+            scope_details: block.one()?,
+            labels: Names::carve(&mut block, LABELS, 1024, 31)?,
+            label_lengths: block.one()?,
+            label_pieces: block.take(LABELS * LABEL_PIECES)?,
             modules: Pool::carve(&mut block, 1 << 14, 1 << 15, 0)?,
             builds: Pool::carve(&mut block, 1 << 16, 1 << 18, 9)?,
             tallies: Pool::carve(&mut block, 1 << 16, 1 << 19, 2)?,
             texts: Pool::carve(&mut block, 1 << 16, 1 << 20, 0)?,
-            labels: Pool::carve(&mut block, 1 << 17, 1 << 20, 0)?,
+            lasting_labels: Pool::carve(&mut block, 1 << 17, 1 << 20, 0)?,
             records: Block(records).take(capacity)?,
             backlog: Block(backlog).take(backlog::LONGEST_BACKLOG.min(capacity / 2))?,
             is_own: false,

@@ -15,8 +15,6 @@ pub(super) const REFERENCE: u64 = 4;
 const LIST: u64 = 5;
 pub(super) const KEEPER: u64 = 6;
 
-const MAX_LABEL_LETTERS: usize = 256;
-
 /// How calls reach clmem. A later variant is the better way, and wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Attachment {
@@ -41,16 +39,6 @@ pub enum Misuse {
 impl<'m> Ledger<'m> {
     pub fn text(&self, text: &str) -> u32 {
         self.texts.intern_text(text)
-    }
-
-    /// A label, or a kernel's or scope's name.
-    pub fn label(&self, label: &str) -> u32 {
-        let end = label.char_indices().nth(MAX_LABEL_LETTERS).map_or(label.len(), |(end, _)| end);
-        self.labels.intern_text(&label[..end])
-    }
-
-    pub fn label_text(&self, label: u32) -> String {
-        self.labels.text(label)
     }
 
     /// `key` is the call's `text`, then its frames from the innermost; see `symbols::pack_frame`.

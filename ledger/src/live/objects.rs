@@ -106,7 +106,7 @@ impl<'m> Ledger<'m> {
     /// False if the handle is not a live object.
     pub fn set_label(&self, handle: u64, label: &str) -> bool {
         let Some(known) = self.identify(handle).filter(|known| known.alive) else { return false };
-        self.edit(known.kind.handle_type(), handle, Edit::Label(self.label(label)))
+        self.edit(known.kind.handle_type(), handle, Edit::Label(self.acquire_label(label)))
     }
 
     /// False for an unknown handle.
@@ -121,10 +121,15 @@ impl<'m> Ledger<'m> {
         edit: Edit,
         held: &Held,
     ) -> Result<Release, NeedsAllLanes> {
-        let Some((_, record)) = self.find_typed(kind, handle, held)? else { return Ok(Release::Unknown) };
+        let Some((_, record)) = self.find_typed(kind, handle, held)? else {
+            if let Edit::Label(label) = edit {
+                self.release_label(label);
+            }
+            return Ok(Release::Unknown);
+        };
         match edit {
             Edit::Mark(mark) => record.marks.set(record.marks.get() | mark.0),
-            Edit::Label(label) => record.label.set(label),
+            Edit::Label(label) => self.relabel(record, label),
             Edit::Build(build) => self.apply_build(record, build),
             Edit::BinaryBytes(bytes) => self.apply_binary_bytes(record, bytes),
             Edit::ContextReference { site, is_release } => self.apply_context_reference(record, site, is_release),

@@ -33,10 +33,17 @@ impl Ledger<'_> {
         if Marks(record.marks.get()).has(Marks::RESERVED) {
             self.reserve(record.device.get(), record.bytes.get(), u64::MAX);
         }
+        if !self.retain_label(record.label.get()) {
+            record.label.set(0);
+        }
+        if !self.retain_scope(record.scope.get()) {
+            record.scope.set(0);
+        }
         let account = Account::of(record);
         self.raise_allowances(record.home(), account, record.bytes.get(), now);
         let share = self.share(record.home(), account);
         self.admit(Place { index, record, share, context_serial, parent, parent_serial }, kind, record.bytes.get());
+        self.release_scope(account.scope);
     }
 
     /// The parent's record may have been recycled, and each kind has serials of its own.

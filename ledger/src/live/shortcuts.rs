@@ -70,7 +70,7 @@ impl<'m> Ledger<'m> {
         Some(())
     }
 
-    /// For a reference that is not the last, or the last of an object with no children, watch or scope.
+    /// For a reference that is not the last, or the last of an object with no children, watch, label or scope.
     #[inline(always)]
     pub(super) fn release_directly(
         &self,
@@ -85,7 +85,7 @@ impl<'m> Ledger<'m> {
             record.references(holder).set(count - 1);
             return Some(());
         }
-        let ties = record.kept.get() | record.holds.get() | record.watch.get();
+        let ties = record.kept.get() | record.holds.get() | record.watch.get() | record.label.get();
         let is_reserved = Marks(record.marks.get()).has(Marks::RESERVED);
         if kind == Kind::Context || ties | record.scope.get() != 0 || is_reserved {
             return None;

@@ -268,7 +268,8 @@ impl Ledger<'_> {
             histories: (0..self.sites.ids().end).map(|id| self.site_history(id)).collect(),
             work: self.work(),
             context_lives: self.context_lives(),
-            scopes: self.scopes.ids().map(|id| self.scope_row(id)).filter(|scope| scope.entered > 0).collect(),
+            scopes: self.scope_rows(),
+            notes: self.note_on_forgotten_scopes().into_iter().collect(),
             spans: self.scope_spans(),
             builds: self.builds.ids().map(|id| self.build_row(id)).filter(|build| build.count > 0).collect(),
             lingering: self.lingering(),
@@ -279,8 +280,11 @@ impl Ledger<'_> {
         };
         self.tallies.ids().for_each(|id| self.read_tally(id, &mut snapshot));
         let pools = [(&self.sites, "sites"), (&self.modules, "modules"), (&self.builds, "builds")];
-        let pools =
-            pools.into_iter().chain([(&self.tallies, "events"), (&self.texts, "texts"), (&self.labels, "names")]);
+        let pools = pools.into_iter().chain([
+            (&self.tallies, "events"),
+            (&self.texts, "texts"),
+            (&self.lasting_labels, "names"),
+        ]);
         for (_, what) in pools.filter(|(pool, _)| pool.overflowed()) {
             snapshot.caveats.push(format!("incomplete: there were too many different {what} to keep them all"));
         }

@@ -243,7 +243,7 @@ impl Ledger<'_> {
             live: sum(|own| &own.live),
             allocated_bytes: sum(|own| &own.allocated_bytes),
             last_active: latest.work.get(),
-            scope: latest.scope.get(),
+            scope: self.scope_if_remembered(latest.scope.get()),
             context_site: latest.context_site.get(),
             last_work: values[SITE_LAST_WORK].get(),
             released_in_time: values[SITE_RELEASED_IN_TIME].get(),

@@ -207,6 +207,38 @@ fn a_release_in_the_backlog_makes_room_under_the_limit() {
 }
 
 #[test]
+fn a_thread_that_is_paused_in_naming_a_scope_stops_nobody() {
+    for step in 0.. {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let enter = || assert_eq!(ledger.scope_path(ledger.enter_scope(0, "solve", "a.m:1").unwrap()), "solve");
+        let has_paused = pause_at(step, enter, enter);
+        assert_eq!(ledger.snapshot().scopes.iter().map(|scope| scope.open).sum::<u64>(), 2);
+        if !has_paused {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_scope_is_remembered_while_its_object_is_in_the_backlog() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let all = ledger.lock_all(&mut Patience::default());
+    let scope = ledger.enter_scope(0, "first", "").unwrap();
+    ledger.create(&Creation { scope, bytes: 8, ..Creation::new(Buffer, 32, None) }, Moment::default());
+    ledger.leave_scope(scope, 0, 0);
+    for step in 0..100_000 {
+        ledger.leave_scope(ledger.enter_scope(0, &step.to_string(), "").unwrap(), 0, 0);
+    }
+    let waiting = ledger.snapshot();
+    drop(all);
+    for snapshot in [waiting, ledger.snapshot()] {
+        assert_eq!((snapshot.scopes[0].name.as_str(), snapshot.scopes[0].live_bytes), ("first", 8));
+    }
+}
+
+#[test]
 fn the_largest_change_fits_in_the_backlog() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
