@@ -53,6 +53,8 @@ struct Object {
 /// Every object ever made. Liveness is worked out from scratch each time.
 #[derive(Default)]
 struct Model {
+    /// Its number, if other threads use the ledger too.
+    thread: Option<u64>,
     objects: Vec<Object>,
     peak: u64,
     site_peaks: [u64; SITES],
@@ -94,7 +96,7 @@ impl Model {
                 };
                 // Like malloc, give out a freed address again at once.
                 let handle = (1..)
-                    .map(|slot| slot * 64)
+                    .map(|slot| slot * 64 + self.thread.unwrap_or(0))
                     .find(|&handle| live.iter().all(|&at| self.objects[at].handle != handle))
                     .unwrap();
                 let typed = parent.map(|at| (self.objects[at].kind, self.objects[at].handle));
@@ -103,6 +105,12 @@ impl Model {
                     Moment { lane, now },
                 );
                 self.objects.push(Object { kind, handle, parent, refs: 1, bytes, site });
+            }
+            Step::ResetPeaks if self.thread.is_some() => {
+                // The peaks are shared, so the thread looks at its own objects instead.
+                let snapshot = ledger.snapshot();
+                let own = snapshot.objects.iter().filter(|object| Some(object.handle % 64) == self.thread);
+                assert!(own.count() == live.len() || !snapshot.caveats.is_empty());
             }
             Step::ResetPeaks => {
                 ledger.reset_peaks(now);
@@ -117,7 +125,8 @@ impl Model {
             }
             Step::Release(which) | Step::FailedRelease(which) => {
                 let object = &mut self.objects[*which.get(&live)];
-                let outcome = ledger.release(object.kind.handle_type(), object.handle, Holder::Program, 0, || now);
+                let outcome =
+                    ledger.release(object.kind.handle_type(), object.handle, Holder::Program, sites[0], || now);
                 assert_eq!(outcome, if object.refs == 0 { Release::Excess } else { Release::Counted });
                 match (step, outcome) {
                     (Step::Release(_), Release::Counted) => object.refs -= 1,
@@ -136,10 +145,14 @@ impl Model {
     }
 }
 
+/// Opens three lanes, and returns the sites.
+fn prepare(ledger: &Ledger) -> Vec<u32> {
+    assert_eq!([ledger.join(), ledger.join(), ledger.join()], [0, 1, 2]);
+    (0..SITES as u64).map(|frame| ledger.site(&[0, frame])).collect()
+}
+
 fn run(steps: &[Step], ledger: &Ledger, mut check: impl FnMut(&Model, &[u32])) {
-    let lanes = [ledger.join(), ledger.join(), ledger.join()];
-    assert_eq!(lanes, [0, 1, 2]);
-    let sites: Vec<u32> = (0..SITES as u64).map(|frame| ledger.site(&[0, frame])).collect();
+    let sites = prepare(ledger);
     let mut model = Model::default();
     for (now, step) in (0..).step_by(700).zip(steps) {
         model.apply(step, ledger, &sites, now);
@@ -171,6 +184,49 @@ proptest! {
             assert_eq!(names.len() as u64, live.sum());
             assert_eq!(snapshot.caveats, [""; 0]);
         });
+    }
+
+    #[test]
+    fn the_ledger_agrees_with_the_models_of_several_threads(
+        programs in prop::collection::vec(prop::collection::vec(step(), 100..400), 2..5),
+    ) {
+        let mut memory = memory(1 << 14);
+        let ledger = &Ledger::start(&mut memory).unwrap();
+        let sites = &prepare(ledger);
+        let start = &std::sync::Barrier::new(programs.len());
+        // The threads share lanes, sites and chains of the index.
+        let run_thread = |thread: u64, steps: &[Step]| {
+            let mut model = Model { thread: Some(thread), ..Model::default() };
+            start.wait();
+            for (now, step) in (0..).step_by(700).zip(steps) {
+                model.apply(step, ledger, sites, now);
+                if now % 11 == 0 {
+                    std::thread::yield_now();
+                }
+            }
+            model
+        };
+        let models: Vec<Model> = std::thread::scope(|threads| {
+            let spawn = |(thread, steps): (u64, _)| threads.spawn(move || run_thread(thread, Vec::as_slice(steps)));
+            let running: Vec<_> = (0..).zip(&programs).map(spawn).collect();
+            running.into_iter().map(|thread| thread.join().unwrap()).collect()
+        });
+
+        let snapshot = ledger.snapshot();
+        let live = models.iter().flat_map(|model| model.live().into_iter().map(|at| &model.objects[at]));
+        let mut expected: Vec<_> = live.map(|object| (object.handle, object.kind, object.refs, object.bytes)).collect();
+        let mut found: Vec<_> = snapshot.objects.iter().map(|object| (object.handle, object.kind, object.refs, object.bytes)).collect();
+        expected.sort();
+        found.sort();
+        assert_eq!(found, expected);
+        assert_eq!(snapshot.stats.live.sum(), expected.len() as u64);
+        assert_eq!(snapshot.stats.created.sum(), models.iter().map(|model| model.objects.len() as u64).sum::<u64>());
+        for (at, &site) in sites.iter().enumerate() {
+            assert_eq!(snapshot.sites[site as usize].0.live_bytes, models.iter().map(|model| model.site_bytes()[at]).sum::<u64>());
+        }
+        let peaks = || models.iter().map(|model| model.peak);
+        assert!((peaks().max().unwrap()..=peaks().sum()).contains(&snapshot.stats.peak_bytes));
+        assert_eq!(snapshot.caveats, [""; 0]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //! run the real code, and can switch threads between any two of its steps.
 
 mod pauses;
+mod schedules;
 
 use std::cell::RefCell;
 
