@@ -100,10 +100,15 @@ impl Model {
                     .find(|&handle| live.iter().all(|&at| self.objects[at].handle != handle))
                     .unwrap();
                 let typed = parent.map(|at| (self.objects[at].kind, self.objects[at].handle));
+                // The first site makes its objects in a scope.
+                let scope = if site == 0 { ledger.enter_scope(0, "scope", "").unwrap() } else { 0 };
                 ledger.create(
-                    &Creation { bytes, site: sites[site], ..Creation::new(kind, handle, typed) },
+                    &Creation { bytes, site: sites[site], scope, ..Creation::new(kind, handle, typed) },
                     Moment { lane, now },
                 );
+                if scope != 0 {
+                    ledger.leave_scope(scope, now, now);
+                }
                 self.objects.push(Object { kind, handle, parent, refs: 1, bytes, site });
             }
             Step::ResetPeaks if self.thread.is_some() => {
@@ -178,6 +183,8 @@ proptest! {
                 let gauge = snapshot.sites[site as usize].0;
                 assert_eq!((gauge.live_bytes, gauge.peak_bytes, gauge.bytes_at_peak), (bytes[at], model.site_peaks[at], model.sites_at_peak[at]));
             }
+            let scope = snapshot.scopes.first().cloned().unwrap_or_default();
+            assert_eq!((scope.live_bytes, scope.peak_bytes, scope.bytes_at_peak), (bytes[0], model.site_peaks[0], model.sites_at_peak[0]));
             let mut names: Vec<_> = snapshot.objects.iter().map(|object| (object.kind, object.serial)).collect();
             names.sort();
             names.dedup();

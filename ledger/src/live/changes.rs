@@ -95,7 +95,8 @@ impl<'m> Ledger<'m> {
         })
     }
 
-    #[inline(never)]
+    /// Inlined, so that each caller has the code for its own kind of change alone.
+    #[inline(always)]
     pub(super) fn try_now(&self, change: &Change) -> Option<Release> {
         let mut patience = Patience::default();
         if !self.has_backlog()
@@ -105,7 +106,12 @@ impl<'m> Ledger<'m> {
         {
             return Some(outcome);
         }
-        let all = self.catch_up(REPLAYED_BY_A_CALL, &mut patience)?;
+        self.try_with_all(change, &mut patience)
+    }
+
+    #[inline(never)]
+    fn try_with_all(&self, change: &Change, patience: &mut Patience) -> Option<Release> {
+        let all = self.catch_up(REPLAYED_BY_A_CALL, patience)?;
         Some(self.apply_with_all(change, &all))
     }
 
@@ -128,6 +134,7 @@ impl<'m> Ledger<'m> {
         }
     }
 
+    #[inline(always)]
     fn apply(&self, change: &Change, held: &Held) -> Result<Release, NeedsAllLanes> {
         match *change {
             Change::Create { ref new, at, serial } => self.apply_creation(new, at, serial, held)?,
@@ -146,6 +153,7 @@ impl<'m> Ledger<'m> {
         Ok(Release::Counted)
     }
 
+    #[inline(never)]
     fn apply_with_all(&self, change: &Change, all: &Held) -> Release {
         self.apply(change, all).expect("every lane is enough for any change")
     }

@@ -76,7 +76,7 @@ impl<'m> Ledger<'m> {
     /// Enters an object that the driver has just returned.
     #[inline(always)]
     pub fn create(&self, new: &Creation, at: Moment) {
-        if self.create_directly(new, at).is_none() {
+        if self.create_directly::<false>(new, at).is_none() {
             // A copy, so that the original can stay in registers.
             self.create_any(&{ *new }, at);
         }
@@ -84,7 +84,9 @@ impl<'m> Ledger<'m> {
 
     #[inline(never)]
     fn create_any(&self, new: &Creation, at: Moment) {
-        self.submit(&Change::Create { new: *new, at, serial: 0 });
+        if new.scope == 0 || self.create_directly::<true>(new, at).is_none() {
+            self.submit(&Change::Create { new: *new, at, serial: 0 });
+        }
     }
 
     /// `serial` is 0 if the object has none yet.

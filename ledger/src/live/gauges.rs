@@ -153,11 +153,12 @@ impl<'m> Ledger<'m> {
             return;
         }
         own.allowance.set(needed);
+        let lanes = self.active_lanes();
         let add = |sum: u64, at| sum.saturating_add(self.cell(at, gauge).allowance.get());
-        let mut allowed = self.active_lanes().fold(0, add);
+        let mut allowed = lanes.clone().fold(0, add);
         // No more is taken than is needed. Then busy threads soon all hold their share at once, which raises
         // the peak and ends the trading.
-        let mut others = (lane + 1..self.active_lanes().end).chain(0..lane);
+        let mut others = (lane + 1..lanes.end).chain(0..lane);
         while let Some(other) = others.next().filter(|_| allowed > self.peaks[gauge].get()) {
             let cell = self.cell(other, gauge);
             let taken = cell.allowance.get().saturating_sub(cell.bytes.get()).min(allowed - self.peaks[gauge].get());

@@ -172,7 +172,7 @@ impl<'m> Ledger<'m> {
     /// that has to wait is taken to count, and an excess is only noted when it is replayed.
     #[inline(always)]
     pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64 + Copy) -> Release {
-        match self.release_directly(kind, handle, holder, site, now) {
+        match self.release_directly::<false>(kind, handle, holder, site, now) {
             Some(()) => Release::Counted,
             None => self.release_any(kind, handle, holder, site, now),
         }
@@ -180,7 +180,11 @@ impl<'m> Ledger<'m> {
 
     #[inline(never)]
     fn release_any(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64) -> Release {
-        let change = Change::Release { kind, handle, holder, site, now: now() };
+        let now = now();
+        if self.release_directly::<true>(kind, handle, holder, site, || now).is_some() {
+            return Release::Counted;
+        }
+        let change = Change::Release { kind, handle, holder, site, now };
         self.try_now(&change).unwrap_or_else(|| {
             if site != 0 {
                 match self.lookup(kind, handle).map(|mut known| *known.references(holder)) {

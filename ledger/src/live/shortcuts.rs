@@ -1,7 +1,8 @@
 //! The commonest creations, retains and releases, which touch one lane and never wait.
 //!
 //! Each gives `None`, having changed nothing, where the general code in `creation` or `objects` is needed. With no
-//! rare case in their way they compile to straight code, at about half the cost.
+//! rare case in their way they compile to straight code, at about half the cost. The hooks inline a copy without
+//! `SCOPED`, which declines an object in a scope and so has no code for scopes.
 
 use super::Ledger;
 use super::burial::Bequest;
@@ -13,12 +14,11 @@ use super::objects::{Holder, Moment};
 use crate::Kind;
 
 impl<'m> Ledger<'m> {
-    /// For an object outside any scope, at an address that this lane has had before. Its parent is a context, or
-    /// belongs to this lane too.
+    /// For an object at an address that this lane has had before. Its parent is a context, or belongs to this lane too.
     #[inline(always)]
-    pub(super) fn create_directly(&self, new: &Creation, at: Moment) -> Option<()> {
+    pub(super) fn create_directly<const SCOPED: bool>(&self, new: &Creation, at: Moment) -> Option<()> {
         let (parent_kind, parent_handle) = new.parent?;
-        if new.scope != 0 || self.point_is_due(at.now) || self.has_backlog() {
+        if new.scope != 0 && !SCOPED || self.point_is_due(at.now) || self.has_backlog() {
             return None;
         }
         let (parent_index, parent) = self.guess(parent_handle)?;
@@ -33,9 +33,10 @@ impl<'m> Ledger<'m> {
         }
         let is_vacant =
             record.handle.acquire() == new.handle && record.lane.get() == at.lane && record.alive.get() == 0;
-        let account = Account { device: parent.device.get(), context: parent.context.get(), site: new.site, scope: 0 };
+        let scope = if SCOPED { new.scope } else { 0 };
+        let account = Account { device: parent.device.get(), context: parent.context.get(), site: new.site, scope };
         let share = self.share(at.lane.into(), account);
-        if !(is_vacant && share.has_room_for(new.bytes)) {
+        if !(is_vacant && self.is_within_allowances(share, new.bytes)) {
             return None;
         }
 
@@ -70,9 +71,9 @@ impl<'m> Ledger<'m> {
         Some(())
     }
 
-    /// For a reference that is not the last, or the last of an object with no children, watch, label or scope.
+    /// For a reference that is not the last, or the last of an object with no children, watch or label.
     #[inline(always)]
-    pub(super) fn release_directly(
+    pub(super) fn release_directly<const SCOPED: bool>(
         &self,
         kind: Kind,
         handle: u64,
@@ -87,13 +88,14 @@ impl<'m> Ledger<'m> {
         }
         let ties = record.kept.get() | record.holds.get() | record.watch.get() | record.label.get();
         let is_reserved = Marks(record.marks.get()).has(Marks::RESERVED);
-        if kind == Kind::Context || ties | record.scope.get() != 0 || is_reserved {
+        if kind == Kind::Context || ties | (if SCOPED { 0 } else { record.scope.get() }) != 0 || is_reserved {
             return None;
         }
         let now = Some(now()).filter(|&now| !self.point_is_due(now))?;
         record.refs.set(0);
         record.release_site.set(site);
-        let share = self.share(record.home(), Account { scope: 0, ..Account::of(record) });
+        let scope = if SCOPED { record.scope.get() } else { 0 };
+        let share = self.share(record.home(), Account { scope, ..Account::of(record) });
         self.retire(index, record, kind as u8, share, now);
         let bequest = Bequest { parent: self.leave_parent(record), emptied_context: self.leave_context(share) };
         drop(held);

@@ -9,6 +9,8 @@ use super::super::{Marks, Snapshot};
 use super::*;
 use crate::Counts;
 use crate::Kind::{Buffer, Context, Event, Queue};
+use crate::report::{Ending, assemble};
+use crate::symbols::Symbols;
 
 /// Runs `meanwhile` while `paused` stands before its access number `step`. False if it makes fewer accesses.
 fn pause_at(step: u32, paused: impl FnOnce() + Send, meanwhile: impl FnOnce()) -> bool {
@@ -190,6 +192,39 @@ fn another_process_reads_the_backlog_of_one_that_was_killed() {
     assert_eq!((snapshot.stats.live_bytes, snapshot.stats.peak_bytes, snapshot.objects.len()), (1200, 2000, 601));
     assert_eq!((snapshot.contexts[1].live_bytes, reader.stats()), (1200, snapshot.stats));
     assert_eq!((snapshot.caveats.len(), snapshot.notes.len()), (0, 1));
+}
+
+#[test]
+fn a_damaged_backlog_is_read_without_a_panic() {
+    let mut state = 1_u64;
+    let mut roll = move || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 33) as usize
+    };
+    for _ in 0..300 {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let caller = Caller::join(&ledger);
+        caller.create(Context, 32, None, 0);
+        caller.create(Queue, 33, Some((Context, 32)), 0);
+        std::mem::forget(ledger.lock_all(&mut Patience::default()));
+        for number in 2..10 {
+            caller.create(Event, 32 + number, Some((Queue, 33)), 0);
+            caller.create(Context, 64 + number, None, 0);
+            caller.release(Event, 32 + number);
+        }
+        caller.release(Queue, 33);
+        caller.release(Context, 32);
+        for _ in 0..20 {
+            ledger.backlog[roll() % 26].change[roll() % 3].set_bits(1 << (roll() % 64));
+            let record = ledger.record(64 + roll() as u32 % 2);
+            [&record.parent, &record.context, &record.next_in_bucket, &record.scope][roll() % 4]
+                .set(roll() as u32 % 130);
+        }
+        let reader = Ledger::open(&mut memory).unwrap();
+        let report = assemble(&reader, reader.snapshot_unlocked(), &mut Symbols::default(), Ending::Gone, 1.0);
+        assert!(report.to_text().starts_with("clmem: "));
+    }
 }
 
 #[test]
