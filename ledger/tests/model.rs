@@ -360,3 +360,17 @@ fn a_revived_child_does_not_adopt_whatever_took_its_parents_record() {
     ledger.release(Kind::Buffer, 64, Holder::Program, 0, || 0);
     assert_eq!(ledger.stats().live, Counts { event: 1, ..Counts::default() });
 }
+
+#[test]
+fn a_retain_does_not_land_on_a_record_that_was_recycled_meanwhile() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    buffer(&ledger, 64, 1, 0);
+    ledger.release(Kind::Buffer, 64, Holder::Program, 0, || 0);
+    let meanwhile = || {
+        (2..66).for_each(|number| buffer(&ledger, number * 64, 1, 0));
+        Moment::default()
+    };
+    ledger.retain(Kind::Buffer, 64, Holder::Program, meanwhile);
+    assert!(ledger.snapshot().objects.iter().all(|object| object.refs == 1));
+}

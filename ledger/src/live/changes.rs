@@ -120,7 +120,7 @@ impl<'m> Ledger<'m> {
     fn likely_lanes(&self, change: &Change) -> Lanes {
         let home = |handle| self.find(handle).map_or(0, |index| 1 << self.record(index).home());
         match *change {
-            Change::Create { ref new, at, .. } if new.kind != Kind::Context => {
+            Change::Create { ref new, at, .. } if new.kind != Kind::Context && !self.may_set_peak(at, new.bytes) => {
                 let parent = new.parent.filter(|&(kind, _)| kind != Kind::Context);
                 1 << at.lane() | home(new.handle) | parent.map_or(0, |(_, handle)| home(handle))
             }

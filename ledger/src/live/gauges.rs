@@ -8,6 +8,7 @@ use super::Ledger;
 use super::changes::Change;
 use super::layout::*;
 use super::lock::{Held, NeedsAllLanes};
+use super::objects::Moment;
 use crate::Kind;
 
 /// The gauges that one object's bytes go to.
@@ -127,6 +128,12 @@ impl<'m> Ledger<'m> {
         let mut has_room = share.has_room_for(bytes);
         self.each_scope_cell(share, |cell| has_room &= cell.has_room_for(bytes));
         has_room
+    }
+
+    /// A guess, made without the lane.
+    #[inline(always)]
+    pub(super) fn may_set_peak(&self, at: Moment, bytes: u64) -> bool {
+        !self.cell(at.lane(), TOTAL_GAUGE).has_room_for(bytes)
     }
 
     /// Makes room for the charge that follows. The caller holds every lane.

@@ -14,7 +14,8 @@ use crate::Kind;
 
 const PEAK_NOTE: &str = "some calls were still waiting to be entered, because a thread was paused inside clmem; they \
     are counted, but may be missing from the timeline and from what each site held at the peak";
-const HALF_REPLAYED: &str = "incomplete: a thread was stopped while it entered a call, so one call may be miscounted";
+pub const HALF_REPLAYED: &str =
+    "incomplete: a thread was stopped while it entered a call, so one call may be miscounted";
 
 struct Entry {
     object: Object,
@@ -60,7 +61,7 @@ impl Ledger<'_> {
         };
         for waiting in self.backlog_tickets().filter_map(|ticket| self.waiting(ticket, |_| true)) {
             match waiting.change {
-                Change::Nothing => {}
+                Change::Nothing | Change::Use { .. } => {}
                 _ if waiting.is_reached => add_once(&mut preview.snapshot.caveats, HALF_REPLAYED),
                 change => {
                     add_once(&mut preview.snapshot.notes, PEAK_NOTE);

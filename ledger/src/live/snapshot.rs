@@ -5,12 +5,14 @@
 use std::collections::BTreeMap;
 
 use super::layout::*;
-use super::lock::Patience;
+use super::lock::{Patience, pause};
 use super::notes::*;
+use super::preview::HALF_REPLAYED;
 use super::{ContextLife, Failures, Keeper, Ledger, SiteHistory};
 use crate::report::{self, DeviceInfo, DriverView, Process, TimelinePoint};
 use crate::{Counts, Kind};
 
+const MOST_ATTEMPTS: u32 = 8;
 const UNSTEADY: &str = "incomplete: other threads kept changing the ledger while it was read";
 
 /// The figures that need no walk over the objects.
@@ -216,14 +218,16 @@ impl Ledger<'_> {
             // A paused thread holds a lane. There is a backlog now, so nothing changes until that thread goes on.
             let start = self.backlog_tickets().start;
             let mut snapshot = self.snapshot_unlocked();
-            if self.backlog_tickets().start == start {
-                return snapshot;
-            }
+            let has_moved = self.backlog_tickets().start != start;
             attempts += 1;
-            if attempts == 8 {
-                snapshot.caveats.push(UNSTEADY.to_owned());
+            if !has_moved && !snapshot.caveats.iter().any(|caveat| caveat == HALF_REPLAYED) {
+                return snapshot;
+            } else if attempts == MOST_ATTEMPTS {
+                snapshot.caveats.extend(has_moved.then(|| UNSTEADY.to_owned()));
                 return snapshot;
             }
+            // Another thread is replaying the backlog, and may only need the processor.
+            pause();
         }
     }
 
