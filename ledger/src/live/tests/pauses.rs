@@ -283,3 +283,28 @@ fn the_largest_change_fits_in_the_backlog() {
     assert!(ledger.add_to_backlog(&Change::Create { new, at: Moment { lane: 15, now: wide }, serial: wide }));
     assert_eq!(ledger.waiting(0, |_| true).unwrap().change.handle(), wide);
 }
+
+#[test]
+fn a_shortcut_does_not_overtake_the_backlog() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let (caller, buffer) = (Caller::join(&ledger), handle(0, 0));
+    caller.create(Buffer, buffer, None, 0);
+    let all = ledger.lock_all(&mut Patience::default());
+    caller.release(Buffer, buffer);
+    caller.create(Buffer, buffer, None, 0);
+    drop(all);
+    // The lane is free, and the old buffer still has its reference there.
+    caller.retain(Buffer, buffer);
+    assert_eq!(caller.references(Buffer, buffer), Some(2));
+}
+
+/// The layer's panic boundary then stops the accounting, and marks the report as incomplete.
+#[test]
+#[should_panic = "until the backlog was full"]
+fn a_full_backlog_drops_no_change_in_silence() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let _all = ledger.lock_all(&mut Patience::default());
+    (0..=64).for_each(|bucket| Caller { ledger: &ledger, lane: 0 }.create(Buffer, handle(bucket, 0), None, 0));
+}
