@@ -29,6 +29,12 @@ fn users_that_may_be_at_work_together_get_a_context_each() {
 }
 
 #[test]
+fn a_caches_eviction_does_not_end_a_users_turn() {
+    let reuse = &report_of("after_an_eviction")["reuse"];
+    assert_eq!(reuse["contexts_not_shared"], json!([{"reason": "still-held", "count": 1}]));
+}
+
+#[test]
 fn a_context_that_only_a_cache_holds_is_given_out_again() {
     for (name, workers) in [("loop", 1), ("loop_on_workers", 2)] {
         let report = report_of(name);

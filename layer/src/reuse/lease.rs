@@ -12,6 +12,8 @@ pub struct Leftovers {
     pub kernels: u64,
     /// Queues, memory, samplers and events.
     pub others: u64,
+    /// A running count of the kernels that have died.
+    pub kernels_ended: u32,
 }
 
 impl Leftovers {
@@ -37,8 +39,9 @@ pub struct Lease {
     /// How many of them earlier users had left behind.
     inherited_references: u32,
     inherited_code: u64,
-    /// The references have been back at the inherited number, so the request's own has been released.
-    is_returned: bool,
+    kernels_ended_before: u32,
+    /// The lowest that `references` has been since the request.
+    fewest_references: u32,
     queues: Queues,
     /// A program has been built that can have program-scope variables, whose values a cache would hand on.
     has_variables: bool,
@@ -50,7 +53,8 @@ impl Lease {
             references: 1,
             inherited_references: 0,
             inherited_code: 0,
-            is_returned: false,
+            kernels_ended_before: 0,
+            fewest_references: 1,
             queues: Queues::Never,
             has_variables: false,
         }
@@ -62,6 +66,8 @@ impl Lease {
             references: self.references + 1,
             inherited_references: self.references,
             inherited_code: leftovers.code(),
+            kernels_ended_before: leftovers.kernels_ended,
+            fewest_references: self.references + 1,
             ..Lease::first()
         }
     }
@@ -72,11 +78,16 @@ impl Lease {
 
     pub fn release(&mut self) {
         self.references = self.references.saturating_sub(1);
-        self.is_returned |= self.references <= self.inherited_references;
+        self.fewest_references = self.fewest_references.min(self.references);
+    }
+
+    /// Whether the request's own reference has been released, if `evictions` of the releases were a cache's.
+    fn is_returned(&self, evictions: u32) -> bool {
+        self.fewest_references <= self.inherited_references.saturating_sub(evictions)
     }
 
     pub fn make_queue(&mut self) {
-        self.queues = if self.is_returned { Queues::AfterReturn } else { Queues::BeforeReturn };
+        self.queues = if self.is_returned(0) { Queues::AfterReturn } else { Queues::BeforeReturn };
     }
 
     pub fn build_with_variables(&mut self) {
@@ -97,8 +108,10 @@ impl Lease {
         if leftovers.others > 0 {
             return Some("in-use");
         }
-        // A cache has at most one reference to the context for each kernel: its key.
-        if !self.is_returned || u64::from(self.references) > leftovers.kernels {
+        // A cache has at most one reference to the context for each kernel: its key. So any kernel that has died may
+        // have taken one with it.
+        let evictions = leftovers.kernels_ended.wrapping_sub(self.kernels_ended_before);
+        if !self.is_returned(evictions) || u64::from(self.references) > leftovers.kernels {
             return Some("still-held");
         }
         if self.has_variables && leftovers.code() > 0 {
@@ -118,8 +131,8 @@ impl Lease {
 mod tests {
     use super::*;
 
-    const NOTHING: Leftovers = Leftovers { programs: 0, kernels: 0, others: 0 };
-    const A_KERNEL: Leftovers = Leftovers { programs: 1, kernels: 1, others: 0 };
+    const NOTHING: Leftovers = Leftovers { programs: 0, kernels: 0, others: 0, kernels_ended: 0 };
+    const A_KERNEL: Leftovers = Leftovers { programs: 1, kernels: 1, ..NOTHING };
 
     /// `+` retains, `-` releases, and `q` makes a queue.
     fn after(mut lease: Lease, calls: &str) -> Lease {
@@ -161,5 +174,8 @@ mod tests {
         assert_eq!(second("q-").objection(A_KERNEL), None);
         assert_eq!(second("-").objection(A_KERNEL), None);
         assert_eq!(second("q-").objection(NOTHING), Some("still-held"));
+        let another_kernel = Leftovers { kernels_ended: 1, ..A_KERNEL };
+        assert_eq!(second("q-").objection(another_kernel), Some("still-held"));
+        assert_eq!(second("q--+").objection(another_kernel), None);
     }
 }

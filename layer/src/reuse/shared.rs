@@ -58,6 +58,7 @@ impl Shared {
         Some(Leftovers {
             programs: contents.programs.saturating_sub(twins.into()),
             kernels: contents.kernels,
+            kernels_ended: contents.kernels_ended,
             others: contents.others.saturating_sub(self.anchors.into()),
         })
     }

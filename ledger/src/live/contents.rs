@@ -8,12 +8,14 @@ use crate::Kind;
 const CROWD: u64 = 1 << 40;
 
 /// The live members of a context, whoever holds them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     pub programs: u64,
     pub kernels: u64,
     /// Queues, memory, samplers, events and command buffers.
     pub others: u64,
+    /// It goes up by one, wrapping round, whenever one of the context's kernels dies.
+    pub kernels_ended: u32,
 }
 
 impl Ledger<'_> {
@@ -25,6 +27,7 @@ impl Ledger<'_> {
             slot().programs.add_shared(change as u64);
         } else if kind == Kind::Kernel as u8 {
             slot().kernels.add_shared(change as u64);
+            slot().kernels_ended.add_shared((change < 0).into());
         }
     }
 
@@ -34,18 +37,19 @@ impl Ledger<'_> {
 
     /// How many live objects a context has, whoever holds them.
     pub fn members_of(&self, context: u64) -> u64 {
-        let Contents { programs, kernels, others } = self.contents_of(context);
+        let Contents { programs, kernels, others, .. } = self.contents_of(context);
         programs + kernels + others
     }
 
     /// While a paused thread keeps the answer from being known, the context seems crowded, so nobody takes it for free.
     pub fn contents_of(&self, context: u64) -> Contents {
-        let Some(all) = self.lock_to_read(0) else { return Contents { programs: 0, kernels: 0, others: CROWD } };
+        let Some(all) = self.lock_to_read(0) else { return Contents { others: CROWD, ..Contents::default() } };
         let found = self.find_typed(Kind::Context, context, &all).ok().flatten();
         let slot = found.map_or(0, |(_, record)| record.context.get());
         let members = self.members(slot);
         let slot = &self.contexts[slot as usize % CONTEXTS];
         let (programs, kernels) = (slot.programs.get(), slot.kernels.get());
-        Contents { programs, kernels, others: members.saturating_sub(programs + kernels) }
+        let others = members.saturating_sub(programs + kernels);
+        Contents { programs, kernels, others, kernels_ended: slot.kernels_ended.get() }
     }
 }

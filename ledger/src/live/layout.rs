@@ -192,7 +192,8 @@ shared_structs! {
         pub born: Word,
         pub last_used: Word,
         pub has_worked: Half,
-        _pad: Half,
+        /// How many kernels have died in this slot's contexts. It wraps round.
+        pub kernels_ended: Half,
     }
 
     pub struct FreedContext {
