@@ -37,3 +37,12 @@ fn threads_that_take_turns_do_not_fill_the_ledger() {
     shell.args(["-c", "ulimit -v 16000000; exec \"$0\" turns"]).arg(program("stalls.c"));
     assert_complete(&shell.report(), "buffer=500 context=1");
 }
+
+/// The signal lands inside clmem only some of the time, so this runs often.
+#[test]
+fn a_handle_that_is_reclaimed_during_a_pause_stays_away_from_the_driver() {
+    let stalls = program("stalls.c");
+    for _ in 0..60 {
+        assert_complete(&layered(&stalls).arg("reclaim_while_paused").report(), "buffer=1 context=1");
+    }
+}

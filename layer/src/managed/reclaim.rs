@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Attachment, Object, Snapshot};
+use clmem_ledger::live::{Attachment, Certainty, Object, Snapshot};
 use opencl_sys::cl_icd::_cl_icd_dispatch;
 use opencl_sys::{CL_DEVICE_PLATFORM, CL_SUCCESS};
 
@@ -84,9 +84,10 @@ struct Reclaimer<'a> {
 type Release = unsafe extern "C" fn(*mut c_void) -> i32;
 
 impl Reclaimer<'_> {
-    /// A destructor callback may have released something since the snapshot.
+    /// A destructor callback may have released something since the snapshot. In doubt the object is left alone.
     fn is_held(&self, object: &Object) -> bool {
         let now = self.process.ledger.lookup(object.kind.handle_type(), object.handle);
+        let now = now.filter(|now| now.certainty != Certainty::Doubtful);
         now.is_some_and(|now| now.serial == object.serial && now.kind == object.kind && now.refs > 0)
     }
 
@@ -97,7 +98,7 @@ impl Reclaimer<'_> {
         let release = |_: &u32| self.is_held(object) && unsafe { self.release(object) }.is_some();
         let has_released = (0..object.refs).take_while(release).count() > 0;
         if has_released {
-            self.process.reclaimed.add(object.kind, object.handle);
+            self.process.reclaimed.add(object.kind, object.handle, object.serial);
         }
         has_released
     }

@@ -6,6 +6,17 @@ use super::layout::{Marks, Record};
 use super::objects::{Edit, Holder};
 use crate::Kind;
 
+/// How far an answer about a handle can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Certainty {
+    /// No change was waiting.
+    Exact,
+    /// The references are right, but an object that has none may be dead although it is called alive.
+    Foreseen,
+    /// There may also be fewer references than it says.
+    Doubtful,
+}
+
 /// What the ledger knows of a handle.
 #[derive(Clone, Copy, Debug)]
 pub struct Known {
@@ -20,6 +31,7 @@ pub struct Known {
     pub device: u8,
     pub site: u32,
     pub release_site: u32,
+    pub certainty: Certainty,
 }
 
 impl Known {
@@ -45,6 +57,7 @@ impl Record {
             device: self.device.get(),
             site: self.site.get(),
             release_site: self.release_site.get(),
+            certainty: Certainty::Exact,
         })
     }
 }
@@ -79,6 +92,7 @@ impl Ledger<'_> {
         let record = self.find(handle).map(|index| self.record(index));
         let mut known = record.and_then(|record| record.known().filter(|_| record.handle.acquire() == handle));
         let (mut refs, mut kept, mut marks, mut is_retained) = (0_i64, 0_i64, Marks::NONE, false);
+        let mut certainty = Certainty::Foreseen;
         for ticket in tickets.clone().rev() {
             let Some(waiting) = self.waiting(ticket, |other| other == handle && handle != 0) else { continue };
             let (holder, change) = match waiting.change {
@@ -96,23 +110,37 @@ impl Ledger<'_> {
                         device: parent.map_or(new.device, |parent| parent.device),
                         site: new.site,
                         release_site: 0,
+                        certainty: Certainty::Foreseen,
                     });
                     break;
                 }
                 Change::Retain { holder, .. } => (holder, 1),
-                Change::Release { holder, .. } if !waiting.is_reached => (holder, -1),
+                Change::Release { holder, .. } => (holder, -1),
                 Change::Edit { edit: Edit::Mark(mark), .. } => {
                     marks = marks.with(mark);
                     continue;
                 }
                 _ => continue,
             };
+            if waiting.is_reached {
+                certainty = Certainty::Doubtful;
+                if change < 0 {
+                    continue;
+                }
+            }
             is_retained |= change > 0;
             *(if holder == Holder::Program { &mut refs } else { &mut kept }) += change;
         }
         let known = known?;
         let add = |count: u32, change: i64| (i64::from(count) + change).clamp(0, u32::MAX.into()) as u32;
         let (refs, kept) = (add(known.refs, refs), add(known.kept, kept));
-        Some(Known { refs, kept, marks: known.marks.with(marks), alive: known.alive || is_retained, ..known })
+        Some(Known {
+            refs,
+            kept,
+            marks: known.marks.with(marks),
+            alive: known.alive || is_retained,
+            certainty,
+            ..known
+        })
     }
 }

@@ -44,7 +44,7 @@ pub use context_use::{ContextEnd, ContextLife, Keeper, LEAST_PILE};
 pub use creation::Creation;
 pub use failures::Failures;
 pub use layout::Marks;
-pub use lookup::Known;
+pub use lookup::{Certainty, Known};
 pub use notes::{Attachment, Misuse};
 pub use objects::{Holder, Moment, Release};
 pub use snapshot::*;

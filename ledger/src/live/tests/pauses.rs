@@ -5,7 +5,7 @@ use std::sync::mpsc::channel;
 
 use super::super::changes::Change;
 use super::super::lock::Patience;
-use super::super::{Marks, Snapshot};
+use super::super::{Certainty, Marks, Snapshot};
 use super::*;
 use crate::Counts;
 use crate::Kind::{Buffer, Context, Event, Queue};
@@ -165,6 +165,8 @@ fn a_thread_that_is_paused_in_the_replay_stops_nobody() {
         drop(all);
         let meanwhile = || {
             assert!(caller.references(Buffer, buffer) >= Some(1), "step {step}");
+            let known = ledger.lookup(Buffer, buffer).unwrap();
+            assert!(known.refs == 1 || known.certainty == Certainty::Doubtful, "step {step}");
             caller.retain(Buffer, buffer);
             let snapshot = ledger.snapshot();
             assert!(objects(&snapshot, |_| false) == [(buffer, 2)] || !snapshot.caveats.is_empty(), "step {step}");
