@@ -51,9 +51,9 @@ macro_rules! opencl_calls {
 
                 // Queues
                 clCreateCommandQueue(context: Context, device: Device, properties: u64, errcode_ret: StatusOut) -> Queue
-                    => CreateQueue(context);
+                    => CreateQueue::with_flags(context, properties);
                 clCreateCommandQueueWithProperties(context: Context, device: Device, properties: Pointer,
-                    errcode_ret: StatusOut) -> Queue => CreateQueue(context);
+                    errcode_ret: StatusOut) -> Queue => CreateQueue::with_properties(context, properties);
                 clRetainCommandQueue(queue: Queue) -> Status => Retain(queue);
                 clReleaseCommandQueue(queue: Queue) -> Status => Release::of(queue);
                 clGetCommandQueueInfo(queue: Queue, param_name: u32, param_value_size: usize, param_value: Pointer,
@@ -296,7 +296,7 @@ macro_rules! opencl_calls {
             }
             extensions {
                 clCreateCommandQueueWithPropertiesKHR(context: Context, device: Device, properties: Pointer,
-                    errcode_ret: StatusOut) -> Queue => CreateQueue(context);
+                    errcode_ret: StatusOut) -> Queue => CreateQueue::with_properties(context, properties);
                 clCreateProgramWithILKHR(context: Context, il: Pointer, length: usize,
                     errcode_ret: StatusOut) -> Program => CreateProgram(context, Code::Il(il, length));
                 clCreateBufferNV(context: Context, flags: u64, nv_flags: u64, size: usize, host_ptr: Pointer,

@@ -46,3 +46,11 @@ fn a_handle_that_is_reclaimed_during_a_pause_stays_away_from_the_driver() {
         assert_complete(&layered(&stalls).arg("reclaim_while_paused").report(), "buffer=1 context=1");
     }
 }
+
+/// It is the one creation that depends on a lookup, which a pause can leave in doubt.
+#[test]
+fn asking_for_the_default_device_queue_again_counts_as_a_retain() {
+    let report = layered(program("stalls.c")).arg("default_queue").env("OCL_ICD_VENDORS", test_driver()).report();
+    assert_eq!(counts(&report["totals"]["created"]), "context=1 queue=1");
+    assert_complete(&report, "context=1 queue=1");
+}

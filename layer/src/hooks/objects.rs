@@ -2,7 +2,7 @@
 
 use clmem_ledger::Kind;
 use clmem_ledger::live::{self, Creation, Holder, Marks, Misuse};
-use opencl_sys::CL_SUCCESS;
+use opencl_sys::{CL_QUEUE_ON_DEVICE_DEFAULT, CL_QUEUE_PROPERTIES, CL_SUCCESS};
 
 use super::{Call, Hook, check};
 use crate::abi::*;
@@ -21,17 +21,50 @@ impl<const PARENT: usize, const MADE: usize> Hook<Handle<MADE>> for Create<PAREN
     }
 }
 
-pub struct CreateQueue(pub Context);
+pub struct CreateQueue {
+    context: Context,
+    flags: u64,
+    /// Pairs of a name and a value, up to a name of 0. It may be null.
+    properties: *const u64,
+}
+
+impl CreateQueue {
+    pub fn with_flags(context: Context, flags: u64) -> Self {
+        CreateQueue { context, flags, properties: std::ptr::null() }
+    }
+
+    pub fn with_properties(context: Context, properties: Pointer) -> Self {
+        CreateQueue { context, flags: 0, properties: properties.cast() }
+    }
+
+    /// # Safety
+    /// The driver has accepted the properties.
+    unsafe fn asks_for_default(&self) -> bool {
+        let (mut flags, mut pair) = (self.flags, self.properties);
+        // SAFETY: in a list that the driver has accepted, a value and another name follow each name other than 0.
+        unsafe {
+            while !pair.is_null() && *pair != 0 {
+                if *pair == u64::from(CL_QUEUE_PROPERTIES) {
+                    flags |= *pair.add(1);
+                }
+                pair = pair.add(2);
+            }
+        }
+        flags & CL_QUEUE_ON_DEVICE_DEFAULT != 0
+    }
+}
 
 impl Hook<Queue> for CreateQueue {
     unsafe fn after(&mut self, call: &Call, queue: &mut Queue, status: Status) {
         // Asking for the default device queue a second time retains the first.
-        let exists = call.ledger().lookup(Kind::Queue, queue.0).is_some_and(|known| known.refs > 0);
+        // SAFETY: the driver has returned a queue, so it has accepted the properties.
+        let is_default = queue.0 != 0 && unsafe { self.asks_for_default() };
+        let exists = is_default && call.ledger().lookup(Kind::Queue, queue.0).is_some_and(|known| known.refs > 0);
         // SAFETY: the caller's promise.
         unsafe {
             match exists {
                 true => Retain(*queue).after(call, &mut { status }, status),
-                false => Create(Kind::Queue, self.0).after(call, queue, status),
+                false => Create(Kind::Queue, self.context).after(call, queue, status),
             }
         }
     }

@@ -6,6 +6,8 @@ use super::layout::{Marks, Record};
 use super::objects::{Edit, Holder};
 use crate::Kind;
 
+const MOST_ATTEMPTS: u32 = 4;
+
 /// How far an answer about a handle can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Certainty {
@@ -77,10 +79,17 @@ impl Ledger<'_> {
                     Err(_) => continue,
                 }
             }
-            let tickets = self.backlog_tickets();
-            let known = self.foresee(handle, tickets.clone());
-            if !self.is_past_round(tickets.start) {
-                return known;
+            for attempt in 1..=MOST_ATTEMPTS {
+                let tickets = self.backlog_tickets();
+                let known = self.foresee(handle, tickets.clone());
+                if self.is_past_round(tickets.start) {
+                    break;
+                }
+                // A replay that has moved on may have settled the doubt.
+                let is_doubtful = known.is_some_and(|known| known.certainty == Certainty::Doubtful);
+                if !is_doubtful || self.backlog_tickets().start == tickets.start || attempt == MOST_ATTEMPTS {
+                    return known;
+                }
             }
         }
     }

@@ -310,3 +310,23 @@ fn a_full_backlog_drops_no_change_in_silence() {
     let _all = ledger.lock_all(&mut Patience::default());
     (0..=64).for_each(|bucket| Caller { ledger: &ledger, lane: 0 }.create(Buffer, handle(bucket, 0), None, 0));
 }
+
+#[test]
+fn a_lookup_loses_no_release_to_a_replay() {
+    for step in 0.. {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let (caller, queue) = (Caller::join(&ledger), handle(0, 0));
+        caller.create(Queue, queue, None, 0);
+        let all = ledger.lock_all(&mut Patience::default());
+        caller.release(Queue, queue);
+        ledger.defer(&Change::Nothing);
+        let replay_one = || {
+            drop(all);
+            ledger.catch_up(1, &mut Patience::default());
+        };
+        if !pause_at(step, || assert_eq!(ledger.lookup(Queue, queue).unwrap().refs, 0, "step {step}"), replay_one) {
+            break;
+        }
+    }
+}
