@@ -58,6 +58,11 @@ impl Ledger<'_> {
         self.header.backlog_end.acquire() & !POSITION != ticket & !POSITION
     }
 
+    /// Whether a thread is in the middle of entering the oldest change.
+    pub(super) fn is_replaying(&self) -> bool {
+        self.backlog_tickets().next().and_then(|ticket| self.waiting(ticket, |_| true)).is_some_and(|it| it.is_reached)
+    }
+
     pub(super) fn is_backlog_long(&self) -> bool {
         (self.header.backlog_end.get() & POSITION) as usize > self.backlog.len() / 8
     }

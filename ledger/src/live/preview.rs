@@ -40,8 +40,8 @@ struct Preview<'a> {
 }
 
 impl Ledger<'_> {
-    /// Adds the backlog to whichever parts of `snapshot` are filled in.
-    pub(super) fn preview_backlog(&self, snapshot: &mut Snapshot, with_objects: bool) {
+    /// Adds the backlog to whichever parts of `snapshot` are filled in, for as long as the result `is_wanted`.
+    pub(super) fn preview_backlog(&self, snapshot: &mut Snapshot, with_objects: bool, is_wanted: impl Fn() -> bool) {
         if !self.has_backlog() {
             return;
         }
@@ -59,7 +59,8 @@ impl Ledger<'_> {
             new_devices,
             scopes,
         };
-        for waiting in self.backlog_tickets().filter_map(|ticket| self.waiting(ticket, |_| true)) {
+        let tickets = self.backlog_tickets().take_while(|_| is_wanted());
+        for waiting in tickets.filter_map(|ticket| self.waiting(ticket, |_| true)) {
             match waiting.change {
                 Change::Nothing | Change::Use { .. } => {}
                 _ if waiting.is_reached => add_once(&mut preview.snapshot.caveats, HALF_REPLAYED),

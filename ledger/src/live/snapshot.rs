@@ -12,7 +12,7 @@ use super::{ContextLife, Failures, Keeper, Ledger, SiteHistory};
 use crate::report::{self, DeviceInfo, DriverView, Process, TimelinePoint};
 use crate::{Counts, Kind};
 
-const MOST_ATTEMPTS: u32 = 8;
+const MOST_ATTEMPTS: u32 = 64;
 const UNSTEADY: &str = "incomplete: other threads kept changing the ledger while it was read";
 
 /// The figures that need no walk over the objects.
@@ -185,12 +185,13 @@ impl Ledger<'_> {
 
     /// It suits other processes too. Calls in progress may be half counted.
     pub fn stats(&self) -> Stats {
-        if !self.has_backlog() || self.is_own && self.catch_up(u64::MAX, &mut Patience::default()).is_some() {
+        if !self.has_backlog() {
             return self.entered_stats();
         }
-        let mut snapshot = Snapshot { stats: self.entered_stats(), ..Snapshot::default() };
-        self.preview_backlog(&mut snapshot, false);
-        snapshot.stats
+        let copy = || Snapshot { stats: self.entered_stats(), ..Snapshot::default() };
+        let is_entered =
+            || !self.has_backlog() || self.is_own && self.catch_up(u64::MAX, &mut Patience::default()).is_some();
+        self.read(false, copy, || is_entered().then(copy)).stats
     }
 
     /// Without the backlog.
@@ -210,39 +211,59 @@ impl Ledger<'_> {
 
     /// One instant of this process's own ledger. Other threads do not wait for it: they use the backlog meanwhile.
     pub fn snapshot(&self) -> Snapshot {
+        self.read(
+            true,
+            || self.entered(),
+            || {
+                let _all = self.catch_up_to_read(u64::MAX, &mut Patience::default())?;
+                Some(self.entered())
+            },
+        )
+    }
+
+    /// For another process's ledger, or after a fault: it does not write, and waits only briefly for a replay.
+    pub fn snapshot_unlocked(&self) -> Snapshot {
+        self.read(true, || self.entered(), || (!self.has_backlog()).then(|| self.entered()))
+    }
+
+    /// Like `snapshot_unlocked`, in little memory.
+    pub fn snapshot_without_objects(&self) -> Snapshot {
+        self.read(false, || self.entered_totals(), || (!self.has_backlog()).then(|| self.entered_totals()))
+    }
+
+    /// Gives what `directly` gives, or else adds the backlog to a `copy`. The two fit together only if no change is
+    /// replayed meanwhile, because that change would be in neither.
+    fn read(
+        &self,
+        with_objects: bool,
+        copy: impl Fn() -> Snapshot,
+        directly: impl Fn() -> Option<Snapshot>,
+    ) -> Snapshot {
         let mut attempts = 0;
         loop {
-            if let Some(_all) = self.catch_up_to_read(u64::MAX, &mut Patience::default()) {
-                return Snapshot { objects: self.live_objects(), ..self.entered_totals() };
+            if let Some(snapshot) = directly() {
+                return snapshot;
             }
-            // A paused thread holds a lane. There is a backlog now, so nothing changes until that thread goes on.
-            let start = self.backlog_tickets().start;
-            let mut snapshot = self.snapshot_unlocked();
-            let has_moved = self.backlog_tickets().start != start;
             attempts += 1;
-            if !has_moved && !snapshot.caveats.iter().any(|caveat| caveat == HALF_REPLAYED) {
-                return snapshot;
-            } else if attempts == MOST_ATTEMPTS {
-                snapshot.caveats.extend(has_moved.then(|| UNSTEADY.to_owned()));
-                return snapshot;
+            let (start, is_last) = (self.backlog_tickets().start, attempts == MOST_ATTEMPTS);
+            let is_steady = || self.backlog_tickets().start == start;
+            if is_last || !self.is_replaying() {
+                let mut snapshot = copy();
+                self.preview_backlog(&mut snapshot, with_objects, || is_last || is_steady());
+                let is_steady = is_steady();
+                if is_last || is_steady && !snapshot.caveats.iter().any(|caveat| caveat == HALF_REPLAYED) {
+                    snapshot.caveats.extend((!is_steady).then(|| UNSTEADY.to_owned()));
+                    return snapshot;
+                }
             }
             // Another thread is replaying the backlog, and may only need the processor.
             pause();
         }
     }
 
-    /// For another process's ledger, or after a fault: it neither writes nor waits.
-    pub fn snapshot_unlocked(&self) -> Snapshot {
-        let mut snapshot = Snapshot { objects: self.live_objects(), ..self.entered_totals() };
-        self.preview_backlog(&mut snapshot, true);
-        snapshot
-    }
-
-    /// Like `snapshot_unlocked`, in little memory.
-    pub fn snapshot_without_objects(&self) -> Snapshot {
-        let mut snapshot = self.entered_totals();
-        self.preview_backlog(&mut snapshot, false);
-        snapshot
+    /// All but the backlog.
+    fn entered(&self) -> Snapshot {
+        Snapshot { objects: self.live_objects(), ..self.entered_totals() }
     }
 
     fn live_objects(&self) -> Vec<Object> {

@@ -330,3 +330,27 @@ fn a_lookup_loses_no_release_to_a_replay() {
         }
     }
 }
+
+#[test]
+fn a_reader_loses_no_call_to_a_replay() {
+    let readers: [fn(&Ledger) -> u64; 3] = [
+        |ledger| ledger.stats().live_bytes,
+        |ledger| ledger.snapshot_unlocked().stats.live_bytes,
+        |ledger| ledger.snapshot_without_objects().stats.live_bytes,
+    ];
+    for read in readers {
+        for step in 0.. {
+            let mut memory = memory(128);
+            let ledger = Ledger::start(&mut memory).unwrap();
+            let all = ledger.lock_all(&mut Patience::default());
+            (0..3).for_each(|bucket| Caller { ledger: &ledger, lane: 0 }.create(Buffer, handle(bucket, 0), None, 1));
+            let replay_two = || {
+                drop(all);
+                ledger.catch_up(2, &mut Patience::default());
+            };
+            if !pause_at(step, || assert_eq!(read(&ledger), 3, "step {step}"), replay_two) {
+                break;
+            }
+        }
+    }
+}
