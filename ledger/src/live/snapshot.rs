@@ -246,8 +246,10 @@ impl Ledger<'_> {
             }
             attempts += 1;
             let (start, is_last) = (self.backlog_tickets().start, attempts == MOST_ATTEMPTS);
-            let is_steady = || self.backlog_tickets().start == start;
-            if is_last || !self.is_replaying() {
+            // Only a backlog keeps other threads from changing the records, and it may have been emptied by now.
+            let has_backlog = self.has_backlog();
+            let is_steady = || has_backlog && self.backlog_tickets().start == start;
+            if is_last || has_backlog && !self.is_replaying() {
                 let mut snapshot = copy();
                 self.preview_backlog(&mut snapshot, with_objects, || is_last || is_steady());
                 let is_steady = is_steady();

@@ -1,6 +1,7 @@
 //! One thread is paused at each of its steps in turn. Another must finish its calls meanwhile, and get right answers.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::mpsc::channel;
 
 use super::super::changes::Change;
@@ -351,6 +352,28 @@ fn a_reader_loses_no_call_to_a_replay() {
             if !pause_at(step, || assert_eq!(read(&ledger), 3, "step {step}"), replay_two) {
                 break;
             }
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_is_not_torn_when_the_backlog_is_emptied_under_it() {
+    for step in 0.. {
+        let ledger = Rc::new(Ledger::start(&mut Box::leak(Box::new(memory(2048)))[..]).unwrap());
+        let all = Rc::new(RefCell::new(ledger.lock_all(&mut Patience::default())));
+        let (writer, steps) = (ledger.clone(), Rc::new(Cell::new(0_u64)));
+        let (taken, held) = (steps.clone(), all.clone());
+        // From `step` on, another thread makes a buffer before each of the reader's next accesses, if the lanes are free.
+        let other_thread = move || {
+            let Some(bucket @ 0..500) = steps.replace(steps.get() + 1).checked_sub(step) else { return };
+            held.take();
+            scheduled(|| (), || Caller { ledger: &writer, lane: 0 }.create(Buffer, handle(bucket, 0), None, 1));
+        };
+        let snapshot = scheduled(other_thread, || ledger.snapshot());
+        assert_eq!(snapshot.objects.len() as u64, snapshot.stats.live.buffer, "step {step}");
+        assert!(snapshot.caveats.is_empty(), "step {step}");
+        if taken.get() <= step {
+            break;
         }
     }
 }
