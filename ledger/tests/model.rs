@@ -132,9 +132,14 @@ impl Model {
                 let object = &mut self.objects[*which.get(&live)];
                 let outcome =
                     ledger.release(object.kind.handle_type(), object.handle, Holder::Program, sites[0], || now);
-                assert_eq!(outcome, if object.refs == 0 { Release::Excess } else { Release::Counted });
+                let expected: &[_] =
+                    if object.refs == 0 { &[Release::Excess] } else { &[Release::Counted, Release::Deferred] };
+                assert!(expected.contains(&outcome), "{outcome:?}");
                 match (step, outcome) {
-                    (Step::Release(_), Release::Counted) => object.refs -= 1,
+                    (Step::Release(_), Release::Counted | Release::Deferred) => object.refs -= 1,
+                    (_, Release::Deferred) => {
+                        ledger.undo_deferred_release(object.kind.handle_type(), object.handle, Holder::Program, now)
+                    }
                     (_, Release::Counted) => {
                         assert!(ledger.retain(object.kind.handle_type(), object.handle, Holder::Program, || at))
                     }

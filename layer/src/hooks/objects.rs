@@ -105,13 +105,22 @@ fn note_context_reference(call: &Call, handle: u64, site: u32, is_release: bool)
 
 pub struct Release<const KIND: usize> {
     handle: Handle<KIND>,
-    counted: bool,
+    outcome: live::Release,
 }
 
 impl<const KIND: usize> Release<KIND> {
     #[inline(always)]
     pub fn of(handle: Handle<KIND>) -> Self {
-        Release { handle, counted: false }
+        Release { handle, outcome: live::Release::Unknown }
+    }
+
+    #[cold]
+    fn undo_deferred(handle: Handle<KIND>, call: &Call) {
+        let (kind, handle) = handle.typed();
+        call.ledger().undo_deferred_release(kind, handle, call.holder(), call.process.moment().now);
+        if kind == Kind::Context {
+            note_context_reference(call, handle, call.site(), false);
+        }
     }
 
     #[cold]
@@ -143,19 +152,23 @@ impl<const KIND: usize, R> Hook<R> for Release<KIND> {
             note_context_reference(call, handle, site, true);
         }
         let process = call.process;
-        match call.ledger().release(kind, handle, call.holder(), site, move || process.now_for(Handle::<KIND>::KIND)) {
-            live::Release::Counted => self.counted = true,
-            live::Release::Unknown => {}
-            live::Release::Excess => return Self::excess(self.handle, &call.copy()),
+        self.outcome =
+            call.ledger().release(kind, handle, call.holder(), site, move || process.now_for(Handle::<KIND>::KIND));
+        if self.outcome == live::Release::Excess {
+            return Self::excess(self.handle, &call.copy());
         }
         Ok(())
     }
 
     #[inline(always)]
     unsafe fn after(&mut self, call: &Call, _: &mut R, status: Status) {
-        if status != CL_SUCCESS && self.counted {
-            // SAFETY: `Retain` reads no memory of the caller's.
-            unsafe { Retain(self.handle).after(call, &mut { CL_SUCCESS }, CL_SUCCESS) };
+        if status != CL_SUCCESS {
+            match self.outcome {
+                // SAFETY: `Retain` reads no memory of the caller's.
+                live::Release::Counted => unsafe { Retain(self.handle).after(call, &mut { CL_SUCCESS }, CL_SUCCESS) },
+                live::Release::Deferred => Self::undo_deferred(self.handle, &call.copy()),
+                live::Release::Unknown | live::Release::Excess => {}
+            }
         }
     }
 }

@@ -36,6 +36,13 @@ pub enum Change {
         site: u32,
         now: u64,
     },
+    /// The driver has refused a release that had to wait.
+    UndoRelease {
+        kind: Kind,
+        handle: u64,
+        holder: Holder,
+        now: u64,
+    },
     /// The rest of a release that a shortcut began.
     Settle {
         bequest: Bequest,
@@ -70,7 +77,10 @@ impl Change {
     pub(super) fn handle(&self) -> u64 {
         match *self {
             Change::Create { new, .. } => new.handle,
-            Change::Retain { handle, .. } | Change::Release { handle, .. } | Change::Edit { handle, .. } => handle,
+            Change::Retain { handle, .. }
+            | Change::Release { handle, .. }
+            | Change::UndoRelease { handle, .. }
+            | Change::Edit { handle, .. } => handle,
             _ => 0,
         }
     }
@@ -142,6 +152,9 @@ impl<'m> Ledger<'m> {
             Change::Release { kind, handle, holder, site, now } => {
                 return self.apply_release(kind, handle, holder, site, now, held);
             }
+            Change::UndoRelease { kind, handle, holder, now } => {
+                return self.apply_undoing(kind, handle, holder, now, held);
+            }
             Change::Settle { bequest, now } => self.apply_bequest(bequest, now, held)?,
             Change::Edit { kind, handle, edit } => return self.apply_edit(kind, handle, edit, held),
             Change::Reassign { handle, site, scope, now } => self.apply_reassignment(handle, site, scope, now, held)?,
@@ -193,10 +206,9 @@ impl<'m> Ledger<'m> {
     }
 
     fn replay(&self, change: &Change, all: &Held) {
-        if let (Release::Excess, &Change::Release { kind, handle, site, .. }) =
-            (self.apply_with_all(change, all), change)
-        {
-            self.note_late_excess(kind, handle, site);
+        let outcome = self.apply_with_all(change, all);
+        if let Change::Release { kind, handle, site, .. } = *change {
+            self.note_late_release(kind, handle, site, outcome == Release::Excess);
         }
         self.release_scope(change.scope());
     }

@@ -305,6 +305,8 @@ impl Marks {
     pub const MAY_RETURN: Marks = Marks(4);
     /// A program that was made from binaries.
     pub const FROM_BINARY: Marks = Marks(8);
+    /// The latest of its releases that waited in the backlog had no reference to give up.
+    pub(super) const LATE_EXCESS: Marks = Marks(16);
 
     #[inline]
     pub fn has(self, mark: Marks) -> bool {
@@ -314,6 +316,10 @@ impl Marks {
     #[inline]
     pub fn with(self, mark: Marks) -> Marks {
         Marks(self.0 | mark.0)
+    }
+
+    pub(super) fn with_only_if(self, mark: Marks, is_set: bool) -> Marks {
+        if is_set { self.with(mark) } else { Marks(self.0 & !mark.0) }
     }
 }
 

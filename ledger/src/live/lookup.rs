@@ -125,6 +125,11 @@ impl Ledger<'_> {
                 }
                 Change::Retain { holder, .. } => (holder, 1),
                 Change::Release { holder, .. } => (holder, -1),
+                // Its release may have been in excess, and then it gives nothing back.
+                Change::UndoRelease { holder, .. } => {
+                    certainty = Certainty::Doubtful;
+                    (holder, 1)
+                }
                 Change::Edit { edit: Edit::Mark(mark), .. } => {
                     marks = marks.with(mark);
                     continue;

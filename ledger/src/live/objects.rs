@@ -46,6 +46,8 @@ pub enum Release {
     Unknown,
     /// The holder had no reference to give up.
     Excess,
+    /// It waits in the backlog, and may turn out to be any of the others.
+    Deferred,
 }
 
 impl Record {
@@ -169,7 +171,7 @@ impl<'m> Ledger<'m> {
     /// Gives up a reference. Call it before the driver does: the address can come back at once.
     ///
     /// `now` must not use the ledger. A caller that may refuse an excess release gives its `site`: without one, a release
-    /// that has to wait is taken to count, and an excess is only noted when it is replayed.
+    /// that has to wait is always `Deferred`, and an excess is only noted when it is replayed.
     #[inline(always)]
     pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64 + Copy) -> Release {
         match self.release_directly::<false>(kind, handle, holder, site, now) {
@@ -194,7 +196,7 @@ impl<'m> Ledger<'m> {
                 }
             }
             self.defer(&change);
-            Release::Counted
+            Release::Deferred
         })
     }
 
@@ -228,11 +230,34 @@ impl<'m> Ledger<'m> {
         Ok(Release::Counted)
     }
 
+    /// Takes back a `Deferred` release that the driver has refused.
+    #[cold]
+    pub fn undo_deferred_release(&self, kind: Kind, handle: u64, holder: Holder, now: u64) {
+        self.submit(&Change::UndoRelease { kind, handle, holder, now });
+    }
+
+    /// A release that was in excess took no reference, so there is none to give back.
+    pub(super) fn apply_undoing(
+        &self,
+        kind: Kind,
+        handle: u64,
+        holder: Holder,
+        now: u64,
+        held: &Held,
+    ) -> Result<Release, NeedsAllLanes> {
+        match self.find_typed(kind, handle, held)? {
+            Some((_, record)) if Marks(record.marks.get()).has(Marks::LATE_EXCESS) => Ok(Release::Excess),
+            _ => self.apply_retain(kind, handle, holder, now, held),
+        }
+    }
+
     /// For a release from the backlog, whose caller has gone. A dead record may be that of an earlier object at the same
     /// address, which only the caller could have ruled out.
-    pub(super) fn note_late_excess(&self, kind: Kind, handle: u64, site: u32) {
-        let record = self.find(handle).map(|index| self.record(index)).filter(|record| record.has_type(kind));
-        if let Some(known) = record.and_then(Record::known).filter(|known| known.alive) {
+    pub(super) fn note_late_release(&self, kind: Kind, handle: u64, site: u32, is_excess: bool) {
+        let record = self.find(handle).map(|index| self.record(index));
+        let Some(record) = record.filter(|record| record.has_type(kind)) else { return };
+        record.marks.set(Marks(record.marks.get()).with_only_if(Marks::LATE_EXCESS, is_excess).0);
+        if let Some(known) = record.known().filter(|known| is_excess && known.alive) {
             self.add_misuse(Misuse::OverRelease, &known, site);
         }
     }

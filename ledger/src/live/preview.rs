@@ -90,14 +90,19 @@ impl Preview<'_> {
     fn apply(&mut self, change: Change) -> Option<()> {
         match change {
             Change::Create { new, at, serial } => self.create(&new, serial, at.now),
-            Change::Retain { kind, handle, holder, now } => {
+            Change::Retain { kind, handle, holder, now } | Change::UndoRelease { kind, handle, holder, now } => {
                 let object = &mut self.find(Some(kind), handle)?.object;
+                if matches!(change, Change::UndoRelease { .. }) && object.marks.has(Marks::LATE_EXCESS) {
+                    return None;
+                }
                 *object.references(holder) = object.references(holder).saturating_add(1);
                 let record = object.record;
                 self.bring_to_life(record, now);
             }
             Change::Release { kind, handle, holder, .. } => {
                 let object = &mut self.find(Some(kind), handle)?.object;
+                let is_excess = *object.references(holder) == 0;
+                object.marks = object.marks.with_only_if(Marks::LATE_EXCESS, is_excess);
                 *object.references(holder) = object.references(holder).checked_sub(1)?;
                 let record = object.record;
                 self.bury_if_unheld(record);

@@ -69,7 +69,8 @@ impl<'a> Caller<'a> {
 
     #[track_caller]
     fn release(self, kind: Kind, handle: u64) {
-        assert_eq!(self.ledger.release(kind, handle, Holder::Program, 0, || 0), Release::Counted);
+        let outcome = self.ledger.release(kind, handle, Holder::Program, 0, || 0);
+        assert!(matches!(outcome, Release::Counted | Release::Deferred), "{outcome:?}");
     }
 
     /// The program's references to a live object.

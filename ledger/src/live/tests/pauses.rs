@@ -377,3 +377,26 @@ fn a_snapshot_is_not_torn_when_the_backlog_is_emptied_under_it() {
         }
     }
 }
+
+#[test]
+fn a_refused_release_gives_back_only_a_reference_that_it_took() {
+    for is_replayed_first in [false, true] {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let (caller, live, dead) = (Caller::join(&ledger), handle(0, 0), handle(1, 0));
+        caller.create(Buffer, live, None, 1);
+        caller.create(Buffer, dead, None, 1);
+        caller.release(Buffer, dead);
+        let mut all = ledger.lock_all(&mut Patience::default());
+        for buffer in [live, dead, dead] {
+            assert_eq!(ledger.release(Buffer, buffer, Holder::Program, 0, || 0), Release::Deferred);
+        }
+        all.take_if(|_| is_replayed_first);
+        for buffer in [live, dead, dead] {
+            ledger.undo_deferred_release(Buffer, buffer, Holder::Program, 0);
+        }
+        assert_eq!(objects(&ledger.snapshot(), |_| false), [(live, 1)]);
+        drop(all);
+        assert_eq!(objects(&ledger.snapshot(), |_| false), [(live, 1)]);
+    }
+}
