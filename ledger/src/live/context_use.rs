@@ -59,7 +59,8 @@ impl Ledger<'_> {
         // Threads share the slot, so it is written only when it changes.
         if self.is_idle(slot) || self.contexts[slot as usize % CONTEXTS].has_worked.get() == 0 {
             let slot = &self.contexts[slot as usize % CONTEXTS];
-            slot.last_used.set(self.header.contexts_made.get());
+            // Another thread may have stored a later time since this one read the clock.
+            slot.last_used.raise_to(self.header.contexts_made.get());
             slot.has_worked.set(1);
         }
     }

@@ -8,6 +8,7 @@ use super::Ledger;
 use super::changes::Change;
 use super::gauges::Share;
 use super::layout::*;
+use super::lock::Patience;
 use crate::Kind;
 use crate::trend::{Progress, Rise, Sample, Staircase, Step, Trend};
 
@@ -216,10 +217,17 @@ impl Ledger<'_> {
         floor.lock.publish(0);
     }
 
-    /// Keeps what `watch` has found, for the reports that follow.
+    /// Keeps what `watch` has found, for the reports that follow. It is left out if a paused thread has the floor.
     pub fn add_watched_rise(&self, site: u32, rise: Rise) {
         let site = site as usize % SITES;
-        self.floors[site].keep(PastRise { rise, is_watched: true });
+        let (floor, mut patience) = (&self.floors[site], Patience::default());
+        while floor.lock.swap(1) != 0 {
+            if !patience.wait() {
+                return;
+            }
+        }
+        floor.keep(PastRise { rise, is_watched: true });
+        floor.lock.publish(0);
         self.lanes[0].sites[site].has_floor.set(1);
     }
 

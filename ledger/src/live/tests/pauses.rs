@@ -6,12 +6,13 @@ use std::sync::mpsc::channel;
 
 use super::super::changes::Change;
 use super::super::lock::Patience;
-use super::super::{Certainty, Marks, Snapshot};
+use super::super::{Certainty, Command, Marks, Snapshot};
 use super::*;
 use crate::Counts;
 use crate::Kind::{Buffer, Context, Event, Queue};
 use crate::report::{Ending, assemble};
 use crate::symbols::Symbols;
+use crate::trend::{Rise, Sample, Step};
 
 /// Runs `meanwhile` while `paused` stands before its access number `step`. False if it makes fewer accesses.
 fn pause_at(step: u32, paused: impl FnOnce() + Send, meanwhile: impl FnOnce()) -> bool {
@@ -398,5 +399,42 @@ fn a_refused_release_gives_back_only_a_reference_that_it_took() {
         assert_eq!(objects(&ledger.snapshot(), |_| false), [(live, 1)]);
         drop(all);
         assert_eq!(objects(&ledger.snapshot(), |_| false), [(live, 1)]);
+    }
+}
+
+#[test]
+fn a_context_keeps_its_latest_use() {
+    for step in 0.. {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let (caller, [context, queue, later]) = (Caller::join(&ledger), [0, 1, 2].map(|bucket| handle(bucket, 0)));
+        caller.create(Context, context, None, 0);
+        caller.create(Queue, queue, Some((Context, context)), 0);
+        let launch = || ledger.note_command(queue, Command::Launch);
+        let has_paused = pause_at(step, launch, || {
+            caller.create(Context, later, None, 0);
+            launch();
+        });
+        assert_eq!(ledger.snapshot().context_lives[0].last_used, Some(2), "step {step}");
+        if !has_paused {
+            break;
+        }
+    }
+}
+
+#[test]
+fn two_watched_rises_are_not_mixed() {
+    let rise = |size: u64| {
+        let at = |rises| Step { sample: Sample { work: size, objects: size * rises, ..Sample::default() }, rises };
+        Rise { from: at(1), to: at(20) }
+    };
+    for step in 0.. {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let has_paused = pause_at(step, || ledger.add_watched_rise(0, rise(1)), || ledger.add_watched_rise(0, rise(2)));
+        assert!([rise(1), rise(2)].contains(&ledger.site_history(0).past_rise.unwrap().rise), "step {step}");
+        if !has_paused {
+            break;
+        }
     }
 }
