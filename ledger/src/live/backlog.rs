@@ -2,13 +2,16 @@
 //!
 //! Adding one takes no lock. Whoever holds every lane replays them. A ticket is a round and a position: when the
 //! backlog has been emptied a new round begins at position 0, so that only the pages of the longest round are touched.
+//!
+//! Each change is also in a chain that its handle selects, newest first, so that a lookup reads few other changes.
 
 use std::ops::Range;
 
 use super::Ledger;
 use super::changes::Change;
 use super::fields::{read_bytes, write_bytes};
-use super::layout::{BACKLOG_WORDS, BacklogEntry};
+use super::index::bucket_number;
+use super::layout::{BACKLOG_CHAINS, BACKLOG_WORDS, BacklogEntry, Word};
 
 const POSITION_BITS: u32 = 24;
 pub const LONGEST_BACKLOG: usize = (1 << POSITION_BITS) - 1;
@@ -86,12 +89,37 @@ impl Ledger<'_> {
             }
             entry.handle.set(change.handle());
             write_bytes(&entry.change, bytes);
-            if entry.state.compare_exchange(own | WRITING, own | READY).is_ok() {
+            if self.add_to_chain(change.handle(), ticket)
+                && entry.state.compare_exchange(own | WRITING, own | READY).is_ok()
+            {
                 return true;
             }
             entry.state.add_shared(WRITING.wrapping_neg());
         }
         false
+    }
+
+    fn chain(&self, handle: u64) -> &Word {
+        &self.backlog_chains[bucket_number(handle) % BACKLOG_CHAINS]
+    }
+
+    /// False if a later ticket has got there first. The writer then takes another, so that every chain is in order.
+    fn add_to_chain(&self, handle: u64, ticket: u64) -> bool {
+        let link = |latest: u64| {
+            self.backlog_entry(ticket).previous.set(latest);
+            (latest <= ticket).then_some(ticket + 1)
+        };
+        handle == 0 || self.chain(handle).update(link).is_ok()
+    }
+
+    /// Those of `tickets` that may be about `handle`, newest first. They mean nothing once their round is past.
+    pub(super) fn tickets_about(&self, handle: u64, tickets: Range<u64>) -> impl Iterator<Item = u64> {
+        let Range { start, end } = tickets;
+        let follow =
+            move |link: &Word, below: u64| link.acquire().checked_sub(1).filter(|it| (start..below).contains(it));
+        let previous = move |&ticket: &u64| follow(&self.backlog_entry(ticket).previous, ticket);
+        let latest = follow(self.chain(handle), (start & !POSITION) + self.backlog.len() as u64);
+        std::iter::successors(latest, previous).filter(move |&ticket| ticket < end)
     }
 
     /// Gives at most `most` changes to `apply`, oldest first. True if none is left. The caller holds every lane.

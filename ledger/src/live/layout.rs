@@ -21,6 +21,7 @@ pub const SPANS: usize = 512;
 pub const BUCKETS: usize = 1 << 19;
 pub const RECENT: usize = 8;
 pub const RECORD_CHUNK: u32 = 64;
+pub const BACKLOG_CHAINS: usize = 1 << 12;
 pub const BACKLOG_WORDS: usize = 11;
 pub const FIXED_BYTES: usize = 232 << 20;
 const KINDS: usize = Kind::ALL.len();
@@ -216,6 +217,8 @@ shared_structs! {
     pub struct BacklogEntry {
         pub state: Word,
         pub handle: Word,
+        /// One more than the previous ticket in its chain, or 0.
+        pub previous: Word,
         pub change: [Word; BACKLOG_WORDS],
     }
 

@@ -102,7 +102,7 @@ impl Ledger<'_> {
         let mut known = record.and_then(|record| record.known().filter(|_| record.handle.acquire() == handle));
         let (mut refs, mut kept, mut marks, mut is_retained) = (0_i64, 0_i64, Marks::NONE, false);
         let mut certainty = Certainty::Foreseen;
-        for ticket in tickets.clone().rev() {
+        for ticket in self.tickets_about(handle, tickets.clone()) {
             let Some(waiting) = self.waiting(ticket, |other| other == handle && handle != 0) else { continue };
             let (holder, change) = match waiting.change {
                 Change::Create { new, serial, .. } => {

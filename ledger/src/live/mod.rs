@@ -61,7 +61,7 @@ pub const MEMFD_NAME: &str = "clmem-ledger";
 pub const SUPERVISOR_VARIABLE: &str = "CLMEM_RUN_SOCKET";
 
 /// Changes with the layout. The block is never stored, so no migration is needed.
-const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x04");
+const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x05");
 
 /// The backlog has an entry for every second record.
 const BYTES_FOR_A_RECORD: usize = size_of::<Record>() + size_of::<BacklogEntry>() / 2;
@@ -99,6 +99,8 @@ pub struct Ledger<'m> {
     lasting_labels: Pool<'m>,
     records: &'m [Record],
     backlog: &'m [BacklogEntry],
+    /// One more than the latest ticket in each chain, or 0.
+    backlog_chains: &'m [Word; BACKLOG_CHAINS],
     /// This process writes the ledger, and does not only read it.
     is_own: bool,
 }
@@ -160,6 +162,7 @@ impl<'m> Ledger<'m> {
             lasting_labels: Pool::carve(&mut block, 1 << 17, 1 << 20, 0)?,
             records: Block(records).take(capacity)?,
             backlog: Block(backlog).take(backlog::LONGEST_BACKLOG.min(capacity / 2))?,
+            backlog_chains: block.one()?,
             is_own: false,
         })
     }

@@ -438,3 +438,40 @@ fn two_watched_rises_are_not_mixed() {
         }
     }
 }
+
+/// How many times `work` reads or writes the ledger.
+fn accesses(work: impl FnOnce()) -> u64 {
+    let count = Rc::new(Cell::new(0));
+    let counter = count.clone();
+    scheduled(move || counter.set(counter.get() + 1), work);
+    count.get()
+}
+
+#[test]
+fn a_lookup_does_not_read_the_whole_backlog() {
+    let mut memory = memory(1 << 17);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let caller = Caller::join(&ledger);
+    let _all = ledger.lock_all(&mut Patience::default());
+    (0..8000).for_each(|bucket| caller.create(Buffer, handle(bucket, 0), None, 0));
+    assert!(accesses(|| assert_eq!(caller.references(Buffer, handle(0, 0)), Some(1))) < 100);
+}
+
+#[test]
+fn a_lookup_finds_a_change_whose_writer_was_overtaken() {
+    for step in 0.. {
+        let mut memory = memory(128);
+        let ledger = Ledger::start(&mut memory).unwrap();
+        let (caller, buffer) = (Caller::join(&ledger), handle(0, 0));
+        let all = ledger.lock_all(&mut Patience::default());
+        caller.create(Buffer, buffer, None, 0);
+        let retain = || assert!(caller.retain(Buffer, buffer));
+        let has_paused = pause_at(step, retain, retain);
+        assert_eq!(caller.references(Buffer, buffer), Some(3), "step {step}");
+        drop(all);
+        assert_eq!(caller.references(Buffer, buffer), Some(3), "step {step}");
+        if !has_paused {
+            break;
+        }
+    }
+}
