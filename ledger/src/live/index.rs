@@ -63,7 +63,7 @@ impl<'m> Ledger<'m> {
         let first = || self.bucket(handle).acquire() & !LOCKED;
         let mut link = first();
         // The bound is for a damaged ledger, in which a chain may be a circle.
-        for _ in 0..self.records.len() + (1 << 16) {
+        for _ in 0..self.longest_search {
             if link == 0 || link == own_end {
                 break;
             }

@@ -66,6 +66,9 @@ const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x05");
 /// The backlog has an entry for every second record.
 const BYTES_FOR_A_RECORD: usize = size_of::<Record>() + size_of::<BacklogEntry>() / 2;
 
+/// Even in a full ledger a chain of the index has 16 records on average. In a damaged one it may be a circle.
+const LONGEST_FOREIGN_SEARCH: usize = 1024;
+
 #[derive(Debug, thiserror::Error)]
 #[error("the ledger is damaged, or comes from another version of libclmem.so")]
 pub struct ForeignLedger;
@@ -101,6 +104,8 @@ pub struct Ledger<'m> {
     backlog: &'m [BacklogEntry],
     /// One more than the latest ticket in each chain, or 0.
     backlog_chains: &'m [Word; BACKLOG_CHAINS],
+    /// The most steps that a search of the index takes.
+    longest_search: usize,
     /// This process writes the ledger, and does not only read it.
     is_own: bool,
 }
@@ -123,7 +128,7 @@ impl<'m> Ledger<'m> {
         ledger.header.sample_interval.set(1000);
         ledger.header.work.set(1);
         ledger.header.magic.set(LAYOUT_MAGIC);
-        Ok(Ledger { is_own: true, ..ledger })
+        Ok(Ledger { is_own: true, longest_search: ledger.records.len() + (1 << 16), ..ledger })
     }
 
     /// Reads a ledger that another process wrote, or is still writing.
@@ -163,6 +168,7 @@ impl<'m> Ledger<'m> {
             records: Block(records).take(capacity)?,
             backlog: Block(backlog).take(backlog::LONGEST_BACKLOG.min(capacity / 2))?,
             backlog_chains: block.one()?,
+            longest_search: LONGEST_FOREIGN_SEARCH,
             is_own: false,
         })
     }

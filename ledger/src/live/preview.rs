@@ -275,12 +275,17 @@ impl Preview<'_> {
     fn finish(self, with_objects: bool) {
         let Preview { ledger, snapshot, copies, scopes, .. } = self;
         let mut rows: HashMap<_, _> = snapshot.scopes.iter_mut().map(|row| (row.name.clone(), row)).collect();
+        let mut with_inner: HashMap<u32, (i64, u64)> = HashMap::new();
         for (scope, (bytes, created)) in scopes {
             for scope in ledger.scope_and_ancestors(scope) {
-                let Some(row) = rows.get_mut(&ledger.scope_path(scope)) else { continue };
-                row.live_bytes = row.live_bytes.saturating_add_signed(bytes);
-                row.created = row.created.saturating_add(created);
+                let sums = with_inner.entry(scope).or_default();
+                *sums = (sums.0.wrapping_add(bytes), sums.1.saturating_add(created));
             }
+        }
+        for (scope, (bytes, created)) in with_inner {
+            let Some(row) = rows.get_mut(&ledger.scope_path(scope)) else { continue };
+            row.live_bytes = row.live_bytes.saturating_add_signed(bytes);
+            row.created = row.created.saturating_add(created);
         }
         snapshot.scopes.iter_mut().for_each(|row| row.peak_bytes = row.peak_bytes.max(row.live_bytes));
         let has_died = |slot: u32| {

@@ -14,6 +14,8 @@ const TOO_MANY: &str = "incomplete: too many different scopes were open or held 
 const FORGOTTEN_NAME: &str = "(forgotten)";
 /// Deeper than scopes nest. It ends the walk in a damaged ledger.
 const MOST_ANCESTORS: usize = 256;
+/// Past this, a path in another process's ledger loses its outer names. A damaged ledger could fill the memory with them.
+const LONGEST_FOREIGN_PATH: usize = 8 << 10;
 
 impl Ledger<'_> {
     /// The scope `name` inside `parent`, which is open; `None` when too many different ones are in use.
@@ -111,8 +113,16 @@ impl Ledger<'_> {
     }
 
     fn remembered_path(&self, scope: u32) -> Option<String> {
-        let name = |scope| self.label_text(self.scope(scope).name.acquire());
-        let mut names: Vec<_> = self.scope_and_ancestors(scope).map(name).collect();
+        let (mut names, mut bytes) = (Vec::new(), 0);
+        for ancestor in self.scope_and_ancestors(scope) {
+            let name = self.label_text(self.scope(ancestor).name.acquire());
+            bytes += name.len() + 1;
+            if bytes > LONGEST_FOREIGN_PATH && !self.is_own {
+                names.push("...".to_owned());
+                break;
+            }
+            names.push(name);
+        }
         names.reverse();
         // Its ancestors and all of their names last for as long as it does.
         if self.scope_if_remembered(scope) == scope { Some(names.join("/")) } else { None }

@@ -475,3 +475,19 @@ fn a_lookup_finds_a_change_whose_writer_was_overtaken() {
         }
     }
 }
+
+#[test]
+fn a_circle_in_a_damaged_ledger_costs_its_reader_little() {
+    let mut memory = memory(128);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    Caller::join(&ledger).create(Buffer, handle(0, 0), None, 0);
+    let index = ledger.find(handle(0, 0)).unwrap();
+    ledger.record(index).next_in_bucket.set(index);
+    let scope = ledger.enter_scope(0, &"x".repeat(256), "").unwrap();
+    ledger.scope_details[scope as usize % ledger.scope_details.len()].parent.set(scope);
+
+    let reader = Ledger::open(&mut memory).unwrap();
+    assert!(accesses(|| assert_eq!(reader.find(handle(0, 1)), None)) < 3000);
+    let path = reader.scope_path(scope);
+    assert!(path.starts_with(".../xxx") && path.len() < 9000);
+}
