@@ -114,12 +114,21 @@ impl<const KIND: usize> Release<KIND> {
         Release { handle, outcome: live::Release::Unknown }
     }
 
+    /// The driver has refused the release, so the program still has its reference.
     #[cold]
-    fn undo_deferred(handle: Handle<KIND>, call: &Call) {
-        let (kind, handle) = handle.typed();
-        call.ledger().undo_deferred_release(kind, handle, call.holder(), call.process.moment().now);
-        if kind == Kind::Context {
-            note_context_reference(call, handle, call.site(), false);
+    #[inline(never)]
+    fn undo(handle: Handle<KIND>, outcome: live::Release, call: &Call) {
+        match outcome {
+            // SAFETY: `Retain` reads no memory of the caller's.
+            live::Release::Counted => unsafe { Retain(handle).after(call, &mut { CL_SUCCESS }, CL_SUCCESS) },
+            live::Release::Deferred => {
+                let (kind, handle) = handle.typed();
+                call.ledger().undo_deferred_release(kind, handle, call.holder(), call.process.moment().now);
+                if kind == Kind::Context {
+                    note_context_reference(call, handle, call.site(), false);
+                }
+            }
+            live::Release::Unknown | live::Release::Excess => {}
         }
     }
 
@@ -163,12 +172,7 @@ impl<const KIND: usize, R> Hook<R> for Release<KIND> {
     #[inline(always)]
     unsafe fn after(&mut self, call: &Call, _: &mut R, status: Status) {
         if status != CL_SUCCESS {
-            match self.outcome {
-                // SAFETY: `Retain` reads no memory of the caller's.
-                live::Release::Counted => unsafe { Retain(self.handle).after(call, &mut { CL_SUCCESS }, CL_SUCCESS) },
-                live::Release::Deferred => Self::undo_deferred(self.handle, &call.copy()),
-                live::Release::Unknown | live::Release::Excess => {}
-            }
+            Self::undo(self.handle, self.outcome, &call.copy());
         }
     }
 }
