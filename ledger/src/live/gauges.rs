@@ -289,11 +289,16 @@ impl<'m> Ledger<'m> {
             let within = |reserved: u64| reserved.checked_add(bytes).filter(|&sum| sum <= limit);
             self.devices[usize::from(device)].reserved.update(within).is_ok()
         };
+        let may_free = |ticket| {
+            let waiting = self.waiting(ticket, |_| true);
+            waiting.is_some_and(|it| matches!(it.change, Change::Release { .. } | Change::Settle { .. }))
+        };
         if !self.has_backlog() || limit == u64::MAX {
             return reserve_within(limit);
         }
         // Releases in the backlog have not given their bytes back yet. In doubt the program gets its memory.
-        reserve_within(limit) || reserve_within(if self.lock_to_read(0).is_some() { limit } else { u64::MAX })
+        let is_in_doubt = || self.lock_to_read(0).is_none() && self.backlog_tickets().any(may_free);
+        reserve_within(limit) || reserve_within(if is_in_doubt() { u64::MAX } else { limit })
     }
 
     /// For a limit that is set while the program runs: what is alive already counts against it too.

@@ -239,6 +239,8 @@ fn a_release_in_the_backlog_makes_room_under_the_limit() {
     caller.create(Buffer, 32, None, 10);
     ledger.reserve_what_is_alive();
     let all = ledger.lock_all(&mut Patience::default());
+    caller.create(Buffer, 64, None, 0);
+    assert!(!ledger.reserve(0, 1, 10), "a creation in the backlog frees nothing");
     caller.release(Buffer, 32);
     assert!(ledger.reserve(0, 10, 10));
     drop(all);
