@@ -4,7 +4,7 @@
 //! to the end of the stack that it knows, so leaving that stack is a risk, to be taken only in place of an overflow.
 
 use super::{Here, Registers};
-use crate::thread;
+use crate::{linux, thread};
 
 /// More than any work needs, apart from reading symbols, which sees to its own room.
 const NEEDED_BYTES: usize = 256 << 10;
@@ -39,7 +39,7 @@ fn on_own_stack<T>(work: impl FnOnce() -> T) -> T {
         }
     }
     // A host that is out of address space is better served by a try on its own stack than by a fault.
-    let can_be_mapped = |bytes: &usize| memmap2::MmapMut::map_anon(bytes + NEEDED_BYTES).is_ok();
+    let can_be_mapped = |bytes: &usize| linux::has_room_for(bytes + NEEDED_BYTES);
     let Some(bytes) = [OWN_STACK_BYTES, NEEDED_BYTES].into_iter().find(can_be_mapped) else { return work() };
     // This frame stays as it is while the work runs, so a walk of the host's stack can start from it.
     thread::current().host_frame.set(Some(Here::now().registers()));
