@@ -10,19 +10,21 @@ all:
 setup-demo setup-test:
 	@scripts/setup.sh $(@:setup-%=%)
 
+# The demo does not use the command. Unlike -p, --lib keeps the features of `make all`, which can then reuse this build.
 demo: setup-demo
-	@$(MAKE) --no-print-directory all
+	$(CARGO) build --release --locked --lib
 	@demo/run.sh $(RELEASE)
 
+# The end-to-end tests run the release build. The test programs themselves are not worth optimising.
 test: setup-test
 	@$(MAKE) --no-print-directory all
-	$(CARGO) test --release --locked --workspace --no-fail-fast
+	$(CARGO) test --locked --workspace --no-fail-fast
 
 lint: setup-test
 	$(CARGO) fmt --all --check
 	packaging/licences.py check
-	$(CARGO) check --release --locked --workspace
-	$(CARGO) clippy --release --locked --workspace --all-targets -- -D warnings
+	$(CARGO) check --locked --workspace
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	target/venv/bin/ruff check --no-cache --exclude target .
 	target/venv/bin/mypy --strict --cache-dir target/mypy --ignore-missing-imports $(wildcard bench/*.py packaging/*.py)
 	target/venv/bin/mh_style --brief matlab tests/fixtures/toolbox bench
@@ -41,7 +43,7 @@ dist:
 
 # Too slow for `make test`: the packages and `cargo install` each compile everything again.
 dist-check: setup-test dist
-	$(CARGO) test --release --locked -p clmem-tests --test install_dist -- --ignored
+	$(CARGO) test --locked --workspace --test e2e install_dist:: -- --ignored
 
 # PEERS lists other tools to measure alongside, each as PATH[,VARIABLE=VALUE...].
 bench: setup-test
@@ -59,8 +61,8 @@ bench: setup-test
 
 # Regenerates the C headers from the Rust source, and adds what is new to the lists in tests/samples.
 header:
-	UPDATE_HEADERS=1 $(CARGO) test --release -p clmem-tests --test header
-	UPDATE_HEADERS=1 $(CARGO) test --release -p clmem-tests --test released interface
+	UPDATE_HEADERS=1 $(CARGO) test --workspace --test e2e header::
+	UPDATE_HEADERS=1 $(CARGO) test --workspace --test e2e released::the_interface
 
 # Builds the toolbox in matlab/, with MATLAB's mex or else Octave's mkoctfile. MEX=PATH picks one.
 matlab: all

@@ -9,7 +9,7 @@ mod traces;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use fixtures::*;
 pub use installed::*;
@@ -34,6 +34,18 @@ pub fn release() -> &'static Path {
 
 pub fn library() -> PathBuf {
     release().join("libclmem.so")
+}
+
+/// Hold this to build in `matlab/` or to copy from it, so that no copy gets half a build.
+pub fn lock_toolbox() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Copies a program that is going to be run. With `fs::copy`, a child that another test has just forked could still
+/// hold the copy open for writing, and running it would fail with "text file busy".
+pub fn copy_program(from: &Path, to: &Path) {
+    Command::new("cp").arg("--preserve=mode").args([from, to]).succeeds();
 }
 
 /// A program of the virtual environment that `make test` sets up.

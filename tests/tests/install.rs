@@ -11,6 +11,7 @@ fn builder() -> User {
     let built = ["clmem", "libclmem.so"].map(|file| (release().join(file), format!("target/release/{file}")));
     let sources =
         ["Makefile", "Cargo.toml", "LICENSE-MIT", "LICENSE-APACHE", "docs", "ffi/include", "matlab", "packaging"];
+    let _toolbox = lock_toolbox();
     for (source, name) in sources.map(|name| (repository().join(name), name.to_owned())).into_iter().chain(built) {
         user.receive(&source, &format!("checkout/{name}"));
     }
@@ -145,7 +146,9 @@ fn a_program_works_when_only_its_library_links_clmem() {
 #[test]
 fn the_debian_package_installs_upgrades_and_goes() {
     let out = tempfile::tempdir().unwrap();
+    let toolbox = lock_toolbox();
     bare(repository().join("packaging/deb.sh")).arg(out.path()).env("BUILD", release()).succeeds();
+    drop(toolbox);
     User::with_new_home().tries_the_deb(&out.path().join(format!("clmem_{}_amd64.deb", env!("CARGO_PKG_VERSION"))));
 }
 

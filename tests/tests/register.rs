@@ -78,7 +78,7 @@ fn a_loader_without_layers_gives_the_command_that_works() {
 fn without_write_access_it_says_what_to_run() {
     let folder = tempfile::tempdir().unwrap();
     for file in ["clmem", "libclmem.so"] {
-        std::fs::copy(release().join(file), folder.path().join(file)).unwrap();
+        copy_program(&release().join(file), &folder.path().join(file));
     }
     std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o555)).unwrap();
     let mut command = bare(folder.path().join("clmem"));

@@ -29,7 +29,9 @@ fn mex_files() -> &'static Path {
         let folder = release().join("../fixtures/mex");
         std::fs::create_dir_all(&folder).unwrap();
         let folder = folder.canonicalize().unwrap();
+        let lock = lock_toolbox();
         bare(repository().join("scripts/build-toolbox.sh")).env("MEX", "mkoctfile").succeeds();
+        drop(lock);
         let (examples, own) = (toolbox().join("examples"), fixture_path("toolbox"));
         let sources = [
             examples.join("leaking_solver.cpp"),

@@ -90,7 +90,7 @@ fn a_user_sees_all_their_processes_and_nobody_else_s() {
     let folder = folder.path();
     std::fs::set_permissions(folder, PermissionsExt::from_mode(0o777)).unwrap();
     for file in [release().join("clmem"), library(), client("watched.c")] {
-        std::fs::copy(&file, folder.join(file.file_name().unwrap())).unwrap();
+        copy_program(&file, &folder.join(file.file_name().unwrap()));
     }
     let start = || Running::start(as_user(owner, folder, "./clmem").args(["run", "--quiet", "./watched"]), "grows");
     let _both = [start(), start()];
