@@ -1,6 +1,6 @@
 //! The manager's settings.
 
-use crate::{Error, Result, linux};
+use crate::{Error, Result};
 use std::path::PathBuf;
 
 /// Where the manager keeps things, and how much. Start from a constructor and change fields.
@@ -22,7 +22,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            cache_dir: linux::user_cache_dir().map(|folder| folder.join("clmem")),
+            cache_dir: clmem_os::files::user_cache_dir().map(|folder| folder.join("clmem")),
             cache_size: 1 << 30,
             programs_per_context: 256,
             pool_size: 1 << 30,

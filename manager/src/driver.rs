@@ -1,6 +1,6 @@
 //! Calls through a table of OpenCL functions, and references that release themselves.
 
-use crate::{Error, Result, linux};
+use crate::{Error, Result};
 use opencl_sys::*;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{self, null, null_mut};
@@ -64,7 +64,7 @@ impl Reference {
 
 impl Drop for Reference {
     fn drop(&mut self) {
-        if !linux::forked() {
+        if !clmem_os::fork::is_child() {
             self.driver.release(self.kind, self.handle);
         }
     }
@@ -169,7 +169,7 @@ impl Driver {
         F: FnOnce() + Send + 'static,
     {
         unsafe extern "C" fn run<F: FnOnce()>(_: *mut c_void, data: *mut c_void) {
-            if !linux::forked() {
+            if !clmem_os::fork::is_child() {
                 // SAFETY: this is the box made below, and the driver calls once.
                 let notify = unsafe { Box::from_raw(data.cast::<F>()) };
                 let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(notify));

@@ -1,7 +1,7 @@
 //! Other libraries' caches, which a purge clears too.
 
 use crate::policy::check_process;
-use crate::{Result, linux, lock};
+use crate::{Result, lock};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -50,7 +50,7 @@ impl Hooks {
     /// its cache full, and waiting for it could deadlock with a lock of the host's.
     pub fn call(&self, context: *mut c_void) -> u64 {
         let hooks = lock(&self.0).clone();
-        let thread = linux::thread_id();
+        let thread = clmem_os::thread::id();
         let mut called = 0;
         for hook in hooks {
             // An earlier hook may have removed this one.

@@ -2,6 +2,7 @@
 //!
 //! Start at `Manager`, which hands out [opencl3](https://docs.rs/opencl3) objects.
 
+mod backing;
 mod config;
 mod contexts;
 mod devices;
@@ -9,9 +10,8 @@ mod disk;
 mod driver;
 mod error;
 mod hooks;
+mod info;
 mod key;
-mod lasting;
-mod linux;
 mod loader;
 mod miss;
 mod observer;
@@ -24,7 +24,6 @@ mod safe;
 mod selector;
 mod slow_binaries;
 mod store;
-mod twins;
 
 pub use config::Config;
 pub use devices::{DeviceInfo, DeviceKind, devices};
@@ -46,13 +45,14 @@ pub mod raw {
     pub use crate::driver::{Handle, Reference, Table};
     pub use crate::hooks::Hooks;
     pub use crate::key::Input;
-    pub use crate::lasting::keep_for_good;
-    pub use crate::linux::{Module, Uncancellable, forked, loaded, on_fork};
+    pub mod info {
+        pub use crate::info::*;
+    }
     pub use crate::loader::{loader, open_loader};
     pub use crate::observer::Silent;
     pub use crate::policy::Policy;
     pub use crate::programs::{Built, Origin, Request};
-    pub use crate::twins::{Usage, Witness};
+    pub use crate::backing::{Usage, Recorder};
 }
 
 /// Locks a mutex. Every critical section leaves its data whole, so poison means nothing here.

@@ -1,14 +1,14 @@
 //! The system's OpenCL loader, as a table of functions.
 
 use crate::driver::Table;
-use crate::{Error, Result, linux};
+use crate::{Error, Result};
 use libloading::Library;
 use once_cell::sync::OnceCell;
 
 /// The core functions of the loader, which stays loaded from here on. A failure is not remembered.
 pub fn loader() -> Result<&'static Table> {
     static TABLE: OnceCell<Table> = OnceCell::new();
-    let [versioned, plain] = linux::LOADER_NAMES;
+    let [versioned, plain] = clmem_os::modules::LOADER_NAMES.map(|name| name.to_str().unwrap_or_default());
     // SAFETY: a library of either name is an OpenCL loader.
     TABLE.get_or_try_init(|| unsafe { open_loader(versioned).or_else(|error| open_loader(plain).map_err(|_| error)) })
 }
@@ -20,7 +20,7 @@ pub fn loader() -> Result<&'static Table> {
 pub unsafe fn open_loader(name: &str) -> Result<Table> {
     // SAFETY: a loader's initialisers are harmless, and its exports have the standard's types.
     unsafe {
-        let library = linux::open_pinned(name).map_err(|error| Error::NoLoader(error.to_string()))?;
+        let library = Library::new(name).map_err(|error| Error::NoLoader(error.to_string()))?;
         Ok(fill(&std::mem::ManuallyDrop::new(library)))
     }
 }

@@ -10,7 +10,7 @@ use crate::key::Environment;
 use crate::pool::Pool;
 use crate::slow_binaries::Budget;
 use crate::store::Store;
-use crate::{Config, DiskCache, Error, Observer, Result, linux};
+use crate::{Config, DiskCache, Error, Observer, Result};
 use std::sync::Mutex;
 
 /// The manager, over tables of OpenCL functions. It is never dropped.
@@ -43,7 +43,8 @@ impl Policy {
         hooks: &'static Hooks,
     ) -> Result<&'static Self> {
         check_process()?;
-        linux::settle_in();
+        clmem_os::fork::mark_children();
+        clmem_os::modules::keep_own_code_loaded();
         let disk = DiskCache::new(&config);
         Ok(Box::leak(Box::new(Self {
             own: Driver(own),
@@ -71,5 +72,5 @@ impl Policy {
 
 /// Comes before any lock, which a thread that did not survive the fork may hold.
 pub(crate) fn check_process() -> Result<()> {
-    if linux::forked() { Err(Error::Forked) } else { Ok(()) }
+    if clmem_os::fork::is_child() { Err(Error::Forked) } else { Ok(()) }
 }

@@ -7,7 +7,7 @@ use crate::key::{Input, Key, Target};
 use crate::miss::Miss;
 use crate::observer::{Held, Span, nanoseconds};
 use crate::policy::Policy;
-use crate::twins::{Usage, Witness};
+use crate::backing::{Usage, Recorder};
 use crate::{Error, Result, lock, slow_binaries};
 use lru::LruCache;
 use once_cell::sync::OnceCell;
@@ -84,7 +84,7 @@ pub struct Request<'a> {
     pub input: Input<'a>,
     /// To some drivers, no options are not the same as empty ones.
     pub options: Option<&'a CStr>,
-    pub witness: Option<&'a dyn Witness>,
+    pub recorder: Option<&'a dyn Recorder>,
 }
 
 impl Request<'_> {
@@ -93,7 +93,7 @@ impl Request<'_> {
     }
 
     pub(crate) fn usage(&self, built: &Built) -> Usage {
-        self.witness.map_or(Usage::Shared, |witness| witness.usage(&built.metadata))
+        self.recorder.map_or(Usage::Shared, |recorder| recorder.usage(&built.metadata))
     }
 }
 
@@ -149,7 +149,7 @@ impl Policy {
     ) -> Result<Reference> {
         let (identity, kept) = self.find(context)?;
         let request =
-            Request { context: identity.context, input: Input::Source(source), options: Some(options), witness: None };
+            Request { context: identity.context, input: Input::Source(source), options: Some(options), recorder: None };
         let (built, origin) = match self.key(&request, &identity.target) {
             Ok(key) => self.fetch(kept.as_deref(), &request, &identity.target, &key)?,
             Err(reason) => (self.compile(&request, &identity.target, Some(options), reason)?, Origin::Compiler),
@@ -245,7 +245,7 @@ impl Policy {
             Ok(()) => {
                 let build_time = start.elapsed();
                 let metadata =
-                    request.witness.map(|witness| witness.record(program.handle(), options.unwrap_or_default()));
+                    request.recorder.map(|recorder| recorder.record(program.handle(), options.unwrap_or_default()));
                 Ok(Built::new(program, build_time, metadata.unwrap_or_default()))
             }
             Err(Error::OpenCl { status: status @ (CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS), .. }) => {
@@ -264,8 +264,8 @@ impl Policy {
     /// Reads every header.
     pub(crate) fn key(&self, request: &Request<'_>, target: &Target) -> std::result::Result<Key, Miss> {
         let key = Key::new(target, &self.environment.now(), request.input, request.options().to_bytes())?;
-        Ok(match request.witness {
-            Some(witness) => key.for_twin(witness.format(), request.options.is_some()),
+        Ok(match request.recorder {
+            Some(recorder) => key.for_twin(recorder.format(), request.options.is_some()),
             None => key,
         })
     }
@@ -303,7 +303,7 @@ impl Policy {
         });
         let Some(disk) = self.store.writable() else { return };
         // A caller of the manager has asked for the cache. An application that gets a twin has not.
-        let has_asked = request.witness.is_none();
+        let has_asked = request.recorder.is_none();
         if !target.binaries_are_slow || has_asked && slow_binaries::is_small(kernels) {
             return self.store_binaries(built);
         }

@@ -3,8 +3,7 @@
 use crate::disk::{DiskCache, Entry, Tally};
 use crate::key::Key;
 use crate::observer::{Observer, Span};
-use crate::{linux, lock};
-use std::ffi::c_int;
+use crate::{lock};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -27,16 +26,16 @@ impl Store {
     pub fn new(disk: Option<DiskCache>, observer: &'static dyn Observer) -> &'static Self {
         let (tally, stores, stores_at_last_flush) = Default::default();
         let last_count = Mutex::new(Instant::now());
-        let store = Box::leak(Box::new(Self { disk, tally, observer, stores, stores_at_last_flush, last_count }));
-        linux::at_exit(Self::flush_at_exit, store);
+        let store: &Self = Box::leak(Box::new(Self { disk, tally, observer, stores, stores_at_last_flush, last_count }));
+        clmem_os::process::at_exit(|_| store.flush_at_exit());
         store
     }
 
     /// It only uses files, so it does not matter how much of a driver has been destroyed by then.
-    extern "C" fn flush_at_exit(_status: c_int, store: &'static Self) {
-        if !linux::forked() {
-            let _uncancellable = linux::Uncancellable::begin();
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| store.flush()));
+    fn flush_at_exit(&self) {
+        if !clmem_os::fork::is_child() {
+            let _uncancellable = clmem_os::thread::Uncancellable::begin();
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.flush()));
         }
     }
 

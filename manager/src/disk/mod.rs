@@ -12,7 +12,7 @@ pub(crate) use tally::Tally;
 
 use crate::key::Key;
 use crate::miss::Miss;
-use crate::{Config, linux};
+use crate::{Config};
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -42,7 +42,7 @@ impl DiskCache {
         match fs::metadata(&self.folder) {
             _ if self.limit == 0 => Err(Miss::DiskOff),
             Ok(found) if !found.is_dir() => Err(Miss::Unreadable),
-            Ok(found) if linux::is_private(&found) => Ok(()),
+            Ok(found) if clmem_os::files::is_private(&found) => Ok(()),
             Ok(_) => Err(Miss::Untrusted),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Miss::New),
             Err(_) => Err(Miss::Unreadable),
@@ -51,14 +51,14 @@ impl DiskCache {
 
     fn prepare_folder(&self) -> io::Result<()> {
         if self.check_folder() == Err(Miss::New) {
-            linux::create_private_dirs(&self.folder)?;
+            clmem_os::files::create_private_dirs(&self.folder)?;
         }
         self.check_folder().map_err(|miss| io::Error::other(miss.name()))
     }
 
     /// Whether a store has a chance, so that no binary is fetched in vain.
     pub(crate) fn accepts_entries(&self) -> bool {
-        self.prepare_folder().is_ok() && linux::can_write(&self.folder)
+        self.prepare_folder().is_ok() && clmem_os::files::can_write(&self.folder)
     }
 
     pub(crate) fn is_off(&self) -> bool {
@@ -84,14 +84,14 @@ impl DiskCache {
 
     fn read(&self, path: &Path) -> Result<(fs::File, Vec<u8>), Miss> {
         const LARGEST: u64 = 1 << 30;
-        let mut file = linux::private_file().read(true).open(path).map_err(|error| match error.kind() {
+        let mut file = clmem_os::files::private_file().read(true).open(path).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Miss::New,
             _ => Miss::Unreadable,
         })?;
         let found = file.metadata().map_err(|_| Miss::Unreadable)?;
         if !found.is_file() || found.len() > LARGEST {
             return Err(Miss::Damaged);
-        } else if !linux::is_private(&found) {
+        } else if !clmem_os::files::is_private(&found) {
             return Err(Miss::Untrusted);
         }
         let mut bytes = vec![0; found.len() as usize];
@@ -104,7 +104,7 @@ impl DiskCache {
         if bytes.len() as u64 > self.limit {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        linux::check_file_size(bytes.len() as u64)?;
+        clmem_os::files::check_file_size(bytes.len() as u64)?;
         let path = self.folder.join(names::folder(key)).join(names::file(key));
         // Another process's purge or eviction may take the folder away, once it is empty.
         match self.write(&path, &bytes) {
@@ -122,9 +122,9 @@ impl DiskCache {
     /// Notes that a build was done and not stored.
     pub(crate) fn mark(&self, key: &Key) -> io::Result<()> {
         let path = self.marker(key);
-        path.parent().map_or(Ok(()), linux::create_private_dirs)?;
+        path.parent().map_or(Ok(()), clmem_os::files::create_private_dirs)?;
         // The file system's own clock is coarser than the one that this time is compared with.
-        linux::private_file().write(true).create_new(true).open(&path)?.set_modified(SystemTime::now())
+        clmem_os::files::private_file().write(true).create_new(true).open(&path)?.set_modified(SystemTime::now())
     }
 
     pub(crate) fn marked_at(&self, key: &Key) -> Option<SystemTime> {
@@ -134,9 +134,9 @@ impl DiskCache {
     /// There is no fsync: what a power cut leaves behind fails its checksum.
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         self.prepare_folder()?;
-        path.parent().map_or(Ok(()), linux::create_private_dirs)?;
+        path.parent().map_or(Ok(()), clmem_os::files::create_private_dirs)?;
         let temporary = names::temporary(path);
-        let mut file = linux::private_file().write(true).create_new(true).open(&temporary)?;
+        let mut file = clmem_os::files::private_file().write(true).create_new(true).open(&temporary)?;
         let written = file.write_all(bytes).and_then(|()| file.set_modified(SystemTime::now()));
         drop(file);
         written.and_then(|()| fs::rename(&temporary, path)).inspect_err(|_| {

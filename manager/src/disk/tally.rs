@@ -4,7 +4,6 @@
 //! lock, and a torn line costs only its own counts.
 
 use super::names;
-use crate::linux;
 use crate::miss::Miss;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -51,7 +50,7 @@ impl Tally {
 
 pub(super) fn read(path: &Path) -> Counts {
     let mut text = Vec::new();
-    let file = linux::private_file().read(true).open(path);
+    let file = clmem_os::files::private_file().read(true).open(path);
     let _ = file.and_then(|file| file.take(16 * LONG).read_to_end(&mut text));
     let mut sum = Counts::default();
     let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
@@ -82,9 +81,9 @@ pub(super) fn append(path: &Path, counts: &Counts) -> io::Result<()> {
 /// Returns the file's new length.
 fn append_line(path: &Path, counts: &Counts) -> io::Result<u64> {
     let line = format!("\n{}", serde_json::to_string(counts)?);
-    let mut file = linux::private_file().append(true).create(true).open(path)?;
+    let mut file = clmem_os::files::private_file().append(true).create(true).open(path)?;
     let length = file.metadata()?.len() + line.len() as u64;
-    linux::check_file_size(length)?;
+    clmem_os::files::check_file_size(length)?;
     file.write_all(line.as_bytes()).map(|()| length)
 }
 

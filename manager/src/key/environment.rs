@@ -2,7 +2,7 @@
 
 use super::{Digest, Fields, options};
 use crate::miss::Miss;
-use crate::{linux, lock};
+use crate::{lock};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -83,7 +83,7 @@ fn search_path(variables: &[&[u8]]) -> Result<Vec<PathBuf>, Miss> {
         if let Some(value) = after(variable, OPTIONS) {
             options::read(value, &mut search)?;
         } else if let Some(value) = after(variable, SEARCH_PATHS) {
-            search.extend(std::env::split_paths(linux::path_from_bytes(value)));
+            search.extend(std::env::split_paths(clmem_os::files::path_from_bytes(value)));
         }
     }
     Ok(search)
@@ -103,7 +103,7 @@ fn read() -> Vec<u8> {
         initials
     };
     let mut text = Vec::new();
-    linux::each_variable(
+    clmem_os::process::each_variable(
         |initial| INITIALS[usize::from(initial)],
         |variable| {
             if after(variable, FAMILIES).is_some() && after(variable, HARMLESS).is_none() {

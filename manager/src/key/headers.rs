@@ -4,7 +4,6 @@
 //! what each try found. A new file that would shadow a header therefore changes it too.
 
 use super::{Digest, Fields, scan};
-use crate::linux;
 use crate::miss::Miss;
 use std::collections::{HashMap, VecDeque};
 use std::io::{ErrorKind, Read};
@@ -19,13 +18,13 @@ pub(super) fn digest(source: &[u8], search: &[PathBuf]) -> Result<Option<Digest>
     if names.is_empty() {
         return Ok(None);
     }
-    let system = linux::SYSTEM_INCLUDE_DIRS.iter().map(Path::new);
+    let system = clmem_os::files::SYSTEM_INCLUDE_DIRS.iter().map(Path::new);
     let folders: Vec<_> = search.iter().map(PathBuf::as_path).chain([Path::new(".")]).chain(system).collect();
     let mut walk = Walk { unread: [(None, names)].into(), ..Walk::default() };
     while let Some((beside, names)) = walk.unread.pop_front() {
         for name in &names {
             for folder in beside.as_deref().iter().chain(&folders) {
-                walk.visit(&folder.join(linux::path_from_bytes(name)))?;
+                walk.visit(&folder.join(clmem_os::files::path_from_bytes(name)))?;
             }
         }
     }
@@ -64,7 +63,7 @@ impl Walk {
         }
         self.seen.insert(identity, self.seen.len() as u64);
         let mut text = Vec::new();
-        let file = linux::open_without_waiting(path).ok()?;
+        let file = clmem_os::files::open_without_waiting(path).ok()?;
         self.bytes += file.take(MOST_BYTES + 1).read_to_end(&mut text).ok()? as u64;
         if self.bytes > MOST_BYTES || self.seen.len() > MOST_FILES {
             return None;

@@ -1,7 +1,6 @@
 //! Build options: which folders they add to the search, and whether they read other files.
 
 use super::scan;
-use crate::linux;
 use crate::miss::Miss;
 use std::path::PathBuf;
 
@@ -20,8 +19,8 @@ pub(super) fn read(options: &[u8], search: &mut Vec<PathBuf>) -> Result<(), Miss
     let mut words = split(options).into_iter();
     while let Some(word) = words.next() {
         match &word[..] {
-            b"-I" => search.extend(words.next().map(|folder| linux::path_from_bytes(&folder).into())),
-            [b'-', b'I', folder @ ..] => search.push(linux::path_from_bytes(folder).into()),
+            b"-I" => search.extend(words.next().map(|folder| clmem_os::files::path_from_bytes(&folder).into())),
+            [b'-', b'I', folder @ ..] => search.push(clmem_os::files::path_from_bytes(folder).into()),
             b"-D" | b"-U" | b"-x" => drop(words.next()),
             word if is_self_contained(word) => {}
             _ => return Err(Miss::UnknownOption),
@@ -32,7 +31,7 @@ pub(super) fn read(options: &[u8], search: &mut Vec<PathBuf>) -> Result<(), Miss
         let mut words = options.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         while let Some(word) = words.next() {
             let folder = if word == b"-I" { words.next() } else { word.strip_prefix(b"-I") };
-            search.extend(folder.map(|folder| linux::path_from_bytes(folder).into()));
+            search.extend(folder.map(|folder| clmem_os::files::path_from_bytes(folder).into()));
         }
     }
     Ok(())

@@ -1,0 +1,100 @@
+//! Stands in for `dlsym`, for programs that open the loader themselves.
+//!
+//! What `RTLD_NEXT` means depends on who calls. So a look-up that clmem does not answer *jumps* to the real function,
+//! with the caller's return address in place. Sanitizers come here before anything is initialised, so that path must
+//! allocate nothing and touch no thread-local variable.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::library::{Library, real_dlsym};
+
+/// Decides which look-ups clmem answers itself.
+pub trait DlsymFilter {
+    /// Returns the address to give the caller, or `None` to pass the look-up on. It must not panic.
+    fn answer(lookup: &Lookup) -> Option<usize>;
+}
+
+/// One call of `dlsym`.
+pub struct Lookup {
+    handle: *mut c_void,
+    name: *const c_char,
+    /// The address that the call returns to.
+    pub caller: usize,
+}
+
+impl Lookup {
+    /// The symbol's name, if the caller looks into one library. The special handles find clmem's exports by themselves.
+    pub fn name_in_library(&self) -> Option<&CStr> {
+        if self.name.is_null() || self.handle == libc::RTLD_DEFAULT || self.handle == libc::RTLD_NEXT {
+            return None;
+        }
+        // SAFETY: dlsym requires a C string.
+        Some(unsafe { CStr::from_ptr(self.name) })
+    }
+
+    /// What the caller would get without clmem.
+    pub fn real_answer(&self) -> Option<usize> {
+        // SAFETY: these are the caller's own arguments to dlsym.
+        Some(unsafe { real_dlsym()?(self.handle, self.name_in_library()?.as_ptr()) }.addr())
+    }
+}
+
+/// Another library's `dlsym` that was preloaded after this one, or else the real one.
+fn next_dlsym() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    if NEXT.load(Relaxed) == 0 {
+        let next = Library::NEXT.symbol(c"dlsym").or(real_dlsym().map(|real| real as usize));
+        NEXT.store(next.unwrap_or(0), Relaxed);
+    }
+    NEXT.load(Relaxed)
+}
+
+/// A function returns this in rax and rdx.
+#[repr(C)]
+struct Decision {
+    answer: usize,
+    or_jump_to: usize,
+}
+
+extern "C" fn decide<F: DlsymFilter>(handle: *mut c_void, name: *const c_char, caller: usize) -> Decision {
+    Decision { answer: F::answer(&Lookup { handle, name, caller }).unwrap_or(0), or_jump_to: next_dlsym() }
+}
+
+/// Exports `dlsym` from the library in which it is written, with this `DlsymFilter`.
+#[macro_export]
+macro_rules! export_dlsym {
+    ($filter:ty) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn dlsym(handle: *mut std::ffi::c_void, name: *const std::ffi::c_char) -> *mut std::ffi::c_void {
+            std::arch::naked_asm!("jmp {hook}", hook = sym $crate::modules::dlsym_hook::<$filter>)
+        }
+    };
+}
+
+/// # Safety
+/// The arguments are as `dlsym` requires.
+#[unsafe(naked)]
+pub unsafe extern "C" fn dlsym_hook<F: DlsymFilter>(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "mov rdx, [rsp]",
+        "sub rsp, 24",
+        ".cfi_adjust_cfa_offset 24",
+        "mov [rsp], rdi",
+        "mov [rsp + 8], rsi",
+        "call {decide}",
+        "mov rdi, [rsp]",
+        "mov rsi, [rsp + 8]",
+        "add rsp, 24",
+        ".cfi_adjust_cfa_offset -24",
+        "test rax, rax",
+        "jz 2f",
+        "ret",
+        "2:",
+        "jmp rdx",
+        ".cfi_endproc",
+        decide = sym decide::<F>,
+    )
+}

@@ -1,0 +1,283 @@
+//! Reads a module's ELF structures from its own memory.
+//!
+//! The `object` crate reads files, whose offsets differ from a loaded module's, and the file may have been replaced.
+
+use std::ffi::{CStr, CString};
+use std::ops::{ControlFlow, Deref, Range};
+
+use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
+use memchr::memmem;
+
+use super::list::{self, Entry};
+use crate::thread::Uncancellable;
+
+const DT_NEEDED: u64 = 1;
+const DT_PLTRELSZ: u64 = 2;
+const DT_STRTAB: u64 = 5;
+const DT_SYMTAB: u64 = 6;
+const DT_RELA: u64 = 7;
+const DT_RELASZ: u64 = 8;
+const DT_STRSZ: u64 = 10;
+const DT_SONAME: u64 = 14;
+const DT_JMPREL: u64 = 23;
+const NT_GNU_BUILD_ID: u32 = 3;
+const R_X86_64_GLOB_DAT: u32 = 6;
+const R_X86_64_JUMP_SLOT: u32 = 7;
+const SYMBOL_BYTES: usize = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// libclmem.so, of which a process can have several copies.
+    Clmem,
+    /// A libOpenCL, also under a wheel's private name.
+    Loader,
+    Other,
+}
+
+impl Role {
+    fn of(soname: &[u8]) -> Role {
+        match soname {
+            b"libclmem.so" => Role::Clmem,
+            _ if soname.starts_with(b"libOpenCL.") || soname.starts_with(b"libOpenCL-") => Role::Loader,
+            _ => Role::Other,
+        }
+    }
+}
+
+/// Where a module was found. The module may have been unloaded since, so its memory is read only through an `Image`.
+#[derive(Clone, Debug)]
+pub struct Module {
+    pub base: usize,
+    /// Empty for the program itself.
+    pub name: CString,
+    pub role: Role,
+    headers: Vec<Elf64_Phdr>,
+}
+
+/// A module that cannot be unloaded just now.
+#[derive(Clone, Copy)]
+pub struct Image<'m>(&'m Module);
+
+/// A symbol that a module takes from another.
+pub struct Import<'m> {
+    pub name: &'m [u8],
+    /// The address of the slot in the global offset table that holds it.
+    pub(super) slot: usize,
+}
+
+fn extent(base: usize, header: &Elf64_Phdr) -> Range<usize> {
+    let start = base.wrapping_add(header.p_vaddr as usize);
+    start..start + header.p_memsz as usize
+}
+
+impl Module {
+    fn read(entry: &Entry) -> Module {
+        let module =
+            Module { base: entry.base, name: entry.name.into(), role: Role::Other, headers: entry.headers.into() };
+        let role = Image(&module).dynamic_names(DT_SONAME).next().map_or(Role::Other, Role::of);
+        Module { role, ..module }
+    }
+
+    /// Visits each module, oldest first. `visit` must not call `dlopen`, `dlsym` or `dlclose`.
+    pub fn each(mut visit: impl FnMut(Image)) {
+        list::walk::<()>(|entry| {
+            visit(Image(&Module::read(entry)));
+            ControlFlow::Continue(())
+        });
+    }
+
+    /// The oldest comes first.
+    pub fn with_role(role: Role) -> Vec<Module> {
+        let mut modules = Vec::new();
+        Module::each(|image| modules.extend((image.role == role).then(|| image.0.clone())));
+        modules
+    }
+
+    pub fn containing(address: usize) -> Option<Module> {
+        list::walk(|entry| {
+            let holds = |header: &Elf64_Phdr| header.p_type == PT_LOAD && extent(entry.base, header).contains(&address);
+            if entry.headers.iter().any(holds) {
+                ControlFlow::Break(Module::read(entry))
+            } else {
+                ControlFlow::Continue(())
+            }
+        })
+    }
+
+    /// The module that holds this code.
+    pub fn own() -> Option<Module> {
+        Module::containing(extent as *const () as usize)
+    }
+
+    /// Reads the module's memory, or returns `None` if it has been unloaded. `read` is restricted as in `each`.
+    pub fn with_image<T>(&self, mut read: impl FnMut(Image) -> T) -> Option<T> {
+        let shape = |header: &Elf64_Phdr| (header.p_type, header.p_flags, header.p_vaddr, header.p_memsz);
+        list::walk(|entry| {
+            let is_same = entry.base == self.base
+                && entry.name == self.name.as_c_str()
+                && entry.headers.iter().map(shape).eq(self.headers.iter().map(shape));
+            if is_same { ControlFlow::Break(read(Image(self))) } else { ControlFlow::Continue(()) }
+        })
+    }
+
+    /// # Safety
+    /// The module stays loaded while the result is in use.
+    pub(crate) unsafe fn image(&self) -> Image<'_> {
+        Image(self)
+    }
+
+    /// The flags and addresses of each segment of one type.
+    pub(super) fn segments(&self, kind: u32) -> impl Iterator<Item = (u32, Range<usize>)> {
+        let headers = self.headers.iter().filter(move |header| header.p_type == kind);
+        headers.map(|header| (header.p_flags, extent(self.base, header)))
+    }
+
+    /// From the start of its first segment to the end of its last.
+    pub fn span(&self) -> Range<usize> {
+        self.segments(PT_LOAD).map(|(_, range)| range).reduce(|all, next| all.start..next.end).unwrap_or_default()
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        self.segments(PT_LOAD).any(|(_, range)| range.contains(&address))
+    }
+
+    /// The addresses of its initialised, writable data.
+    pub(super) fn data(&self) -> impl Iterator<Item = Range<usize>> {
+        let is_data = |header: &&Elf64_Phdr| header.p_type == PT_LOAD && header.p_flags & (PF_R | PF_W) == PF_R | PF_W;
+        self.headers.iter().filter(is_data).map(|header| {
+            let start = extent(self.base, header).start;
+            start..start + header.p_filesz as usize
+        })
+    }
+
+    /// True for what can never be unloaded: the program, clmem, the dynamic linker and libc.
+    pub fn is_permanent(&self) -> bool {
+        // SAFETY: getauxval only reads the auxiliary vector.
+        let dynamic_linker = unsafe { libc::getauxval(libc::AT_BASE) } as usize;
+        self.name.is_empty()
+            || self.role == Role::Clmem
+            || self.base == dynamic_linker
+            || self.contains(libc::getauxval as *const () as usize)
+    }
+
+    /// Its absolute path, even if it was opened by a relative one from another folder.
+    pub fn path(&self) -> String {
+        let _uncancellable = Uncancellable::begin();
+        let name = self.name.to_string_lossy();
+        if name.starts_with('/') {
+            return name.into_owned();
+        }
+        let mapped = || {
+            let start = format!("{:08x}-", self.span().start & !0xfff);
+            let maps = std::fs::read("/proc/self/maps").ok()?;
+            let maps = String::from_utf8_lossy(&maps);
+            let line = maps.lines().find(|line| line.starts_with(&start))?;
+            Some(line[line.find('/')?..].trim_end_matches(" (deleted)").to_owned())
+        };
+        mapped().unwrap_or_else(|| name.into_owned())
+    }
+}
+
+impl Deref for Image<'_> {
+    type Target = Module;
+
+    fn deref(&self) -> &Module {
+        self.0
+    }
+}
+
+impl<'m> Image<'m> {
+    /// The bytes from `address` to the end of its readable segment.
+    pub(crate) fn rest_of_segment(self, address: usize) -> Option<&'m [u8]> {
+        let (_, range) = self.segments(PT_LOAD).find(|(flags, range)| flags & PF_R != 0 && range.contains(&address))?;
+        // SAFETY: the segment is readable, and an `Image` exists only while its module is loaded.
+        Some(unsafe { std::slice::from_raw_parts(address as *const u8, range.end - address) })
+    }
+
+    fn contents(self, kind: u32) -> impl Iterator<Item = &'m [u8]> {
+        self.0.segments(kind).filter_map(move |(_, range)| self.rest_of_segment(range.start)?.get(..range.len()))
+    }
+
+    pub(crate) fn eh_frame_hdr(self) -> Option<&'m [u8]> {
+        self.contents(PT_GNU_EH_FRAME).next()
+    }
+
+    /// The values of the dynamic section's entries that have this tag.
+    fn dynamic(self, tag: u64) -> impl Iterator<Item = usize> {
+        let words = self.contents(PT_DYNAMIC).next().unwrap_or_default().as_chunks::<8>().0;
+        let entries = words.as_chunks::<2>().0.iter().map(|entry| entry.map(u64::from_ne_bytes));
+        entries.take_while(|[tag, _]| *tag != 0).filter(move |entry| entry[0] == tag).map(|[_, value]| value as usize)
+    }
+
+    /// The table that a dynamic entry points to, up to the end of its segment.
+    fn table(self, tag: u64) -> Option<&'m [u8]> {
+        // glibc adds the base to the entry in place, unless the section is read-only.
+        let address = self.dynamic(tag).next()?;
+        self.rest_of_segment(address).or_else(|| self.rest_of_segment(self.base.wrapping_add(address)))
+    }
+
+    fn sized_table(self, tag: u64, size_tag: u64) -> &'m [u8] {
+        self.table(tag).and_then(|table| table.get(..self.dynamic(size_tag).next()?)).unwrap_or_default()
+    }
+
+    fn dynamic_names(self, tag: u64) -> impl Iterator<Item = &'m [u8]> {
+        let strings = self.sized_table(DT_STRTAB, DT_STRSZ);
+        self.dynamic(tag).filter_map(|offset| string_at(strings, offset))
+    }
+
+    pub(super) fn imports(self) -> impl Iterator<Item = Import<'m>> {
+        let (strings, symbols) = (self.sized_table(DT_STRTAB, DT_STRSZ), self.table(DT_SYMTAB).unwrap_or_default());
+        let tables = [self.sized_table(DT_JMPREL, DT_PLTRELSZ), self.sized_table(DT_RELA, DT_RELASZ)];
+        let relocations = tables.into_iter().flat_map(|table| table.as_chunks::<8>().0.as_chunks::<3>().0);
+        relocations.filter_map(move |relocation| {
+            let [offset, info, _addend] = relocation.map(u64::from_ne_bytes);
+            if !matches!(info as u32, R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT) {
+                return None;
+            }
+            let symbol = symbols.as_chunks::<SYMBOL_BYTES>().0.get((info >> 32) as usize)?;
+            let name = string_at(strings, u32::from_ne_bytes(symbol.as_chunks().0[0]) as usize)?;
+            let is_undefined = symbol[6..8] == [0, 0];
+            is_undefined.then_some(Import { name, slot: self.base.wrapping_add(offset as usize) })
+        })
+    }
+
+    /// Whether it was linked against a library with this role.
+    pub fn needs(self, role: Role) -> bool {
+        self.dynamic_names(DT_NEEDED)
+            .any(|name| Role::of(name.rsplit(|&byte| byte == b'/').next().unwrap_or(name)) == role)
+    }
+
+    /// Whether it is a vendor's driver, which is anything that defines the ICD entry point and is not a loader.
+    pub fn is_driver(self) -> bool {
+        const ENTRY: &CStr = c"clGetExtensionFunctionAddress";
+        self.role == Role::Other
+            && memmem::find(self.sized_table(DT_STRTAB, DT_STRSZ), ENTRY.to_bytes_with_nul()).is_some()
+            && !self.imports().any(|import| import.name == ENTRY.to_bytes())
+    }
+
+    /// Whether `text` is among its constants.
+    pub fn mentions(self, text: &str) -> bool {
+        let constants = self.segments(PT_LOAD).filter(|(flags, _)| flags & PF_W == 0);
+        constants
+            .filter_map(|(_, range)| self.rest_of_segment(range.start))
+            .any(|bytes| memmem::find(bytes, text.as_bytes()).is_some())
+    }
+
+    pub(crate) fn build_id(self) -> Option<&'m [u8]> {
+        self.contents(PT_NOTE).find_map(|mut notes| {
+            loop {
+                let (header, rest) = notes.split_first_chunk::<12>()?;
+                let [name_size, size, kind] = std::array::from_fn(|at| u32::from_ne_bytes(header.as_chunks().0[at]));
+                let (name, rest) = rest.split_at_checked((name_size as usize).next_multiple_of(4))?;
+                if kind == NT_GNU_BUILD_ID && name == b"GNU\0" {
+                    return rest.get(..size as usize);
+                }
+                notes = rest.get((size as usize).next_multiple_of(4)..)?;
+            }
+        })
+    }
+}
+
+fn string_at(strings: &[u8], offset: usize) -> Option<&[u8]> {
+    CStr::from_bytes_until_nul(strings.get(offset..)?).ok().map(CStr::to_bytes)
+}

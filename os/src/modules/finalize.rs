@@ -1,0 +1,125 @@
+//! Hearing when a module is unloaded.
+//!
+//! Unloading runs the exit handlers that were registered under the module's `__dso_handle`. That symbol is hidden, but
+//! it is a word of data that holds its own address. So is the head of an empty list, so a handler is registered under
+//! every such word. Once one has run, the others are taken off glibc's list again. Otherwise they would pile up with
+//! each reload, and every `dlclose` walks that whole list.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+
+use super::elf::{Image, Module};
+
+unsafe extern "C" {
+    fn __cxa_atexit(handler: unsafe extern "C" fn(*mut c_void), data: *mut c_void, handle: *mut c_void) -> c_int;
+    fn __cxa_finalize(handle: *mut c_void);
+}
+
+/// The real handle is near the start of the data, and a large table of empty lists must not get a handler for each.
+const MOST_CANDIDATES: usize = 256;
+const WORD: usize = size_of::<usize>();
+
+/// Why a module is being finalised.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// It is about to leave memory. A watch that begins among the process's last destructors says this at exit too.
+    Unload,
+    /// The process is exiting, and the module stays in memory.
+    Exit,
+}
+
+const REGISTERING: u8 = 0;
+const WATCHING: u8 = 1;
+const OVER: u8 = 2;
+
+struct Watch {
+    callback: Box<dyn Fn(Cause) + Send + Sync>,
+    /// The words that may be the module's `__dso_handle`.
+    candidates: Vec<usize>,
+    state: AtomicU8,
+}
+
+thread_local! {
+    /// True while a watch takes its handlers off the list, which also runs those of other watches under the same words.
+    static IS_WITHDRAWING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Has `callback` called when the module is about to leave memory. That does not happen at exit.
+pub fn before_unmapping(module: &Module, callback: impl Fn() + Send + Sync + 'static) {
+    watch(module, move |cause| {
+        if cause == Cause::Unload {
+            callback();
+        }
+    });
+}
+
+/// Has `callback` called once, when the module is unloaded or the process exits. False if the module has no handle.
+pub(super) fn watch(module: &Module, callback: impl Fn(Cause) + Send + Sync + 'static) -> bool {
+    let find = |image: Image| {
+        let words = image.data().flat_map(|data| (data.start.next_multiple_of(WORD)..data.end / WORD * WORD).step_by(WORD));
+        // SAFETY: the words are aligned, and are mapped while the image exists.
+        let holds_its_address = |&at: &usize| unsafe { (at as *const usize).read_volatile() } == at;
+        words.filter(holds_its_address).take(MOST_CANDIDATES).collect()
+    };
+    let candidates: Vec<usize> = module.with_image(find).unwrap_or_default();
+    if candidates.is_empty() {
+        return false;
+    }
+    let watch = Arc::new(Watch { callback: Box::new(callback), candidates, state: AtomicU8::new(REGISTERING) });
+    // The last handler is under a handle of no module, so only an exit runs it, and then before the others.
+    let is_registered = watch.handles().all(|handle| register(&watch, handle));
+    if is_registered {
+        let _ = watch.state.compare_exchange(REGISTERING, WATCHING, SeqCst, SeqCst);
+    }
+    is_registered
+}
+
+fn register(watch: &Arc<Watch>, handle: usize) -> bool {
+    unsafe extern "C" fn handler(data: *mut c_void) {
+        // SAFETY: it is the box that was registered below, and glibc runs a handler only once.
+        let (watch, handle) = *unsafe { Box::from_raw(data.cast::<(Arc<Watch>, usize)>()) };
+        if !IS_WITHDRAWING.get() {
+            watch.end(handle);
+        }
+    }
+    let data = Box::into_raw(Box::new((Arc::clone(watch), handle)));
+    // SAFETY: glibc only compares the handle. If it refuses the handler, the box is still ours.
+    unsafe {
+        let is_registered = __cxa_atexit(handler, data.cast(), handle as *mut c_void) == 0;
+        if !is_registered {
+            drop(Box::from_raw(data));
+        }
+        is_registered
+    }
+}
+
+impl Watch {
+    fn exit_handle(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn handles(&self) -> impl Iterator<Item = usize> {
+        self.candidates.iter().copied().chain([self.exit_handle()])
+    }
+
+    /// The handler under the handle `finalised` has run.
+    fn end(&self, finalised: usize) {
+        match self.state.swap(OVER, SeqCst) {
+            OVER => {}
+            WATCHING if finalised != self.exit_handle() => {
+                (self.callback)(Cause::Unload);
+                IS_WITHDRAWING.set(true);
+                for handle in self.handles().filter(|&handle| handle != finalised) {
+                    // SAFETY: `finalised` is the module's real handle, so only watches have handlers under this one.
+                    unsafe { __cxa_finalize(handle as *mut c_void) };
+                }
+                IS_WITHDRAWING.set(false);
+            }
+            // An exit runs every handler, so it does not show which handle is real. Finalising that one here would
+            // run the module's destructors before their turn.
+            _ => (self.callback)(Cause::Exit),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Handles from `dlopen`. Symbols are looked up with glibc's own `dlsym`, and not with the one that clmem exports.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::elf::Module;
+
+/// The names of the system's OpenCL loader, in the order in which to try them.
+pub const LOADER_NAMES: [&CStr; 2] = [c"libOpenCL.so.1", c"libOpenCL.so"];
+
+type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+/// glibc's own `dlsym`. A versioned look-up finds it past every interposer.
+pub fn real_dlsym() -> Option<Dlsym> {
+    static REAL: AtomicUsize = AtomicUsize::new(0);
+    if REAL.load(Relaxed) == 0 {
+        // SAFETY: both names are C strings.
+        let look_in = |scope| unsafe { libc::dlvsym(scope, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) }.addr();
+        // glibc comes before this library when only another library links it, or after `-ldl` before glibc 2.34.
+        let found = [libc::RTLD_NEXT, libc::RTLD_DEFAULT].into_iter().map(look_in).find(|&address| address != 0);
+        REAL.store(found.unwrap_or(0), Relaxed);
+    }
+    // SAFETY: the word is zero, or the address of dlsym.
+    unsafe { std::mem::transmute::<usize, Option<Dlsym>>(REAL.load(Relaxed)) }
+}
+
+/// Call it before giving glibc a handler, in case clmem is linked into a plugin that the host unloads.
+pub fn keep_own_code_loaded() {
+    Module::own().filter(|own| !own.is_permanent()).inspect(|own| _ = Library::pin(own));
+}
+
+/// An open library. It is never closed, because clmem keeps pointers to its functions.
+#[derive(Clone, Copy)]
+pub struct Library(usize);
+
+impl Library {
+    /// Every library of the global scope, in search order.
+    pub const GLOBAL: Library = Library(0);
+    /// What comes after this library in the search order.
+    pub const NEXT: Library = Library(usize::MAX);
+
+    fn open(name: &CStr, flags: c_int) -> Option<Library> {
+        // SAFETY: the name is a C string. Only OpenCL loaders, and modules that are already loaded, are opened.
+        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flags) };
+        found(handle).map(Library)
+    }
+
+    pub fn system_loader() -> Option<Library> {
+        LOADER_NAMES.into_iter().find_map(|name| Library::open(name, 0))
+    }
+
+    /// Keeps a module loaded for good.
+    ///
+    /// That fails in one case: this is called from a destructor, and the same `dlclose` has already chosen to unload
+    /// the module. Nothing can keep it then, and asking with `RTLD_NODELETE` would make glibc abort.
+    pub fn pin(module: &Module) -> Option<Library> {
+        Library::open(&module.name, libc::RTLD_NOLOAD)
+    }
+
+    /// Keeps a module loaded while `work` runs, or returns `None` if no module has its name any more.
+    pub fn hold<T>(module: &Module, work: impl FnOnce(Library) -> T) -> Option<T> {
+        struct Close(Library);
+        impl Drop for Close {
+            fn drop(&mut self) {
+                // SAFETY: this balances the `dlopen` in `pin`.
+                unsafe { libc::dlclose(self.0.0 as *mut c_void) };
+            }
+        }
+        let held = Close(Library::pin(module)?);
+        Some(work(held.0))
+    }
+
+    /// Lets modules that are loaded from now on bind to this one's symbols.
+    pub fn make_global(module: &Module) {
+        Library::open(&module.name, libc::RTLD_NOLOAD | libc::RTLD_GLOBAL);
+    }
+
+    #[inline(never)]
+    pub fn symbol(self, name: &CStr) -> Option<usize> {
+        // SAFETY: the handle is open, or is one of dlsym's special handles.
+        found(unsafe { real_dlsym()?(self.0 as *mut c_void, name.as_ptr()) })
+    }
+}
+
+/// Clears the error after a miss, so that it does not show up in the host's next `dlerror`.
+fn found(pointer: *mut c_void) -> Option<usize> {
+    if pointer.is_null() {
+        // SAFETY: dlerror only clears this thread's message.
+        unsafe { libc::dlerror() };
+    }
+    Some(pointer.expose_provenance()).filter(|&address| address != 0)
+}

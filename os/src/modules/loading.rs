@@ -1,0 +1,147 @@
+//! Tracks whether a module is still loaded. Stack capture, context callbacks and purge hooks all rely on this.
+//!
+//! A MEX file that is cleared and called again usually returns to the same address, with fresh data and perhaps other
+//! code. So an address does not identify a module, and each loading is tracked by itself. No lock is taken here, because
+//! a stack can be captured in a signal handler or in the child of a fork.
+
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use super::elf::Module;
+use super::finalize;
+use super::library::{Library, keep_own_code_loaded};
+
+const FREE: usize = 0;
+const CHANGING: usize = 1;
+
+struct Slot {
+    /// The address of the module, or `FREE` or `CHANGING`.
+    module: AtomicUsize,
+    /// Goes up each time that a loading ends.
+    generation: AtomicU64,
+    calls_in_progress: AtomicUsize,
+    listener: AtomicPtr<fn()>,
+}
+
+static SLOTS: [Slot; 4096] = [const { Slot::unused() }; 4096];
+/// No slot from this index on has ever been used.
+static SLOTS_USED: AtomicUsize = AtomicUsize::new(0);
+static NEVER_ENDS: Slot = Slot::unused();
+
+impl Slot {
+    const fn unused() -> Slot {
+        Slot {
+            module: AtomicUsize::new(FREE),
+            generation: AtomicU64::new(0),
+            calls_in_progress: AtomicUsize::new(0),
+            listener: AtomicPtr::new(std::ptr::null_mut()),
+        }
+    }
+
+    fn end(&self) {
+        self.module.store(CHANGING, SeqCst);
+        self.generation.fetch_add(1, SeqCst);
+        // SAFETY: the pointer is null, or came from a static reference in `Loading::tell_at_end`.
+        if let Some(listener) = unsafe { self.listener.swap(std::ptr::null_mut(), SeqCst).as_ref() } {
+            listener();
+        }
+        // The wait is bounded, because a call may itself be waiting for the dynamic linker, which this thread holds.
+        for _ in (0..2000).take_while(|_| self.calls_in_progress.load(SeqCst) != 0) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.module.store(FREE, SeqCst);
+    }
+}
+
+/// The time from one `dlopen` of a module until it is unloaded, or until its exit handlers run.
+#[derive(Clone, Copy)]
+pub struct Loading {
+    slot: &'static Slot,
+    generation: u64,
+}
+
+impl Loading {
+    pub const PERMANENT: Loading = Loading { slot: &NEVER_ENDS, generation: 0 };
+
+    /// The module's present loading. `None` means that the module could be unloaded without notice.
+    pub fn of(module: &Module) -> Option<Loading> {
+        if module.is_permanent() {
+            return Some(Loading::PERMANENT);
+        }
+        let address = module.span().start;
+        for slot in &SLOTS[..SLOTS_USED.load(SeqCst)] {
+            let generation = slot.generation.load(SeqCst);
+            if slot.module.load(SeqCst) == address && slot.generation.load(SeqCst) == generation {
+                return Some(Loading { slot, generation });
+            }
+        }
+        if !module.with_image(|image| image.imports().any(|import| import.name == b"__cxa_finalize"))? {
+            return None;
+        }
+        // Threads that race may each take a slot for one module, which does no harm.
+        let at = SLOTS.iter().position(|slot| slot.module.compare_exchange(FREE, CHANGING, SeqCst, SeqCst).is_ok())?;
+        SLOTS_USED.fetch_max(at + 1, SeqCst);
+        let slot = &SLOTS[at];
+        let loading = Loading { slot, generation: slot.generation.load(SeqCst) };
+        slot.module.store(address, SeqCst);
+        // If the handlers could be registered only in part, one may still run after the slot has been given up.
+        let end = move |_| {
+            if !loading.has_ended() {
+                slot.end();
+            }
+        };
+        if finalize::watch(module, end) {
+            return Some(loading);
+        }
+        slot.end();
+        None
+    }
+
+    pub fn has_ended(self) -> bool {
+        self.slot.generation.load(SeqCst) != self.generation
+    }
+
+    /// Has `listener` called when the loading ends. There is room for one listener.
+    pub(crate) fn tell_at_end(self, listener: &'static fn()) {
+        self.slot.listener.store(std::ptr::from_ref(listener).cast_mut(), SeqCst);
+    }
+
+    /// Runs `call` unless the loading has ended. An unload that begins meanwhile waits up to two seconds for it.
+    ///
+    /// This does not use the dynamic linker, so it can run on a driver's thread that an unloading module is waiting for.
+    pub fn run<T>(self, call: impl FnOnce() -> T) -> Option<T> {
+        struct InProgress(&'static Slot);
+        impl Drop for InProgress {
+            fn drop(&mut self) {
+                self.0.calls_in_progress.fetch_sub(1, SeqCst);
+            }
+        }
+        self.slot.calls_in_progress.fetch_add(1, SeqCst);
+        let _in_progress = InProgress(self.slot);
+        (!self.has_ended()).then(call)
+    }
+}
+
+/// The module that holds one of the host's functions, for calling that function much later.
+pub struct CodeOwner {
+    /// `None` for the program itself and for generated code.
+    module: Option<Module>,
+    loading: Option<Loading>,
+}
+
+impl CodeOwner {
+    pub fn of(function: usize) -> CodeOwner {
+        keep_own_code_loaded();
+        let module = Module::containing(function).filter(|module| !module.name.is_empty());
+        CodeOwner { loading: module.as_ref().and_then(Loading::of), module }
+    }
+
+    /// Runs `call` with the module held in memory for as long as that takes, or returns `None` if it has been unloaded.
+    pub fn while_loaded<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+        let Some(module) = &self.module else { return Some(call()) };
+        Library::hold(module, |_| {
+            let is_same_loading = module.with_image(|_| ()).is_some() && !self.loading.is_some_and(Loading::has_ended);
+            is_same_loading.then(call)
+        })?
+    }
+}

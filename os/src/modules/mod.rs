@@ -1,0 +1,19 @@
+//! The ELF modules of this process: the program and its shared libraries.
+
+mod dlsym;
+mod elf;
+mod finalize;
+mod imports;
+mod library;
+mod list;
+mod loading;
+mod ocl_icd;
+
+pub use dlsym::{DlsymFilter, Lookup, dlsym_hook};
+pub use elf::{Image, Import, Module, Role};
+pub use finalize::before_unmapping;
+pub use imports::rebind_imports;
+pub use library::{LOADER_NAMES, Library, keep_own_code_loaded, real_dlsym};
+pub use list::loads_so_far;
+pub use loading::{CodeOwner, Loading};
+pub use ocl_icd::keep_vendor_list_whole;
