@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 
-use clmem_ledger::report::*;
+use clmem_report::*;
 
 const RANKS: u32 = 1000;
 const ROUNDS: usize = 3;

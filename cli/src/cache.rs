@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use clmem_ledger::words::{bytes, counted, printable, seconds};
 use clmem_manager::{CacheStats, Config, DiskCache, EntryInfo};
+use clmem_report::words::{bytes, counted, printable, seconds};
 
 use crate::output::{self, Outcome};
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clmem_ledger::Kind;
-use clmem_ledger::report::{self, Report, Site};
-use clmem_ledger::words::{bytes, counted, printable};
+use clmem_report::words::{bytes, counted, printable};
+use clmem_report::{self as report, Report, Site};
 
 use crate::output::{self, Outcome};
 use crate::site_key::{functions, places};

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use clmem_ledger::Kind;
-use clmem_ledger::report::FINDING_KINDS;
-use clmem_ledger::words::{file_name, printable};
+use clmem_report::FINDING_KINDS;
+use clmem_report::words::{file_name, printable};
 
 use crate::merge::{Member, Merged};
 
@@ -56,8 +56,8 @@ pub fn render(merged: &Merged) -> String {
     let of_kind = |kind: &str, value: u64| (format!(",{}", label("kind", kind)), value);
     let by_kind =
         |counts: clmem_ledger::Counts| Kind::ALL.iter().map(|&kind| of_kind(kind.key(), counts[kind])).collect();
-    let by_device = |member: &Member, value: fn(&clmem_ledger::report::Device) -> u64| {
-        let sample = |device: &clmem_ledger::report::Device| {
+    let by_device = |member: &Member, value: fn(&clmem_report::Device) -> u64| {
+        let sample = |device: &clmem_report::Device| {
             let (name, uuid) = (label("device", &device.info.name), label("uuid", &device.info.uuid));
             (format!(",{name},{uuid},device_id=\"{}\"", device.id), value(device))
         };

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clmem_ledger::report::{self, Report, Stored, html};
-use clmem_ledger::settings::library_patterns;
-use clmem_ledger::words::{counted, printable};
+use clmem_report::settings::library_patterns;
+use clmem_report::words::{counted, printable};
+use clmem_report::{self as report, Report, Stored, html};
 
 use crate::merge::{self, Merged};
 use crate::openmetrics;

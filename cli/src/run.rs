@@ -8,9 +8,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches};
-use clmem_ledger::live::{Attachment, SUPERVISOR_VARIABLE};
-use clmem_ledger::report::{self, Ending, Process, Report, Suppressions};
-use clmem_ledger::settings::{SETTINGS, Setting, Settings, Takes};
+use clmem_ledger::{Attachment, SUPERVISOR_VARIABLE};
+use clmem_report::settings::{SETTINGS, Setting, Settings, Takes};
+use clmem_report::{self as report, Ending, Process, Report, Suppressions};
 
 use crate::library;
 use crate::linux::{self, Collector, Reporter, Supervised};
@@ -99,7 +99,7 @@ pub fn run(options: Options) -> Outcome {
 
     // Before any thread starts, so that they all leave signals to `Supervised`.
     let signals = linux::hold_signals();
-    let is_rank = Process::on_this_host(String::new()).rank.is_some();
+    let is_rank = report::this_process(String::new()).rank.is_some();
     let started = SystemTime::now();
     let conclude =
         |collector, pid, status| conclude(collector, &options.program, pid, status, started, &settings, &suppressions);
@@ -186,7 +186,7 @@ fn silent_program(program: &[OsString], pid: u32, status: Option<ExitStatus>) ->
         state: (if exit_code.is_some() { "exited" } else { "ended" }).to_owned(),
         exit_code,
         signal: status.and_then(|status| status.signal()),
-        ..Process::on_this_host(linux::host_name())
+        ..report::this_process(linux::host_name())
     };
     Report::without_calls(Attachment::None, process)
 }

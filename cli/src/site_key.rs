@@ -1,7 +1,7 @@
 //! What makes a site the same one in another process, another run or another build.
 
-use clmem_ledger::report::{Frame, Site};
-use clmem_ledger::words::file_name;
+use clmem_report::words::file_name;
+use clmem_report::{Frame, Site};
 
 /// The call and the innermost `depth` functions. It survives a rebuild, a move and a renamed binary.
 pub fn functions(site: &Site, depth: usize) -> String {

@@ -9,9 +9,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clmem_ledger::report::{self, LoadError};
-use clmem_ledger::spool::FORMAT;
-use clmem_ledger::words::{counted, printable};
+use clmem_report::spool::FORMAT;
+use clmem_report::words::{counted, printable};
+use clmem_report::{self as report, LoadError};
 
 use crate::output::{Outcome, tell};
 use events::{Events, Header};

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use clmem_layer::attach;
-use clmem_ledger::settings;
+use clmem_report::settings;
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_HANDLE, CLMEM_ERROR_STATE, Error, process, text_argument};
 

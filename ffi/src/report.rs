@@ -4,7 +4,7 @@ use std::ffi::c_char;
 
 use clmem_layer::{process, reporting};
 use clmem_ledger::Kind;
-use clmem_ledger::report::html;
+use clmem_report::html;
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, Error};
 use crate::linux::ThreadText;

@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use clmem_ledger::report::DeviceInfo;
+use clmem_report::DeviceInfo;
 use opencl_sys::*;
 use zerocopy::{FromBytes, IntoBytes};
 

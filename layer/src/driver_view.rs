@@ -1,6 +1,6 @@
 //! What NVIDIA's driver says is really in use. NVML is loaded only once an NVIDIA device has been seen.
 
-use clmem_ledger::report::{DeviceInfo, DriverView};
+use clmem_report::{DeviceInfo, DriverView};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use clmem_ledger::report::{self, Failure, OutOfMemory, Sites};
+use clmem_report::{self as report, Failure, OutOfMemory, Sites};
 
 use crate::linux;
 use crate::process::Process;
@@ -49,7 +49,7 @@ impl Process {
             self.with_symbols(|symbols| report::brief_post_mortem(&self.ledger, symbols, failure))
         };
         let post_mortem = OutOfMemory { was_printed, ..post_mortem };
-        self.ledger.add_out_of_memory(&post_mortem, is_first);
+        post_mortem.store(&self.ledger, is_first);
         if is_new {
             linux::write_stderr(&format!("clmem: out of memory? {}\n", post_mortem.message));
         } else if let Ok(mut state) = self.post_mortems.0.try_lock() {

@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, O
 use std::sync::{Mutex, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use clmem_ledger::live::{Attachment, Ledger, Moment};
-use clmem_ledger::settings::Settings;
-use clmem_ledger::symbols::Symbols;
-use clmem_ledger::{Kind, report};
+use clmem_ledger::Kind;
+use clmem_ledger::{Attachment, Ledger, Moment};
+use clmem_report as report;
+use clmem_report::settings::Settings;
+use clmem_report::symbols::Symbols;
 
 use crate::dispatch::CallId;
 use crate::hooks::{Checker, Reclaimed, Watchable};
@@ -257,6 +258,6 @@ pub(crate) fn describe() -> report::Process {
         pid: std::process::id(),
         command: linux::command_line(),
         started_unix_seconds: started.as_secs_f64(),
-        ..report::Process::on_this_host(linux::host_name())
+        ..report::this_process(linux::host_name())
     }
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Attachment, Snapshot};
-use clmem_ledger::report::{self, Ending, Report, Suppressions};
-use clmem_ledger::settings::Settings;
-use clmem_ledger::symbols::Symbols;
+use clmem_ledger::{Attachment, Snapshot};
+use clmem_report::settings::Settings;
+use clmem_report::symbols::Symbols;
+use clmem_report::{self as report, Ending, Report, Suppressions};
 
 use crate::process::{self, Process};
 use crate::{attach, linux, managed};

@@ -7,7 +7,7 @@
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering};
 
-use clmem_ledger::live::{Attachment, Holder};
+use clmem_ledger::{Attachment, Holder};
 use opencl_sys::cl_icd::_cl_icd_dispatch;
 
 use crate::abi::Status;

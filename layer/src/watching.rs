@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use clmem_ledger::live::Snapshot;
-use clmem_ledger::report::{Census, Watch};
+use clmem_ledger::Snapshot;
+use clmem_report::{Census, Watch};
 
 use crate::process::Process;
 

@@ -1,9 +1,7 @@
 //! The ledger against a plain model, on seeded random programs, and against damage.
 
-use clmem_ledger::live::{Creation, Holder, Ledger, Marks, Moment, Release};
-use clmem_ledger::report::{self, Ending};
-use clmem_ledger::symbols::Symbols;
 use clmem_ledger::{Counts, Kind};
+use clmem_ledger::{Creation, Holder, Ledger, Marks, Moment, Release};
 use memmap2::MmapMut;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -253,8 +251,9 @@ proptest! {
             memory[*place.get(written)] = value;
         }
         if let Ok(ledger) = Ledger::open(&mut memory) {
-            let report = report::assemble(&ledger, ledger.snapshot_unlocked(), &mut Symbols::default(), Ending::Gone, 1.0);
-            prop_assert!(report.to_text().starts_with("clmem: "));
+            for object in ledger.snapshot_unlocked().objects {
+                ledger.scope_path(object.scope);
+            }
         }
     }
 }

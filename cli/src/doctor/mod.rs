@@ -6,8 +6,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use clmem_ledger::words::{bytes, counted, printable};
 use clmem_manager::{Config, DiskCache};
+use clmem_report::words::{bytes, counted, printable};
 
 use crate::output::{Outcome, print};
 use crate::{library, register};

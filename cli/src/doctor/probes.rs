@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::ptr::{null, null_mut};
 
-use clmem_ledger::words::{bytes, counted};
+use clmem_report::words::{bytes, counted};
 use libloading::Library;
 
 use crate::linux;

@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use clmem_ledger::report::{self, Ending, MAX_REPORT_BYTES, Report};
-use clmem_ledger::symbols::Symbols;
+use clmem_report::symbols::Symbols;
+use clmem_report::{self as report, Ending, MAX_REPORT_BYTES, Report};
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
 use super::traces::Traces;

@@ -5,8 +5,8 @@ use std::fs::{DirEntry, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
-use clmem_ledger::live::MEMFD_NAME;
-use clmem_ledger::report::Process;
+use clmem_ledger::MEMFD_NAME;
+use clmem_report::Process;
 use rustix::fs::SealFlags;
 
 use super::{LedgerFile, is_running};

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use clmem_ledger::live::Ledger;
-use clmem_ledger::report::{self, Ending, Report};
-use clmem_ledger::symbols::Symbols;
+use clmem_ledger::Ledger;
+use clmem_report::symbols::Symbols;
+use clmem_report::{self as report, Ending, Report};
 use memmap2::MmapOptions;
 
 pub struct LedgerFile(pub File);

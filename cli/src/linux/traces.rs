@@ -2,8 +2,8 @@
 
 use std::fs::File;
 
-use clmem_ledger::report::Ending;
-use clmem_ledger::spool::Spool;
+use clmem_report::Ending;
+use clmem_report::spool::Spool;
 use memmap2::MmapOptions;
 
 use crate::output::tell;

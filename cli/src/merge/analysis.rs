@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use clmem_ledger::words::counted;
+use clmem_report::words::counted;
 
 use super::{Device, Failure, Host, Member, Merged, Outlier, Usage, add};
 

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use clmem_ledger::report::html::{self, preformatted, section, table};
-use clmem_ledger::report::suppression_lines;
-use clmem_ledger::words::{bytes, counted};
+use clmem_report::html::{self, preformatted, section, table};
+use clmem_report::suppression_lines;
+use clmem_report::words::{bytes, counted};
 
 use super::Merged;
 

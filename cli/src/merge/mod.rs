@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use clmem_ledger::Kind;
-use clmem_ledger::report::{FORMAT, MAX_ROWS, Omitted, Process, Renamed, Report, Site, Suppression, Totals};
+use clmem_report::{FORMAT, MAX_ROWS, Omitted, Process, Renamed, Report, Site, Suppression, Totals};
 
 use crate::site_key::{functions, places};
 pub use model::*;

@@ -1,6 +1,6 @@
 //! The JSON of a merge, described in docs/ranks.md. As in a report, fields are only ever added.
 
-use clmem_ledger::report::{self, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals};
+use clmem_report::{self as report, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals};
 use serde::{Deserialize, Serialize};
 
 macro_rules! json_structs {

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use clmem_ledger::report::{harmless_lines, one_for_each_cause, site_notes, suppression_lines, with_stacks};
-use clmem_ledger::words::{bytes, counted, listed, printable};
+use clmem_report::words::{bytes, counted, listed, printable};
+use clmem_report::{harmless_lines, one_for_each_cause, site_notes, suppression_lines, with_stacks};
 
 use super::{Finding, Merged, Usage};
 

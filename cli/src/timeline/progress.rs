@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use clmem_ledger::words::bytes;
+use clmem_report::words::bytes;
 
 use crate::output::tell;
 

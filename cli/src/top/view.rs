@@ -1,7 +1,7 @@
 //! The tables of `clmem top`, for the screen and as plain text.
 
 use clmem_ledger::Kind;
-use clmem_ledger::words::{bytes, counted, file_name, printable, rounded};
+use clmem_report::words::{bytes, counted, file_name, printable, rounded};
 
 use super::watch::{Order, Usage, Watch, Watched};
 

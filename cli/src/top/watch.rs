@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
-use clmem_ledger::live::{Ledger, Snapshot, Stats};
-use clmem_ledger::report::{self, Process, Sites};
-use clmem_ledger::symbols::Symbols;
+use clmem_ledger::{Ledger, Snapshot, Stats};
+use clmem_report::symbols::Symbols;
+use clmem_report::{self as report, Process, Sites};
 
 use crate::linux::{self, Found, LedgerFile};
 

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use clmem_ledger::live::Attachment;
+use clmem_ledger::Attachment;
 
 use super::{manager, primary, primary_export};
 use crate::dispatch::CallId;

@@ -6,7 +6,7 @@ use std::sync::{Once, OnceLock};
 use std::time::Instant;
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Build, BuildOutcome, Creation, Marks};
+use clmem_ledger::{Build, BuildOutcome, Creation, Marks};
 use opencl_sys::*;
 
 use super::programs::short_hash;

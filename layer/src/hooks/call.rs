@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use clmem_ledger::live::{Creation, Holder, Ledger, Moment};
+use clmem_ledger::{Creation, Holder, Ledger, Moment};
 
 use crate::boundary::sheltered;
 use crate::dispatch::CallId;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Known, Marks, Misuse};
+use clmem_ledger::{Known, Marks, Misuse};
 use opencl_sys::*;
 
 use super::{Call, Hook, Values};

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Command, Creation};
+use clmem_ledger::{Command, Creation};
 use opencl_sys::{CL_EVENT_COMMAND_QUEUE, CL_SUCCESS};
 
 use super::{Call, Hook, MayReturn, Release};

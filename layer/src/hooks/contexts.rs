@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
+use clmem_ledger::Creation;
 use clmem_ledger::Kind;
-use clmem_ledger::live::Creation;
-use clmem_ledger::report::DriverView;
+use clmem_report::DriverView;
 use opencl_sys::{CL_PLATFORM_VERSION, CL_SUCCESS};
 
 use super::{Call, Hook, Retain, handles_made, watches};

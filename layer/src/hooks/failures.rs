@@ -1,8 +1,8 @@
 //! Decides which failed calls deserve a post-mortem.
 
+use clmem_ledger::Holder;
 use clmem_ledger::Kind;
-use clmem_ledger::live::Holder;
-use clmem_ledger::report::Failure;
+use clmem_report::Failure;
 use opencl_sys::*;
 
 use super::{Call, Values};

@@ -1,7 +1,7 @@
 //! Kernels, which keep their program alive.
 
+use clmem_ledger::Creation;
 use clmem_ledger::Kind;
-use clmem_ledger::live::Creation;
 use opencl_sys::*;
 
 use super::{Call, Hook, handles_made};

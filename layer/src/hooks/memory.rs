@@ -1,7 +1,7 @@
 //! Buffers, images, pipes and shared virtual memory.
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Creation, Marks};
+use clmem_ledger::{Creation, Marks};
 use opencl_sys::*;
 
 use super::{Call, Create, Hook, failures, watches};

@@ -1,7 +1,7 @@
 //! Creating, retaining and releasing, for every kind of object.
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{self, Creation, Holder, Marks, Misuse};
+use clmem_ledger::{self as live, Creation, Holder, Marks, Misuse};
 use opencl_sys::{CL_QUEUE_ON_DEVICE_DEFAULT, CL_QUEUE_PROPERTIES, CL_SUCCESS};
 
 use super::{Call, Hook, check};

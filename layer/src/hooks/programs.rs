@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Creation, Marks};
+use clmem_ledger::{Creation, Marks};
 use opencl_sys::*;
 
 use super::{Call, Hook};

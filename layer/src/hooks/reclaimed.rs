@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Certainty, Known, Marks};
+use clmem_ledger::{Certainty, Known, Marks};
 use opencl_sys::CL_SUCCESS;
 
 use super::{Call, Values, check};

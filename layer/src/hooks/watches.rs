@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::Watch;
+use clmem_ledger::Watch;
 use opencl_sys::CL_SUCCESS;
 
 use super::Call;

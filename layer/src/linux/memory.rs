@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::ptr::null_mut;
 
-use clmem_ledger::live::{DEFAULT_CAPACITY, Ledger, MEMFD_NAME};
+use clmem_ledger::{DEFAULT_CAPACITY, Ledger, MEMFD_NAME};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::net::{self, SocketAddrUnix};

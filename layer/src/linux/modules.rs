@@ -4,8 +4,8 @@ use std::ffi::{CStr, CString};
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
-use clmem_ledger::symbols;
 use clmem_manager::raw::loaded::{self, Visited, extent};
+use clmem_report::symbols;
 use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
 
 const DT_NEEDED: u64 = 1;

@@ -6,8 +6,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use clmem_ledger::live::SUPERVISOR_VARIABLE;
-use clmem_ledger::report::Report;
+use clmem_ledger::SUPERVISOR_VARIABLE;
+use clmem_report::Report;
 use rustix::net::{
     self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SocketAddrUnix, SocketFlags, SocketType,
 };

@@ -7,9 +7,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use clmem_ledger::Kind;
-use clmem_ledger::settings::Settings;
 use clmem_manager::raw::{self, Handles, Hooks, Policy};
 use clmem_manager::{Config, DiskCache, Error, Observer, Result};
+use clmem_report::settings::Settings;
 
 pub use purge::{PurgeReport, purge};
 pub use reclaim::reclaim;

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
-use clmem_ledger::live::{Snapshot, Stats};
-use clmem_ledger::report::Sites;
-use clmem_ledger::words::{bytes, counted, inventory, listed, printable};
 use clmem_ledger::{Counts, Kind};
+use clmem_ledger::{Snapshot, Stats};
 use clmem_manager::{DiskCache, Pinned, Purge, Purged, Result};
+use clmem_report::Sites;
+use clmem_report::words::{bytes, counted, inventory, listed, printable};
 use serde::Serialize;
 
 use super::HOOKS;
@@ -174,7 +174,7 @@ impl PinnedContext {
             _ => format!("  {} created at {}", counted(holders.count, holders.noun), holders.site),
         }));
         lines.push(match self.holders.len() {
-            0 if crate::reporting::attachment() == clmem_ledger::live::Attachment::None => {
+            0 if crate::reporting::attachment() == clmem_ledger::Attachment::None => {
                 "  handles that the program holds; call clmem_start() first to see which".to_owned()
             }
             0 => "  nothing that clmem can see: a call or a queued command in progress, or the driver".to_owned(),

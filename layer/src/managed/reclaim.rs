@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::{Attachment, Certainty, Object, Snapshot};
+use clmem_ledger::{Attachment, Certainty, Object, Snapshot};
 use opencl_sys::cl_icd::_cl_icd_dispatch;
 use opencl_sys::{CL_DEVICE_PLATFORM, CL_SUCCESS};
 

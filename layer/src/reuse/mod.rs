@@ -20,8 +20,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use clmem_ledger::live::{Holder, Ledger};
-pub use clmem_ledger::settings::{REUSE_CONTEXTS, REUSE_PROGRAMS};
+use clmem_ledger::{Holder, Ledger};
+pub use clmem_report::settings::{REUSE_CONTEXTS, REUSE_PROGRAMS};
 
 pub(crate) use contexts::is_shared;
 pub(crate) use errors::note_failure;

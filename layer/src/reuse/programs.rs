@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::Marks;
+use clmem_ledger::Marks;
 use clmem_manager::raw::{Input, Origin, Request};
 use opencl_sys::*;
 

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use clmem_ledger::live::Ledger;
-use clmem_ledger::symbols::{StackEnd, interpreter_of, pack_frame};
+use clmem_ledger::Ledger;
+use clmem_report::symbols::{StackEnd, interpreter_of, pack_frame};
 
 use super::{Rule, with_room};
 use crate::linux::{self, Module, Role};

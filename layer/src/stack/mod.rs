@@ -11,8 +11,8 @@ mod rules;
 
 use std::ops::Range;
 
-use clmem_ledger::settings::{MAX_FRAMES, USUAL_STACK_DEPTH};
-use clmem_ledger::symbols::StackEnd;
+use clmem_report::settings::{MAX_FRAMES, USUAL_STACK_DEPTH};
+use clmem_report::symbols::StackEnd;
 
 use crate::dispatch::CallId;
 use crate::linux::{self, Module, Role};

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use clmem_ledger::Holder;
 use clmem_ledger::Kind;
-use clmem_ledger::live::Holder;
-use clmem_ledger::spool::{MAX_OPEN_LINE, Slot};
+use clmem_report::spool::{MAX_OPEN_LINE, Slot};
 use opencl_sys::{CL_MEM_COPY_HOST_PTR, CL_MEM_USE_HOST_PTR, CL_SUCCESS, cl_image_desc};
 
 use super::arguments::Args;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use clmem_ledger::words::{self, printable};
+use clmem_report::words::{self, printable};
 
 use super::line::Line;
 use crate::linux;

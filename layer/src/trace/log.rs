@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use clmem_ledger::report::Sites;
-use clmem_ledger::words::{bytes, counted};
+use clmem_report::Sites;
+use clmem_report::words::{bytes, counted};
 
 use super::locks::Locked;
 use super::memory::Change;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
 use clmem_ledger::Kind;
-use clmem_ledger::live::Ledger;
+use clmem_ledger::Ledger;
 use opencl_sys::*;
 
 use super::Name;

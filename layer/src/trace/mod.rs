@@ -19,8 +19,9 @@ mod transfers;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use clmem_ledger::settings::Settings;
-use clmem_ledger::{Kind, report};
+use clmem_ledger::Kind;
+use clmem_report as report;
+use clmem_report::settings::Settings;
 
 pub(crate) use arrivals::relay_callback;
 pub(crate) use calls::{enter, leave};

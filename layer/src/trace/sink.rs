@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use clmem_ledger::report::{self, Ending};
-use clmem_ledger::spool::{SPOOL_BYTES, Slot, Spool};
-use clmem_ledger::words::printable;
+use clmem_report::spool::{SPOOL_BYTES, Slot, Spool};
+use clmem_report::words::printable;
+use clmem_report::{self as report, Ending};
 
 use super::line::Line;
 use super::locks::{LOCAL, Locked};

@@ -1,0 +1,82 @@
+//! Memory over time, in a fixed number of points. When they run out, neighbours merge and keep the higher peak.
+//!
+//! A point is closed by the first change after its interval, so an idle program costs nothing.
+
+use super::Ledger;
+use super::layout::*;
+use super::lock::{Held, NeedsAllLanes};
+use crate::Kind;
+use crate::TimelinePoint;
+
+impl Ledger<'_> {
+    #[inline(always)]
+    pub(super) fn point_is_due(&self, now: u64) -> bool {
+        now >= self.header.next_sample.get()
+    }
+
+    #[inline(always)]
+    pub(super) fn tick(&self, now: u64, held: &Held) -> Result<(), NeedsAllLanes> {
+        if self.point_is_due(now) {
+            held.require_all()?;
+            self.add_point(now);
+        }
+        Ok(())
+    }
+
+    /// The caller holds every lane.
+    pub(super) fn add_point(&self, now: u64) {
+        let header = self.header;
+        if header.points_used.get() as usize == POINTS {
+            for merged in 0..POINTS / 2 {
+                let (first, second) = (self.points[2 * merged].read(), self.points[2 * merged + 1].read());
+                self.points[merged].write([first[0], second[1], first[2].max(second[2]), second[3]]);
+            }
+            header.points_used.set(POINTS as u32 / 2);
+            // Tied to the length of the run, so that old and new points stay about equally dense.
+            header.sample_interval.set(header.sample_interval.get().max(2 * now / POINTS as u64));
+        }
+        self.points[header.points_used.get() as usize].write(self.open_point());
+        header.points_used.set(header.points_used.get() + 1);
+        for lane in self.active_lanes() {
+            self.lanes[lane].high.set(self.cell(lane, TOTAL_GAUGE).bytes.get());
+        }
+        header.sample_start.set(now.max(header.sample_start.get()));
+        header.next_sample.set(header.sample_start.get() + header.sample_interval.get());
+    }
+
+    fn open_point(&self) -> [u64; 4] {
+        // Lanes need not have been at their highest together, so with several this is an upper bound.
+        let highs = self.active_lanes().fold(0, |sum: u64, lane| sum.saturating_add(self.lanes[lane].high.get()));
+        let high = highs.min(self.peaks[TOTAL_GAUGE].get());
+        [
+            self.header.sample_start.get(),
+            self.live_bytes(TOTAL_GAUGE),
+            high,
+            self.counts(|kind| &kind.live)[Kind::Context],
+        ]
+    }
+
+    pub(super) fn timeline(&self) -> Vec<TimelinePoint> {
+        let closed = self.points.iter().take(self.header.points_used.get() as usize).map(Point::read);
+        let point = |[time, live_bytes, peak_bytes, contexts]: [u64; 4]| TimelinePoint {
+            seconds: time as f64 / 1e6,
+            live_bytes,
+            peak_bytes,
+            contexts,
+        };
+        closed.chain([self.open_point()]).map(point).collect()
+    }
+}
+
+impl Point {
+    fn read(&self) -> [u64; 4] {
+        [&self.time, &self.bytes, &self.high, &self.contexts].map(Word::get)
+    }
+
+    fn write(&self, values: [u64; 4]) {
+        [&self.time, &self.bytes, &self.high, &self.contexts]
+            .into_iter()
+            .zip(values)
+            .for_each(|(to, value)| to.set(value));
+    }
+}

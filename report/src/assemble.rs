@@ -1,0 +1,238 @@
+//! Makes the report from a snapshot of the ledger.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::findings::{self, Evidence};
+use super::*;
+use crate::symbols::Symbols;
+use clmem_ledger::Kind;
+use clmem_ledger::{self as live, Attachment, Ledger, Marks, Snapshot};
+
+/// What has become of the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Running,
+    /// Gone, as far as the ledger alone can tell how.
+    Gone,
+    Exit(i32),
+    Signal(i32),
+}
+
+/// `seconds` is the time since the ledger started.
+pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, ending: Ending, seconds: f64) -> Report {
+    // A process that was cut short never had the chance to release what it held.
+    let finished = matches!(ending, Ending::Exit(_)) || (snapshot.exited && !matches!(ending, Ending::Signal(_)));
+    let evidence = Evidence::new(ledger, &snapshot, symbols, finished, seconds);
+    let mut findings = findings::find(&evidence);
+    // After a bad end, nobody can say that the program got over its last failure.
+    if !matches!(ending, Ending::Exit(0) | Ending::Running) && (ending != Ending::Gone || !finished) {
+        findings.iter_mut().for_each(|finding| finding.recovered = false);
+        findings.sort_by_key(Finding::rank);
+    }
+    let mut omitted = Omitted { findings: truncate(&mut findings, MAX_ROWS), ..Omitted::default() };
+
+    let mut builds = snapshot.builds.clone();
+    builds.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    omitted.builds = truncate(&mut builds, MAX_ROWS);
+    let contexts = context_rows(&evidence, &mut omitted);
+    let objects = object_rows(&evidence, &mut omitted);
+    let not_yet_freed: Vec<_> = snapshot.lingering.iter().take(MAX_ROWS).map(not_yet_freed_row).collect();
+
+    let named = findings.iter().flat_map(|finding| finding.sites.iter().chain(&finding.related_sites).copied());
+    let named = named
+        .chain(builds.iter().map(|row| row.site))
+        .chain(contexts.iter().map(|row| row.site))
+        .chain(objects.iter().map(|row| row.site))
+        .chain(not_yet_freed.iter().map(|row| row.site));
+    let sites = site_rows(&evidence, named.collect(), &mut omitted);
+
+    let process = Process {
+        seconds,
+        state: (if finished {
+            "exited"
+        } else if ending == Ending::Running {
+            "running"
+        } else {
+            "ended"
+        })
+        .to_owned(),
+        exit_code: if let Ending::Exit(code) = ending { Some(code) } else { None },
+        signal: if let Ending::Signal(signal) = ending { Some(signal) } else { None },
+        ..snapshot.process.clone()
+    };
+    let (totals, devices) = (totals(&evidence), device_rows(&snapshot));
+    let [out_of_memory, last_out_of_memory] = OutOfMemory::first_and_last(&snapshot.failures);
+    let mut report = Report {
+        format: FORMAT,
+        attached: snapshot.attachment.key().to_owned(),
+        saw_calls: snapshot.attachment != Attachment::None,
+        complete: snapshot.attachment != Attachment::None && snapshot.caveats.is_empty(),
+        caveats: snapshot.caveats,
+        notes: snapshot.notes,
+        process,
+        totals,
+        findings,
+        out_of_memory,
+        last_out_of_memory,
+        devices,
+        contexts,
+        objects,
+        not_yet_freed,
+        sites,
+        scopes: snapshot.scopes,
+        scope_spans: snapshot.spans,
+        builds,
+        cache: Cache::from_counters(&snapshot.counters),
+        pool: Pool::from_counters(&snapshot.counters),
+        reuse: Reuse::from_counters(&snapshot.counters),
+        timeline: snapshot.timeline,
+        omitted,
+        suppressions: Vec::new(),
+        gates: Vec::new(),
+        counters: snapshot.counters,
+        full_stacks: false,
+    };
+    // What a hit saves is judged by the first, cold build, which a driver with its own cache would not repeat.
+    for saved in [&mut report.cache.seconds_saved, &mut report.reuse.seconds_saved] {
+        *saved = saved.min(seconds);
+    }
+    report
+}
+
+fn truncate<T>(rows: &mut Vec<T>, most: usize) -> u64 {
+    let extra = rows.len().saturating_sub(most);
+    rows.truncate(most);
+    extra as u64
+}
+
+pub(super) fn totals(evidence: &Evidence) -> Totals {
+    let Snapshot { stats, objects, peak_time, .. } = evidence.snapshot;
+    let mut totals = Totals {
+        live_bytes: stats.live_bytes,
+        peak_bytes: stats.peak_bytes,
+        peak_seconds: *peak_time as f64 / 1e6,
+        live: stats.live,
+        created: stats.created,
+        ..Totals::default()
+    };
+    for object in objects {
+        if object.marks.has(Marks::HOST) {
+            totals.host_bytes = totals.host_bytes.saturating_add(object.bytes);
+        }
+        if object.refs == 0 && object.kept > 0 {
+            totals.kept[object.kind] += 1;
+            totals.kept_bytes = totals.kept_bytes.saturating_add(object.bytes);
+        }
+    }
+    totals
+}
+
+fn device_rows(snapshot: &Snapshot) -> Vec<Device> {
+    let rows = (0..).zip(&snapshot.devices).filter(|(id, device)| *id != 0 || device.gauge.peak_bytes != 0);
+    rows.map(|(id, device)| Device {
+        id,
+        info: device.info.clone(),
+        live_bytes: device.gauge.live_bytes,
+        peak_bytes: device.gauge.peak_bytes,
+        driver: device.driver.clone(),
+    })
+    .collect()
+}
+
+fn context_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Context> {
+    let objects = &evidence.snapshot.objects;
+    let mut pins: HashMap<u32, &live::Object> = HashMap::new();
+    for member in objects.iter().filter(|object| object.kind != Kind::Context && (object.refs > 0 || object.kept > 0)) {
+        pins.entry(member.context).and_modify(|pin| *pin = if pin.refs == 0 { member } else { pin }).or_insert(member);
+    }
+    let mut contexts: Vec<_> = objects.iter().filter(|object| object.kind == Kind::Context).collect();
+    let gauge =
+        |context: &live::Object| evidence.snapshot.contexts.get(context.context as usize).copied().unwrap_or_default();
+    contexts.sort_by_key(|context| (Reverse(gauge(context).live_bytes), context.serial));
+    omitted.contexts = truncate(&mut contexts, MAX_ROWS);
+    let row = |context: &live::Object| Context {
+        name: context.kind.name(context.serial),
+        device: u32::from(context.device),
+        site: context.site,
+        state: (if context.refs > 0 {
+            "held"
+        } else if context.kept > 0 {
+            "kept"
+        } else {
+            "pinned"
+        })
+        .to_owned(),
+        references: context.refs,
+        members: gauge(context).objects,
+        live_bytes: gauge(context).live_bytes,
+        peak_bytes: gauge(context).peak_bytes,
+        pinned_by: pins
+            .get(&context.context)
+            .into_iter()
+            .flat_map(|pin| evidence.chain(pin))
+            .map(|link| link.kind.name(link.serial))
+            .collect(),
+    };
+    contexts.into_iter().map(row).collect()
+}
+
+fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Object> {
+    let mut objects: Vec<_> = evidence.snapshot.objects.iter().collect();
+    let importance = |object: &&live::Object| (object.label == 0, Reverse(object.bytes), object.kind, object.serial);
+    if objects.len() > MAX_ROWS {
+        objects.select_nth_unstable_by_key(MAX_ROWS, importance);
+    }
+    omitted.objects = truncate(&mut objects, MAX_ROWS);
+    objects.sort_by_key(importance);
+    let name = |object: Option<&live::Object>| object.map(|object| object.kind.name(object.serial)).unwrap_or_default();
+    let row = |object: &live::Object| Object {
+        name: name(Some(object)),
+        kind: object.kind.key().to_owned(),
+        handle: format!("{:#x}", object.handle),
+        label: evidence.ledger.label_text(findings::label_of(object)),
+        bytes: object.bytes,
+        host_pointer: object.marks.has(Marks::HOST),
+        references: object.refs,
+        kept: object.kept > 0,
+        parent: name(evidence.chain(object).nth(1)),
+        context: name(evidence.context_of(object)),
+        site: object.site,
+        scope: evidence.ledger.scope_path(object.scope),
+        created_seconds: object.born as f64 / 1e6,
+    };
+    objects.into_iter().map(row).collect()
+}
+
+fn not_yet_freed_row(object: &live::Lingering) -> NotYetFreed {
+    NotYetFreed {
+        name: object.kind.name(object.serial),
+        bytes: object.bytes,
+        site: object.site,
+        released_seconds: object.released_at as f64 / 1e6,
+    }
+}
+
+/// The sites that other rows name, and the largest of the rest.
+fn site_rows(evidence: &Evidence, named: BTreeSet<u32>, omitted: &mut Omitted) -> Vec<Site> {
+    let ranked = evidence.ranked_sites.iter().enumerate();
+    let mut ids: Vec<u32> =
+        ranked.filter(|(rank, id)| *rank < MAX_ROWS || named.contains(id)).map(|it| *it.1).collect();
+    omitted.sites = (evidence.ranked_sites.len() - ids.len()) as u64;
+    let listed: HashSet<u32> = ids.iter().copied().collect();
+    ids.extend(named.into_iter().filter(|id| !listed.contains(id) && (*id as usize) < evidence.snapshot.sites.len()));
+    let row = |id: u32| {
+        let gauge = evidence.gauge(id);
+        Site {
+            id,
+            live: evidence.history(id).live,
+            created: gauge.objects,
+            short_lived: gauge.brief,
+            live_bytes: gauge.live_bytes,
+            peak_bytes: gauge.peak_bytes,
+            bytes_at_peak: gauge.bytes_at_peak,
+            ..evidence.sites.get(id).row()
+        }
+    };
+    ids.into_iter().map(row).collect()
+}

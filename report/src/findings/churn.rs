@@ -1,0 +1,148 @@
+//! Work that is done again and again: contexts, builds and large short-lived buffers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::piles::Pile;
+use super::{Evidence, advice};
+use crate::settings::REUSE_PROGRAMS;
+use crate::words::{bytes, counted, either};
+use crate::{Build, Finding};
+use clmem_ledger::Kind;
+
+const MANY_REPEATS: u64 = 50;
+const FEW_REPEATS: u64 = 10;
+const NOTICEABLE_SECONDS: f64 = 1.0;
+/// Smaller buffers come from the driver's own free lists, and a pool gains little.
+pub const POOLABLE_BYTES: u64 = 1 << 20;
+/// A pool helps only where the same memory would serve this many times.
+const LEAST_TURNOVER: u64 = 4;
+
+fn matters(repeats: u64, wasted: f64) -> bool {
+    repeats >= MANY_REPEATS || (repeats >= FEW_REPEATS && wasted >= NOTICEABLE_SECONDS)
+}
+
+pub fn find(evidence: &Evidence, piles: &[Pile]) -> Vec<Finding> {
+    let mut twins: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
+    for &site in evidence.ranked_sites.iter().filter(|&&site| !evidence.ledger.is_managed(site)) {
+        twins.entry(evidence.twin(site)).or_default().insert(site);
+    }
+    // The finding on a pile has the same cure, and says what it would save.
+    let is_piled = |site: &u32| piles.iter().any(|pile| pile.sites.contains(site));
+    let of_kind = |kind: Kind| twins.iter().filter(move |&(&site, _)| evidence.history(site).kind == Some(kind));
+    let of_contexts = of_kind(Kind::Context).filter(|(_, sites)| !sites.iter().any(is_piled));
+    let mut findings: Vec<_> = of_contexts.filter_map(|(_, sites)| contexts(evidence, sites)).collect();
+
+    // Nothing inside a context can be kept for longer than the context itself.
+    let repeated: BTreeSet<u32> = findings.iter().flat_map(|finding| &finding.sites).copied().collect();
+    let of_buffers = of_kind(Kind::Buffer)
+        .filter_map(|(&site, sites)| Some((evidence.history(site).context_site, buffers(evidence, site, sites)?)));
+    for (context_site, finding) in of_buffers.chain(builds(evidence)).filter(|(site, _)| !is_piled(site)) {
+        findings.push(Finding { part_of: repeated.get(&context_site).copied(), ..finding });
+    }
+    findings
+}
+
+fn churn(evidence: &Evidence, kind: Kind, count: u64, site: u32, headline: String, fix: &str) -> Finding {
+    let lines =
+        [headline + &evidence.by_mex(site), format!("at {}", evidence.sites.summary(site)), format!("fix: {fix}")];
+    Finding { sites: vec![site], ..Finding::new("churn", Some(kind), count, &lines) }
+}
+
+fn repeated_builds<'e>(evidence: &'e Evidence) -> impl Iterator<Item = &'e Build> {
+    evidence.snapshot.builds.iter().filter(|build| build.count > 1 && build.failures == 0 && !build.from_binary)
+}
+
+fn wasted_on(build: &Build) -> f64 {
+    build.seconds - build.first_seconds
+}
+
+/// Threads waste their time side by side, so the times that they waste may add up to more than the run. All estimates
+/// then shrink alike, to fit into it together.
+fn saving(evidence: &Evidence, wasted: f64) -> f64 {
+    let on_contexts: f64 = evidence.snapshot.sites.iter().map(|&(_, nanos)| nanos as f64 / 1e9).sum();
+    let all = on_contexts + repeated_builds(evidence).map(wasted_on).sum::<f64>();
+    if all > evidence.seconds { wasted * evidence.seconds / all } else { wasted }
+}
+
+/// A site's time leaves out each device's first context, which any program pays for.
+fn wasted_on_contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> f64 {
+    sites.iter().filter_map(|&site| evidence.snapshot.sites.get(site as usize)).map(|it| it.1 as f64 / 1e9).sum()
+}
+
+/// The time that these sites spent on further contexts, and on building the same programs again in them.
+pub fn saving_with_one_context(evidence: &Evidence, sites: &BTreeSet<u32>) -> f64 {
+    let builds = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site));
+    saving(evidence, wasted_on_contexts(evidence, sites) + builds.map(wasted_on).sum::<f64>())
+}
+
+fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
+    let site = *sites.first()?;
+    let count = sites.iter().fold(0, |sum: u64, &site| sum.saturating_add(evidence.gauge(site).objects));
+    let alive = sites.iter().fold(0, |sum: u64, &site| sum.saturating_add(evidence.history(site).live));
+    let saving = saving_with_one_context(evidence, sites);
+    if !matters(count.saturating_sub(alive.saturating_sub(1)), saving) {
+        return None;
+    }
+    let builds = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site));
+    let mut headline = format!("{} created", counted(count, "context"));
+    let mut ways = vec!["make the context once (static)".to_owned()];
+    if let (sources @ 1.., times) = builds.fold((0, 0_u64), |sum, it| (sum.0 + 1, sum.1.saturating_add(it.count))) {
+        headline += &format!(", and {} built {times} times in them", counted(sources, "source"));
+        ways[0] += " and keep its programs";
+    }
+    let would_help = advice::can_share(evidence, site) && advice::is_worth_saving(evidence, saving);
+    ways.extend(would_help.then(|| "run with --reuse".to_owned()));
+    let fix = either(&ways) + &advice::would_save(evidence, saving);
+    Some(Finding {
+        sites: sites.iter().copied().collect(),
+        ..churn(evidence, Kind::Context, count, site, headline, &fix)
+    })
+}
+
+/// Each with the site of its contexts.
+fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
+    let mut by_site: BTreeMap<u32, Vec<&Build>> = BTreeMap::new();
+    for build in repeated_builds(evidence).filter(|build| !evidence.ledger.is_managed(build.site)) {
+        by_site.entry(evidence.twin(build.site)).or_default().push(build);
+    }
+    let finding = |(site, builds): (u32, Vec<&Build>)| {
+        let count = builds.iter().fold(0, |sum: u64, build| sum.saturating_add(build.count));
+        let (sources, saving) = (builds.len() as u64, saving(evidence, builds.iter().copied().map(wasted_on).sum()));
+        let is_reused = evidence.reuses(REUSE_PROGRAMS);
+        // Builds that reuse serves are many, but cost next to nothing.
+        if !matters(count / sources, saving) || is_reused && saving < NOTICEABLE_SECONDS {
+            return None;
+        }
+        let mut ways = vec![match &evidence.sites.get(site).library {
+            Some(library) => format!("keep the {} object that has the program, and use it again", library.name),
+            None => "build once and keep the program".to_owned(),
+        }];
+        ways.extend((!is_reused && advice::is_worth_saving(evidence, saving)).then(|| "run with --reuse".to_owned()));
+        let fix = either(&ways) + &advice::would_save(evidence, saving);
+        let headline = format!("{} built {count} times", counted(sources, "source"));
+        Some((builds[0].context_site, churn(evidence, Kind::Program, count, site, headline, &fix)))
+    };
+    by_site.into_iter().filter_map(finding).collect()
+}
+
+fn buffers(evidence: &Evidence, site: u32, twins: &BTreeSet<u32>) -> Option<Finding> {
+    let sum = |figure: &dyn Fn(u32) -> u64| twins.iter().fold(0, |sum: u64, &site| sum.saturating_add(figure(site)));
+    let (brief, created) = (sum(&|site| evidence.gauge(site).brief), sum(&|site| evidence.gauge(site).objects));
+    let allocated = sum(&|site| evidence.history(site).allocated_bytes);
+    let peak = twins.iter().map(|&site| evidence.gauge(site).peak_bytes).max()?;
+    let is_large = allocated / created.max(1) >= POOLABLE_BYTES;
+    if brief < 2 * MANY_REPEATS || !is_large || allocated / LEAST_TURNOVER < peak {
+        return None;
+    }
+    let how = match &evidence.sites.get(site).library {
+        Some(library) if library.name == "pyopencl" => {
+            "give pyopencl an allocator, a pyopencl.tools.MemoryPool".to_owned()
+        }
+        Some(library) if !library.is_binding() => {
+            format!("keep the {} objects between uses, or hand it the memory that it needs", library.name)
+        }
+        _ => "keep them between uses, or take them from a pool".to_owned(),
+    };
+    let headline = format!("{} created and released within a second", counted(brief, "buffer"));
+    Some(churn(evidence, Kind::Buffer, brief, site, headline, &format!("{how}; about {} would serve", bytes(peak))))
+}

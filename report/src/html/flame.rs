@@ -1,0 +1,85 @@
+//! A flame graph of nested boxes. The style sheet zooms to the frame that has the focus.
+
+use std::collections::BTreeMap;
+
+use crate::names::describe_frame;
+use crate::words::{file_name, rounded};
+use crate::{Frame, Site};
+
+use super::escaped;
+
+/// Browsers flatten elements that are nested a few hundred deep.
+const MAX_DEPTH: usize = 100;
+/// Frames narrower than this part of the whole are left out.
+const FINEST: u64 = 2000;
+
+#[derive(Default)]
+struct Node {
+    weight: u64,
+    /// By name and then by place, which is the file or the module.
+    children: BTreeMap<(String, String), Node>,
+}
+
+/// Frames of one function are one box, but for the innermost and the user's innermost, whose lines are the site.
+fn name_of(frame: &Frame, is_innermost: bool) -> (String, String) {
+    let described = describe_frame(frame, false);
+    let place = if frame.file.is_empty() { &frame.module } else { &frame.file };
+    match described.split_once(" (").filter(|_| !is_innermost && !frame.function.is_empty()) {
+        Some((function, _)) => (function.to_owned(), place.clone()),
+        None => (described, place.clone()),
+    }
+}
+
+/// `total` may be more than the sites add up to, where a report leaves small ones out.
+pub fn graph(sites: &[Site], weigh: fn(&Site) -> u64, total: u64, unit: fn(u64) -> String) -> String {
+    let mut root = Node::default();
+    for site in sites.iter().filter(|site| weigh(site) > 0) {
+        let frames = site.frames_to_entry_point().iter().enumerate().take(MAX_DEPTH).rev();
+        let path = frames.map(|(depth, frame)| name_of(frame, depth == 0 || Some(depth as u32) == site.user_frame));
+        let mut node = &mut root;
+        node.weight = node.weight.saturating_add(weigh(site));
+        for name in path.chain([(site.call.clone(), String::new())]) {
+            node = node.children.entry(name).or_default();
+            node.weight = node.weight.saturating_add(weigh(site));
+        }
+    }
+    root.weight = root.weight.max(total);
+    if root.weight == 0 {
+        return "<p class=\"note\">Nothing was held.</p>".to_owned();
+    }
+    let mut drawing = Drawing { html: "<div class=\"flame\">".to_owned(), whole: root.weight, unit };
+    drawing.node(&format!("all: {}", unit(root.weight)), "", &root, root.weight);
+    drawing.html + "</div>"
+}
+
+struct Drawing {
+    html: String,
+    whole: u64,
+    unit: fn(u64) -> String,
+}
+
+impl Drawing {
+    fn node(&mut self, name: &str, place: &str, node: &Node, parent_weight: u64) {
+        let percent = |of: u64| 100.0 * node.weight as f64 / of as f64;
+        let tip = format!("{name} {place}: {} ({}%)", (self.unit)(node.weight), rounded(percent(self.whole)));
+        // One colour for each file, and a shade for each function. The root and OpenCL's calls have neither.
+        let scatter = |text: &str| text.bytes().fold(7_u32, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+        let colour = match place {
+            "" => "class=\"plain\"".to_owned(),
+            _ => format!("style=\"--hue:{}\"", 8 + scatter(file_name(place)) % 3 * 12 + scatter(name) % 18),
+        };
+        self.html += &format!(
+            "<div class=\"node\" style=\"--share:{:.3}%\"><span tabindex=\"0\" {colour} title=\"{}\">{}</span><div>",
+            percent(parent_weight),
+            escaped(&tip),
+            escaped(name)
+        );
+        let least = self.whole / FINEST;
+        let mut children: Vec<_> = node.children.iter().filter(|(_, child)| child.weight > least).collect();
+        children.sort_by_key(|(_, child)| std::cmp::Reverse(child.weight));
+        for ((name, place), child) in children {
+            self.node(name, place, child, node.weight);
+        }
+        self.html += "</div></div>";
+    }
+}

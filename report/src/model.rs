@@ -1,0 +1,268 @@
+//! The JSON report, described in docs/formats.md.
+//!
+//! Fields are only ever added. Each has a default, so that older reports load, and none is ever left
+//! out, so that MATLAB's `jsondecode` makes struct arrays.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use clmem_ledger::{BuildStats as Build, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint};
+use clmem_ledger::{Counts, Failures, Ledger};
+
+pub const FORMAT: u64 = 1;
+/// Each list keeps this many of its most important rows.
+pub const MAX_ROWS: usize = 1000;
+
+macro_rules! json_structs {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        $item
+    )*};
+}
+
+json_structs! {
+    pub struct Report {
+        pub format: u64,
+        /// `layer`, `preload` or `none`.
+        pub attached: String,
+        pub saw_calls: bool,
+        /// False when there are caveats.
+        pub complete: bool,
+        pub caveats: Vec<String>,
+        /// Details that had to give way. They leave the counts exact, and fail no gate.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub notes: Vec<String>,
+        pub process: Process,
+        pub totals: Totals,
+        pub findings: Vec<Finding>,
+        pub out_of_memory: Option<OutOfMemory>,
+        /// Null unless more than one call failed.
+        pub last_out_of_memory: Option<OutOfMemory>,
+        pub devices: Vec<Device>,
+        pub contexts: Vec<Context>,
+        pub objects: Vec<Object>,
+        pub not_yet_freed: Vec<NotYetFreed>,
+        pub sites: Vec<Site>,
+        pub scopes: Vec<Scope>,
+        pub scope_spans: Vec<ScopeSpan>,
+        pub builds: Vec<Build>,
+        pub cache: super::Cache,
+        pub pool: super::Pool,
+        pub reuse: super::Reuse,
+        pub timeline: Vec<TimelinePoint>,
+        pub omitted: Omitted,
+        pub suppressions: Vec<Suppression>,
+        pub gates: Vec<Gate>,
+        /// The ledger's named counters, from which other sections are made.
+        #[serde(skip)]
+        pub counters: BTreeMap<String, i64>,
+        /// The text is to have every frame of each site that a finding names.
+        #[serde(skip)]
+        pub full_stacks: bool,
+    }
+
+    pub struct Totals {
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub peak_seconds: f64,
+        /// The part of `live_bytes` that is host-pointer memory.
+        pub host_bytes: u64,
+        /// The part of `live_bytes` that only the manager holds.
+        pub kept_bytes: u64,
+        pub live: Counts,
+        /// The part of `live` that only the manager holds.
+        pub kept: Counts,
+        pub created: Counts,
+    }
+
+    pub struct Finding {
+        pub kind: String,
+        pub count: u64,
+        pub bytes: u64,
+        /// The kind of object that `count` counts.
+        pub object: String,
+        /// What happened, then indented lines with where and what to do.
+        pub message: String,
+        /// The sites that the finding is about; they all read the same in `message`.
+        pub sites: Vec<u32>,
+        /// Other sites that the message names.
+        pub related_sites: Vec<u32>,
+        /// For a leak, the kinds from the object up to its context.
+        pub chain: Vec<String>,
+        /// For objects that are still held and still rising: how many are made per second, if that can be told.
+        pub per_second: Option<f64>,
+        /// A `leaked-context` finding already tells of this leak, so the text leaves it out.
+        pub pins_leaked_context: bool,
+        /// For what keeps rising: the objects and bytes that each step adds, and the launches from one to the next.
+        pub per_step: Option<f64>,
+        pub bytes_per_step: Option<f64>,
+        pub launches_per_step: Option<f64>,
+        /// A site of the finding that has the same cause and tells of this one too, so that the text leaves it out.
+        pub part_of: Option<u32>,
+        /// The objects were made once and held to exit, which does no harm.
+        pub made_once: bool,
+        /// The program got over the lack of memory, and ended well or is still running.
+        pub recovered: bool,
+        /// The same in such a leak and in that `leaked-context` finding: the contexts' site and device.
+        #[serde(skip)]
+        pub pinned_group: Option<(u32, u8)>,
+    }
+
+    /// One line of the suppression file, and the findings that it took out of the report.
+    pub struct Suppression {
+        pub pattern: String,
+        pub line: u32,
+        pub used: bool,
+        pub findings: u64,
+        pub count: u64,
+        pub bytes: u64,
+    }
+
+    pub struct Gate {
+        /// `leaks`, `growth`, `misuse` or `max-peak`.
+        pub name: String,
+        pub passed: bool,
+        /// Why it failed.
+        pub message: String,
+    }
+
+    pub struct Device {
+        pub id: u32,
+        #[serde(flatten)]
+        pub info: DeviceInfo,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub driver: DriverView,
+    }
+
+    pub struct Context {
+        pub name: String,
+        pub device: u32,
+        pub site: u32,
+        /// `held` by the program, `kept` by the manager, or released and `pinned` by its members.
+        pub state: String,
+        pub references: u32,
+        pub members: u64,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        /// One ownership chain, from an object that the program holds to this context.
+        pub pinned_by: Vec<String>,
+    }
+
+    pub struct Object {
+        pub name: String,
+        pub kind: String,
+        pub handle: String,
+        pub label: String,
+        pub bytes: u64,
+        pub host_pointer: bool,
+        pub references: u32,
+        pub kept: bool,
+        /// What this object keeps alive.
+        pub parent: String,
+        pub context: String,
+        pub site: u32,
+        pub scope: String,
+        pub created_seconds: f64,
+    }
+
+    pub struct NotYetFreed {
+        pub name: String,
+        pub bytes: u64,
+        pub site: u32,
+        pub released_seconds: f64,
+    }
+
+    pub struct Site {
+        pub id: u32,
+        pub call: String,
+        /// The frames that matter most, on one line.
+        pub summary: String,
+        pub live: u64,
+        pub created: u64,
+        pub short_lived: u64,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub bytes_at_peak: u64,
+        /// From the innermost outwards, after the `binding_frames`.
+        pub frames: Vec<Frame>,
+        /// The innermost frames, where they belong to the C++ or Rust bindings.
+        pub binding_frames: Vec<Frame>,
+        /// The index in `frames` of the user's innermost frame.
+        pub user_frame: Option<u32>,
+        /// The library that made the call for the user, if one did.
+        pub library: String,
+        /// Why the summary names no line of the user's.
+        pub note: String,
+    }
+
+    pub struct Frame {
+        pub module: String,
+        pub offset: String,
+        pub function: String,
+        pub file: String,
+        pub line: u32,
+    }
+
+    /// A call that failed for lack of memory or resources.
+    pub struct OutOfMemory {
+        pub call: String,
+        pub error: String,
+        pub site: u32,
+        pub device: Option<u32>,
+        pub seconds: f64,
+        pub requested_bytes: Option<u64>,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub message: String,
+        /// A later allocation succeeded.
+        pub recovered: bool,
+        /// The message, or that of the same request from the same site, went to standard error when the call failed.
+        pub was_printed: bool,
+    }
+
+    /// Rows left out of each list to keep the report small. Totals count them all.
+    pub struct Omitted {
+        pub findings: u64,
+        pub contexts: u64,
+        pub objects: u64,
+        pub sites: u64,
+        pub builds: u64,
+    }
+}
+
+impl Report {
+    /// The report of a process in which clmem saw no OpenCL call.
+    pub fn without_calls(attached: clmem_ledger::Attachment, process: Process) -> Report {
+        Report { format: FORMAT, attached: attached.key().to_owned(), process, ..Report::default() }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
+    }
+
+    pub fn last_failure(&self) -> Option<&OutOfMemory> {
+        self.last_out_of_memory.as_ref().or(self.out_of_memory.as_ref())
+    }
+
+    pub fn site(&self, id: u32) -> Option<&Site> {
+        self.sites.iter().find(|site| site.id == id)
+    }
+}
+
+impl OutOfMemory {
+    /// Keeps this post-mortem in the ledger, where it outlasts the process.
+    pub fn store(&self, ledger: &Ledger, is_first: bool) {
+        ledger.add_out_of_memory(&serde_json::to_string(self).unwrap_or_default(), is_first);
+    }
+
+    /// The first and the last post-mortem that `store` kept. The last is `None` unless there was more than one.
+    pub(crate) fn first_and_last(failures: &Failures) -> [Option<OutOfMemory>; 2] {
+        [&failures.first, &failures.last].map(|stored| {
+            let stored = stored.as_ref()?;
+            Some(OutOfMemory { recovered: stored.recovered, ..serde_json::from_str(&stored.text).ok()? })
+        })
+    }
+}

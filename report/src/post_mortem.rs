@@ -1,0 +1,157 @@
+//! Explains a call that failed for lack of memory or resources.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::findings::{self, Evidence};
+use super::{Finding, OutOfMemory, Sites};
+use crate::symbols::Symbols;
+use crate::words::{bytes, counted, printable};
+use clmem_ledger::{DeviceState, Ledger, Snapshot};
+
+const ROWS: usize = 5;
+
+pub struct Failure<'a> {
+    pub error: &'a str,
+    pub site: u32,
+    pub device: Option<u8>,
+    pub requested_bytes: Option<u64>,
+    /// The `--limit`, if that is what refused the call.
+    pub limit: Option<u64>,
+    pub seconds: f64,
+}
+
+pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, failure: &Failure) -> OutOfMemory {
+    let evidence = Evidence::new(ledger, snapshot, symbols, false, failure.seconds);
+    // Some calls name no queue or context; then the fullest device is the likely one.
+    let fullest = || (1..snapshot.devices.len()).max_by_key(|&at| snapshot.devices[at].gauge.live_bytes);
+    let device_id = failure.device.map(usize::from).filter(|&device| device != 0).or_else(fullest);
+    let device = device_id.and_then(|at| snapshot.devices.get(at));
+    let (live_bytes, peak_bytes) = match device {
+        Some(device) => (device.gauge.live_bytes, device.gauge.peak_bytes),
+        None => (snapshot.stats.live_bytes, snapshot.stats.peak_bytes),
+    };
+
+    let opening = opening(ledger, symbols, failure, device_id, live_bytes, peak_bytes);
+    let mut lines = vec![opening.message.clone()];
+    lines.extend(device.into_iter().flat_map(device_lines));
+    let queued = snapshot.lingering.iter().fold(0, |sum: u64, object| sum.saturating_add(object.bytes));
+    if queued > 0 {
+        lines.push(format!("{} more is released but not yet freed; clFinish lets the driver free it", bytes(queued)));
+    }
+    lines.extend(titled("largest holders:", largest_holders(&evidence)));
+    let findings = findings::find(&evidence);
+    let is_alive = |finding: &&Finding| finding.sites.iter().any(|&site| evidence.history(site).live > 0);
+    let of_kind = |kind: &'static str| findings.iter().filter(move |finding| finding.kind == kind).filter(is_alive);
+    let growing = of_kind("growth").take(2).flat_map(|finding| finding.message.lines().map(str::to_owned));
+    lines.extend(titled("still growing:", growing.collect()));
+    let leaked: Vec<_> = of_kind("leaked-context").collect();
+    let leaked_count = leaked.iter().map(|finding| finding.count).sum();
+    let leaked_lines = leaked.iter().take(2).flat_map(|finding| finding.message.lines().map(str::to_owned));
+    lines.extend(titled("leaked contexts:", leaked_lines.collect()));
+    let recent = snapshot.recent.iter().rev().take(ROWS);
+    let recent = recent.map(|made| {
+        format!("{} ({}) at {}", made.kind.name(made.serial), bytes(made.bytes), evidence.sites.summary(made.site))
+    });
+    lines.extend(titled("last allocations, newest first:", recent.collect()));
+    lines.push(verdict(failure, device, live_bytes.saturating_add(queued), leaked_count));
+
+    OutOfMemory { message: lines.join("\n  "), ..opening }
+}
+
+/// Only the call and the totals, which takes the same time however much is alive.
+pub fn brief_post_mortem(ledger: &Ledger, symbols: &mut Symbols, failure: &Failure) -> OutOfMemory {
+    let stats = ledger.stats();
+    opening(ledger, symbols, failure, failure.device.map(usize::from), stats.live_bytes, stats.peak_bytes)
+}
+
+fn opening(
+    ledger: &Ledger,
+    symbols: &mut Symbols,
+    failure: &Failure,
+    device: Option<usize>,
+    live_bytes: u64,
+    peak_bytes: u64,
+) -> OutOfMemory {
+    let sites = Sites::resolve(ledger, symbols, [failure.site]);
+    let site = sites.get(failure.site);
+    let request = failure.requested_bytes.map(|size| format!(", asking for {}", bytes(size))).unwrap_or_default();
+    let lines = [
+        format!("{} failed with {}{request}", site.call, failure.error),
+        format!("at {}", site.summary),
+        format!("{} live, peak {}", bytes(live_bytes), bytes(peak_bytes)),
+    ];
+    OutOfMemory {
+        call: site.call.clone(),
+        error: failure.error.to_owned(),
+        site: failure.site,
+        device: device.map(|at| at as u32),
+        seconds: failure.seconds,
+        requested_bytes: failure.requested_bytes,
+        live_bytes,
+        peak_bytes,
+        message: lines.join("\n  "),
+        ..OutOfMemory::default()
+    }
+}
+
+fn titled(title: &str, rows: Vec<String>) -> impl Iterator<Item = String> {
+    let title = (!rows.is_empty()).then(|| title.to_owned());
+    title.into_iter().chain(rows.into_iter().map(|row| format!("  {row}")))
+}
+
+fn device_lines(device: &DeviceState) -> impl Iterator<Item = String> {
+    let (total, each) = (bytes(device.info.global_bytes), bytes(device.info.max_allocation_bytes));
+    let limits = format!("{} has {total}, and allows {each} in one buffer", printable(&device.info.name));
+    [limits].into_iter().chain(crate::text::driver_sentence(&device.driver))
+}
+
+fn largest_holders(evidence: &Evidence) -> Vec<String> {
+    let mut by_site: BTreeMap<_, (u64, u64)> = BTreeMap::new();
+    for object in evidence.snapshot.objects.iter().filter(|object| object.bytes > 0) {
+        let (held, count) =
+            by_site.entry((evidence.sites.summary(evidence.twin(object.site)), object.kind)).or_default();
+        *held = held.saturating_add(object.bytes);
+        *count += 1;
+    }
+    let mut holders: Vec<_> = by_site.into_iter().collect();
+    holders.sort_by_key(|&(_, (held, _))| Reverse(held));
+    let row = |((site, kind), (held, count)): ((&str, clmem_ledger::Kind), (u64, u64))| {
+        format!("{} in {} from {site}", bytes(held), counted(count, kind.noun()))
+    };
+    holders.into_iter().take(ROWS).map(row).collect()
+}
+
+fn verdict(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked_contexts: u64) -> String {
+    if let Some(limit) = failure.limit {
+        return format!(
+            "fix: this would pass the --limit of {}; free some of the above, or raise the limit",
+            bytes(limit)
+        );
+    }
+    let Some(DeviceState { info, driver, .. }) = device.filter(|device| device.info.global_bytes > 0) else {
+        return "clmem saw no device in use, so the cause is probably something else".to_owned();
+    };
+    let request = failure.requested_bytes.unwrap_or(0);
+    if request > info.max_allocation_bytes {
+        return "fix: the request is larger than one buffer may be on this device; split it".to_owned();
+    }
+    let half = info.global_bytes / 2;
+    let is_full = held.max(driver.used_bytes.unwrap_or(0)).saturating_add(request) >= half;
+    let advice = match () {
+        _ if driver.other_processes_bytes >= Some(half) => {
+            "fix: other processes hold most of this device; stop them, or use another"
+        }
+        _ if is_full && leaked_contexts > 0 => "fix: free the leaked contexts first, then the largest holders",
+        _ if is_full => "fix: the device is full; free the largest holders sooner, or make the problem smaller",
+        // Without the driver's view, what the contexts themselves take is unknown.
+        _ if leaked_contexts > 0 && driver.used_bytes.is_none() => {
+            "buffers are far below the limit, but on a GPU each leaked context can take hundreds of MiB; free those first"
+        }
+        _ => {
+            "usage is far below the device's limit, so the cause is probably something else: a kernel that went out \
+             of bounds, a work-group that is too large, host memory, or a released handle (try --check)"
+        }
+    };
+    advice.to_owned()
+}

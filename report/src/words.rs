@@ -1,0 +1,99 @@
+//! Numbers and foreign text as a person reads them.
+
+use clmem_ledger::{Counts, Kind};
+
+/// `1.5 MiB`
+pub fn bytes(count: u64) -> String {
+    const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    if count < 1024 {
+        return format!("{count} B");
+    }
+    let power = (count.ilog2() / 10) as usize;
+    let value = count as f64 / 1024_f64.powi(power as i32);
+    format!("{} {}", rounded(value), UNITS[power - 1])
+}
+
+/// An estimate of time saved. It is cut off at the length of the run, where it stops being an upper bound.
+pub(crate) fn saving(saved: f64, run: f64) -> String {
+    if saved < run { format!("up to {}", seconds(saved)) } else { "perhaps more than the run took".to_owned() }
+}
+
+/// `12 ms`, `3.4 s`
+pub fn seconds(value: f64) -> String {
+    match value {
+        _ if value < 1e-3 => format!("{} us", rounded(value * 1e6)),
+        _ if value < 1.0 => format!("{} ms", rounded(value * 1e3)),
+        _ => format!("{} s", rounded(value)),
+    }
+}
+
+/// One decimal below 100, and none where it would be zero.
+pub fn rounded(value: f64) -> String {
+    let text = format!("{value:.*}", usize::from(value < 100.0));
+    text.strip_suffix(".0").unwrap_or(&text).to_owned()
+}
+
+/// `1 kernel`, `3 kernels`
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `a, b and c`
+pub fn listed(items: &[String]) -> String {
+    match items {
+        [] => String::new(),
+        [only] => only.clone(),
+        [most @ .., last] => format!("{} and {last}", most.join(", ")),
+    }
+}
+
+/// `1 context and 3 kernels`
+pub fn inventory(counts: &Counts) -> String {
+    let present = Kind::ALL.iter().filter(|&&kind| counts[kind] > 0);
+    listed(&present.map(|&kind| counted(counts[kind], kind.noun())).collect::<Vec<_>>())
+}
+
+/// `a, b, or c`
+pub fn either(items: &[String]) -> String {
+    match items {
+        [most @ .., last] if !most.is_empty() => format!("{}, or {last}", most.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// Escapes whatever a terminal would obey instead of showing.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if letter.is_control() || reorders {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+/// The last part of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_use_the_largest_unit() {
+        assert_eq!(bytes(1023), "1023 B");
+        assert_eq!(bytes(1536), "1.5 KiB");
+        assert_eq!(bytes(525 << 20), "525 MiB");
+        assert_eq!(bytes(u64::MAX), "16 EiB");
+    }
+
+    #[test]
+    fn escapes_are_shown_not_obeyed() {
+        assert_eq!(printable("a\x1b[2J\né"), "a\\u{1b}[2J\\né");
+    }
+}
