@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 """Checks the rules of docs/architecture.md that the compiler does not.
 
-- The files of a crate do not import each other in a circle. A name counts for the file that defines it, however it is
-  re-exported. Declaring a module, or re-exporting from it, is no import. Unit tests may import anything.
+- Neither the files nor the folders of a crate import each other in a circle. A name counts for the file that defines
+  it, however it is re-exported. Declaring a module, or re-exporting from it, is no import.
+  Unit tests may import anything.
 - Only the `os` crate uses libc or rustix.
 
 Cargo already forbids circles between crates. Usage: check_layout.py [CRATE...]
 """
 
 import graphlib
+import os.path
 import re
 import sys
 from collections.abc import Iterator
@@ -91,17 +93,24 @@ def faults_of(crate: str) -> Iterator[str]:
         parts = file.relative_to(source).with_suffix("").parts
         if "tests" not in parts:
             modules[parts[:-1] if parts[-1] in ("mod", "lib", "main") else parts] = read_module(file)
-    imports: dict[Path, set[Path]] = {}
+    # An import ties the two parts that lie side by side in the deepest folder that holds both files.
+    imports: dict[Name, set[Name]] = {}
     for name, module in modules.items():
-        owners = {owner(modules, name, path) for path in module.uses}
-        imports[module.file] = {modules[other].file for other in owners if other is not None and other != name}
+        for other in {owner(modules, name, path) for path in module.uses}:
+            if other is not None and other != name:
+                depth = len(os.path.commonprefix([name, other])) + 1
+                imports.setdefault(part(name, depth), set()).add(part(other, depth))
         if crate != "os" and any(path[0] in ("libc", "rustix") for path in module.uses):
             yield f"{module.file.relative_to(ROOT)} uses libc or rustix; put that code in os/"
     try:
         graphlib.TopologicalSorter(imports).prepare()
     except graphlib.CycleError as error:
-        circle = " imports ".join(str(file.relative_to(source)) for file in reversed(error.args[1]))
-        yield f"{crate} has a circle: {circle}"
+        yield f"{crate} has a circle: " + " imports ".join("::".join(name) for name in reversed(error.args[1]))
+
+
+def part(name: Name, depth: int) -> Name:
+    """The file or folder at this depth that holds a module. A folder's own `mod.rs` is a part beside the others."""
+    return (*name, "self")[:depth]
 
 
 def main() -> int:

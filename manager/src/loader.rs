@@ -3,6 +3,7 @@
 use crate::driver::Table;
 use crate::{Error, Result};
 use libloading::Library;
+use libloading::os::unix;
 use once_cell::sync::OnceCell;
 
 /// The core functions of the loader, which stays loaded from here on. A failure is not remembered.
@@ -20,7 +21,7 @@ pub fn loader() -> Result<&'static Table> {
 pub unsafe fn open_loader(name: &str) -> Result<Table> {
     // SAFETY: a loader's initialisers are harmless, and its exports have the standard's types.
     unsafe {
-        let library = Library::new(name).map_err(|error| Error::NoLoader(error.to_string()))?;
+        let library = unix::Library::open(Some(name), unix::RTLD_NOW).map(Library::from).map_err(|error| Error::NoLoader(error.to_string()))?;
         Ok(fill(&std::mem::ManuallyDrop::new(library)))
     }
 }
