@@ -1,6 +1,6 @@
 //! The changes that could not get their locks, in the order in which they were asked for.
 //!
-//! Adding one takes no lock. Whoever holds every lane replays them. A ticket is a round and a position: when the
+//! Adding one takes no lock. Whoever holds every shard replays them. A ticket is a round and a position: when the
 //! backlog has been emptied a new round begins at position 0, so that only the pages of the longest round are touched.
 //!
 //! Each change is also in a chain that its handle selects, newest first, so that a lookup reads few other changes.
@@ -122,7 +122,7 @@ impl Ledger<'_> {
         std::iter::successors(latest, previous).filter(move |&ticket| ticket < end)
     }
 
-    /// Gives at most `most` changes to `apply`, oldest first. True if none is left. The caller holds every lane.
+    /// Gives at most `most` changes to `apply`, oldest first. True if none is left. The caller holds every shard.
     pub(super) fn drain_backlog(&self, most: u64, mut apply: impl FnMut(&Change)) -> bool {
         let tickets = self.backlog_tickets();
         let end = tickets.end.min(tickets.start.saturating_add(most));

@@ -6,7 +6,7 @@ use super::Ledger;
 use super::changes::Change;
 use super::gauges::{Account, Share};
 use super::layout::*;
-use super::lock::{Held, Lanes, NeedsAllLanes};
+use super::lock::{Held, NeedsAllShards, Shards};
 use crate::Kind;
 
 const BRIEF_MICROS: u64 = 1_000_000;
@@ -15,21 +15,21 @@ const BRIEF_MICROS: u64 = 1_000_000;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Bequest {
     pub parent: u32,
-    /// Its context, if this was the context's last member in its lane.
+    /// Its context, if this was the context's last member in its shard.
     pub emptied_context: u32,
 }
 
 impl Ledger<'_> {
-    /// The lanes of a record and of its nearest ancestors. Without their locks it is only a guess.
-    pub(super) fn lanes_of_family(&self, index: u32) -> Lanes {
+    /// The shards of a record and of its nearest ancestors. Without their locks it is only a guess.
+    pub(super) fn shards_of_family(&self, index: u32) -> Shards {
         let parent = |&index: &u32| Some(self.record(index).parent.get()).filter(|&parent| parent != 0);
         std::iter::successors(Some(index), parent)
             .take(4)
-            .fold(0, |lanes, index| lanes | 1 << self.record(index).home())
+            .fold(0, |shards, index| shards | 1 << self.record(index).home())
     }
 
-    /// Checks that the lanes are enough for whatever may die if this record loses one reference or child.
-    pub(super) fn require_lanes_for_burial(&self, mut index: u32, held: &Held) -> Result<(), NeedsAllLanes> {
+    /// Checks that the shards are enough for whatever may die if this record loses one reference or child.
+    pub(super) fn require_shards_for_burial(&self, mut index: u32, held: &Held) -> Result<(), NeedsAllShards> {
         let mut deaths = 0;
         while index != 0 {
             let record = self.record(index);
@@ -41,7 +41,7 @@ impl Ledger<'_> {
                 break;
             }
             deaths += 1;
-            // A context loses its last reference only when every lane is held, so this cannot miss that.
+            // A context loses its last reference only when every shard is held, so this cannot miss that.
             let slot = record.context.get();
             let members = self.cell(record.home(), CONTEXT_GAUGES + slot as usize).objects.get();
             if slot != 0 && members <= deaths && self.context_record(slot).is_unheld() {
@@ -52,7 +52,7 @@ impl Ledger<'_> {
         Ok(())
     }
 
-    /// The caller holds what `require_lanes_for_burial` asks for.
+    /// The caller holds what `require_shards_for_burial` asks for.
     pub(super) fn bury_if_unheld(&self, index: u32, now: u64) {
         let record = self.record(index);
         if !record.is_unheld() || record.alive.get() == 0 {
@@ -67,13 +67,13 @@ impl Ledger<'_> {
         self.let_go(Bequest { parent: record.parent.get(), emptied_context: self.leave_context(share) }, now);
     }
 
-    /// Lets go of a parent that is in the same lane, and that the program holds. Any other is returned for `settle`.
+    /// Lets go of a parent that is in the same shard, and that the program holds. Any other is returned for `settle`.
     #[inline(always)]
     pub(super) fn leave_parent(&self, child: &Record) -> u32 {
         let index = child.parent.get();
         if index != 0 {
             let parent = self.record(index);
-            if parent.lane.get() == child.lane.get() && parent.refs.get() != 0 {
+            if parent.shard.get() == child.shard.get() && parent.refs.get() != 0 {
                 parent.holds.set(parent.holds.get().saturating_sub(1));
                 return 0;
             }
@@ -86,7 +86,7 @@ impl Ledger<'_> {
     pub(super) fn leave_context(&self, share: Share) -> u32 {
         let (members, slot) = (&share.context.objects, share.account.context);
         members.sub(1);
-        // Read under the lane's lock: either this sees the context's last release, or that release sees this.
+        // Read under the shard's lock: either this sees the context's last release, or that release sees this.
         if members.get() == 0 && self.context_record(slot).is_unheld() { slot } else { 0 }
     }
 
@@ -103,7 +103,7 @@ impl Ledger<'_> {
 
     #[inline(always)]
     pub(super) fn retire(&self, index: u32, record: &Record, kind: u8, share: Share, now: u64) {
-        let (bytes, own) = (record.bytes.get(), share.lane);
+        let (bytes, own) = (record.bytes.get(), share.shard);
         record.alive.set(0);
         own.kinds[usize::from(kind)].live.sub(1);
         share.site_counts.live.sub(1);
@@ -121,14 +121,14 @@ impl Ledger<'_> {
         self.count_in_scope(share, -1);
     }
 
-    /// For a shortcut, once it has let go of its lane.
+    /// For a shortcut, once it has let go of its shard.
     #[inline(never)]
     pub(super) fn settle(&self, bequest: Bequest, now: u64) {
         self.submit(&Change::Settle { bequest, now });
     }
 
-    pub(super) fn apply_bequest(&self, bequest: Bequest, now: u64, held: &Held) -> Result<(), NeedsAllLanes> {
-        self.require_lanes_for_burial(bequest.parent, held)?;
+    pub(super) fn apply_bequest(&self, bequest: Bequest, now: u64, held: &Held) -> Result<(), NeedsAllShards> {
+        self.require_shards_for_burial(bequest.parent, held)?;
         if bequest.emptied_context != 0 {
             held.require_all()?;
         }
@@ -147,7 +147,7 @@ impl Ledger<'_> {
         }
     }
 
-    /// The caller holds every lane.
+    /// The caller holds every shard.
     #[inline(never)]
     fn bury_context_if_empty(&self, index: u32, now: u64) {
         let record = self.record(index);

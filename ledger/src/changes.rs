@@ -1,14 +1,14 @@
 //! The one way in which the general code changes the ledger.
 //!
-//! A change takes all of its locks before it does anything: first the few lanes that it is likely to need, and if those
-//! are too few, every lane. If the locks do not come within a millisecond it goes into the backlog, and the call returns.
+//! A change takes all of its locks before it does anything: first the few shards that it is likely to need, and if those
+//! are too few, every shard. If the locks do not come within a millisecond it goes into the backlog, and the call returns.
 
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use super::burial::Bequest;
 use super::creation::Creation;
-use super::lock::{Held, Lanes, NeedsAllLanes, Patience, pause};
+use super::lock::{Held, NeedsAllShards, Patience, Shards, pause};
 use super::objects::{Edit, Holder, Moment, Release};
 use crate::Kind;
 
@@ -110,8 +110,8 @@ impl<'m> Ledger<'m> {
     pub(super) fn try_now(&self, change: &Change) -> Option<Release> {
         let mut patience = Patience::default();
         if !self.has_backlog()
-            && let lanes @ 1.. = self.likely_lanes(change)
-            && let Some(held) = self.lock(lanes, &mut patience)
+            && let shards @ 1.. = self.likely_shards(change)
+            && let Some(held) = self.lock(shards, &mut patience)
             && let Ok(outcome) = self.apply(change, &held)
         {
             return Some(outcome);
@@ -125,27 +125,27 @@ impl<'m> Ledger<'m> {
         Some(self.apply_with_all(change, &all))
     }
 
-    /// A guess, made without a lock. It is empty for a change that always needs every lane.
+    /// A guess, made without a lock. It is empty for a change that always needs every shard.
     #[inline(always)]
-    fn likely_lanes(&self, change: &Change) -> Lanes {
+    fn likely_shards(&self, change: &Change) -> Shards {
         let home = |handle| self.find(handle).map_or(0, |index| 1 << self.record(index).home());
         match *change {
             Change::Create { ref new, at, .. } if new.kind != Kind::Context && !self.may_set_peak(at, new.bytes) => {
                 let parent = new.parent.filter(|&(kind, _)| kind != Kind::Context);
-                1 << at.lane() | home(new.handle) | parent.map_or(0, |(_, handle)| home(handle))
+                1 << at.shard() | home(new.handle) | parent.map_or(0, |(_, handle)| home(handle))
             }
-            // Any lane will do to learn that a handle is unknown.
+            // Any shard will do to learn that a handle is unknown.
             Change::Retain { handle, .. } | Change::Edit { handle, .. } | Change::Reassign { handle, .. } => {
                 home(handle).max(1)
             }
-            Change::Release { handle, .. } => self.find(handle).map_or(1, |index| self.lanes_of_family(index)),
-            Change::Settle { bequest, .. } if bequest.emptied_context == 0 => self.lanes_of_family(bequest.parent),
+            Change::Release { handle, .. } => self.find(handle).map_or(1, |index| self.shards_of_family(index)),
+            Change::Settle { bequest, .. } if bequest.emptied_context == 0 => self.shards_of_family(bequest.parent),
             _ => 0,
         }
     }
 
     #[inline(always)]
-    fn apply(&self, change: &Change, held: &Held) -> Result<Release, NeedsAllLanes> {
+    fn apply(&self, change: &Change, held: &Held) -> Result<Release, NeedsAllShards> {
         match *change {
             Change::Create { ref new, at, serial } => self.apply_creation(new, at, serial, held)?,
             Change::Retain { kind, handle, holder, now } => return self.apply_retain(kind, handle, holder, now, held),
@@ -168,7 +168,7 @@ impl<'m> Ledger<'m> {
 
     #[inline(never)]
     fn apply_with_all(&self, change: &Change, all: &Held) -> Release {
-        self.apply(change, all).expect("every lane is enough for any change")
+        self.apply(change, all).expect("every shard is enough for any change")
     }
 
     #[cold]
@@ -186,7 +186,7 @@ impl<'m> Ledger<'m> {
         assert!(self.add_to_backlog(&change), "a thread stayed paused inside clmem until the backlog was full");
     }
 
-    /// Holds every lane, with the backlog replayed. `None` if that takes too long, or more than `most` changes.
+    /// Holds every shard, with the backlog replayed. `None` if that takes too long, or more than `most` changes.
     pub(super) fn catch_up(&self, most: u64, patience: &mut Patience) -> Option<Held<'m>> {
         let (stuck_at, start) = (&self.header.backlog_stuck_at, self.backlog_tickets().start);
         // Another call has waited in vain, and nothing has moved since.
@@ -213,12 +213,12 @@ impl<'m> Ledger<'m> {
         self.release_scope(change.scope());
     }
 
-    /// Locks for a reader: `lanes`, or every lane if that is empty. On `None` the reader must consult the backlog.
-    pub(super) fn lock_to_read(&self, lanes: Lanes) -> Option<Held<'m>> {
+    /// Locks for a reader: `shards`, or every shard if that is empty. On `None` the reader must consult the backlog.
+    pub(super) fn lock_to_read(&self, shards: Shards) -> Option<Held<'m>> {
         let mut patience = Patience::default();
-        if lanes != 0
+        if shards != 0
             && !self.has_backlog()
-            && let Some(held) = self.lock(lanes, &mut patience)
+            && let Some(held) = self.lock(shards, &mut patience)
         {
             return Some(held);
         }

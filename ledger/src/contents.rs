@@ -19,7 +19,7 @@ pub struct Contents {
 }
 
 impl Ledger<'_> {
-    /// Notes a member's birth or death, under the lock of its lane.
+    /// Notes a member's birth or death, under the lock of its shard.
     #[inline(always)]
     pub(super) fn count_code(&self, context: u32, kind: u8, change: i64) {
         let slot = || &self.contexts[context as usize % CONTEXTS];

@@ -43,7 +43,7 @@ pub struct Keeper {
 }
 
 impl Ledger<'_> {
-    /// The caller holds every lane, and has not counted the new context yet.
+    /// The caller holds every shard, and has not counted the new context yet.
     pub(super) fn begin_context_life(&self, slot: u32) {
         let header = self.header;
         header.contexts_made.add(1);
@@ -98,7 +98,7 @@ impl Ledger<'_> {
         }
     }
 
-    /// The caller holds every lane. When the log is full, the oldest entry gives way.
+    /// The caller holds every shard. When the log is full, the oldest entry gives way.
     pub(super) fn end_context_life(&self, context: &Record) {
         let header = self.header;
         if header.contexts_at_last_birth.get() < LEAST_PILE {

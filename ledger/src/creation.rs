@@ -1,6 +1,6 @@
 //! Entering a new object, which keeps its parent and its context alive.
 //!
-//! A child counts in its parent's `holds`. A context's members count in its gauge instead, lane by lane,
+//! A child counts in its parent's `holds`. A context's members count in its gauge instead, shard by shard,
 //! so that threads which share a context share no counter.
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use super::Ledger;
 use super::changes::Change;
 use super::gauges::{Account, Share};
 use super::layout::*;
-use super::lock::{Held, NeedsAllLanes};
+use super::lock::{Held, NeedsAllShards};
 use super::objects::{Holder, Moment};
 use crate::Kind;
 
@@ -53,7 +53,7 @@ pub(super) struct Place<'m> {
     pub parent_serial: u32,
 }
 
-impl Lane {
+impl Shard {
     #[inline(always)]
     fn note_allocation(&self, new: &Creation, serial: u64, now: u64) {
         let count = self.allocations.get();
@@ -96,20 +96,20 @@ impl<'m> Ledger<'m> {
         at: Moment,
         serial: u64,
         held: &Held,
-    ) -> Result<(), NeedsAllLanes> {
-        let mut lane = at.lane();
-        if new.kind == Kind::Context || !self.active_lanes().contains(&lane) {
+    ) -> Result<(), NeedsAllShards> {
+        let mut shard = at.shard();
+        if new.kind == Kind::Context || !self.active_shards().contains(&shard) {
             held.require_all()?;
-            lane %= self.active_lanes().end;
+            shard %= self.active_shards().end;
         }
         self.tick(at.now, held)?;
-        let vacant = self.vacate(new.handle, lane, at.now, held)?;
+        let vacant = self.vacate(new.handle, shard, at.now, held)?;
         let parent = self.find_parent(new, at.now, held)?;
         let mut account = Account { device: new.device, context: 0, site: new.site, scope: new.scope };
         if parent != 0 {
             (account.device, account.context) = (self.record(parent).device.get(), self.record(parent).context.get());
         }
-        let share = self.share(lane, account);
+        let share = self.share(shard, account);
         let is_within_allowances = self.is_within_allowances(share, new.bytes);
         if !is_within_allowances {
             held.require_all()?;
@@ -119,17 +119,17 @@ impl<'m> Ledger<'m> {
             _ => {
                 // The handle's old record may have come back as an ancestor of the parent.
                 vacant.map_or(Ok(()), |index| self.unlink(index))?;
-                let Some(index) = self.take_record(lane, held)? else {
+                let Some(index) = self.take_record(shard, held)? else {
                     self.turn_away(new, account.device, parent, at.now);
                     return Ok(());
                 };
-                self.link(index, new.handle).inspect_err(|_| self.free_record(lane, index))?;
+                self.link(index, new.handle).inspect_err(|_| self.free_record(shard, index))?;
                 index
             }
         };
 
         if !is_within_allowances {
-            self.raise_allowances(lane, account, new.bytes, at.now);
+            self.raise_allowances(shard, account, new.bytes, at.now);
         }
         let record = self.record(index);
         let context_serial = self.context_record(account.context).serial.get() as u32;
@@ -138,7 +138,7 @@ impl<'m> Ledger<'m> {
             self.record(parent).holds.add(1);
             (place.parent, place.parent_serial) = (parent, self.record(parent).serial.get() as u32);
         }
-        let serial = if serial == 0 { self.next_serial(share.lane, new.kind) } else { serial };
+        let serial = if serial == 0 { self.next_serial(share.shard, new.kind) } else { serial };
         self.enter(new, place, serial, at.now);
         if new.kind == Kind::Context {
             self.hold_sub_devices(record, at.now);
@@ -150,7 +150,7 @@ impl<'m> Ledger<'m> {
     }
 
     /// Undoes what was done for an object that finds the ledger full. Its release will not be seen, so its bytes must
-    /// not stay reserved against `--limit`. The caller holds every lane.
+    /// not stay reserved against `--limit`. The caller holds every shard.
     #[cold]
     fn turn_away(&self, new: &Creation, device: u8, parent: u32, now: u64) {
         self.add_caveat(FULL);
@@ -167,7 +167,7 @@ impl<'m> Ledger<'m> {
     #[inline(always)]
     pub(super) fn enter(&self, new: &Creation, place: Place, serial: u64, now: u64) {
         let Place { record, share, context_serial, parent, parent_serial, .. } = place;
-        let (own, account) = (share.lane, share.account);
+        let (own, account) = (share.shard, share.account);
         record.kind.set(new.kind as u8);
         record.serial.set(serial);
         record.bytes.set(new.bytes);
@@ -209,7 +209,7 @@ impl<'m> Ledger<'m> {
         self.record(self.contexts[slot as usize % CONTEXTS].record.get())
     }
 
-    /// Makes a filled-in record count. The caller holds its lane, or every lane for a context.
+    /// Makes a filled-in record count. The caller holds its shard, or every shard for a context.
     #[inline(always)]
     pub(super) fn admit(&self, place: Place, kind: Kind, bytes: u64) {
         let Place { index, record, share, .. } = place;
@@ -223,7 +223,7 @@ impl<'m> Ledger<'m> {
         if bytes != 0 {
             self.charge(share, bytes);
         }
-        share.lane.kinds[kind as usize].live.add(1);
+        share.shard.kinds[kind as usize].live.add(1);
         share.site_counts.live.add(1);
         self.count_in_scope(share, 1);
         record.alive.set(1);
@@ -231,7 +231,7 @@ impl<'m> Ledger<'m> {
 
     /// Clears the way for a handle that the driver has given out again. Returns its old record if that can be reused.
     #[inline(always)]
-    fn vacate(&self, handle: u64, lane: usize, now: u64, held: &Held) -> Result<Option<u32>, NeedsAllLanes> {
+    fn vacate(&self, handle: u64, shard: usize, now: u64, held: &Held) -> Result<Option<u32>, NeedsAllShards> {
         let Some((index, record)) = self.find_held(handle, held)? else { return Ok(None) };
         if record.alive.get() != 0 {
             // The driver has freed it behind our back.
@@ -240,7 +240,7 @@ impl<'m> Ledger<'m> {
             record.refs.set(0);
             record.kept.set(0);
             self.bury_if_unheld(index, now);
-        } else if record.home() == lane {
+        } else if record.home() == shard {
             return Ok(Some(index));
         } else {
             self.unlink(index)?;
@@ -250,7 +250,7 @@ impl<'m> Ledger<'m> {
 
     /// The record of a new object's parent, brought back if it had died here, or else 0.
     #[inline(always)]
-    fn find_parent(&self, new: &Creation, now: u64, held: &Held) -> Result<u32, NeedsAllLanes> {
+    fn find_parent(&self, new: &Creation, now: u64, held: &Held) -> Result<u32, NeedsAllShards> {
         let Some((kind, handle)) = new.parent else { return Ok(0) };
         let Some(index) = self.find(handle).filter(|&index| self.record(index).has_type(kind)) else {
             // A sub-device's parent is usually a root device, which is not counted.
@@ -260,7 +260,7 @@ impl<'m> Ledger<'m> {
             return Ok(0);
         };
         let parent = self.record(index);
-        // A context is born and dies only when every lane is held, so any lane keeps it as it is.
+        // A context is born and dies only when every shard is held, so any shard keeps it as it is.
         if kind != Kind::Context {
             held.require(parent.home())?;
         }
@@ -271,7 +271,7 @@ impl<'m> Ledger<'m> {
         Ok(index)
     }
 
-    /// Turns a new context's list of handles into one of records, which it keeps alive. The caller holds every lane.
+    /// Turns a new context's list of handles into one of records, which it keeps alive. The caller holds every shard.
     fn hold_sub_devices(&self, context: &Record, now: u64) {
         let hold = |handle: &Word| {
             let index = self.find(handle.get()).filter(|&index| self.record(index).is(Kind::SubDevice))?;

@@ -22,7 +22,7 @@ pub struct Failures {
 impl Ledger<'_> {
     /// Rises with each allocation that succeeds. A program that has allocated since a failure has recovered from it.
     fn progress(&self) -> u64 {
-        self.lanes[self.active_lanes()].iter().fold(0, |sum, lane| sum.wrapping_add(lane.allocations.get()))
+        self.shards[self.active_shards()].iter().fold(0, |sum, shard| sum.wrapping_add(shard.allocations.get()))
     }
 
     pub fn count_failure(&self) {

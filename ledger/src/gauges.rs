@@ -1,13 +1,13 @@
 //! Exact live and peak bytes without a shared counter.
 //!
-//! Each lane has an allowance in each gauge, and a gauge's allowances never add up to more than its
-//! peak. An allocation within the lane's allowance therefore cannot be a new peak, and touches only
-//! that lane. Any other stops all lanes, and finds the true sum.
+//! Each shard has an allowance in each gauge, and a gauge's allowances never add up to more than its
+//! peak. An allocation within the shard's allowance therefore cannot be a new peak, and touches only
+//! that shard. Any other stops all shards, and finds the true sum.
 
 use super::Ledger;
 use super::changes::Change;
 use super::layout::*;
-use super::lock::{Held, NeedsAllLanes};
+use super::lock::{Held, NeedsAllShards};
 use super::objects::Moment;
 use crate::Kind;
 
@@ -66,11 +66,11 @@ impl Cell {
     }
 }
 
-/// One lane's cells for one account.
+/// One shard's cells for one account.
 #[derive(Clone, Copy)]
 pub struct Share<'m> {
     pub account: Account,
-    pub lane: &'m Lane,
+    pub shard: &'m Shard,
     device: &'m Cell,
     pub context: &'m Cell,
     pub site: &'m Cell,
@@ -78,10 +78,10 @@ pub struct Share<'m> {
 }
 
 impl Share<'_> {
-    /// Whether `bytes` are within the allowances, scopes apart. The caller holds the lane.
+    /// Whether `bytes` are within the allowances, scopes apart. The caller holds the shard.
     #[inline(always)]
     pub fn has_room_for(self, bytes: u64) -> bool {
-        self.lane.cells[TOTAL_GAUGE].has_room_for(bytes)
+        self.shard.cells[TOTAL_GAUGE].has_room_for(bytes)
             && self.device.has_room_for(bytes)
             && self.context.has_room_for(bytes)
             && self.site.has_room_for(bytes)
@@ -90,28 +90,28 @@ impl Share<'_> {
 
 impl<'m> Ledger<'m> {
     #[inline(always)]
-    pub(super) fn cell(&self, lane: usize, gauge: usize) -> &'m Cell {
-        &self.lanes[lane % LANES].cells[gauge]
+    pub(super) fn cell(&self, shard: usize, gauge: usize) -> &'m Cell {
+        &self.shards[shard % SHARDS].cells[gauge]
     }
 
     #[inline(always)]
-    pub(super) fn share(&self, lane: usize, account: Account) -> Share<'m> {
-        let (lane, [_, device, context, site]) = (&self.lanes[lane % LANES], account.gauges());
-        let (device, context, site) = (&lane.cells[device], &lane.cells[context], &lane.cells[site]);
-        Share { account, lane, device, context, site, site_counts: &lane.sites[account.site as usize % SITES] }
+    pub(super) fn share(&self, shard: usize, account: Account) -> Share<'m> {
+        let (shard, [_, device, context, site]) = (&self.shards[shard % SHARDS], account.gauges());
+        let (device, context, site) = (&shard.cells[device], &shard.cells[context], &shard.cells[site]);
+        Share { account, shard, device, context, site, site_counts: &shard.sites[account.site as usize % SITES] }
     }
 
     #[inline(always)]
     pub(super) fn each_scope_cell(&self, share: Share, mut visit: impl FnMut(&Cell)) {
         // Apart, so that a program without scopes does not pay for the loop.
         #[inline(never)]
-        fn walk(ledger: &Ledger, lane: &Lane, scope: u32, visit: &mut dyn FnMut(&Cell)) {
+        fn walk(ledger: &Ledger, shard: &Shard, scope: u32, visit: &mut dyn FnMut(&Cell)) {
             ledger
                 .scope_and_ancestors(scope)
-                .for_each(|scope| visit(&lane.cells[SCOPE_GAUGES + scope as usize % SCOPES]));
+                .for_each(|scope| visit(&shard.cells[SCOPE_GAUGES + scope as usize % SCOPES]));
         }
         if share.account.scope != 0 {
-            walk(self, share.lane, share.account.scope, &mut visit);
+            walk(self, share.shard, share.account.scope, &mut visit);
         }
     }
 
@@ -122,7 +122,7 @@ impl<'m> Ledger<'m> {
             .chain(self.scope_and_ancestors(account.scope).map(|scope| SCOPE_GAUGES + scope as usize % SCOPES))
     }
 
-    /// Whether the lane can take `bytes` with no chance of a new peak. The caller holds the lane.
+    /// Whether the shard can take `bytes` with no chance of a new peak. The caller holds the shard.
     #[inline(always)]
     pub(super) fn is_within_allowances(&self, share: Share, bytes: u64) -> bool {
         let mut has_room = share.has_room_for(bytes);
@@ -130,42 +130,42 @@ impl<'m> Ledger<'m> {
         has_room
     }
 
-    /// A guess, made without the lane.
+    /// A guess, made without the shard.
     #[inline(always)]
     pub(super) fn may_set_peak(&self, at: Moment, bytes: u64) -> bool {
-        !self.cell(at.lane(), TOTAL_GAUGE).has_room_for(bytes)
+        !self.cell(at.shard(), TOTAL_GAUGE).has_room_for(bytes)
     }
 
-    /// Makes room for the charge that follows. The caller holds every lane.
+    /// Makes room for the charge that follows. The caller holds every shard.
     #[inline(never)]
-    pub(super) fn raise_allowances(&self, lane: usize, account: Account, bytes: u64, now: u64) {
+    pub(super) fn raise_allowances(&self, shard: usize, account: Account, bytes: u64, now: u64) {
         let old_peak = self.peaks[TOTAL_GAUGE].get();
-        self.all_gauges(account).for_each(|gauge| self.allow(lane, gauge, bytes));
+        self.all_gauges(account).for_each(|gauge| self.allow(shard, gauge, bytes));
         if self.peaks[TOTAL_GAUGE].get() > old_peak {
             // The charge that follows belongs to the new peak, so its cells must not remember less.
             self.header.peak_epoch.add(1);
             self.header.peak_time.set(now);
             self.all_gauges(account).for_each(|gauge| {
-                let cell = self.cell(lane, gauge);
+                let cell = self.cell(shard, gauge);
                 cell.at_peak.set(cell.bytes.get().wrapping_add(bytes));
                 cell.epoch.set(self.header.peak_epoch.get());
             });
         }
     }
 
-    fn allow(&self, lane: usize, gauge: usize, bytes: u64) {
-        let own = self.cell(lane, gauge);
+    fn allow(&self, shard: usize, gauge: usize, bytes: u64) {
+        let own = self.cell(shard, gauge);
         let needed = own.bytes.get().wrapping_add(bytes);
         if needed <= own.allowance.get() {
             return;
         }
         own.allowance.set(needed);
-        let lanes = self.active_lanes();
+        let shards = self.active_shards();
         let add = |sum: u64, at| sum.saturating_add(self.cell(at, gauge).allowance.get());
-        let mut allowed = lanes.clone().fold(0, add);
+        let mut allowed = shards.clone().fold(0, add);
         // No more is taken than is needed. Then busy threads soon all hold their share at once, which raises
         // the peak and ends the trading.
-        let mut others = (lane + 1..lanes.end).chain(0..lane);
+        let mut others = (shard + 1..shards.end).chain(0..shard);
         while let Some(other) = others.next().filter(|_| allowed > self.peaks[gauge].get()) {
             let cell = self.cell(other, gauge);
             let taken = cell.allowance.get().saturating_sub(cell.bytes.get()).min(allowed - self.peaks[gauge].get());
@@ -175,14 +175,14 @@ impl<'m> Ledger<'m> {
         self.peaks[gauge].set(self.peaks[gauge].get().max(allowed));
     }
 
-    /// The caller holds the lane, and the bytes are within its allowances.
+    /// The caller holds the shard, and the bytes are within its allowances.
     #[inline(always)]
     pub(super) fn charge(&self, share: Share, bytes: u64) {
         self.add_bytes(share, bytes);
-        share.lane.high.set(share.lane.high.get().max(share.lane.cells[TOTAL_GAUGE].bytes.get()));
+        share.shard.high.set(share.shard.high.get().max(share.shard.cells[TOTAL_GAUGE].bytes.get()));
     }
 
-    /// The caller holds the lane.
+    /// The caller holds the shard.
     #[inline(always)]
     pub(super) fn discharge(&self, share: Share, bytes: u64) {
         self.add_bytes(share, bytes.wrapping_neg());
@@ -191,7 +191,7 @@ impl<'m> Ledger<'m> {
     #[inline(always)]
     fn add_bytes(&self, share: Share, change: u64) {
         let epoch = self.header.peak_epoch.get();
-        share.lane.cells[TOTAL_GAUGE].bytes.add(change);
+        share.shard.cells[TOTAL_GAUGE].bytes.add(change);
         share.device.bytes.add(change);
         share.context.bytes.add(change);
         share.site.remember_and_add(epoch, change);
@@ -210,7 +210,7 @@ impl<'m> Ledger<'m> {
         scope: u32,
         now: u64,
         held: &Held,
-    ) -> Result<(), NeedsAllLanes> {
+    ) -> Result<(), NeedsAllShards> {
         let Some((_, record)) = self.find_typed(Kind::Buffer, handle, held)? else { return Ok(()) };
         record.born.set(now);
         self.relabel(record, 0);
@@ -218,15 +218,15 @@ impl<'m> Ledger<'m> {
             return Ok(());
         }
         held.require_all()?;
-        let (lane, bytes) = (usize::from(record.lane.get()), record.bytes.get());
-        let old = self.share(lane, Account::of(record));
+        let (shard, bytes) = (usize::from(record.shard.get()), record.bytes.get());
+        let old = self.share(shard, Account::of(record));
         self.discharge(old, bytes);
         old.site_counts.live.sub(1);
         self.count_in_scope(old, -1);
         record.site.set(site);
         record.scope.set(scope);
-        self.all_gauges(Account::of(record)).for_each(|gauge| self.allow(lane, gauge, bytes));
-        let new = self.share(lane, Account::of(record));
+        self.all_gauges(Account::of(record)).for_each(|gauge| self.allow(shard, gauge, bytes));
+        let new = self.share(shard, Account::of(record));
         self.sample_site(new, Kind::Buffer);
         self.charge(new, bytes);
         new.site_counts.live.add(1);
@@ -235,7 +235,7 @@ impl<'m> Ledger<'m> {
     }
 
     pub(super) fn sum(&self, gauge: usize, field: impl Fn(&Cell) -> u64) -> u64 {
-        self.active_lanes().fold(0, |sum, lane| sum.saturating_add(field(self.cell(lane, gauge))))
+        self.active_shards().fold(0, |sum, shard| sum.saturating_add(field(self.cell(shard, gauge))))
     }
 
     pub(super) fn live_bytes(&self, gauge: usize) -> u64 {
@@ -249,13 +249,13 @@ impl<'m> Ledger<'m> {
     }
 
     pub(super) fn reset_gauge(&self, gauge: usize) {
-        self.active_lanes().map(|lane| self.cell(lane, gauge)).for_each(|cell| cell.allowance.set(cell.bytes.get()));
+        self.active_shards().map(|shard| self.cell(shard, gauge)).for_each(|cell| cell.allowance.set(cell.bytes.get()));
         self.peaks[gauge].set(self.live_bytes(gauge));
     }
 
     /// For a gauge that holds nothing and cannot be charged, so that no lock is needed.
     pub(super) fn clear_gauge(&self, gauge: usize) {
-        for cell in self.active_lanes().map(|lane| self.cell(lane, gauge)) {
+        for cell in self.active_shards().map(|shard| self.cell(shard, gauge)) {
             [&cell.allowance, &cell.objects, &cell.at_peak].iter().for_each(|field| field.set(0));
         }
         self.peaks[gauge].set(0);
@@ -266,7 +266,7 @@ impl<'m> Ledger<'m> {
         self.submit(&Change::ResetPeaks { now });
     }
 
-    /// The caller holds every lane.
+    /// The caller holds every shard.
     pub(super) fn apply_reset_of_peaks(&self, now: u64) {
         self.add_point(now);
         let families = [
@@ -306,7 +306,7 @@ impl<'m> Ledger<'m> {
         self.submit(&Change::ReserveWhatIsAlive);
     }
 
-    /// The caller holds every lane. If the walk takes long, other threads use the backlog meanwhile.
+    /// The caller holds every shard. If the walk takes long, other threads use the backlog meanwhile.
     pub(super) fn apply_reservation_of_what_is_alive(&self) {
         for record in self.records.iter().take(self.records_used() as usize).filter(|record| record.alive.get() != 0) {
             let marks = Marks(record.marks.get());

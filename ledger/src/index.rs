@@ -3,11 +3,11 @@
 //! A record that is recycled in mid-walk leads the reader into another chain. So each chain ends in its bucket's number,
 //! and a reader that arrives at the wrong end starts again. New records go to the front, so none is passed over.
 //!
-//! A writer locks the bucket, and holds a lane meanwhile. Whoever holds every lane therefore finds every bucket free.
+//! A writer locks the bucket, and holds a shard meanwhile. Whoever holds every shard therefore finds every bucket free.
 
 use super::Ledger;
 use super::layout::{BUCKETS, Half, Record};
-use super::lock::{LOCKED, NeedsAllLanes};
+use super::lock::{LOCKED, NeedsAllShards};
 
 /// Handles are addresses, and few objects are smaller than this.
 const HANDLE_SPACING: u64 = 32;
@@ -23,10 +23,10 @@ pub(super) fn bucket_number(handle: u64) -> usize {
     position.wrapping_add(start) as usize % BUCKETS
 }
 
-/// Returns the bucket's first record. It does not wait: the caller will wait for the other writer's lane instead.
-fn lock_bucket(bucket: &Half) -> Result<u32, NeedsAllLanes> {
+/// Returns the bucket's first record. It does not wait: the caller will wait for the other writer's shard instead.
+fn lock_bucket(bucket: &Half) -> Result<u32, NeedsAllShards> {
     let head = bucket.get() & !LOCKED;
-    bucket.compare_exchange(head, head | LOCKED).or(Err(NeedsAllLanes))
+    bucket.compare_exchange(head, head | LOCKED).or(Err(NeedsAllShards))
 }
 
 impl<'m> Ledger<'m> {
@@ -76,8 +76,8 @@ impl<'m> Ledger<'m> {
         None
     }
 
-    /// The caller holds the record's lane.
-    pub(super) fn link(&self, index: u32, handle: u64) -> Result<(), NeedsAllLanes> {
+    /// The caller holds the record's shard.
+    pub(super) fn link(&self, index: u32, handle: u64) -> Result<(), NeedsAllShards> {
         let (record, bucket) = (self.record(index), self.bucket(handle));
         let head = lock_bucket(bucket)?;
         record.next_in_bucket.publish(if head == 0 { END | bucket_number(handle) as u32 } else { head });
@@ -86,8 +86,8 @@ impl<'m> Ledger<'m> {
         Ok(())
     }
 
-    /// The caller holds the record's lane.
-    pub(super) fn unlink(&self, index: u32) -> Result<(), NeedsAllLanes> {
+    /// The caller holds the record's shard.
+    pub(super) fn unlink(&self, index: u32) -> Result<(), NeedsAllShards> {
         let record = self.record(index);
         if record.handle.get() == 0 {
             return Ok(());

@@ -56,7 +56,7 @@ impl Ledger<'_> {
         }
     }
 
-    /// Takes over the caller's use of `label`. Only a live record is a user of its label. The caller holds the lane.
+    /// Takes over the caller's use of `label`. Only a live record is a user of its label. The caller holds the shard.
     pub(super) fn relabel(&self, record: &Record, label: u32) {
         if record.alive.get() == 0 {
             return self.release_label(label);

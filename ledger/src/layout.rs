@@ -7,8 +7,8 @@ pub use super::fields::{Byte, Half, Word};
 use crate::Kind;
 use crate::trend::MAX_STEPS;
 
-/// Threads are spread over lanes, each with its own lock, records and counters.
-pub const LANES: usize = 16;
+/// Threads are spread over shards, each with its own lock, records and counters.
+pub const SHARDS: usize = 16;
 pub const DEVICES: usize = 256;
 pub const CONTEXTS: usize = 1 << 16;
 pub const SITES: usize = 1 << 15;
@@ -67,7 +67,7 @@ shared_structs! {
         pub contexts_made: Word,
         /// How many contexts were alive just after the latest was made.
         pub contexts_at_last_birth: Word,
-        pub active_lanes: Half,
+        pub active_shards: Half,
         pub quarantine: Half,
         pub points_used: Half,
         pub devices_used: Half,
@@ -99,17 +99,17 @@ shared_structs! {
         _pad: Half,
     }
 
-    pub struct Lane {
+    pub struct Shard {
         pub lock: Half,
         /// The first of the records that are ready for use. They are chained as the dead ones are.
         pub free_head: Half,
         pub dead_head: Half,
         pub dead_tail: Half,
         pub dead_count: Word,
-        /// The most bytes that this lane held since the last timeline point.
+        /// The most bytes that this shard held since the last timeline point.
         pub high: Word,
         pub allocations: Word,
-        pub kinds: [LaneKind; KINDS],
+        pub kinds: [ShardKind; KINDS],
         pub recent: [Recent; RECENT],
         pub cells: [Cell; GAUGES],
         pub sites: [SiteCounts; SITES],
@@ -117,7 +117,7 @@ shared_structs! {
         pub scope_members: [Half; SCOPES],
     }
 
-    /// One lane's share of a site's objects, and what it noted when the site last began a round of work.
+    /// One shard's share of a site's objects, and what it noted when the site last began a round of work.
     pub struct SiteCounts {
         pub live: Word,
         pub allocated_bytes: Word,
@@ -144,7 +144,7 @@ shared_structs! {
         pub was_watched: Word,
     }
 
-    pub struct LaneKind {
+    pub struct ShardKind {
         pub live: Word,
         pub created: Word,
         pub last_serial: Word,
@@ -159,10 +159,10 @@ shared_structs! {
         pub kind: Half,
     }
 
-    /// One lane's share of one gauge.
+    /// One shard's share of one gauge.
     pub struct Cell {
         pub bytes: Word,
-        /// What this lane may hold without any chance of a new peak.
+        /// What this shard may hold without any chance of a new peak.
         pub allowance: Word,
         /// For a context: its live members. For a site or a scope: the objects ever created.
         pub objects: Word,
@@ -255,7 +255,7 @@ shared_structs! {
         pub end: Word,
     }
 
-    /// One object, or the memory of one. It is written under the lock of `lane`, which changes only while it is unused.
+    /// One object, or the memory of one. It is written under the lock of `shard`, which changes only while it is unused.
     pub struct Record {
         /// Zero unless the index leads here.
         pub handle: Word,
@@ -285,7 +285,7 @@ shared_structs! {
         pub next_in_bucket: Half,
         pub next_dead: Half,
         pub kind: Byte,
-        pub lane: Byte,
+        pub shard: Byte,
         pub device: Byte,
         pub marks: Byte,
         pub alive: Byte,

@@ -83,7 +83,7 @@ pub struct ForeignLedger;
 
 pub struct Ledger<'m> {
     header: &'m Header,
-    lanes: &'m [Lane; LANES],
+    shards: &'m [Shard; SHARDS],
     peaks: &'m [Word],
     devices: &'m [DeviceSlot],
     contexts: &'m [ContextSlot; CONTEXTS],
@@ -127,7 +127,7 @@ impl<'m> Ledger<'m> {
     /// Starts a ledger in zeroed, page-aligned memory.
     pub fn start(memory: &'m mut [u8]) -> Result<Self, ForeignLedger> {
         let ledger = Self::carve(memory).ok_or(ForeignLedger)?;
-        ledger.header.active_lanes.set(1);
+        ledger.header.active_shards.set(1);
         // Index 0 means "none" for records, and "unknown" for devices and contexts.
         ledger.header.records_used.set(RECORD_CHUNK);
         ledger.header.devices_used.set(1);
@@ -151,7 +151,7 @@ impl<'m> Ledger<'m> {
         let mut block = Block(fixed);
         Some(Ledger {
             header: block.one()?,
-            lanes: block.one()?,
+            shards: block.one()?,
             peaks: block.take(GAUGES)?,
             devices: block.take(DEVICES)?,
             contexts: block.one()?,

@@ -1,14 +1,14 @@
-//! The lanes' locks. They are spin locks because they live in shared memory and guard a few stores.
+//! The shards' locks. They are spin locks because they live in shared memory and guard a few stores.
 //!
 //! A signal, a debugger or the scheduler can pause a holder for any length of time, so every wait is bounded, and the
-//! caller has another way to go on. Lanes are taken in rising order. None is held outside this crate.
+//! caller has another way to go on. Shards are taken in rising order. None is held outside this crate.
 
 use std::ops::Range;
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Ledger;
-use super::layout::{LANES, Lane};
+use super::layout::{SHARDS, Shard};
 
 pub const LOCKED: u32 = 1 << 31;
 
@@ -63,10 +63,10 @@ pub fn pause() {
     }
 }
 
-/// A set of lanes, one bit each.
-pub type Lanes = u32;
+/// A set of shards, one bit each.
+pub type Shards = u32;
 
-impl Lane {
+impl Shard {
     #[inline(always)]
     fn try_acquire(&self) -> bool {
         // The word is nothing but the lock, so writing over a taken one changes nothing.
@@ -74,49 +74,49 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub(super) fn try_lock(&self) -> Option<HeldLane<'_>> {
-        if self.try_acquire() { Some(HeldLane(self)) } else { None }
+    pub(super) fn try_lock(&self) -> Option<HeldShard<'_>> {
+        if self.try_acquire() { Some(HeldShard(self)) } else { None }
     }
 }
 
-/// Holds one lane.
-pub struct HeldLane<'m>(&'m Lane);
+/// Holds one shard.
+pub struct HeldShard<'m>(&'m Shard);
 
-impl Drop for HeldLane<'_> {
+impl Drop for HeldShard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.0.lock.publish(0);
     }
 }
 
-/// Holds some lanes.
+/// Holds some shards.
 pub struct Held<'m> {
-    lanes: &'m [Lane; LANES],
-    taken: Lanes,
+    shards: &'m [Shard; SHARDS],
+    taken: Shards,
     is_all: bool,
 }
 
-/// A change needs more than the lanes that are held. Nothing that counts has been changed.
+/// A change needs more than the shards that are held. Nothing that counts has been changed.
 #[derive(Debug)]
-pub struct NeedsAllLanes;
+pub struct NeedsAllShards;
 
 impl Held<'_> {
     #[inline]
-    pub fn require(&self, lane: usize) -> Result<(), NeedsAllLanes> {
-        if self.taken & 1 << lane != 0 { Ok(()) } else { Err(NeedsAllLanes) }
+    pub fn require(&self, shard: usize) -> Result<(), NeedsAllShards> {
+        if self.taken & 1 << shard != 0 { Ok(()) } else { Err(NeedsAllShards) }
     }
 
     #[inline]
-    pub fn require_all(&self) -> Result<(), NeedsAllLanes> {
-        if self.is_all { Ok(()) } else { Err(NeedsAllLanes) }
+    pub fn require_all(&self) -> Result<(), NeedsAllShards> {
+        if self.is_all { Ok(()) } else { Err(NeedsAllShards) }
     }
 
     #[inline]
-    fn take(&mut self, mut wanted: Lanes, patience: &mut Patience) -> Option<()> {
+    fn take(&mut self, mut wanted: Shards, patience: &mut Patience) -> Option<()> {
         while wanted != 0 {
-            let number = wanted.trailing_zeros() as usize % LANES;
-            let lane = &self.lanes[number];
-            while lane.lock.get() != 0 || !lane.try_acquire() {
+            let number = wanted.trailing_zeros() as usize % SHARDS;
+            let shard = &self.shards[number];
+            while shard.lock.get() != 0 || !shard.try_acquire() {
                 if !patience.wait() {
                     return None;
                 }
@@ -132,8 +132,8 @@ impl Drop for Held<'_> {
     #[inline]
     fn drop(&mut self) {
         while self.taken != 0 {
-            let last = self.taken.ilog2() as usize % LANES;
-            self.lanes[last].lock.publish(0);
+            let last = self.taken.ilog2() as usize % SHARDS;
+            self.shards[last].lock.publish(0);
             self.taken &= !(1 << last);
         }
     }
@@ -141,32 +141,32 @@ impl Drop for Held<'_> {
 
 impl<'m> Ledger<'m> {
     #[inline]
-    pub(super) fn lock(&self, lanes: Lanes, patience: &mut Patience) -> Option<Held<'m>> {
-        let mut held = Held { lanes: self.lanes, taken: 0, is_all: false };
-        held.take(lanes, patience)?;
+    pub(super) fn lock(&self, shards: Shards, patience: &mut Patience) -> Option<Held<'m>> {
+        let mut held = Held { shards: self.shards, taken: 0, is_all: false };
+        held.take(shards, patience)?;
         Some(held)
     }
 
-    /// Stops every lane, and opens those that new threads have been given.
+    /// Stops every shard, and opens those that new threads have been given.
     pub(super) fn lock_all(&self, patience: &mut Patience) -> Option<Held<'m>> {
-        // The first lane's lock also guards the number of lanes.
+        // The first shard's lock also guards the number of shards.
         let mut held = self.lock(1, patience)?;
-        let count = self.header.threads.get().clamp(1, LANES as u64) as u32;
-        if count > self.header.active_lanes.get() {
-            self.header.active_lanes.set(count);
+        let count = self.header.threads.get().clamp(1, SHARDS as u64) as u32;
+        if count > self.header.active_shards.get() {
+            self.header.active_shards.set(count);
         }
-        held.take((1 << self.active_lanes().end) - 2, patience)?;
+        held.take((1 << self.active_shards().end) - 2, patience)?;
         held.is_all = true;
         Some(held)
     }
 
     #[inline(always)]
-    pub(super) fn active_lanes(&self) -> Range<usize> {
-        0..LANES.min(self.header.active_lanes.get() as usize)
+    pub(super) fn active_shards(&self) -> Range<usize> {
+        0..SHARDS.min(self.header.active_shards.get() as usize)
     }
 
-    /// Gives a new thread its lane, which opens when the thread first makes an object.
+    /// Gives a new thread its shard, which opens when the thread first makes an object.
     pub fn join(&self) -> u8 {
-        (self.header.threads.add_shared(1) as usize % LANES) as u8
+        (self.header.threads.add_shared(1) as usize % SHARDS) as u8
     }
 }

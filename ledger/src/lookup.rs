@@ -72,8 +72,8 @@ impl Ledger<'_> {
     /// Like `lookup`, for a handle of any type.
     pub fn identify(&self, handle: u64) -> Option<Known> {
         loop {
-            let lanes = if self.has_backlog() { 0 } else { 1 << self.record(self.find(handle)?).home() };
-            if let Some(held) = self.lock_to_read(lanes) {
+            let shards = if self.has_backlog() { 0 } else { 1 << self.record(self.find(handle)?).home() };
+            if let Some(held) = self.lock_to_read(shards) {
                 match self.find_held(handle, &held) {
                     Ok(found) => return found?.1.known(),
                     Err(_) => continue,

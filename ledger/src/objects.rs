@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::builds::StoredBuild;
 use super::changes::Change;
 use super::layout::*;
-use super::lock::{Held, NeedsAllLanes};
+use super::lock::{Held, NeedsAllShards};
 use super::{Ledger, Misuse};
 use crate::Kind;
 
@@ -16,17 +16,17 @@ pub enum Holder {
     Manager,
 }
 
-/// The calling thread's lane, and microseconds since the ledger started.
+/// The calling thread's shard, and microseconds since the ledger started.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Moment {
-    pub lane: u8,
+    pub shard: u8,
     pub now: u64,
 }
 
 impl Moment {
     #[inline(always)]
-    pub(super) fn lane(self) -> usize {
-        usize::from(self.lane) % LANES
+    pub(super) fn shard(self) -> usize {
+        usize::from(self.shard) % SHARDS
     }
 }
 
@@ -76,17 +76,17 @@ impl Record {
 
     #[inline(always)]
     pub(super) fn home(&self) -> usize {
-        usize::from(self.lane.get()) % LANES
+        usize::from(self.shard.get()) % SHARDS
     }
 }
 
 impl<'m> Ledger<'m> {
-    /// A handle's record, dead or alive. It stays the handle's for as long as the lanes are held.
+    /// A handle's record, dead or alive. It stays the handle's for as long as the shards are held.
     #[inline(always)]
-    pub(super) fn find_held(&self, handle: u64, held: &Held) -> Result<Option<(u32, &'m Record)>, NeedsAllLanes> {
+    pub(super) fn find_held(&self, handle: u64, held: &Held) -> Result<Option<(u32, &'m Record)>, NeedsAllShards> {
         let Some(index) = self.find(handle) else { return Ok(None) };
         let record = self.record(index);
-        // A record in a lane that is held cannot have been recycled or moved since it was found.
+        // A record in a shard that is held cannot have been recycled or moved since it was found.
         held.require(record.home())?;
         Ok(Some((index, record)))
     }
@@ -97,7 +97,7 @@ impl<'m> Ledger<'m> {
         kind: Kind,
         handle: u64,
         held: &Held,
-    ) -> Result<Option<(u32, &'m Record)>, NeedsAllLanes> {
+    ) -> Result<Option<(u32, &'m Record)>, NeedsAllShards> {
         Ok(self.find_held(handle, held)?.filter(|(_, record)| record.has_type(kind)))
     }
 
@@ -122,7 +122,7 @@ impl<'m> Ledger<'m> {
         handle: u64,
         edit: Edit,
         held: &Held,
-    ) -> Result<Release, NeedsAllLanes> {
+    ) -> Result<Release, NeedsAllShards> {
         let Some((_, record)) = self.find_typed(kind, handle, held)? else {
             if let Edit::Label(label) = edit {
                 self.release_label(label);
@@ -157,7 +157,7 @@ impl<'m> Ledger<'m> {
         holder: Holder,
         now: u64,
         held: &Held,
-    ) -> Result<Release, NeedsAllLanes> {
+    ) -> Result<Release, NeedsAllShards> {
         let Some((index, record)) = self.find_typed(kind, handle, held)? else { return Ok(Release::Unknown) };
         if record.alive.get() == 0 {
             held.require_all()?;
@@ -208,7 +208,7 @@ impl<'m> Ledger<'m> {
         site: u32,
         now: u64,
         held: &Held,
-    ) -> Result<Release, NeedsAllLanes> {
+    ) -> Result<Release, NeedsAllShards> {
         let Some((index, record)) = self.find_typed(kind, handle, held)? else { return Ok(Release::Unknown) };
         let references = record.references(holder);
         match references.get() {
@@ -219,7 +219,7 @@ impl<'m> Ledger<'m> {
                 return Ok(Release::Counted);
             }
         }
-        self.require_lanes_for_burial(index, held)?;
+        self.require_shards_for_burial(index, held)?;
         self.tick(now, held)?;
         record.release_site.set(site);
         references.set(0);
@@ -244,7 +244,7 @@ impl<'m> Ledger<'m> {
         holder: Holder,
         now: u64,
         held: &Held,
-    ) -> Result<Release, NeedsAllLanes> {
+    ) -> Result<Release, NeedsAllShards> {
         match self.find_typed(kind, handle, held)? {
             Some((_, record)) if Marks(record.marks.get()).has(Marks::LATE_EXCESS) => Ok(Release::Excess),
             _ => self.apply_retain(kind, handle, holder, now, held),

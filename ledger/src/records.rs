@@ -1,13 +1,13 @@
-//! Where records come from: the quarantine of released ones, fresh memory, or another lane's spares.
+//! Where records come from: the quarantine of released ones, fresh memory, or another shard's spares.
 //!
 //! A dead record stays in the index, so that a second release can say where the object was made.
 
 use super::Ledger;
 use super::layout::*;
-use super::lock::{Held, NeedsAllLanes};
+use super::lock::{Held, NeedsAllShards};
 use crate::Kind;
 
-/// Until this many records are unused, fresh memory is cheaper than stopping every lane to move some.
+/// Until this many records are unused, fresh memory is cheaper than stopping every shard to move some.
 const TOLERATED_SPARES: u64 = 1 << 16;
 const MOVED_AT_ONCE: usize = 1024;
 
@@ -17,46 +17,46 @@ impl<'m> Ledger<'m> {
         &self.records[index as usize]
     }
 
-    /// An unlinked record of this lane, which the caller holds. `None` if the ledger is full.
-    pub(super) fn take_record(&self, lane: usize, held: &Held) -> Result<Option<u32>, NeedsAllLanes> {
-        let own = &self.lanes[lane];
+    /// An unlinked record of this shard, which the caller holds. `None` if the ledger is full.
+    pub(super) fn take_record(&self, shard: usize, held: &Held) -> Result<Option<u32>, NeedsAllShards> {
+        let own = &self.shards[shard];
         let quarantine = u64::from(self.header.quarantine.get());
         if let Some(index) = self.spare_record(own, quarantine)? {
             return Ok(Some(index));
         }
         if self.others_have_too_many_spares(quarantine) {
             held.require_all()?;
-            self.move_spares(lane, quarantine)?;
+            self.move_spares(shard, quarantine)?;
         }
         if own.free_head.get() == 0 {
-            self.add_fresh_records(lane);
+            self.add_fresh_records(shard);
         }
         // With no memory left, the quarantines have to give way.
         if let Some(index) = self.spare_record(own, 0)? {
             return Ok(Some(index));
         }
         held.require_all()?;
-        self.move_spares(lane, 0)?;
+        self.move_spares(shard, 0)?;
         self.spare_record(own, 0)
     }
 
     /// A free record, or else the oldest dead one if more than `leave` are in quarantine.
-    fn spare_record(&self, lane: &Lane, leave: u64) -> Result<Option<u32>, NeedsAllLanes> {
-        let free = lane.free_head.get();
+    fn spare_record(&self, shard: &Shard, leave: u64) -> Result<Option<u32>, NeedsAllShards> {
+        let free = shard.free_head.get();
         if free != 0 {
-            lane.free_head.set(self.record(free).next_dead.get());
+            shard.free_head.set(self.record(free).next_dead.get());
             return Ok(Some(free));
         }
-        while lane.dead_count.get() > leave {
-            let index = lane.dead_head.get();
+        while shard.dead_count.get() > leave {
+            let index = shard.dead_head.get();
             let record = self.record(index);
             // A record whose handle came back was reused in place.
             let is_dead = record.alive.get() == 0;
             if is_dead {
                 self.unlink(index)?;
             }
-            lane.dead_head.set(record.next_dead.get());
-            lane.dead_count.sub(1);
+            shard.dead_head.set(record.next_dead.get());
+            shard.dead_count.sub(1);
             record.in_quarantine.set(0);
             if is_dead {
                 return Ok(Some(index));
@@ -65,35 +65,35 @@ impl<'m> Ledger<'m> {
         Ok(None)
     }
 
-    /// Gives an unlinked record to a lane.
-    pub(super) fn free_record(&self, lane: usize, index: u32) {
-        let (record, head) = (self.record(index), &self.lanes[lane].free_head);
+    /// Gives an unlinked record to a shard.
+    pub(super) fn free_record(&self, shard: usize, index: u32) {
+        let (record, head) = (self.record(index), &self.shards[shard].free_head);
         // Without its serial, no dead child takes it for its parent.
         record.serial.set(0);
-        record.lane.set(lane as u8);
+        record.shard.set(shard as u8);
         record.next_dead.set(head.get());
         head.set(index);
     }
 
-    fn add_fresh_records(&self, lane: usize) {
+    fn add_fresh_records(&self, shard: usize) {
         let room = |used: u32| Some(used + RECORD_CHUNK).filter(|&end| end as usize <= self.records.len());
         if let Ok(first) = self.header.records_used.update(room) {
-            (first..first + RECORD_CHUNK).rev().for_each(|index| self.free_record(lane, index));
+            (first..first + RECORD_CHUNK).rev().for_each(|index| self.free_record(shard, index));
         }
     }
 
     fn others_have_too_many_spares(&self, quarantine: u64) -> bool {
-        let has_spares = |lane: &Lane| lane.dead_count.get() > quarantine + MOVED_AT_ONCE as u64;
-        self.lanes[self.active_lanes()].iter().any(has_spares)
+        let has_spares = |shard: &Shard| shard.dead_count.get() > quarantine + MOVED_AT_ONCE as u64;
+        self.shards[self.active_shards()].iter().any(has_spares)
             && u64::from(self.records_used()) > 2 * self.counts(|kind| &kind.live).sum() + TOLERATED_SPARES
     }
 
-    /// The caller holds every lane.
-    fn move_spares(&self, to: usize, leave: u64) -> Result<(), NeedsAllLanes> {
+    /// The caller holds every shard.
+    fn move_spares(&self, to: usize, leave: u64) -> Result<(), NeedsAllShards> {
         let mut moved = 0;
-        for from in self.active_lanes().filter(|&from| from != to) {
+        for from in self.active_shards().filter(|&from| from != to) {
             while moved < MOVED_AT_ONCE
-                && let Some(index) = self.spare_record(&self.lanes[from], leave)?
+                && let Some(index) = self.spare_record(&self.shards[from], leave)?
             {
                 self.free_record(to, index);
                 moved += 1;
@@ -103,23 +103,23 @@ impl<'m> Ledger<'m> {
     }
 
     #[inline(always)]
-    pub(super) fn quarantine(&self, lane: &Lane, index: u32, record: &Record) {
+    pub(super) fn quarantine(&self, shard: &Shard, index: u32, record: &Record) {
         if record.in_quarantine.get() != 0 {
             return;
         }
         record.in_quarantine.set(1);
-        match lane.dead_count.get() {
-            0 => lane.dead_head.set(index),
-            _ => self.record(lane.dead_tail.get()).next_dead.set(index),
+        match shard.dead_count.get() {
+            0 => shard.dead_head.set(index),
+            _ => self.record(shard.dead_tail.get()).next_dead.set(index),
         }
-        lane.dead_tail.set(index);
-        lane.dead_count.add(1);
+        shard.dead_tail.set(index);
+        shard.dead_count.add(1);
     }
 
-    /// Busy lanes take serial numbers in growing batches. One thread alone counts 1, 2, 3.
+    /// Busy shards take serial numbers in growing batches. One thread alone counts 1, 2, 3.
     #[inline(always)]
-    pub(super) fn next_serial(&self, lane: &Lane, kind: Kind) -> u64 {
-        let own = &lane.kinds[kind as usize];
+    pub(super) fn next_serial(&self, shard: &Shard, kind: Kind) -> u64 {
+        let own = &shard.kinds[kind as usize];
         if own.serials_left.get() == 0 {
             let batch = (own.created.get() / 64).clamp(1, 4096);
             own.last_serial.set(self.header.serials[kind as usize].add_shared(batch));
@@ -131,7 +131,7 @@ impl<'m> Ledger<'m> {
         serial
     }
 
-    /// Slot 0, the unknown context, when none is left. The caller holds every lane.
+    /// Slot 0, the unknown context, when none is left. The caller holds every shard.
     pub(super) fn take_context_slot(&self, record: u32) -> u32 {
         let header = self.header;
         let slot = match header.free_context.get() {
@@ -147,7 +147,7 @@ impl<'m> Ledger<'m> {
         slot
     }
 
-    /// The caller holds every lane.
+    /// The caller holds every shard.
     pub(super) fn free_context_slot(&self, slot: u32) {
         self.contexts[slot as usize].record.set(0);
         self.contexts[slot as usize].next_free.set(self.header.free_context.get());

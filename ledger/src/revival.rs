@@ -8,7 +8,7 @@ use crate::Kind;
 
 impl Ledger<'_> {
     /// The driver accepted a handle that had died here: a queued command kept it, or its release failed.
-    /// The caller holds every lane, so no record is recycled meanwhile.
+    /// The caller holds every shard, so no record is recycled meanwhile.
     #[cold]
     pub(super) fn revive(&self, index: u32, now: u64) {
         let record = self.record(index);

@@ -65,14 +65,14 @@ impl Ledger<'_> {
     #[inline(always)]
     pub(super) fn count_in_scope(&self, share: Share, change: i32) {
         if share.account.scope != 0 {
-            let members = &share.lane.scope_members[share.account.scope as usize % SCOPES];
+            let members = &share.shard.scope_members[share.account.scope as usize % SCOPES];
             members.publish(members.get().wrapping_add_signed(change));
         }
     }
 
-    /// A scope without users gains no objects, so the lanes need not be held to see that it has none.
+    /// A scope without users gains no objects, so the shards need not be held to see that it has none.
     fn need_for(&self, slot: usize) -> Need {
-        if self.lanes[self.active_lanes()].iter().any(|lane| lane.scope_members[slot].acquire() != 0) {
+        if self.shards[self.active_shards()].iter().any(|shard| shard.scope_members[slot].acquire() != 0) {
             Need::Strict
         } else if self.bytes_at_peak(SCOPE_GAUGES + slot) != 0 {
             Need::Slight

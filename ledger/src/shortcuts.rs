@@ -1,4 +1,4 @@
-//! The commonest creations, retains and releases, which touch one lane and never wait.
+//! The commonest creations, retains and releases, which touch one shard and never wait.
 //!
 //! Each gives `None`, having changed nothing, where the general code in `creation` or `objects` is needed. With no
 //! rare case in their way they compile to straight code, at about half the cost. The hooks inline a copy without
@@ -9,12 +9,12 @@ use super::burial::Bequest;
 use super::creation::{Creation, Place};
 use super::gauges::Account;
 use super::layout::*;
-use super::lock::HeldLane;
+use super::lock::HeldShard;
 use super::objects::{Holder, Moment};
 use crate::Kind;
 
 impl<'m> Ledger<'m> {
-    /// For an object at an address that this lane has had before. Its parent is a context, or belongs to this lane too.
+    /// For an object at an address that this shard has had before. Its parent is a context, or belongs to this shard too.
     #[inline(always)]
     pub(super) fn create_directly<const SCOPED: bool>(&self, new: &Creation, at: Moment) -> Option<()> {
         let (parent_kind, parent_handle) = new.parent?;
@@ -23,19 +23,19 @@ impl<'m> Ledger<'m> {
         }
         let (parent_index, parent) = self.guess(parent_handle)?;
         let (index, record) = self.guess(new.handle).filter(|_| new.handle != 0)?;
-        let _held = self.lanes[at.lane()].try_lock()?;
+        let _held = self.shards[at.shard()].try_lock()?;
 
-        // The caller's own reference keeps a context as it is, whatever its lane.
+        // The caller's own reference keeps a context as it is, whatever its shard.
         let in_context = parent_kind == Kind::Context;
         let is_parent = parent.handle.acquire() == parent_handle && parent.is(parent_kind);
-        if !(is_parent && parent.alive.get() != 0 && (in_context || parent.lane.get() == at.lane)) {
+        if !(is_parent && parent.alive.get() != 0 && (in_context || parent.shard.get() == at.shard)) {
             return None;
         }
         let is_vacant =
-            record.handle.acquire() == new.handle && record.lane.get() == at.lane && record.alive.get() == 0;
+            record.handle.acquire() == new.handle && record.shard.get() == at.shard && record.alive.get() == 0;
         let scope = if SCOPED { new.scope } else { 0 };
         let account = Account { device: parent.device.get(), context: parent.context.get(), site: new.site, scope };
-        let share = self.share(at.lane.into(), account);
+        let share = self.share(at.shard.into(), account);
         if !(is_vacant && self.is_within_allowances(share, new.bytes)) {
             return None;
         }
@@ -47,7 +47,7 @@ impl<'m> Ledger<'m> {
             let context_serial = self.context_record(account.context).serial.get() as u32;
             place = Place { context_serial, parent: parent_index, parent_serial: serial, ..place };
         }
-        self.enter(new, place, self.next_serial(share.lane, new.kind), at.now);
+        self.enter(new, place, self.next_serial(share.shard, new.kind), at.now);
         Some(())
     }
 
@@ -58,7 +58,7 @@ impl<'m> Ledger<'m> {
             return None;
         }
         let (index, record) = self.guess(handle)?;
-        let held = self.lanes[record.home()].try_lock()?;
+        let held = self.shards[record.home()].try_lock()?;
         let is_it = record.handle.acquire() == handle && record.is(kind);
         let count = record.references(holder).get();
         (is_it && count != 0).then_some(Referenced { index, record, count, held })
@@ -110,5 +110,5 @@ struct Referenced<'m> {
     index: u32,
     record: &'m Record,
     count: u32,
-    held: HeldLane<'m>,
+    held: HeldShard<'m>,
 }

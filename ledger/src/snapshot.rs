@@ -173,10 +173,10 @@ impl Ledger<'_> {
         self.header.records_used.get().min(self.records.len() as u32)
     }
 
-    pub(super) fn counts(&self, field: impl Fn(&LaneKind) -> &Word) -> Counts {
+    pub(super) fn counts(&self, field: impl Fn(&ShardKind) -> &Word) -> Counts {
         let mut counts = Counts::default();
-        for lane in self.active_lanes() {
-            for (&kind, own) in Kind::ALL.iter().zip(&self.lanes[lane].kinds) {
+        for shard in self.active_shards() {
+            for (&kind, own) in Kind::ALL.iter().zip(&self.shards[shard].kinds) {
                 counts[kind] = counts[kind].saturating_add(field(own).get());
             }
         }
@@ -341,9 +341,9 @@ impl Ledger<'_> {
 
     fn recent_allocations(&self) -> Vec<Allocation> {
         let mut recent = Vec::new();
-        for lane in &self.lanes[self.active_lanes()] {
-            let end = lane.allocations.get();
-            for entry in (end.saturating_sub(RECENT as u64)..end).map(|at| &lane.recent[at as usize % RECENT]) {
+        for shard in &self.shards[self.active_shards()] {
+            let end = shard.allocations.get();
+            for entry in (end.saturating_sub(RECENT as u64)..end).map(|at| &shard.recent[at as usize % RECENT]) {
                 recent.extend(Kind::from_code(entry.kind.get() as u8).map(|kind| Allocation {
                     kind,
                     serial: entry.serial.get(),

@@ -4,7 +4,7 @@
 
 use super::Ledger;
 use super::layout::*;
-use super::lock::{Held, NeedsAllLanes};
+use super::lock::{Held, NeedsAllShards};
 use crate::Kind;
 use crate::TimelinePoint;
 
@@ -15,7 +15,7 @@ impl Ledger<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn tick(&self, now: u64, held: &Held) -> Result<(), NeedsAllLanes> {
+    pub(super) fn tick(&self, now: u64, held: &Held) -> Result<(), NeedsAllShards> {
         if self.point_is_due(now) {
             held.require_all()?;
             self.add_point(now);
@@ -23,7 +23,7 @@ impl Ledger<'_> {
         Ok(())
     }
 
-    /// The caller holds every lane.
+    /// The caller holds every shard.
     pub(super) fn add_point(&self, now: u64) {
         let header = self.header;
         if header.points_used.get() as usize == POINTS {
@@ -37,16 +37,16 @@ impl Ledger<'_> {
         }
         self.points[header.points_used.get() as usize].write(self.open_point());
         header.points_used.set(header.points_used.get() + 1);
-        for lane in self.active_lanes() {
-            self.lanes[lane].high.set(self.cell(lane, TOTAL_GAUGE).bytes.get());
+        for shard in self.active_shards() {
+            self.shards[shard].high.set(self.cell(shard, TOTAL_GAUGE).bytes.get());
         }
         header.sample_start.set(now.max(header.sample_start.get()));
         header.next_sample.set(header.sample_start.get() + header.sample_interval.get());
     }
 
     fn open_point(&self) -> [u64; 4] {
-        // Lanes need not have been at their highest together, so with several this is an upper bound.
-        let highs = self.active_lanes().fold(0, |sum: u64, lane| sum.saturating_add(self.lanes[lane].high.get()));
+        // Shards need not have been at their highest together, so with several this is an upper bound.
+        let highs = self.active_shards().fold(0, |sum: u64, shard| sum.saturating_add(self.shards[shard].high.get()));
         let high = highs.min(self.peaks[TOTAL_GAUGE].get());
         [
             self.header.sample_start.get(),

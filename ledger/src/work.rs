@@ -145,20 +145,20 @@ impl Ledger<'_> {
         self.header.work_at_unload.set(self.work());
     }
 
-    /// Call it before a new object counts. The caller holds the lane.
+    /// Call it before a new object counts. The caller holds the shard.
     #[inline(always)]
     pub(super) fn sample_site(&self, share: Share, kind: Kind) {
         if share.site_counts.work.get() != self.header.work.get() {
             let account = share.account;
-            self.begin_round(share.lane, account.site, account.context, account.scope, kind);
+            self.begin_round(share.shard, account.site, account.context, account.scope, kind);
         }
     }
 
     #[inline(never)]
-    fn begin_round(&self, lane: &Lane, site: u32, context: u32, scope: u32, kind: Kind) {
+    fn begin_round(&self, shard: &Shard, site: u32, context: u32, scope: u32, kind: Kind) {
         let site = site as usize % SITES;
-        let own = &lane.sites[site];
-        let level = own.live.get().wrapping_add(lane.cells[SITE_GAUGES + site].bytes.get());
+        let own = &shard.sites[site];
+        let level = own.live.get().wrapping_add(shard.cells[SITE_GAUGES + site].bytes.get());
         if level != own.sampled_level.get() {
             own.sampled_level.set(level);
             own.has_floor.set(1);
@@ -171,7 +171,7 @@ impl Ledger<'_> {
         own.context_site.set(self.context_record(context).site.get());
     }
 
-    /// The other lanes go on meanwhile, so a sample may be a few objects off. No thread ever waits here: if another
+    /// The other shards go on meanwhile, so a sample may be a few objects off. No thread ever waits here: if another
     /// is sampling the same site, this sample is left out.
     #[inline(never)]
     fn extend_floor(&self, site: usize, own: &SiteCounts, kind: Kind) {
@@ -179,18 +179,18 @@ impl Ledger<'_> {
         if floor.lock.swap(1) != 0 {
             return;
         }
-        let lanes = || self.lanes[self.active_lanes()].iter();
+        let shards = || self.shards[self.active_shards()].iter();
         let sample = Sample {
             work: self.work(),
             launches: self.launches(),
             created: self.sum(SITE_GAUGES + site, |cell| cell.objects.get()),
-            objects: lanes().map(|lane| lane.sites[site].live.get()).sum(),
+            objects: shards().map(|shard| shard.sites[site].live.get()).sum(),
             bytes: self.live_bytes(SITE_GAUGES + site),
-            objects_of_kind: lanes().map(|lane| lane.kinds[kind as usize].live.get()).sum(),
+            objects_of_kind: shards().map(|shard| shard.kinds[kind as usize].live.get()).sum(),
         };
         let mut staircase = Staircase::default();
         floor.read_into(&mut staircase);
-        let last_active = lanes().map(|lane| lane.sites[site].work.get()).max().unwrap_or(0);
+        let last_active = shards().map(|shard| shard.sites[site].work.get()).max().unwrap_or(0);
         let unloaded_at = self.header.work_at_unload.get();
         let has_fallen = staircase.steps().last().is_some_and(|top| sample.level() < top.sample.level() / 2);
         // Loading a MEX file again and repeating its leak is no sawtooth, so each load is judged by itself.
@@ -228,7 +228,7 @@ impl Ledger<'_> {
         }
         floor.keep(PastRise { rise, is_watched: true });
         floor.lock.publish(0);
-        self.lanes[0].sites[site].has_floor.set(1);
+        self.shards[0].sites[site].has_floor.set(1);
     }
 
     /// Notes which program or kernel a site has made. Equal ones have the same `identity`.
@@ -239,7 +239,7 @@ impl Ledger<'_> {
 
     pub(super) fn site_history(&self, id: u32) -> SiteHistory {
         let site = id as usize % SITES;
-        let shares = || self.lanes[self.active_lanes()].iter().map(|lane| &lane.sites[site]);
+        let shares = || self.shards[self.active_shards()].iter().map(|shard| &shard.sites[site]);
         let sum =
             |field: fn(&SiteCounts) -> &Word| shares().fold(0, |sum: u64, own| sum.wrapping_add(field(own).get()));
         let Some(latest) = shares().max_by_key(|own| own.work.get()) else { return SiteHistory::default() };

@@ -19,7 +19,7 @@ enum Step {
         parent: Index,
         bytes: u64,
         site: usize,
-        lane: u8,
+        shard: u8,
     },
     Retain(Index),
     Release(Index),
@@ -29,7 +29,7 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let create = |(parent, bytes, site, lane)| Step::Create { parent, bytes, site, lane };
+    let create = |(parent, bytes, site, shard)| Step::Create { parent, bytes, site, shard };
     prop_oneof![
         20 => (any::<Index>(), 1..1000_u64, 0..SITES, 0..3_u8).prop_map(create),
         4 => any::<Index>().prop_map(Step::Retain),
@@ -78,9 +78,9 @@ impl Model {
 
     fn apply(&mut self, step: &Step, ledger: &Ledger, sites: &[u32], now: u64) {
         let live = self.live();
-        let at = Moment { lane: 0, now };
+        let at = Moment { shard: 0, now };
         match *step {
-            Step::Create { parent, bytes, site, lane } => {
+            Step::Create { parent, bytes, site, shard } => {
                 let parent = live.get(parent.index(live.len() + 1)).copied();
                 let (kind, bytes, parent) = match parent.map(|at| self.objects[at].kind) {
                     Some(Kind::Context) => {
@@ -102,7 +102,7 @@ impl Model {
                 let scope = if site == 0 { ledger.enter_scope(0, "scope", "").unwrap() } else { 0 };
                 ledger.create(
                     &Creation { bytes, site: sites[site], scope, ..Creation::new(kind, handle, typed) },
-                    Moment { lane, now },
+                    Moment { shard, now },
                 );
                 if scope != 0 {
                     ledger.leave_scope(scope, now, now);
@@ -153,7 +153,7 @@ impl Model {
     }
 }
 
-/// Opens three lanes, and returns the sites.
+/// Opens three shards, and returns the sites.
 fn prepare(ledger: &Ledger) -> Vec<u32> {
     assert_eq!([ledger.join(), ledger.join(), ledger.join()], [0, 1, 2]);
     (0..SITES as u64).map(|frame| ledger.site(&[0, frame])).collect()
@@ -204,7 +204,7 @@ proptest! {
         let ledger = &Ledger::start(&mut memory).unwrap();
         let sites = &prepare(ledger);
         let start = &std::sync::Barrier::new(programs.len());
-        // The threads share lanes, sites and chains of the index.
+        // The threads share shards, sites and chains of the index.
         let run_thread = |thread: u64, steps: &[Step]| {
             let mut model = Model { thread: Some(thread), ..Model::default() };
             start.wait();
@@ -273,7 +273,7 @@ fn written_bytes(memory: &[u8]) -> &'static [usize] {
 }
 
 fn buffer(ledger: &Ledger, handle: u64, bytes: u64, now: u64) {
-    ledger.create(&Creation { bytes, ..Creation::new(Kind::Buffer, handle, None) }, Moment { lane: 0, now });
+    ledger.create(&Creation { bytes, ..Creation::new(Kind::Buffer, handle, None) }, Moment { shard: 0, now });
 }
 
 #[test]
@@ -320,9 +320,9 @@ fn an_object_that_a_full_ledger_turns_away_does_not_count_against_the_limit() {
 /// Sixteen threads in turn make `count` buffers at addresses of their own, and release them.
 fn take_turns(ledger: &Ledger, count: u64) {
     for turn in 0..16 {
-        let (lane, handles) = (ledger.join(), (1..=count).map(|number| (turn << 32) + number * 64));
+        let (shard, handles) = (ledger.join(), (1..=count).map(|number| (turn << 32) + number * 64));
         for handle in handles.clone() {
-            ledger.create(&Creation::new(Kind::Buffer, handle, None), Moment { lane, now: 0 });
+            ledger.create(&Creation::new(Kind::Buffer, handle, None), Moment { shard, now: 0 });
         }
         assert_eq!(ledger.stats().live.buffer, count);
         for handle in handles {

@@ -47,16 +47,16 @@ fn handle(bucket: u64, number: u64) -> u64 {
 #[derive(Clone, Copy)]
 struct Caller<'a> {
     ledger: &'a Ledger<'a>,
-    lane: u8,
+    shard: u8,
 }
 
 impl<'a> Caller<'a> {
     fn join(ledger: &'a Ledger<'a>) -> Self {
-        Caller { ledger, lane: ledger.join() }
+        Caller { ledger, shard: ledger.join() }
     }
 
     fn at(self) -> Moment {
-        Moment { lane: self.lane, now: 0 }
+        Moment { shard: self.shard, now: 0 }
     }
 
     fn create(self, kind: Kind, handle: u64, parent: Option<(Kind, u64)>, bytes: u64) {

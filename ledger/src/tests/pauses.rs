@@ -45,7 +45,7 @@ fn objects(snapshot: &Snapshot, is_left_out: impl Fn(u64) -> bool) -> Vec<(u64, 
 fn a_paused_thread_stops_nobody_and_loses_no_count() {
     let [context, queue, shared, given, other_context, buffer, event] = [0, 1, 2, 3, 4, 5, 6].map(|at| handle(0, at));
     let [own_context, own_buffer, own_event] = [20, 21, 22].map(|at| handle(0, at));
-    for shares_the_lane in [false, true] {
+    for shares_the_shard in [false, true] {
         let mut waited = 0;
         for step in 0.. {
             let mut memory = memory(1024);
@@ -65,7 +65,7 @@ fn a_paused_thread_stops_nobody_and_loses_no_count() {
             };
             let expected = [(context, 1), (queue, 0), (shared, 2), (other_context, 0), (buffer, 1), (event, 1)];
             let meanwhile = || {
-                let second = if shares_the_lane { first } else { Caller::join(&ledger) };
+                let second = if shares_the_shard { first } else { Caller::join(&ledger) };
                 assert!(second.retain(Buffer, shared));
                 second.release(Buffer, given);
                 second.create(Context, other_context, None, 0);
@@ -285,7 +285,7 @@ fn the_largest_change_fits_in_the_backlog() {
     let (wide, half) = (u64::MAX, u32::MAX);
     let new = Creation::new(Buffer, wide, Some((Context, wide)));
     let new = Creation { bytes: wide, detail: wide, site: half, scope: half, watch: half, ..new };
-    assert!(ledger.add_to_backlog(&Change::Create { new, at: Moment { lane: 15, now: wide }, serial: wide }));
+    assert!(ledger.add_to_backlog(&Change::Create { new, at: Moment { shard: 15, now: wide }, serial: wide }));
     assert_eq!(ledger.waiting(0, |_| true).unwrap().change.handle(), wide);
 }
 
@@ -299,7 +299,7 @@ fn a_shortcut_does_not_overtake_the_backlog() {
     caller.release(Buffer, buffer);
     caller.create(Buffer, buffer, None, 0);
     drop(all);
-    // The lane is free, and the old buffer still has its reference there.
+    // The shard is free, and the old buffer still has its reference there.
     caller.retain(Buffer, buffer);
     assert_eq!(caller.references(Buffer, buffer), Some(2));
 }
@@ -311,7 +311,7 @@ fn a_full_backlog_drops_no_change_in_silence() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     let _all = ledger.lock_all(&mut Patience::default());
-    (0..=64).for_each(|bucket| Caller { ledger: &ledger, lane: 0 }.create(Buffer, handle(bucket, 0), None, 0));
+    (0..=64).for_each(|bucket| Caller { ledger: &ledger, shard: 0 }.create(Buffer, handle(bucket, 0), None, 0));
 }
 
 #[test]
@@ -346,7 +346,7 @@ fn a_reader_loses_no_call_to_a_replay() {
             let mut memory = memory(128);
             let ledger = Ledger::start(&mut memory).unwrap();
             let all = ledger.lock_all(&mut Patience::default());
-            (0..3).for_each(|bucket| Caller { ledger: &ledger, lane: 0 }.create(Buffer, handle(bucket, 0), None, 1));
+            (0..3).for_each(|bucket| Caller { ledger: &ledger, shard: 0 }.create(Buffer, handle(bucket, 0), None, 1));
             let replay_two = || {
                 drop(all);
                 ledger.catch_up(2, &mut Patience::default());
@@ -365,11 +365,11 @@ fn a_snapshot_is_not_torn_when_the_backlog_is_emptied_under_it() {
         let all = Rc::new(RefCell::new(ledger.lock_all(&mut Patience::default())));
         let (writer, steps) = (ledger.clone(), Rc::new(Cell::new(0_u64)));
         let (taken, held) = (steps.clone(), all.clone());
-        // From `step` on, another thread makes a buffer before each of the reader's next accesses, if the lanes are free.
+        // From `step` on, another thread makes a buffer before each of the reader's next accesses, if the shards are free.
         let other_thread = move || {
             let Some(bucket @ 0..500) = steps.replace(steps.get() + 1).checked_sub(step) else { return };
             held.take();
-            scheduled(|| (), || Caller { ledger: &writer, lane: 0 }.create(Buffer, handle(bucket, 0), None, 1));
+            scheduled(|| (), || Caller { ledger: &writer, shard: 0 }.create(Buffer, handle(bucket, 0), None, 1));
         };
         let snapshot = scheduled(other_thread, || ledger.snapshot());
         assert_eq!(snapshot.objects.len() as u64, snapshot.stats.live.buffer, "step {step}");

@@ -44,7 +44,7 @@ fn the_index_finds_a_live_handle_while_its_neighbours_are_recycled() {
             caller.release(Buffer, handle(0, number));
         }
         // With no free record left, each creation moves a dead one from one chain to the other.
-        ledger.lanes[..2].iter().for_each(|lane| lane.free_head.set(0));
+        ledger.shards[..2].iter().for_each(|shard| shard.free_head.set(0));
         let churn = |caller: Caller, number: u64| {
             for bucket in [1, 0, 1] {
                 caller.create(Buffer, handle(bucket, number), None, 0);
