@@ -1,14 +1,15 @@
-//! The one verdict on whether something keeps rising. Reports, `clmem top` and `watch` all ask it.
+//! Decides whether a series of samples keeps rising. Reports, `clmem top` and `watch` all use this one verdict.
 //!
-//! The verdict looks at the *floor*: the part of a level that has never been given back since. Temporaries, the teeth
-//! of a sawtooth and the turnover of a cache leave the floor where it is, so a slow leak among them still shows. The
-//! floor is a staircase that can only rise from left to right, and a fixed number of steps describes it well enough
-//! for a run of any length. Time plays no part: the clock is the program's own work.
+//! The *floor* at some moment is the lowest level from then until now: the part that has never been given back.
+//! Temporaries, a sawtooth and the turnover of a cache leave the floor where it is, so a slow leak among them still
+//! shows. The floor can only rise over time, so it forms a *staircase*, and a fixed number of steps describes it well
+//! enough for a run of any length. The clock is the program's own work and not time. docs/growth.md lists the rules.
 
 /// When a staircase is full, it forgets the step that lies closest to its neighbours.
 pub const MAX_STEPS: usize = 16;
+/// A step is young until it has outlasted those that were given back. A full staircase keeps only this many of them.
 const MAX_YOUNG_STEPS: usize = 4;
-/// With fewer rises than this, their spacing says nothing.
+/// With fewer rises than this, their spacing is not judged.
 const RISES_WITH_A_SHAPE: u64 = 8;
 
 /// What one site holds at one moment.
@@ -32,7 +33,7 @@ impl Sample {
     }
 }
 
-/// The moment since which the level has never been below that of `sample`.
+/// One step of the floor. Since `sample` was taken, the level has never been lower than it was then.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Step {
     pub sample: Sample,
@@ -68,7 +69,7 @@ pub struct Rise {
 pub enum Trend {
     /// It never rose, has stopped rising, or gives back what it takes.
     Level,
-    /// It rose lately, but too seldom to tell from set-up.
+    /// It rose lately, but too few times to be told from set-up.
     Unclear,
     Rising(Rise),
 }
@@ -78,6 +79,7 @@ impl Staircase {
         &self.steps[..self.used.min(MAX_STEPS)]
     }
 
+    /// Removes the steps above the sample's level, which have been given back, and adds a step if the level is new.
     pub fn add(&mut self, sample: Sample) {
         let standing = self.steps().partition_point(|step| step.sample.level() <= sample.level());
         let below = standing.checked_sub(1).map(|at| self.steps[at]);
@@ -106,11 +108,12 @@ impl Staircase {
         self.steps().iter().take_while(has_lasted).count()
     }
 
-    /// `created` is the present time on that clock.
+    /// `created` is the present time on the clock of `Sample::created`.
     fn push(&mut self, step: Step, created: u64) {
         if self.used == MAX_STEPS {
-            // Young steps will mostly fall again, so they must not crowd out the others. The steps on both sides of the
-            // border are the latest news of the floor, and the second step says when it began to rise.
+            // Most young steps will be given back, so they must not crowd out the lasting ones. Some steps are never
+            // forgotten: the last lasting and the first young one show where the floor is now, and the first two show
+            // when it began to rise.
             let lasting = self.lasting(created);
             let candidates =
                 if MAX_STEPS - lasting > MAX_YOUNG_STEPS { lasting + 1..MAX_STEPS - 1 } else { 2..lasting - 1 };
@@ -123,7 +126,7 @@ impl Staircase {
         self.used += 1;
     }
 
-    /// `least_rises` is the evidence that growth needs.
+    /// The trend is `Rising` only if the floor rose at least `least_rises` times.
     pub fn judge(&self, now: Progress, least_rises: u64) -> Trend {
         let (lasting, young) = self.steps().split_at(self.lasting(now.created));
         let Some((&top, earlier)) = lasting.split_last() else { return Trend::Level };
@@ -150,7 +153,8 @@ impl Staircase {
     }
 }
 
-/// A step stands for all the forgotten rises beneath it. When it is partly given back, they go in proportion.
+/// The rises up to `level`, when `fallen` has been partly given back. A step also stands for the forgotten rises
+/// beneath it, so it keeps the same share of them as of its height.
 fn rises_up_to(level: u64, below: Option<Step>, fallen: Step) -> u64 {
     let Some(below) = below else { return 0 };
     let above = |level: u64| level.saturating_sub(below.sample.level()) as f64;
@@ -201,13 +205,13 @@ impl Rise {
         let gap = span / steps;
         let pause = judged_until.saturating_sub(self.to.sample.work) as f64;
         let is_overdue = pause >= if steps == 1.0 { gap } else { (2.0 * gap).max(span / 6.0) };
-        // Work that follows the last creation is the use of a set-up, or works the pile off. A little of it is just
-        // the end of the program.
+        // Much work after the last creation means that the objects were set-up, or are being used up. A little work
+        // is just the end of the program.
         let afterwards = now.work.saturating_sub(now.last_active) as f64;
         !is_overdue && afterwards <= (3.0 * gap).max((span / 8.0).min(steps / 4.0))
     }
 
-    /// The wait for the first rise belongs to the time before the growth, and would lower its rate.
+    /// Leaves out the wait for the first rise. It belongs to the time before the growth, and would lower the rate.
     fn without_slow_start(self, stretch: &[Step]) -> Rise {
         let is_one_rise = stretch[1].rises == self.from.rises.wrapping_add(1);
         if is_one_rise && self.steps() >= RISES_WITH_A_SHAPE { Rise { from: stretch[1], ..self } } else { self }

@@ -1,7 +1,6 @@
 //! The ledger against a plain model, on seeded random programs, and against damage.
 
-use clmem_ledger::{Counts, Kind};
-use clmem_ledger::{Creation, Holder, Ledger, Marks, Moment, Release};
+use clmem_ledger::{Counts, Creation, Holder, Kind, Ledger, Marks, Moment, Release};
 use memmap2::MmapMut;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -350,7 +349,7 @@ fn threads_that_take_turns_do_not_each_keep_their_records() {
 }
 
 #[test]
-fn a_revived_child_does_not_adopt_whatever_took_its_parents_record() {
+fn a_resurrected_child_does_not_adopt_whatever_took_its_parents_record() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     let at = Moment::default();

@@ -1,7 +1,6 @@
 //! Scopes and labels in a session that names more of them than the ledger can hold at once.
 
-use clmem_ledger::Kind;
-use clmem_ledger::{Command, ContextEnd, Creation, Holder, Ledger, Moment};
+use clmem_ledger::{Command, ContextEnd, Creation, Holder, Kind, Ledger, Moment};
 use memmap2::MmapMut;
 
 fn memory() -> MmapMut {

@@ -1,5 +1,9 @@
-//! Tests that decide when each thread runs. Every access to the ledger's memory comes through `before_access`, so they
-//! run the real code, and can switch threads between any two of its steps.
+//! Tests that decide when each thread runs. Every access to the ledger's memory calls `before_access`, so they run the
+//! real code, and can switch threads between any two of its steps.
+//!
+//! `pauses` stops a thread at each of its accesses in turn, and `schedules` runs shuttle's random schedules. Both
+//! assume sequential consistency. The crate's `tests/model.rs` compares the ledger with a plain model, on one thread
+//! and several.
 
 mod pauses;
 mod schedules;

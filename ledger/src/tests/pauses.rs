@@ -4,13 +4,12 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::mpsc::channel;
 
-use super::super::changes::Change;
-use super::super::lock::Patience;
-use super::super::{Certainty, Command, Marks, Snapshot};
 use super::*;
-use crate::Counts;
 use crate::Kind::{Buffer, Context, Event, Queue};
+use crate::changes::Change;
+use crate::storage::WaitBudget;
 use crate::trend::{Rise, Sample, Step};
+use crate::{Certainty, Command, Counts, Marks, Snapshot};
 
 /// Runs `meanwhile` while `paused` stands before its access number `step`. False if it makes fewer accesses.
 fn pause_at(step: u32, paused: impl FnOnce() + Send, meanwhile: impl FnOnce()) -> bool {
@@ -33,6 +32,14 @@ fn pause_at(step: u32, paused: impl FnOnce() + Send, meanwhile: impl FnOnce()) -
     })
 }
 
+/// Runs `scenario` on a new ledger for the steps 0, 1, 2 and so on, until it returns false.
+fn at_each_step(capacity: usize, mut scenario: impl FnMut(&Ledger, u32) -> bool) {
+    let mut step = 0;
+    while scenario(&Ledger::start(&mut memory(capacity)).unwrap(), step) {
+        step += 1;
+    }
+}
+
 /// The live objects other than those that `is_left_out`, as handles with their references.
 fn objects(snapshot: &Snapshot, is_left_out: impl Fn(u64) -> bool) -> Vec<(u64, u32)> {
     let objects = snapshot.objects.iter().filter(|object| !is_left_out(object.handle));
@@ -47,10 +54,8 @@ fn a_paused_thread_stops_nobody_and_loses_no_count() {
     let [own_context, own_buffer, own_event] = [20, 21, 22].map(|at| handle(0, at));
     for shares_the_shard in [false, true] {
         let mut waited = 0;
-        for step in 0.. {
-            let mut memory = memory(1024);
-            let ledger = Ledger::start(&mut memory).unwrap();
-            let first = Caller::join(&ledger);
+        at_each_step(1024, |ledger, step| {
+            let first = Caller::join(ledger);
             first.create(Context, context, None, 0);
             first.create(Queue, queue, Some((Context, context)), 0);
             first.create(Buffer, shared, Some((Context, context)), 1);
@@ -65,7 +70,7 @@ fn a_paused_thread_stops_nobody_and_loses_no_count() {
             };
             let expected = [(context, 1), (queue, 0), (shared, 2), (other_context, 0), (buffer, 1), (event, 1)];
             let meanwhile = || {
-                let second = if shares_the_shard { first } else { Caller::join(&ledger) };
+                let second = if shares_the_shard { first } else { Caller::join(ledger) };
                 assert!(second.retain(Buffer, shared));
                 second.release(Buffer, given);
                 second.create(Context, other_context, None, 0);
@@ -100,40 +105,32 @@ fn a_paused_thread_stops_nobody_and_loses_no_count() {
             assert_eq!(snapshot.stats.created, Counts { context: 3, buffer: 5, event: 2, ..live });
             assert!([5001, 5101].contains(&snapshot.stats.peak_bytes));
             assert!(snapshot.caveats.is_empty() && snapshot.notes.is_empty() && !ledger.has_backlog());
-            if !has_paused {
-                break;
-            }
-        }
+            has_paused
+        });
         assert!(waited > 100, "the backlog was used at only {waited} steps");
     }
 }
 
 #[test]
 fn a_retain_never_lands_on_a_recycled_record() {
-    for step in 0.. {
-        let mut memory = memory(128);
-        let ledger = Ledger::start(&mut memory).unwrap();
-        let (caller, dead) = (Caller::join(&ledger), handle(100, 0));
+    at_each_step(128, |ledger, step| {
+        let (caller, dead) = (Caller::join(ledger), handle(100, 0));
         caller.create(Buffer, dead, None, 0);
         caller.release(Buffer, dead);
         // These need every record that there is, unless the retain came first.
         let others = || (0..64).for_each(|bucket| caller.create(Buffer, handle(bucket, 0), None, 0));
         let has_paused = pause_at(step, || _ = caller.retain(Buffer, dead), others);
         assert!(ledger.snapshot().objects.iter().all(|object| object.refs == 1), "step {step}");
-        if !has_paused {
-            break;
-        }
-    }
+        has_paused
+    });
 }
 
 #[test]
 fn a_thread_that_is_paused_in_the_backlog_does_not_hold_it_up() {
-    for step in 0.. {
-        let mut memory = memory(128);
-        let ledger = Ledger::start(&mut memory).unwrap();
-        let (caller, buffer) = (Caller::join(&ledger), handle(0, 0));
+    at_each_step(128, |ledger, step| {
+        let (caller, buffer) = (Caller::join(ledger), handle(0, 0));
         caller.create(Buffer, buffer, None, 0);
-        let all = ledger.lock_all(&mut Patience::default());
+        let all = ledger.lock_all(&mut WaitBudget::default());
         let meanwhile = || {
             caller.retain(Buffer, buffer);
             drop(all);
@@ -146,19 +143,15 @@ fn a_thread_that_is_paused_in_the_backlog_does_not_hold_it_up() {
         };
         let has_paused = pause_at(step, || caller.release(Buffer, buffer), meanwhile);
         assert_eq!(caller.references(Buffer, buffer), Some(10), "step {step}");
-        if !has_paused {
-            break;
-        }
-    }
+        has_paused
+    });
 }
 
 #[test]
 fn a_thread_that_is_paused_in_the_replay_stops_nobody() {
-    for step in 0.. {
-        let mut memory = memory(128);
-        let ledger = Ledger::start(&mut memory).unwrap();
-        let (caller, buffer) = (Caller::join(&ledger), handle(0, 0));
-        let all = ledger.lock_all(&mut Patience::default());
+    at_each_step(128, |ledger, step| {
+        let (caller, buffer) = (Caller::join(ledger), handle(0, 0));
+        let all = ledger.lock_all(&mut WaitBudget::default());
         caller.create(Buffer, buffer, None, 8);
         caller.retain(Buffer, buffer);
         caller.release(Buffer, buffer);
@@ -173,10 +166,8 @@ fn a_thread_that_is_paused_in_the_replay_stops_nobody() {
         };
         let has_paused = pause_at(step, || _ = ledger.stats(), meanwhile);
         assert_eq!(objects(&ledger.snapshot(), |_| false), [(buffer, 2)]);
-        if !has_paused {
-            break;
-        }
-    }
+        has_paused
+    });
 }
 
 #[test]
@@ -184,7 +175,7 @@ fn another_process_reads_the_backlog_of_one_that_was_killed() {
     let mut memory = memory(4096);
     let ledger = Ledger::start(&mut memory).unwrap();
     let caller = Caller::join(&ledger);
-    std::mem::forget(ledger.lock_all(&mut Patience::default()));
+    std::mem::forget(ledger.lock_all(&mut WaitBudget::default()));
     caller.create(Context, 32, None, 0);
     (1..=1000).for_each(|bucket| caller.create(Buffer, handle(bucket, 0), Some((Context, 32)), 2));
     (1..=400).for_each(|bucket| caller.release(Buffer, handle(bucket, 0)));
@@ -209,7 +200,7 @@ fn a_damaged_backlog_is_read_without_a_panic() {
         let caller = Caller::join(&ledger);
         caller.create(Context, 32, None, 0);
         caller.create(Queue, 33, Some((Context, 32)), 0);
-        std::mem::forget(ledger.lock_all(&mut Patience::default()));
+        std::mem::forget(ledger.lock_all(&mut WaitBudget::default()));
         for number in 2..10 {
             caller.create(Event, 32 + number, Some((Queue, 33)), 0);
             caller.create(Context, 64 + number, None, 0);
@@ -237,7 +228,7 @@ fn a_release_in_the_backlog_makes_room_under_the_limit() {
     let caller = Caller::join(&ledger);
     caller.create(Buffer, 32, None, 10);
     ledger.reserve_what_is_alive();
-    let all = ledger.lock_all(&mut Patience::default());
+    let all = ledger.lock_all(&mut WaitBudget::default());
     caller.create(Buffer, 64, None, 0);
     assert!(!ledger.reserve(0, 1, 10), "a creation in the backlog frees nothing");
     caller.release(Buffer, 32);
@@ -248,23 +239,19 @@ fn a_release_in_the_backlog_makes_room_under_the_limit() {
 
 #[test]
 fn a_thread_that_is_paused_in_naming_a_scope_stops_nobody() {
-    for step in 0.. {
-        let mut memory = memory(128);
-        let ledger = Ledger::start(&mut memory).unwrap();
+    at_each_step(128, |ledger, step| {
         let enter = || assert_eq!(ledger.scope_path(ledger.enter_scope(0, "solve", "a.m:1").unwrap()), "solve");
         let has_paused = pause_at(step, enter, enter);
         assert_eq!(ledger.snapshot().scopes.iter().map(|scope| scope.open).sum::<u64>(), 2);
-        if !has_paused {
-            break;
-        }
-    }
+        has_paused
+    });
 }
 
 #[test]
 fn a_scope_is_remembered_while_its_object_is_in_the_backlog() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
-    let all = ledger.lock_all(&mut Patience::default());
+    let all = ledger.lock_all(&mut WaitBudget::default());
     let scope = ledger.enter_scope(0, "first", "").unwrap();
     ledger.create(&Creation { scope, bytes: 8, ..Creation::new(Buffer, 32, None) }, Moment::default());
     ledger.leave_scope(scope, 0, 0);
@@ -290,12 +277,12 @@ fn the_largest_change_fits_in_the_backlog() {
 }
 
 #[test]
-fn a_shortcut_does_not_overtake_the_backlog() {
+fn the_fast_path_does_not_overtake_the_backlog() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     let (caller, buffer) = (Caller::join(&ledger), handle(0, 0));
     caller.create(Buffer, buffer, None, 0);
-    let all = ledger.lock_all(&mut Patience::default());
+    let all = ledger.lock_all(&mut WaitBudget::default());
     caller.release(Buffer, buffer);
     caller.create(Buffer, buffer, None, 0);
     drop(all);
@@ -310,28 +297,24 @@ fn a_shortcut_does_not_overtake_the_backlog() {
 fn a_full_backlog_drops_no_change_in_silence() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
-    let _all = ledger.lock_all(&mut Patience::default());
+    let _all = ledger.lock_all(&mut WaitBudget::default());
     (0..=64).for_each(|bucket| Caller { ledger: &ledger, shard: 0 }.create(Buffer, handle(bucket, 0), None, 0));
 }
 
 #[test]
 fn a_lookup_loses_no_release_to_a_replay() {
-    for step in 0.. {
-        let mut memory = memory(128);
-        let ledger = Ledger::start(&mut memory).unwrap();
-        let (caller, queue) = (Caller::join(&ledger), handle(0, 0));
+    at_each_step(128, |ledger, step| {
+        let (caller, queue) = (Caller::join(ledger), handle(0, 0));
         caller.create(Queue, queue, None, 0);
-        let all = ledger.lock_all(&mut Patience::default());
+        let all = ledger.lock_all(&mut WaitBudget::default());
         caller.release(Queue, queue);
         ledger.defer(&Change::Nothing);
         let replay_one = || {
             drop(all);
-            ledger.catch_up(1, &mut Patience::default());
+            ledger.catch_up(1, &mut WaitBudget::default());
         };
-        if !pause_at(step, || assert_eq!(ledger.lookup(Queue, queue).unwrap().refs, 0, "step {step}"), replay_one) {
-            break;
-        }
-    }
+        pause_at(step, || assert_eq!(ledger.lookup(Queue, queue).unwrap().refs, 0, "step {step}"), replay_one)
+    });
 }
 
 #[test]
@@ -342,19 +325,15 @@ fn a_reader_loses_no_call_to_a_replay() {
         |ledger| ledger.snapshot_without_objects().stats.live_bytes,
     ];
     for read in readers {
-        for step in 0.. {
-            let mut memory = memory(128);
-            let ledger = Ledger::start(&mut memory).unwrap();
-            let all = ledger.lock_all(&mut Patience::default());
-            (0..3).for_each(|bucket| Caller { ledger: &ledger, shard: 0 }.create(Buffer, handle(bucket, 0), None, 1));
+        at_each_step(128, |ledger, step| {
+            let all = ledger.lock_all(&mut WaitBudget::default());
+            (0..3).for_each(|bucket| Caller { ledger, shard: 0 }.create(Buffer, handle(bucket, 0), None, 1));
             let replay_two = || {
                 drop(all);
-                ledger.catch_up(2, &mut Patience::default());
+                ledger.catch_up(2, &mut WaitBudget::default());
             };
-            if !pause_at(step, || assert_eq!(read(&ledger), 3, "step {step}"), replay_two) {
-                break;
-            }
-        }
+            pause_at(step, || assert_eq!(read(ledger), 3, "step {step}"), replay_two)
+        });
     }
 }
 
@@ -362,10 +341,11 @@ fn a_reader_loses_no_call_to_a_replay() {
 fn a_snapshot_is_not_torn_when_the_backlog_is_emptied_under_it() {
     for step in 0.. {
         let ledger = Rc::new(Ledger::start(&mut Box::leak(Box::new(memory(2048)))[..]).unwrap());
-        let all = Rc::new(RefCell::new(ledger.lock_all(&mut Patience::default())));
+        let all = Rc::new(RefCell::new(ledger.lock_all(&mut WaitBudget::default())));
         let (writer, steps) = (ledger.clone(), Rc::new(Cell::new(0_u64)));
         let (taken, held) = (steps.clone(), all.clone());
-        // From `step` on, another thread makes a buffer before each of the reader's next accesses, if the shards are free.
+        // From `step` on, another thread makes a buffer before each of the reader's next accesses, if the shards are
+        // free.
         let other_thread = move || {
             let Some(bucket @ 0..500) = steps.replace(steps.get() + 1).checked_sub(step) else { return };
             held.take();
@@ -389,7 +369,7 @@ fn a_refused_release_gives_back_only_a_reference_that_it_took() {
         caller.create(Buffer, live, None, 1);
         caller.create(Buffer, dead, None, 1);
         caller.release(Buffer, dead);
-        let mut all = ledger.lock_all(&mut Patience::default());
+        let mut all = ledger.lock_all(&mut WaitBudget::default());
         for buffer in [live, dead, dead] {
             assert_eq!(ledger.release(Buffer, buffer, Holder::Program, 0, || 0), Release::Deferred);
         }
@@ -405,10 +385,8 @@ fn a_refused_release_gives_back_only_a_reference_that_it_took() {
 
 #[test]
 fn a_context_keeps_its_latest_use() {
-    for step in 0.. {
-        let mut memory = memory(128);
-        let ledger = Ledger::start(&mut memory).unwrap();
-        let (caller, [context, queue, later]) = (Caller::join(&ledger), [0, 1, 2].map(|bucket| handle(bucket, 0)));
+    at_each_step(128, |ledger, step| {
+        let (caller, [context, queue, later]) = (Caller::join(ledger), [0, 1, 2].map(|bucket| handle(bucket, 0)));
         caller.create(Context, context, None, 0);
         caller.create(Queue, queue, Some((Context, context)), 0);
         let launch = || ledger.note_command(queue, Command::Launch);
@@ -417,10 +395,8 @@ fn a_context_keeps_its_latest_use() {
             launch();
         });
         assert_eq!(ledger.snapshot().context_lives[0].last_used, Some(2), "step {step}");
-        if !has_paused {
-            break;
-        }
-    }
+        has_paused
+    });
 }
 
 #[test]
@@ -429,15 +405,11 @@ fn two_watched_rises_are_not_mixed() {
         let at = |rises| Step { sample: Sample { work: size, objects: size * rises, ..Sample::default() }, rises };
         Rise { from: at(1), to: at(20) }
     };
-    for step in 0.. {
-        let mut memory = memory(128);
-        let ledger = Ledger::start(&mut memory).unwrap();
+    at_each_step(128, |ledger, step| {
         let has_paused = pause_at(step, || ledger.add_watched_rise(0, rise(1)), || ledger.add_watched_rise(0, rise(2)));
         assert!([rise(1), rise(2)].contains(&ledger.site_history(0).past_rise.unwrap().rise), "step {step}");
-        if !has_paused {
-            break;
-        }
-    }
+        has_paused
+    });
 }
 
 /// How many times `work` reads or writes the ledger.
@@ -453,28 +425,24 @@ fn a_lookup_does_not_read_the_whole_backlog() {
     let mut memory = memory(1 << 17);
     let ledger = Ledger::start(&mut memory).unwrap();
     let caller = Caller::join(&ledger);
-    let _all = ledger.lock_all(&mut Patience::default());
+    let _all = ledger.lock_all(&mut WaitBudget::default());
     (0..8000).for_each(|bucket| caller.create(Buffer, handle(bucket, 0), None, 0));
     assert!(accesses(|| assert_eq!(caller.references(Buffer, handle(0, 0)), Some(1))) < 100);
 }
 
 #[test]
 fn a_lookup_finds_a_change_whose_writer_was_overtaken() {
-    for step in 0.. {
-        let mut memory = memory(128);
-        let ledger = Ledger::start(&mut memory).unwrap();
-        let (caller, buffer) = (Caller::join(&ledger), handle(0, 0));
-        let all = ledger.lock_all(&mut Patience::default());
+    at_each_step(128, |ledger, step| {
+        let (caller, buffer) = (Caller::join(ledger), handle(0, 0));
+        let all = ledger.lock_all(&mut WaitBudget::default());
         caller.create(Buffer, buffer, None, 0);
         let retain = || assert!(caller.retain(Buffer, buffer));
         let has_paused = pause_at(step, retain, retain);
         assert_eq!(caller.references(Buffer, buffer), Some(3), "step {step}");
         drop(all);
         assert_eq!(caller.references(Buffer, buffer), Some(3), "step {step}");
-        if !has_paused {
-            break;
-        }
-    }
+        has_paused
+    });
 }
 
 #[test]

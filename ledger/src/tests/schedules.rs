@@ -8,11 +8,10 @@ use std::time::Duration;
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, MaxSteps, Runner};
 
-use super::super::layout::Block;
-use super::super::names::{Names, Need};
 use super::*;
 use crate::Counts;
 use crate::Kind::{Buffer, Context, Event, Queue};
+use crate::storage::{Block, Eviction, NameTable, Word};
 
 const SCHEDULES: usize = 1500;
 
@@ -109,11 +108,13 @@ fn a_name_in_use_is_never_given_to_another() {
     explore(|| {
         let mut memory = MmapMut::map_anon(4096).unwrap();
         let mut block = Block(&mut memory);
-        let names = Names::carve(&mut block, 4, 4, 32).unwrap();
-        let texts = block.take::<super::super::layout::Word>(4).unwrap();
+        let names = NameTable::carve(&mut block, 4, 4, 32).unwrap();
+        let texts = block.take::<Word>(4).unwrap();
         let name_each = |keys: [u64; 4]| {
             for key in keys {
-                let Some(number) = names.acquire(key, |_| Need::None, |slot| texts[slot].set(key)) else { continue };
+                let Some(number) = names.acquire(key, |_| Eviction::Allowed, |slot| texts[slot].set(key)) else {
+                    continue;
+                };
                 assert_eq!(texts[names.slot_of(number)].get(), key);
                 assert!(names.is_current(number));
                 names.release(number);
@@ -122,7 +123,7 @@ fn a_name_in_use_is_never_given_to_another() {
             }
         };
         together(&[&|| name_each([1, 2, 3, 4]), &|| name_each([1, 5, 6, 2]), &|| name_each([7, 8, 1, 9])]);
-        let unused = (20..24).filter_map(|key| names.acquire(key, |_| Need::None, |_| ()));
+        let unused = (20..24).filter_map(|key| names.acquire(key, |_| Eviction::Allowed, |_| ()));
         assert_eq!(unused.count(), 4);
     });
 }

@@ -1,0 +1,165 @@
+//! The methods with which callers change objects. To follow a call through the ledger, start here.
+//!
+//! A creation, a retain or a release first tries `changes/fast_path.rs`. Everything else, and whatever the fast path
+//! declines, becomes a `Change` for `changes/submit.rs`.
+
+use crate::changes::Change;
+use crate::data::{Creation, Holder, Kind, Marks, Moment, Release};
+use crate::objects::Edit;
+use crate::storage::Ledger;
+use crate::tables::{Build, Command, StoredBuild};
+
+impl Ledger<'_> {
+    /// Counts an object that the driver has just returned.
+    #[inline(always)]
+    pub fn create(&self, new: &Creation, at: Moment) {
+        if self.create_fast::<false>(new, at).is_none() {
+            // The slow call gets a copy, so that the original can stay in registers on the fast path.
+            self.create_slow(&{ *new }, at);
+        }
+    }
+
+    #[inline(never)]
+    fn create_slow(&self, new: &Creation, at: Moment) {
+        if new.scope == 0 || self.create_fast::<true>(new, at).is_none() {
+            self.submit(&Change::Create { new: *new, at, serial: 0 });
+        }
+    }
+
+    /// Lists those of a new context's devices that are sub-devices. The result is its `Creation::detail`.
+    pub fn sub_device_list(&self, devices: &[u64]) -> u64 {
+        self.list(devices.iter().copied().filter(|&device| self.lookup(Kind::SubDevice, device).is_some()).collect())
+    }
+
+    /// Counts a reference that the driver has granted. Returns false for an unknown handle.
+    #[inline(always)]
+    pub fn retain(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
+        self.retain_fast(kind, handle, holder).is_some() || self.retain_slow(kind, handle, holder, at)
+    }
+
+    #[inline(never)]
+    fn retain_slow(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
+        self.submit(&Change::Retain { kind, handle, holder, now: at().now }) == Release::Counted
+    }
+
+    /// Gives up a reference. Once the driver has freed an object, another thread can get a new one at the same address,
+    /// and a late release would hit that one. So call this before the driver's release.
+    ///
+    /// `now` may run under a lock, so it must not use the ledger. A caller that wants to refuse an excess release must
+    /// give its `site`. With site 0, a release that has to wait is always `Deferred`, and an excess is noted later.
+    #[inline(always)]
+    pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64 + Copy) -> Release {
+        match self.release_fast::<false>(kind, handle, holder, site, now) {
+            Some(()) => Release::Counted,
+            None => self.release_slow(kind, handle, holder, site, now),
+        }
+    }
+
+    #[inline(never)]
+    fn release_slow(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64) -> Release {
+        let now = now();
+        if self.release_fast::<true>(kind, handle, holder, site, || now).is_some() {
+            return Release::Counted;
+        }
+        let change = Change::Release { kind, handle, holder, site, now };
+        self.try_now(&change).unwrap_or_else(|| {
+            if site != 0 {
+                let Some(known) = self.lookup(kind, handle) else { return Release::Unknown };
+                let references = if holder == Holder::Program { known.refs } else { known.kept };
+                if references == 0 {
+                    return Release::Excess;
+                }
+            }
+            self.defer(&change);
+            Release::Deferred
+        })
+    }
+
+    /// Takes back a `Deferred` release that the driver has refused.
+    #[cold]
+    pub fn undo_deferred_release(&self, kind: Kind, handle: u64, holder: Holder, now: u64) {
+        self.submit(&Change::UndoRelease { kind, handle, holder, now });
+    }
+
+    pub fn mark(&self, kind: Kind, handle: u64, mark: Marks) {
+        self.edit(kind, handle, Edit::Mark(mark));
+    }
+
+    /// Returns false if the handle is not a live object.
+    pub fn set_label(&self, handle: u64, label: &str) -> bool {
+        let Some(known) = self.identify(handle).filter(|known| known.alive) else { return false };
+        self.edit(known.kind.handle_type(), handle, Edit::Label(self.acquire_label(label)))
+    }
+
+    pub fn add_build(&self, program: u64, build: &Build) {
+        let Build { options, outcome, nanos, site } = *build;
+        let stored = StoredBuild { options: self.text(options), outcome, nanos, site };
+        self.edit(Kind::Program, program, Edit::Build(stored));
+    }
+
+    /// Call this only when the program supplies the binaries or asks for their sizes. Asking the driver for the sizes
+    /// makes PoCL compile more, so clmem never asks by itself.
+    pub fn set_binary_bytes(&self, program: u64, bytes: u64) {
+        self.edit(Kind::Program, program, Edit::BinaryBytes(bytes));
+    }
+
+    /// Notes where a context was retained or released, so that the report can find a retain that has no release.
+    pub fn add_context_reference(&self, context: u64, site: u32, is_release: bool) {
+        self.edit(Kind::Context, context, Edit::ContextReference { site, is_release });
+    }
+
+    /// Returns false for an unknown handle.
+    fn edit(&self, kind: Kind, handle: u64, edit: Edit) -> bool {
+        self.submit(&Change::Edit { kind, handle, edit }) == Release::Counted
+    }
+
+    /// Makes a buffer that the pool has lent count for its borrower, and no longer for whoever had it before.
+    pub fn reassign_buffer(&self, handle: u64, site: u32, scope: u32, now: u64) {
+        self.submit(&Change::Reassign { handle, site, scope, now });
+    }
+
+    /// Counts a command that the driver has accepted. It needs no lock, because the caller keeps the queue alive.
+    #[inline]
+    pub fn note_command(&self, queue: u64, command: Command) {
+        let work = if command == Command::Other { 0 } else { self.header.work.add_shared(1) + 1 };
+        if command == Command::Read {
+            self.header.reads.add_shared(1);
+        }
+        if self.has_backlog() { self.submit_use(queue, work) } else { self.apply_use(queue, work) }
+    }
+
+    /// The creation of the queue may still be in the backlog, so its use has to wait behind that.
+    #[cold]
+    fn submit_use(&self, queue: u64, work: u64) {
+        self.submit(&Change::Use { queue, work });
+    }
+
+    /// Makes every peak start again from what is live now.
+    pub fn reset_peaks(&self, now: u64) {
+        self.submit(&Change::ResetPeaks { now });
+    }
+
+    /// Counts `bytes` against a device's limit before the driver is asked for them. Returns false if they do not fit.
+    ///
+    /// A release in the backlog has not given its bytes back yet, so a refusal could be wrong. While one waits, the
+    /// allocation is allowed.
+    pub fn reserve(&self, device: u8, bytes: u64, limit: u64) -> bool {
+        if !self.has_backlog() || limit == u64::MAX {
+            return self.reserve_within(device, bytes, limit);
+        }
+        if self.reserve_within(device, bytes, limit) {
+            return true;
+        }
+        let may_free = |ticket| {
+            let waiting = self.waiting(ticket, |_| true);
+            waiting.is_some_and(|it| matches!(it.change, Change::Release { .. } | Change::ReleaseParents { .. }))
+        };
+        let is_in_doubt = self.lock_to_read(0).is_none() && self.backlog_tickets().any(may_free);
+        self.reserve_within(device, bytes, if is_in_doubt { u64::MAX } else { limit })
+    }
+
+    /// Makes the objects that are alive already count against a limit that is set while the program runs.
+    pub fn reserve_what_is_alive(&self) {
+        self.submit(&Change::ReserveWhatIsAlive);
+    }
+}

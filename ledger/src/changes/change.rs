@@ -1,0 +1,135 @@
+//! A change to the ledger as a value, so that it can be applied now or wait in the backlog.
+//!
+//! To add a kind of change, add a variant, and handle it in `likely_shards` and `apply` below. If readers must see it
+//! while it waits in the backlog, also handle it in `read/lookup.rs` and `read/preview.rs`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Creation, Holder, Kind, Marks, Moment, Release};
+use crate::objects::{Edit, Parents};
+use crate::storage::{Attempt, HeldShards, Ledger, ShardSet};
+use crate::tables::Misuse;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Change {
+    /// `serial` is 0 until the change goes into the backlog. The object needs its name then, before it has a record.
+    Create { new: Creation, at: Moment, serial: u64 },
+    /// See `Ledger::retain`.
+    Retain { kind: Kind, handle: u64, holder: Holder, now: u64 },
+    /// See `Ledger::release`.
+    Release { kind: Kind, handle: u64, holder: Holder, site: u32, now: u64 },
+    /// The driver has refused a release that went into the backlog.
+    UndoRelease { kind: Kind, handle: u64, holder: Holder, now: u64 },
+    /// The rest of a release that the fast path began.
+    ReleaseParents { parents: Parents, now: u64 },
+    /// A change to one record that leaves its references alone.
+    Edit { kind: Kind, handle: u64, edit: Edit },
+    /// See `Ledger::reassign_buffer`.
+    Reassign { handle: u64, site: u32, scope: u32, now: u64 },
+    /// A command on a queue. `work` is 0 unless the command is a launch or a read.
+    Use { queue: u64, work: u64 },
+    /// See `Ledger::reset_peaks`.
+    ResetPeaks { now: u64 },
+    /// See `Ledger::reserve_what_is_alive`.
+    ReserveWhatIsAlive,
+    /// A reader that gave up waiting adds this. Later calls then find a backlog, and do not wait for the same lock.
+    Nothing,
+}
+
+impl Change {
+    /// The handle whose references or marks it changes, or 0.
+    pub fn handle(&self) -> u64 {
+        match *self {
+            Change::Create { new, .. } => new.handle,
+            Change::Retain { handle, .. }
+            | Change::Release { handle, .. }
+            | Change::UndoRelease { handle, .. }
+            | Change::Edit { handle, .. } => handle,
+            _ => 0,
+        }
+    }
+
+    /// The scope in which it puts an object, or 0.
+    pub fn scope(&self) -> u32 {
+        match *self {
+            Change::Create { new, .. } => new.scope,
+            Change::Reassign { scope, .. } => scope,
+            _ => 0,
+        }
+    }
+}
+
+impl Ledger<'_> {
+    /// Guesses, without a lock, which shards the change needs. The set is empty if it is known to need them all.
+    #[inline(always)]
+    pub(crate) fn likely_shards(&self, change: &Change) -> ShardSet {
+        let shard_of = |handle| self.find(handle).map_or(0, |index| 1 << self.record(index).shard_index());
+        match *change {
+            Change::Create { ref new, at, .. } if new.kind != Kind::Context && !self.may_set_peak(at, new.bytes) => {
+                let parent = new.parent.filter(|&(kind, _)| kind != Kind::Context);
+                1 << at.shard_index() | shard_of(new.handle) | parent.map_or(0, |(_, handle)| shard_of(handle))
+            }
+            // For an unknown handle any shard will do, so the first is taken.
+            Change::Retain { handle, .. } | Change::Edit { handle, .. } | Change::Reassign { handle, .. } => {
+                shard_of(handle).max(1)
+            }
+            Change::Release { handle, .. } => self.find(handle).map_or(1, |index| self.shards_of_family(index)),
+            Change::ReleaseParents { parents, .. } if parents.emptied_context == 0 => {
+                self.shards_of_family(parents.parent)
+            }
+            _ => 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn apply(&self, change: &Change, held: &HeldShards) -> Attempt<Release> {
+        match *change {
+            Change::Create { ref new, at, serial } => self.apply_creation(new, at, serial, held)?,
+            Change::Retain { kind, handle, holder, now } => return self.apply_retain(kind, handle, holder, now, held),
+            Change::Release { kind, handle, holder, site, now } => {
+                return self.apply_release(kind, handle, holder, site, now, held);
+            }
+            Change::UndoRelease { kind, handle, holder, now } => {
+                return self.apply_undo_release(kind, handle, holder, now, held);
+            }
+            Change::ReleaseParents { parents, now } => self.apply_release_of_parents(parents, now, held)?,
+            Change::Edit { kind, handle, edit } => return self.apply_edit(kind, handle, edit, held),
+            Change::Reassign { handle, site, scope, now } => self.apply_reassignment(handle, site, scope, now, held)?,
+            Change::Use { queue, work } => self.apply_use(queue, work),
+            Change::ResetPeaks { now } => {
+                self.add_point(now);
+                self.reset_all_gauges(now);
+            }
+            Change::ReserveWhatIsAlive => self.reserve_live_objects(),
+            Change::Nothing => {}
+        }
+        Ok(Release::Counted)
+    }
+
+    /// Gives back the reference that a deferred release took. A release that was in excess took none.
+    fn apply_undo_release(
+        &self,
+        kind: Kind,
+        handle: u64,
+        holder: Holder,
+        now: u64,
+        held: &HeldShards,
+    ) -> Attempt<Release> {
+        match self.find_typed(kind, handle, held)? {
+            Some((_, record)) if record.marks().has(Marks::LATE_EXCESS) => Ok(Release::Excess),
+            _ => self.apply_retain(kind, handle, holder, now, held),
+        }
+    }
+
+    /// Records the outcome of a replayed release, whose caller can no longer be told. An excess counts as misuse only
+    /// on a live object. A dead record may belong to an earlier object at the same address, and the finding would be
+    /// false.
+    pub(crate) fn note_late_release(&self, kind: Kind, handle: u64, site: u32, is_excess: bool) {
+        let record = self.find(handle).map(|index| self.record(index));
+        let Some(record) = record.filter(|record| record.has_type(kind)) else { return };
+        record.marks.set(record.marks().with_only_if(Marks::LATE_EXCESS, is_excess).0);
+        if let Some(known) = record.known().filter(|known| is_excess && known.alive) {
+            self.add_misuse(Misuse::OverRelease, &known, site);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The fast path for the commonest creations, retains and releases. It locks one shard and never waits.
+//!
+//! Each function returns `None`, having changed nothing, if the case needs the general path in `submit.rs`. Without the
+//! rare cases they compile to straight code, at about half the cost. Callers inline the version with `SCOPED` false,
+//! which declines any object in a scope and so contains no code for scopes.
+
+use super::change::Change;
+use crate::data::{Creation, Holder, Kind, Marks, Moment};
+use crate::objects::{Parents, Place};
+use crate::storage::{HeldShard, Ledger, Record};
+use crate::tables::Account;
+
+impl<'m> Ledger<'m> {
+    /// Reuses the dead record of an address that this shard has had before. The parent must be a context, or be in this
+    /// shard too.
+    #[inline(always)]
+    pub(crate) fn create_fast<const SCOPED: bool>(&self, new: &Creation, at: Moment) -> Option<()> {
+        let (parent_kind, parent_handle) = new.parent?;
+        if new.scope != 0 && !SCOPED || self.point_is_due(at.now) || self.has_backlog() {
+            return None;
+        }
+        let (parent_index, parent) = self.guess(parent_handle)?;
+        let (index, record) = self.guess(new.handle).filter(|_| new.handle != 0)?;
+        let _held = self.shards[at.shard_index()].try_lock()?;
+
+        // The caller has a reference to the context, so the context stays as it is even if its shard is not locked.
+        let in_context = parent_kind == Kind::Context;
+        let is_parent = parent.handle.acquire() == parent_handle && parent.is(parent_kind);
+        if !(is_parent && parent.is_alive() && (in_context || parent.shard.get() == at.shard)) {
+            return None;
+        }
+        let is_reusable = record.handle.acquire() == new.handle && record.shard.get() == at.shard && !record.is_alive();
+        let scope = if SCOPED { new.scope } else { 0 };
+        let account = Account { device: parent.device.get(), context: parent.context.get(), site: new.site, scope };
+        let cells = self.cells(at.shard.into(), account);
+        if !(is_reusable && self.is_within_allowances(cells, new.bytes)) {
+            return None;
+        }
+
+        let serial = parent.serial.get() as u32;
+        let mut place = Place { index, record, cells, context_serial: serial, parent: 0, parent_serial: 0 };
+        if !in_context {
+            parent.holds.set(parent.holds.get() + 1);
+            let context_serial = self.context_record(account.context).serial.get() as u32;
+            place = Place { context_serial, parent: parent_index, parent_serial: serial, ..place };
+        }
+        self.init_record(new, place, self.next_serial(cells.shard, new.kind), at.now);
+        Some(())
+    }
+
+    /// Finds and locks the handle's record, if the holder has a reference on it. That rules out the blank record 0.
+    #[inline(always)]
+    fn lock_referenced(&self, kind: Kind, handle: u64, holder: Holder) -> Option<Referenced<'m>> {
+        if self.has_backlog() {
+            return None;
+        }
+        let (index, record) = self.guess(handle)?;
+        let held = self.shards[record.shard_index()].try_lock()?;
+        let is_it = record.handle.acquire() == handle && record.is(kind);
+        let count = record.references(holder).get();
+        if is_it && count != 0 { Some(Referenced { index, record, count, held }) } else { None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn retain_fast(&self, kind: Kind, handle: u64, holder: Holder) -> Option<()> {
+        let found = self.lock_referenced(kind, handle, holder)?;
+        found.record.references(holder).set(found.count.checked_add(1)?);
+        Some(())
+    }
+
+    /// Handles a reference that is not the last, and the last one of an object with no children, watch or label.
+    #[inline(always)]
+    pub(crate) fn release_fast<const SCOPED: bool>(
+        &self,
+        kind: Kind,
+        handle: u64,
+        holder: Holder,
+        site: u32,
+        now: impl FnOnce() -> u64,
+    ) -> Option<()> {
+        let Referenced { index, record, count, held } = self.lock_referenced(kind, handle, holder)?;
+        if count > 1 {
+            record.references(holder).set(count - 1);
+            return Some(());
+        }
+        let ties = record.kept.get() | record.holds.get() | record.watch.get() | record.label.get();
+        let is_reserved = record.marks().has(Marks::RESERVED);
+        if kind == Kind::Context || ties | (if SCOPED { 0 } else { record.scope.get() }) != 0 || is_reserved {
+            return None;
+        }
+        let now = now();
+        if self.point_is_due(now) {
+            return None;
+        }
+        record.refs.set(0);
+        record.release_site.set(site);
+        let scope = if SCOPED { record.scope.get() } else { 0 };
+        let cells = self.cells(record.shard_index(), Account { scope, ..Account::of(record) });
+        self.count_dead(index, record, kind as u8, cells, now);
+        let parents = Parents { parent: self.leave_parent(record), emptied_context: self.leave_context(cells) };
+        drop(held);
+        if parents.parent | parents.emptied_context != 0 {
+            self.submit_release_of_parents(parents, now);
+        }
+        Some(())
+    }
+
+    /// The caller must have unlocked its shard, because this takes the general path.
+    #[inline(never)]
+    fn submit_release_of_parents(&self, parents: Parents, now: u64) {
+        self.submit(&Change::ReleaseParents { parents, now });
+    }
+}
+
+struct Referenced<'m> {
+    index: u32,
+    record: &'m Record,
+    count: u32,
+    held: HeldShard<'m>,
+}

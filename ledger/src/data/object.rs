@@ -1,0 +1,143 @@
+//! The values with which callers describe an object to the ledger, and get an object's state back.
+
+use serde::{Deserialize, Serialize};
+
+use super::kind::Kind;
+
+/// Who owns a reference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Holder {
+    Program,
+    Manager,
+}
+
+/// The calling thread's shard, from `Ledger::join`, and the microseconds since the ledger started.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Moment {
+    pub shard: u8,
+    pub now: u64,
+}
+
+/// Facts about an object, one bit each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks(pub(crate) u8);
+
+impl Marks {
+    pub const NONE: Marks = Marks(0);
+    /// Its bytes are host memory.
+    pub const HOST: Marks = Marks(1);
+    /// Its bytes count against `--limit`.
+    pub const RESERVED: Marks = Marks(2);
+    /// The driver may hand it to the program again after its last release, so a later use is no error.
+    pub const MAY_RETURN: Marks = Marks(4);
+    /// It is a program that was made from binaries.
+    pub const FROM_BINARY: Marks = Marks(8);
+    /// The latest of its releases that went through the backlog had no reference to give up.
+    pub(crate) const LATE_EXCESS: Marks = Marks(16);
+
+    #[inline]
+    pub fn has(self, mark: Marks) -> bool {
+        self.0 & mark.0 != 0
+    }
+
+    #[inline]
+    pub fn with(self, mark: Marks) -> Marks {
+        Marks(self.0 | mark.0)
+    }
+
+    pub(crate) fn with_only_if(self, mark: Marks, is_set: bool) -> Marks {
+        if is_set { self.with(mark) } else { Marks(self.0 & !mark.0) }
+    }
+}
+
+/// An object that the driver has just returned.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Creation {
+    pub kind: Kind,
+    pub handle: u64,
+    /// The type and the handle of the object that this one keeps alive.
+    pub parent: Option<(Kind, u64)>,
+    pub bytes: u64,
+    pub marks: Marks,
+    /// A program's source hash, a kernel's name from `Ledger::label`, or a context's `Ledger::sub_device_list`.
+    pub detail: u64,
+    /// Only a context needs this. Other objects take their parent's device.
+    pub device: u8,
+    pub site: u32,
+    pub scope: u32,
+    pub watch: u32,
+    pub holder: Holder,
+}
+
+impl Creation {
+    #[inline(always)]
+    pub fn new(kind: Kind, handle: u64, parent: Option<(Kind, u64)>) -> Creation {
+        let (marks, holder) = (Marks::NONE, Holder::Program);
+        Creation { kind, handle, parent, bytes: 0, marks, detail: 0, device: 0, site: 0, scope: 0, watch: 0, holder }
+    }
+}
+
+/// What became of a release, or of another change to one object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    Counted,
+    /// The ledger has no such handle.
+    Unknown,
+    /// The holder had no reference to give up.
+    Excess,
+    /// It waits in the backlog, and may turn out to be any of the others.
+    Deferred,
+}
+
+/// How far an answer about a handle can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Certainty {
+    /// No change was waiting in the backlog.
+    Exact,
+    /// The references are right, but an object that has none may be dead although it is called alive.
+    Foreseen,
+    /// As `Foreseen`, but the object may also have fewer references than the answer says.
+    Doubtful,
+}
+
+/// What `Ledger::lookup` knows of a handle, whose object may be alive or dead.
+#[derive(Clone, Copy, Debug)]
+pub struct Known {
+    pub kind: Kind,
+    pub serial: u64,
+    pub alive: bool,
+    /// The program's references.
+    pub refs: u32,
+    /// The manager's references.
+    pub kept: u32,
+    pub bytes: u64,
+    pub detail: u64,
+    pub marks: Marks,
+    pub device: u8,
+    pub site: u32,
+    pub release_site: u32,
+    pub certainty: Certainty,
+}
+
+/// A live object in a snapshot.
+#[derive(Clone, Copy, Debug)]
+pub struct Object {
+    pub record: u32,
+    pub kind: Kind,
+    pub serial: u64,
+    pub handle: u64,
+    pub bytes: u64,
+    pub detail: u64,
+    pub born: u64,
+    pub refs: u32,
+    pub kept: u32,
+    /// The `record` of its parent, or 0 if that is its context.
+    pub parent: u32,
+    /// Its context's index in `Snapshot::contexts`.
+    pub context: u32,
+    pub site: u32,
+    pub scope: u32,
+    pub label: u32,
+    pub device: u8,
+    pub marks: Marks,
+}

@@ -1,0 +1,94 @@
+//! The plain data that passes from the ledger into the JSON report unchanged.
+//!
+//! Their fields are part of the report's format, so fields are only ever added, and each has a default.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! json_structs {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        $item
+    )*};
+}
+
+json_structs! {
+    pub struct Process {
+        pub pid: u32,
+        pub command: String,
+        pub host: String,
+        pub rank: Option<u32>,
+        pub ranks: Option<u32>,
+        /// When clmem attached. Every other time is in seconds since then.
+        pub started_unix_seconds: f64,
+        pub seconds: f64,
+        /// `running`, `exited`, or `ended` without its exit handlers.
+        pub state: String,
+        pub exit_code: Option<i32>,
+        pub signal: Option<i32>,
+    }
+
+    pub struct DeviceInfo {
+        pub name: String,
+        pub platform: String,
+        pub driver_version: String,
+        /// Tells physical devices apart across processes; empty where the driver has none.
+        pub uuid: String,
+        pub global_bytes: u64,
+        pub max_allocation_bytes: u64,
+    }
+
+    /// What NVML says, at the last time that it was asked.
+    pub struct DriverView {
+        pub used_bytes: Option<u64>,
+        pub process_bytes: Option<u64>,
+        pub other_processes_bytes: Option<u64>,
+        /// An estimate: the change in use across the creation of a context.
+        pub context_cost_bytes: Option<u64>,
+    }
+
+    pub struct Scope {
+        /// The path of the scope, as in `outer/inner`.
+        pub name: String,
+        pub location: String,
+        pub entered: u64,
+        pub open: u64,
+        pub created: u64,
+        pub live_bytes: u64,
+        pub peak_bytes: u64,
+        pub bytes_at_peak: u64,
+    }
+
+    pub struct ScopeSpan {
+        pub name: String,
+        pub start_seconds: f64,
+        pub end_seconds: f64,
+    }
+
+    /// Every build of one source with one set of options on one device.
+    pub struct BuildStats {
+        pub source_hash: String,
+        pub options: String,
+        pub device: u32,
+        pub from_binary: bool,
+        /// `built`, `failed` if any did, or `pending` if a call returned before its build ended.
+        pub outcome: String,
+        pub count: u64,
+        pub failures: u64,
+        pub seconds: f64,
+        pub first_seconds: f64,
+        pub binary_bytes: Option<u64>,
+        pub site: u32,
+        /// The site of the context of the latest build.
+        #[serde(skip)]
+        pub context_site: u32,
+    }
+
+    pub struct TimelinePoint {
+        pub seconds: f64,
+        pub live_bytes: u64,
+        /// The most that was live between this point and the next.
+        pub peak_bytes: u64,
+        pub contexts: u64,
+    }
+}

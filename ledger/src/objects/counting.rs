@@ -1,0 +1,104 @@
+//! Adds an object to every count when it becomes alive, and takes it out of them when it dies.
+//!
+//! Both the fast path and the general path end here, so they count alike.
+
+use crate::data::{Creation, Holder, Kind};
+use crate::storage::{Ledger, Record};
+use crate::tables::Cells;
+
+/// An object that lives for less time than this counts as brief.
+const BRIEF_MICROS: u64 = 1_000_000;
+
+/// Where an object goes: its record, its gauges, and its context and parent as `Record` stores them.
+#[derive(Clone, Copy)]
+pub struct Place<'m> {
+    pub index: u32,
+    pub record: &'m Record,
+    pub cells: Cells<'m>,
+    pub context_serial: u32,
+    pub parent: u32,
+    pub parent_serial: u32,
+}
+
+impl Ledger<'_> {
+    /// Fills in the record of a new object and counts it. The caller holds the locks that `count_alive` needs.
+    #[inline(always)]
+    pub(crate) fn init_record(&self, new: &Creation, place: Place, serial: u64, now: u64) {
+        let Place { record, cells, context_serial, parent, parent_serial, .. } = place;
+        let (own, account) = (cells.shard, cells.account);
+        record.kind.set(new.kind as u8);
+        record.serial.set(serial);
+        record.bytes.set(new.bytes);
+        record.detail.set(new.detail);
+        record.born.set(now);
+        record.refs.set(u32::from(new.holder == Holder::Program));
+        record.kept.set(u32::from(new.holder == Holder::Manager));
+        record.holds.set(0);
+        record.parent.set(parent);
+        record.parent_serial.set(parent_serial);
+        record.device.set(account.device);
+        record.context.set(account.context);
+        record.context_serial.set(context_serial);
+        record.site.set(new.site);
+        record.release_site.set(0);
+        record.scope.set(account.scope);
+        record.label.set(0);
+        record.build.set(0);
+        record.binary_bytes.set(0);
+        record.watch.set(new.watch);
+        record.marks.set(new.marks.0);
+        self.sample_site(cells, new.kind);
+        self.count_alive(place, new.kind, new.bytes);
+        own.kinds[new.kind as usize].created.add(1);
+        cells.site.objects.add(1);
+        self.each_scope_cell(cells, |cell| cell.objects.add(1));
+        if new.bytes != 0 {
+            cells.site_counts.allocated_bytes.add(new.bytes);
+            own.note_allocation(new, serial, now);
+        }
+        if new.kind == Kind::Kernel {
+            self.note_variety(new.site, u64::from(self.record(parent).build.get()) << 16 ^ new.detail);
+        }
+    }
+
+    /// Counts a new or resurrected object as alive. The caller holds its shard, or every shard for a context.
+    #[inline(always)]
+    pub(crate) fn count_alive(&self, place: Place, kind: Kind, bytes: u64) {
+        let Place { index, record, cells, .. } = place;
+        if kind == Kind::Context {
+            record.context.set(self.take_context_slot(index));
+            self.begin_context_life(record.context.get());
+        } else {
+            cells.context.objects.add(1);
+            self.count_program_or_kernel(cells.account.context, kind as u8, 1);
+        }
+        if bytes != 0 {
+            self.charge(cells, bytes);
+        }
+        cells.shard.kinds[kind as usize].live.add(1);
+        cells.site_counts.live.add(1);
+        self.count_in_scope(cells, 1);
+        record.alive.set(1);
+    }
+
+    /// Counts an object as dead, and puts its record in quarantine. The caller holds its shard.
+    #[inline(always)]
+    pub(crate) fn count_dead(&self, index: u32, record: &Record, kind: u8, cells: Cells, now: u64) {
+        let (bytes, own) = (record.bytes.get(), cells.shard);
+        record.alive.set(0);
+        own.kinds[usize::from(kind)].live.sub(1);
+        cells.site_counts.live.sub(1);
+        if kind != Kind::Context as u8 && self.is_idle(cells.account.context) {
+            self.note_keeper(record);
+        }
+        self.count_program_or_kernel(cells.account.context, kind, -1);
+        if bytes != 0 {
+            self.discharge(cells, bytes);
+            if now < record.born.get() + BRIEF_MICROS {
+                cells.site.brief.add(1);
+            }
+        }
+        self.quarantine(own, index, record);
+        self.count_in_scope(cells, -1);
+    }
+}

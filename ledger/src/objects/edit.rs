@@ -1,0 +1,67 @@
+//! Changes to an object that leave its references alone.
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Kind, Marks, Release};
+use crate::storage::{Attempt, HeldShards, Ledger};
+use crate::tables::{Account, StoredBuild};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Edit {
+    Mark(Marks),
+    Label(u32),
+    Build(StoredBuild),
+    BinaryBytes(u64),
+    ContextReference { site: u32, is_release: bool },
+}
+
+impl Ledger<'_> {
+    pub(crate) fn apply_edit(&self, kind: Kind, handle: u64, edit: Edit, held: &HeldShards) -> Attempt<Release> {
+        let Some((_, record)) = self.find_typed(kind, handle, held)? else {
+            if let Edit::Label(label) = edit {
+                self.release_label(label);
+            }
+            return Ok(Release::Unknown);
+        };
+        match edit {
+            Edit::Mark(mark) => record.marks.set(record.marks.get() | mark.0),
+            Edit::Label(label) => self.relabel(record, label),
+            Edit::Build(build) => self.apply_build(record, build),
+            Edit::BinaryBytes(bytes) => self.apply_binary_bytes(record, bytes),
+            Edit::ContextReference { site, is_release } => self.apply_context_reference(record, site, is_release),
+        }
+        Ok(Release::Counted)
+    }
+
+    /// Moves a buffer to another site and scope, as if it had just been made there.
+    pub(crate) fn apply_reassignment(
+        &self,
+        handle: u64,
+        site: u32,
+        scope: u32,
+        now: u64,
+        held: &HeldShards,
+    ) -> Attempt {
+        let Some((_, record)) = self.find_typed(Kind::Buffer, handle, held)? else { return Ok(()) };
+        record.born.set(now);
+        self.relabel(record, 0);
+        if !record.is_alive() || (record.site.get(), record.scope.get()) == (site, scope) {
+            return Ok(());
+        }
+        held.require_all()?;
+        let (shard, bytes) = (record.shard_index(), record.bytes.get());
+        let old = self.cells(shard, Account::of(record));
+        self.discharge(old, bytes);
+        old.site_counts.live.sub(1);
+        self.count_in_scope(old, -1);
+        record.site.set(site);
+        record.scope.set(scope);
+        self.allow_transfer(shard, Account::of(record), bytes);
+        let new = self.cells(shard, Account::of(record));
+        self.sample_site(new, Kind::Buffer);
+        self.charge(new, bytes);
+        new.site_counts.live.add(1);
+        self.count_in_scope(new, 1);
+        Ok(())
+    }
+}

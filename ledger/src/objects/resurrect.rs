@@ -1,0 +1,100 @@
+//! Retains, and the resurrection of objects that are dead in the ledger but alive in the driver.
+//!
+//! The ledger counts a release before the driver sees it, and does not count the driver's own references. So an object
+//! can die here while a queued command keeps it, or although its release failed. If the driver accepts the handle
+//! again, the object comes back, with its parent and its context.
+
+use super::counting::Place;
+use crate::data::{Holder, Kind, Marks, Release};
+use crate::storage::{Attempt, HeldShards, Ledger, Record};
+use crate::tables::Account;
+
+impl Ledger<'_> {
+    pub(crate) fn apply_retain(
+        &self,
+        kind: Kind,
+        handle: u64,
+        holder: Holder,
+        now: u64,
+        held: &HeldShards,
+    ) -> Attempt<Release> {
+        let Some((index, record)) = self.find_typed(kind, handle, held)? else { return Ok(Release::Unknown) };
+        if !record.is_alive() {
+            held.require_all()?;
+            self.resurrect(index, now);
+        }
+        let references = record.references(holder);
+        references.set(references.get().saturating_add(1));
+        Ok(Release::Counted)
+    }
+
+    /// This does nothing to a live record. The caller holds every shard, so no record is recycled meanwhile.
+    #[cold]
+    pub(crate) fn resurrect(&self, index: u32, now: u64) {
+        let record = self.record(index);
+        if record.is_alive() {
+            return;
+        }
+        let Some(kind) = Kind::from_code(record.kind.get()) else { return };
+        let (parent_serial, context_serial) = (record.parent_serial.get(), record.context_serial.get());
+        let parent = if self.still_has_parent(record, kind) { record.parent.get() } else { 0 };
+        let context = match parent {
+            0 if kind == Kind::Context => 0,
+            0 => self.resurrect_context(record.context.get(), context_serial, now),
+            _ => {
+                self.resurrect(parent, now);
+                self.record(parent).holds.add(1);
+                self.record(parent).context.get()
+            }
+        };
+        record.parent.set(parent);
+        record.context.set(context);
+        record.watch.set(0);
+        if kind == Kind::Context {
+            record.detail.set(0);
+        }
+        if record.marks().has(Marks::RESERVED) {
+            self.reserve_within(record.device.get(), record.bytes.get(), u64::MAX);
+        }
+        if !self.retain_label(record.label.get()) {
+            record.label.set(0);
+        }
+        if !self.retain_scope(record.scope.get()) {
+            record.scope.set(0);
+        }
+        let account = Account::of(record);
+        self.raise_allowances(record.shard_index(), account, record.bytes.get(), now);
+        let cells = self.cells(record.shard_index(), account);
+        let place = Place { index, record, cells, context_serial, parent, parent_serial };
+        self.count_alive(place, kind, record.bytes.get());
+        self.release_scope(account.scope);
+    }
+
+    /// False if the parent's record has been recycled. Each kind has its own serials, so the kind is checked too.
+    fn still_has_parent(&self, child: &Record, kind: Kind) -> bool {
+        let parent = self.record(child.parent.get());
+        let parent_type = match kind {
+            Kind::Event | Kind::CommandBuffer => Kind::Queue,
+            Kind::Kernel => Kind::Program,
+            _ => kind.handle_type(),
+        };
+        child.parent.get() != 0
+            && parent.has_type(parent_type)
+            && parent.serial.get() as u32 == child.parent_serial.get()
+            && parent.context_serial.get() == child.context_serial.get()
+    }
+
+    /// The slot of the context with this serial. If the context died with its last member, it is resurrected too.
+    fn resurrect_context(&self, old_slot: u32, serial: u32, now: u64) -> u32 {
+        let is_it = |record: &Record| record.is(Kind::Context) && record.serial.get() as u32 == serial;
+        if serial == 0 {
+            return 0;
+        }
+        if is_it(self.context_record(old_slot)) {
+            return old_slot;
+        }
+        let Some(index) = (1..self.records_used()).find(|&index| is_it(self.record(index))) else { return 0 };
+        self.resurrect(index, now);
+        self.record(index).context.get()
+    }
+}

@@ -1,0 +1,79 @@
+//! Takes snapshots that show one instant, whether or not the backlog can be replayed.
+//!
+//! A reader that can lock every shard replays the backlog and copies the ledger. Any other reader adds the backlog to
+//! its copy with `preview.rs`. With 500,000 changes waiting, that takes up to 0.3 s for each snapshot. Replaying them
+//! takes up to 0.1 s, once.
+
+use super::snapshot::{Snapshot, Stats};
+use crate::data::{HALF_REPLAYED, UNSTEADY};
+use crate::storage::{Ledger, WaitBudget, pause};
+
+const MOST_ATTEMPTS: u32 = 64;
+
+impl Ledger<'_> {
+    /// This also works on another process's ledger. Calls that are in progress may be half counted.
+    pub fn stats(&self) -> Stats {
+        if !self.has_backlog() {
+            return self.copy_stats();
+        }
+        let copy = || Snapshot { stats: self.copy_stats(), ..Snapshot::default() };
+        let is_replayed =
+            || !self.has_backlog() || self.is_own && self.catch_up(u64::MAX, &mut WaitBudget::default()).is_some();
+        self.read(false, copy, || is_replayed().then(copy)).stats
+    }
+
+    /// Copies this process's own ledger. Other threads do not wait for it, because they use the backlog meanwhile.
+    pub fn snapshot(&self) -> Snapshot {
+        let under_locks = || {
+            let _all = self.catch_up_to_read(u64::MAX, &mut WaitBudget::default())?;
+            Some(self.copy_all())
+        };
+        self.read(true, || self.copy_all(), under_locks)
+    }
+
+    /// Copies a ledger without writing to it. Use this for another process's ledger, or after a panic.
+    pub fn snapshot_unlocked(&self) -> Snapshot {
+        self.read(true, || self.copy_all(), || (!self.has_backlog()).then(|| self.copy_all()))
+    }
+
+    /// Like `snapshot_unlocked`, but it leaves out `Snapshot::objects` and so needs little memory.
+    pub fn snapshot_without_objects(&self) -> Snapshot {
+        self.read(false, || self.copy_totals(), || (!self.has_backlog()).then(|| self.copy_totals()))
+    }
+
+    /// Returns what `directly` gives, or else a `copy` with the backlog added to it.
+    ///
+    /// A change that is replayed between the copy and the preview would be missing from both. So the reader starts
+    /// again if the replay has moved, and after the last attempt it settles for a snapshot with a caveat.
+    fn read(
+        &self,
+        with_objects: bool,
+        copy: impl Fn() -> Snapshot,
+        directly: impl Fn() -> Option<Snapshot>,
+    ) -> Snapshot {
+        let mut attempts = 0;
+        loop {
+            if let Some(snapshot) = directly() {
+                return snapshot;
+            }
+            attempts += 1;
+            let (start, is_last) = (self.backlog_tickets().start, attempts == MOST_ATTEMPTS);
+            // Only a backlog keeps other threads from changing the records, and it may have been emptied by now.
+            let has_backlog = self.has_backlog();
+            let is_steady = || has_backlog && self.backlog_tickets().start == start;
+            if is_last || has_backlog && !self.is_replaying() {
+                let mut snapshot = copy();
+                self.preview_backlog(&mut snapshot, with_objects, || is_last || is_steady());
+                let is_steady = is_steady();
+                if is_last || is_steady && !snapshot.caveats.iter().any(|caveat| caveat == HALF_REPLAYED) {
+                    if !is_steady {
+                        snapshot.caveats.push(UNSTEADY.to_owned());
+                    }
+                    return snapshot;
+                }
+            }
+            // Another thread is replaying the backlog, and may only need the processor.
+            pause();
+        }
+    }
+}

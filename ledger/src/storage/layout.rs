@@ -1,0 +1,275 @@
+//! The capacities of the ledger, and the structs that lie in its memory. `Record` has a file of its own.
+//!
+//! The capacities are fixed, because a shared mapping cannot move. There is room for 8 million live objects (fewer if
+//! address space is short), 65,535 live contexts, 32,767 sites, and 16,384 scopes that are open or hold objects. Past
+//! any of these the ledger adds a caveat, and reports say that they are incomplete.
+
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
+
+use super::fields::{Byte, Half, Word, Words};
+use crate::data::Kind;
+use crate::trend::MAX_STEPS;
+
+/// The records that a ledger has room for, unless address space is short.
+pub const DEFAULT_CAPACITY: usize = 8 << 20;
+/// Change this whenever the layout changes. The memory is never saved to a file, so no old layout needs to be read.
+pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x06");
+
+pub const SHARDS: usize = 16;
+pub const DEVICES: usize = 256;
+pub const CONTEXTS: usize = 1 << 16;
+pub const SITES: usize = 1 << 15;
+pub const SCOPES: usize = 1 << 14;
+pub const LABELS: usize = 1 << 16;
+pub const LABEL_PIECES: usize = 8;
+pub const WATCHES: usize = 1 << 14;
+pub const POINTS: usize = 1024;
+pub const SPANS: usize = 512;
+pub const BUCKETS: usize = 1 << 19;
+pub const RECENT: usize = 8;
+pub const RECORD_CHUNK: u32 = 64;
+pub const BACKLOG_CHAINS: usize = 1 << 12;
+pub const BACKLOG_WORDS: usize = 11;
+/// The room for every table other than the records and the backlog.
+pub const FIXED_BYTES: usize = 232 << 20;
+const KINDS: usize = Kind::ALL.len();
+
+// A gauge follows the live and peak bytes of one thing. All gauges lie in one array, and each group starts here.
+pub const TOTAL_GAUGE: usize = 0;
+pub const DEVICE_GAUGES: usize = 1;
+pub const CONTEXT_GAUGES: usize = DEVICE_GAUGES + DEVICES;
+pub const SITE_GAUGES: usize = CONTEXT_GAUGES + CONTEXTS;
+pub const SCOPE_GAUGES: usize = SITE_GAUGES + SITES;
+pub const GAUGES: usize = SCOPE_GAUGES + SCOPES;
+
+// The positions of a site's counters in `Ledger::sites`. `SITE_VARIETY` is a set of 256 bits, in four words.
+pub const SITE_NANOS: usize = 0;
+pub const SITE_IS_MANAGED: usize = 1;
+pub const SITE_IS_UNSHAREABLE: usize = 2;
+pub const SITE_LAST_WORK: usize = 3;
+pub const SITE_RELEASED_IN_TIME: usize = 4;
+pub const SITE_VARIETY: usize = 5;
+pub const SITE_VALUES: usize = SITE_VARIETY + 4;
+
+/// A point of the timeline: its time, its live bytes, its highest bytes and its live contexts.
+pub type Point = Words<4>;
+/// The stored form of a `trend::Step`.
+pub type StoredStep = Words<7>;
+
+macro_rules! shared_structs {
+    ($($item:item)*) => {$(
+        #[derive(FromBytes, IntoBytes, KnownLayout)]
+        #[repr(C)]
+        $item
+    )*};
+}
+
+shared_structs! {
+    pub struct Header {
+        pub magic: Word,
+        /// The next ticket of the backlog to give out.
+        pub backlog_end: Word,
+        /// Counts the times that the total reached a new peak.
+        pub peak_epoch: Word,
+        pub peak_time: Word,
+        /// The driver has had time to destroy whatever was released before this time.
+        pub settled: Word,
+        /// When the timeline's next point is due.
+        pub next_sample: Word,
+        pub sample_interval: Word,
+        pub sample_start: Word,
+        pub contexts_made: Word,
+        /// How many contexts were alive just after the latest was made.
+        pub contexts_at_last_birth: Word,
+        pub active_shards: Half,
+        /// How many dead records each shard keeps before it reuses them.
+        pub quarantine: Half,
+        pub points_used: Half,
+        pub devices_used: Half,
+        pub contexts_used: Half,
+        pub free_context: Half,
+        /// The numbers of two texts: the description of the process, and the first post-mortem.
+        pub process: Half,
+        pub out_of_memory: Half,
+        pub attachment: Half,
+        pub exited: Half,
+        pub unreliable: Half,
+        _even: Half,
+        // The fields below change often. Padding keeps them off the cache lines that every call reads.
+        _apart: [Word; 16],
+        /// `work` counts kernel launches and reads, and `reads` counts the reads alone.
+        pub work: Word,
+        pub reads: Word,
+        _apart_too: [Word; 8],
+        /// The next ticket to replay.
+        pub backlog_start: Word,
+        /// The value of `backlog_start` when a call last gave up waiting for the locks.
+        pub backlog_stuck_at: Word,
+        pub work_at_unload: Word,
+        pub contexts_logged: Word,
+        pub failures: Word,
+        pub serials: [Word; KINDS],
+        pub spans_used: Word,
+        pub threads: Word,
+        pub watch_cursor: Word,
+        pub records_used: Half,
+        _pad: Half,
+    }
+
+    /// The lock, the records and the counters of a group of threads.
+    pub struct Shard {
+        pub lock: Half,
+        /// The list of free records and the queue of dead ones are both linked by `Record::next_dead`.
+        pub free_head: Half,
+        pub dead_head: Half,
+        pub dead_tail: Half,
+        pub dead_count: Word,
+        /// The most bytes that this shard held since the last timeline point.
+        pub high: Word,
+        pub allocations: Word,
+        pub kinds: [ShardKind; KINDS],
+        pub recent: [Recent; RECENT],
+        pub cells: [Cell; GAUGES],
+        pub sites: [SiteCounts; SITES],
+        /// The live objects that were made directly in each scope.
+        pub scope_members: [Half; SCOPES],
+    }
+
+    /// One shard's count of a site's objects, and what the shard saw when it last sampled the site for growth.
+    pub struct SiteCounts {
+        pub live: Word,
+        pub allocated_bytes: Word,
+        pub work: Word,
+        pub launches: Word,
+        pub sampled_level: Word,
+        /// One more than the code of the kind, or 0.
+        pub kind: Half,
+        pub scope: Half,
+        pub context_site: Half,
+        pub has_floor: Half,
+    }
+
+    /// The stored form of a site's `trend::Staircase` and of its `PastRise`.
+    pub struct Floor {
+        pub lock: Half,
+        pub used: Half,
+        pub longest_life: Word,
+        pub steps: [StoredStep; MAX_STEPS],
+        pub past_rise: [StoredStep; 2],
+        pub was_watched: Word,
+    }
+
+    pub struct ShardKind {
+        pub live: Word,
+        pub created: Word,
+        pub last_serial: Word,
+        pub serials_left: Word,
+    }
+
+    pub struct Recent {
+        pub time: Word,
+        pub serial: Word,
+        pub bytes: Word,
+        pub site: Half,
+        pub kind: Half,
+    }
+
+    /// One shard's part of one gauge.
+    pub struct Cell {
+        pub bytes: Word,
+        /// What this shard may hold without any chance of a new peak.
+        pub allowance: Word,
+        /// `Gauge` describes these two counts.
+        pub objects: Word,
+        pub brief: Word,
+        /// What `bytes` was at the total's peak. It is valid while `epoch` equals `Header::peak_epoch`.
+        pub at_peak: Word,
+        pub epoch: Word,
+    }
+
+    pub struct DeviceSlot {
+        pub handle: Word,
+        /// Bytes counted against `--limit`.
+        pub reserved: Word,
+        /// The figures of a `DriverView`, each plus one, so that 0 means unknown.
+        pub measured: [Word; 4],
+        pub description: Half,
+        _pad: Half,
+    }
+
+    pub struct ContextSlot {
+        pub record: Half,
+        pub next_free: Half,
+        /// How many of its live members are programs, and how many are kernels.
+        pub programs: Word,
+        pub kernels: Word,
+        /// These two times are on the clock that `tables/contexts.rs` describes.
+        pub born: Word,
+        pub last_used: Word,
+        pub has_worked: Half,
+        /// How many kernels have died in this slot's contexts. It wraps round.
+        pub kernels_ended: Half,
+    }
+
+    pub struct FreedContext {
+        pub site: Half,
+        pub device: Half,
+        pub scope: Half,
+        pub has_worked: Half,
+        pub born: Word,
+        pub last_used: Word,
+        pub freed: Word,
+        pub work: Word,
+    }
+
+    pub struct LastFailure {
+        pub lock: Half,
+        pub length: Half,
+        pub text: [Byte; 1 << 16],
+    }
+
+    pub struct BacklogEntry {
+        pub state: Word,
+        pub handle: Word,
+        /// One more than the previous ticket in its chain, or 0.
+        pub previous: Word,
+        pub change: [Word; BACKLOG_WORDS],
+    }
+
+    pub struct NameSlot {
+        pub users: Half,
+        pub generation: Half,
+        /// These two times are counted in names that the table has made.
+        pub made: Word,
+        pub last_used: Word,
+    }
+
+    pub struct LabelPiece(pub [Word; 4]);
+
+    pub struct ScopeDetails {
+        pub entered: Word,
+        pub left: Word,
+        pub parent: Half,
+        /// These two are labels.
+        pub name: Half,
+        pub location: Half,
+        _pad: Half,
+    }
+
+    /// Follows one object until both the program and the driver are done with it, so it can outlive the record.
+    pub struct Watch {
+        pub(crate) state: Half,
+        pub(crate) kind: Half,
+        pub(crate) site: Half,
+        pub(crate) device: Half,
+        pub(crate) serial: Word,
+        pub(crate) bytes: Word,
+        pub(crate) released_at: Word,
+    }
+
+    pub struct Span {
+        pub scope: Word,
+        pub start: Word,
+        pub end: Word,
+    }
+}

@@ -1,0 +1,135 @@
+//! The `Ledger` struct, which is a typed view of one block of memory. The other files add its methods.
+
+use super::fields::{Block, Half, Word};
+use super::intern::Interner;
+use super::layout::{
+    BACKLOG_CHAINS, BUCKETS, BacklogEntry, CONTEXTS, ContextSlot, DEVICES, DeviceSlot, FIXED_BYTES, Floor,
+    FreedContext, GAUGES, Header, LABEL_PIECES, LABELS, LAYOUT_MAGIC, LabelPiece, LastFailure, POINTS, Point,
+    RECORD_CHUNK, SCOPES, SHARDS, SITE_VALUES, SITES, SPANS, ScopeDetails, Shard, Span, WATCHES, Watch,
+};
+use super::names::NameTable;
+use super::record::Record;
+
+/// A ticket of the backlog has 24 bits for its position.
+pub const LONGEST_BACKLOG: usize = (1 << 24) - 1;
+
+/// The backlog has an entry for every second record.
+const BYTES_FOR_A_RECORD: usize = size_of::<Record>() + size_of::<BacklogEntry>() / 2;
+
+/// In a damaged ledger a chain of the index may be a circle, so a search in another process's ledger stops after this
+/// many steps. Even in a full ledger a sound chain has only 16 records on average.
+const LONGEST_FOREIGN_SEARCH: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the ledger is damaged, or comes from another version of libclmem.so")]
+pub struct ForeignLedger;
+
+pub struct Ledger<'m> {
+    pub(crate) header: &'m Header,
+    pub(crate) shards: &'m [Shard; SHARDS],
+    pub(crate) peaks: &'m [Word],
+    pub(crate) devices: &'m [DeviceSlot],
+    pub(crate) contexts: &'m [ContextSlot; CONTEXTS],
+    pub(crate) freed_contexts: &'m [FreedContext; CONTEXTS],
+    pub(crate) floors: &'m [Floor; SITES],
+    pub(crate) last_failure: &'m LastFailure,
+    pub(crate) watches: &'m [Watch],
+    pub(crate) points: &'m [Point],
+    pub(crate) spans: &'m [Span],
+    pub(crate) buckets: &'m [Half; BUCKETS],
+    /// A key is the number of the call's name in `texts`, followed by the frames.
+    pub(crate) sites: Interner<'m>,
+    pub(crate) scopes: NameTable<'m>,
+    pub(crate) scope_details: &'m [ScopeDetails; SCOPES],
+    pub(crate) labels: NameTable<'m>,
+    pub(crate) label_lengths: &'m [Half; LABELS],
+    pub(crate) label_pieces: &'m [LabelPiece],
+    /// A key is the numbers of the path and of the identity in `texts`.
+    pub(crate) modules: Interner<'m>,
+    pub(crate) builds: Interner<'m>,
+    pub(crate) tallies: Interner<'m>,
+    pub(crate) texts: Interner<'m>,
+    /// These are kept apart from `texts`, so that a million different labels cannot crowd out a module's path.
+    pub(crate) lasting_labels: Interner<'m>,
+    pub(crate) records: &'m [Record],
+    pub(crate) backlog: &'m [BacklogEntry],
+    /// One more than the latest ticket in each chain, or 0.
+    pub(crate) backlog_chains: &'m [Word; BACKLOG_CHAINS],
+    /// The most steps that a search of the index takes.
+    pub(crate) longest_search: usize,
+    /// True in the process that writes the ledger, and false in one that only reads it.
+    pub(crate) is_own: bool,
+}
+
+impl<'m> Ledger<'m> {
+    /// The bytes needed for `capacity` objects. Pages are touched only as they are used.
+    pub const fn size_for(capacity: usize) -> usize {
+        FIXED_BYTES + capacity * BYTES_FOR_A_RECORD
+    }
+
+    /// Starts a ledger in zeroed, page-aligned memory.
+    pub fn start(memory: &'m mut [u8]) -> Result<Self, ForeignLedger> {
+        let ledger = Self::carve(memory).ok_or(ForeignLedger)?;
+        ledger.header.active_shards.set(1);
+        // Index 0 means "none" for records, and "unknown" for devices and contexts.
+        ledger.header.records_used.set(RECORD_CHUNK);
+        ledger.header.devices_used.set(1);
+        ledger.header.contexts_used.set(1);
+        ledger.header.quarantine.set(1024);
+        ledger.header.sample_interval.set(1000);
+        ledger.header.work.set(1);
+        ledger.header.magic.set(LAYOUT_MAGIC);
+        Ok(Ledger { is_own: true, longest_search: ledger.records.len() + (1 << 16), ..ledger })
+    }
+
+    /// Reads a ledger that another process wrote, or is still writing.
+    pub fn open(memory: &'m mut [u8]) -> Result<Self, ForeignLedger> {
+        Self::carve(memory).filter(|ledger| ledger.header.magic.get() == LAYOUT_MAGIC).ok_or(ForeignLedger)
+    }
+
+    fn carve(memory: &'m mut [u8]) -> Option<Self> {
+        let capacity = memory.len().checked_sub(FIXED_BYTES)? / BYTES_FOR_A_RECORD;
+        let (fixed, rest) = memory.split_at_mut(FIXED_BYTES);
+        let (records, backlog) = rest.split_at_mut(capacity * size_of::<Record>());
+        let mut block = Block(fixed);
+        Some(Ledger {
+            header: block.one()?,
+            shards: block.one()?,
+            peaks: block.take(GAUGES)?,
+            devices: block.take(DEVICES)?,
+            contexts: block.one()?,
+            freed_contexts: block.one()?,
+            floors: block.one()?,
+            last_failure: block.one()?,
+            watches: block.take(WATCHES)?,
+            points: block.take(POINTS)?,
+            spans: block.take(SPANS)?,
+            buckets: block.one()?,
+            sites: Interner::carve(&mut block, SITES, 1 << 20, SITE_VALUES)?,
+            scopes: NameTable::carve(&mut block, SCOPES, SCOPES, 32)?,
+            scope_details: block.one()?,
+            labels: NameTable::carve(&mut block, LABELS, 1024, 31)?,
+            label_lengths: block.one()?,
+            label_pieces: block.take(LABELS * LABEL_PIECES)?,
+            modules: Interner::carve(&mut block, 1 << 14, 1 << 15, 0)?,
+            builds: Interner::carve(&mut block, 1 << 16, 1 << 18, 9)?,
+            tallies: Interner::carve(&mut block, 1 << 16, 1 << 19, 2)?,
+            texts: Interner::carve(&mut block, 1 << 16, 1 << 20, 0)?,
+            lasting_labels: Interner::carve(&mut block, 1 << 17, 1 << 20, 0)?,
+            records: Block(records).take(capacity)?,
+            backlog: Block(backlog).take(LONGEST_BACKLOG.min(capacity / 2))?,
+            backlog_chains: block.one()?,
+            longest_search: LONGEST_FOREIGN_SEARCH,
+            is_own: false,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&self, index: u32) -> &'m Record {
+        &self.records[index as usize]
+    }
+
+    pub(crate) fn records_used(&self) -> u32 {
+        self.header.records_used.get().min(self.records.len() as u32)
+    }
+}

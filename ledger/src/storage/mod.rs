@@ -1,0 +1,22 @@
+//! The shared memory itself: what lies where in it, the general tables that it is built from, and its locks.
+
+mod fields;
+mod index;
+mod intern;
+mod layout;
+mod ledger;
+mod lock;
+mod names;
+mod record;
+mod wait;
+
+pub use fields::{Word, Words, read_bytes, write_bytes};
+pub use index::bucket_number;
+pub use layout::*;
+pub use ledger::{ForeignLedger, LONGEST_BACKLOG, Ledger};
+pub use lock::{Attempt, HeldShard, HeldShards, ShardSet};
+pub use names::Eviction;
+pub use record::Record;
+pub use wait::{WaitBudget, pause};
+#[cfg(test)]
+pub use {fields::Block, names::NameTable};

@@ -1,0 +1,226 @@
+//! The slots of live contexts, and when each context was made, last used and freed.
+//!
+//! The report uses these times to tell whether contexts piled up. Their clock is the number of contexts made so far. A
+//! context is *idle* if another has been made since its last use. Slot 0 stands for an unknown context.
+
+use super::tallies::Topic;
+use crate::data::Kind;
+use crate::storage::{CONTEXT_GAUGES, CONTEXTS, ContextSlot, Ledger, Record, SITE_RELEASED_IN_TIME};
+
+/// Fewer live contexts than this do not count as a pile, so their ends are not logged.
+pub const LEAST_PILE: u64 = 3;
+
+/// One context's life, on the clock of contexts made.
+#[derive(Clone, Copy, Debug)]
+pub struct ContextLife {
+    pub site: u32,
+    pub device: u8,
+    pub scope: u32,
+    pub born: u64,
+    /// This is `None` if it has run no command and the program has not released it.
+    pub last_used: Option<u64>,
+    pub end: ContextEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContextEnd {
+    /// `slot` is its index in `Snapshot::contexts`.
+    Alive { slot: u32 },
+    /// `work` is `Ledger::work` at that moment.
+    Freed { at: u64, work: u64 },
+}
+
+/// Objects that were freed only after their context had become idle, and so had kept it alive until then.
+#[derive(Clone, Copy, Debug)]
+pub struct Keeper {
+    pub context_site: u32,
+    pub site: u32,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// The retains, or the releases, that `site` made on contexts from the site `created_at`.
+#[derive(Clone, Copy, Debug)]
+pub struct ContextReferences {
+    pub created_at: u32,
+    pub site: u32,
+    pub is_release: bool,
+    pub count: u64,
+    /// The part of `count` that came only when the context had become idle.
+    pub late: u64,
+}
+
+impl<'m> Ledger<'m> {
+    #[inline(always)]
+    pub(crate) fn context_slot(&self, slot: u32) -> &'m ContextSlot {
+        &self.contexts[slot as usize % CONTEXTS]
+    }
+
+    /// For the unknown context this is record 0, which stays blank.
+    #[inline(always)]
+    pub(crate) fn context_record(&self, slot: u32) -> &'m Record {
+        self.record(self.context_slot(slot).record.get())
+    }
+
+    /// The number of live objects in a context.
+    pub(crate) fn members(&self, slot: u32) -> u64 {
+        self.sum(CONTEXT_GAUGES + slot as usize % CONTEXTS, |cell| cell.objects.get())
+    }
+
+    /// Counts a member into or out of its context if it is a program or a kernel. The caller holds the member's shard.
+    #[inline(always)]
+    pub(crate) fn count_program_or_kernel(&self, slot: u32, kind: u8, change: i64) {
+        if kind == Kind::Program as u8 {
+            self.context_slot(slot).programs.add_shared(change as u64);
+        } else if kind == Kind::Kernel as u8 {
+            self.context_slot(slot).kernels.add_shared(change as u64);
+            self.context_slot(slot).kernels_ended.add_shared((change < 0).into());
+        }
+    }
+
+    /// Returns slot 0 if none is left. The caller holds every shard.
+    pub(crate) fn take_context_slot(&self, record: u32) -> u32 {
+        let header = self.header;
+        let slot = match header.free_context.get() {
+            0 if header.contexts_used.get() as usize == CONTEXTS => return 0,
+            0 => header.contexts_used.add_shared(1),
+            free => {
+                header.free_context.set(self.context_slot(free).next_free.get());
+                free
+            }
+        };
+        self.context_slot(slot).record.set(record);
+        self.reset_gauge(CONTEXT_GAUGES + slot as usize);
+        slot
+    }
+
+    /// The caller holds every shard.
+    pub(crate) fn free_context_slot(&self, slot: u32) {
+        self.context_slot(slot).record.set(0);
+        self.context_slot(slot).next_free.set(self.header.free_context.get());
+        self.header.free_context.set(slot);
+    }
+
+    /// The caller holds every shard, and has not counted the new context yet.
+    pub(crate) fn begin_context_life(&self, slot: u32) {
+        let (header, slot) = (self.header, self.context_slot(slot));
+        header.contexts_made.add(1);
+        header.contexts_at_last_birth.set(self.counts(|kind| &kind.live).context + 1);
+        slot.born.set(header.contexts_made.get());
+        slot.last_used.set(header.contexts_made.get());
+        slot.has_worked.set(0);
+    }
+
+    /// Logs a freed context, over the oldest entry if the log is full. The caller holds every shard.
+    pub(crate) fn end_context_life(&self, context: &Record) {
+        let header = self.header;
+        if header.contexts_at_last_birth.get() < LEAST_PILE {
+            return;
+        }
+        let slot = self.context_slot(context.context.get());
+        let entry = &self.freed_contexts[header.contexts_logged.get() as usize % CONTEXTS];
+        entry.site.set(context.site.get());
+        entry.device.set(context.device.get().into());
+        entry.scope.set(context.scope.get());
+        entry.has_worked.set(slot.has_worked.get());
+        entry.born.set(slot.born.get());
+        entry.last_used.set(slot.last_used.get());
+        entry.freed.set(header.contexts_made.get());
+        entry.work.set(header.work.get());
+        header.contexts_logged.add(1);
+    }
+
+    #[inline(always)]
+    pub(crate) fn mark_context_used(&self, slot: u32) {
+        // Writing on every command would make threads fight over the cache line, so it is written only when it changes.
+        if self.is_idle(slot) || self.context_slot(slot).has_worked.get() == 0 {
+            let slot = self.context_slot(slot);
+            // Another thread may have stored a later time since this one read the clock.
+            slot.last_used.raise_to(self.header.contexts_made.get());
+            slot.has_worked.set(1);
+        }
+    }
+
+    /// Notes the program's last release. For a context that never ran a command, this counts as its last use.
+    pub(crate) fn mark_context_released(&self, context: &Record) {
+        let slot = context.context.get();
+        if !self.may_be_piled(slot) {
+            self.sites.values(context.site.get())[SITE_RELEASED_IN_TIME].add_shared(1);
+        }
+        if self.context_slot(slot).has_worked.get() == 0 {
+            self.mark_context_used(slot);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_idle(&self, slot: u32) -> bool {
+        self.context_slot(slot).last_used.get() != self.header.contexts_made.get()
+    }
+
+    fn may_be_piled(&self, slot: u32) -> bool {
+        slot != 0 && self.is_idle(slot) && self.header.contexts_at_last_birth.get() >= LEAST_PILE
+    }
+
+    /// Notes the death of a member of an idle context.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn note_keeper(&self, member: &Record) {
+        let slot = member.context.get();
+        if self.may_be_piled(slot) {
+            let sites = [self.context_record(slot), member].map(|record| u64::from(record.site.get()));
+            let values = self.tally(&[Topic::Keeper as u64, sites[0], sites[1]]);
+            values[0].add_shared(1);
+            values[1].add_shared(member.bytes.get());
+        }
+    }
+
+    pub(crate) fn apply_context_reference(&self, context: &Record, site: u32, is_release: bool) {
+        let is_late = self.may_be_piled(context.context.get());
+        let key = [Topic::ContextReference as u32, context.site.get(), site, is_release.into()];
+        let values = self.tally(&key.map(u64::from));
+        values[0].add_shared(1);
+        values[1].add_shared(is_late.into());
+    }
+
+    pub(crate) fn keepers(&self) -> Vec<Keeper> {
+        let keeper =
+            |([context_site, site], [count, bytes]): ([u32; 2], [u64; 2])| Keeper { context_site, site, count, bytes };
+        self.tallies_of(Topic::Keeper).map(keeper).collect()
+    }
+
+    pub(crate) fn context_references(&self) -> Vec<ContextReferences> {
+        let references = |([created_at, site, is_release], [count, late]): ([u32; 3], [u64; 2])| ContextReferences {
+            created_at,
+            site,
+            is_release: is_release != 0,
+            count,
+            late,
+        };
+        self.tallies_of(Topic::ContextReference).map(references).collect()
+    }
+
+    pub(crate) fn context_lives(&self) -> Vec<ContextLife> {
+        let freed = self.freed_contexts.iter().take(self.header.contexts_logged.get() as usize);
+        let freed = freed.map(|entry| ContextLife {
+            site: entry.site.get(),
+            device: entry.device.get() as u8,
+            scope: self.scope_if_remembered(entry.scope.get()),
+            born: entry.born.get(),
+            last_used: (entry.has_worked.get() != 0).then(|| entry.last_used.get()),
+            end: ContextEnd::Freed { at: entry.freed.get(), work: entry.work.get() },
+        });
+        let slots = (0..self.header.contexts_used.get()).zip(self.contexts).filter(|(_, slot)| slot.record.get() != 0);
+        let alive = slots.filter_map(|(number, slot)| {
+            let context = self.records.get(slot.record.get() as usize)?;
+            Some(ContextLife {
+                site: context.site.get(),
+                device: context.device.get(),
+                scope: context.scope.get(),
+                born: slot.born.get(),
+                last_used: (slot.has_worked.get() != 0).then(|| slot.last_used.get()),
+                end: ContextEnd::Alive { slot: number },
+            })
+        });
+        freed.chain(alive).collect()
+    }
+}

@@ -1,0 +1,88 @@
+//! The devices that the program uses, and the bytes that count against `--limit` on each. Device 0 is the unknown one.
+
+use super::gauges::Gauge;
+use crate::data::{DeviceInfo, DriverView, Marks};
+use crate::storage::{DEVICE_GAUGES, DEVICES, Ledger};
+
+#[derive(Clone, Debug)]
+pub struct DeviceState {
+    pub info: DeviceInfo,
+    pub gauge: Gauge,
+    pub driver: DriverView,
+}
+
+impl Ledger<'_> {
+    pub fn find_device(&self, handle: u64) -> Option<u8> {
+        (1..self.devices_used()).find(|&at| self.devices[at].handle.get() == handle).map(|at| at as u8)
+    }
+
+    pub(crate) fn devices_used(&self) -> usize {
+        DEVICES.min(self.header.devices_used.get() as usize)
+    }
+
+    /// Returns the device's number, or 0 if there are too many devices.
+    pub fn add_device(&self, handle: u64, info: &DeviceInfo) -> u8 {
+        let description = self.store_json(info);
+        // Threads that add the same device at once stop at the same slot, and write the same description.
+        for (at, slot) in self.devices.iter().enumerate().skip(1) {
+            if slot.handle.compare_exchange(0, handle).err().is_none_or(|other| other == handle) {
+                slot.description.publish(description);
+                self.header.devices_used.raise_to(at as u32 + 1);
+                return at as u8;
+            }
+        }
+        0
+    }
+
+    /// Every device seen so far.
+    pub fn device_numbers(&self) -> impl Iterator<Item = u8> {
+        (1..self.devices_used()).map(|at| at as u8)
+    }
+
+    pub fn device_info(&self, device: u8) -> Option<DeviceInfo> {
+        self.load_json(self.devices[usize::from(device)].description.get())
+    }
+
+    /// Stores the figures that `view` has, and leaves the others as they were.
+    pub fn set_driver_view(&self, device: u8, view: &DriverView) {
+        let figures = [view.used_bytes, view.process_bytes, view.other_processes_bytes, view.context_cost_bytes];
+        for (word, figure) in self.devices[usize::from(device)].measured.iter().zip(figures) {
+            if let Some(figure) = figure {
+                word.set(figure.saturating_add(1));
+            }
+        }
+    }
+
+    pub(crate) fn device_state(&self, at: usize) -> DeviceState {
+        let slot = &self.devices[at];
+        let [used_bytes, process_bytes, other_processes_bytes, context_cost_bytes] =
+            slot.measured.each_ref().map(|word| word.get().checked_sub(1));
+        DeviceState {
+            info: self.load_json(slot.description.get()).unwrap_or_default(),
+            gauge: self.gauge(DEVICE_GAUGES + at),
+            driver: DriverView { used_bytes, process_bytes, other_processes_bytes, context_cost_bytes },
+        }
+    }
+
+    /// Adds `bytes` to what the device has reserved, unless the sum would pass `limit`.
+    pub(crate) fn reserve_within(&self, device: u8, bytes: u64, limit: u64) -> bool {
+        let add = |reserved: u64| reserved.checked_add(bytes).filter(|&sum| sum <= limit);
+        self.devices[usize::from(device)].reserved.update(add).is_ok()
+    }
+
+    /// The caller holds every shard. If the walk takes long, other threads use the backlog meanwhile.
+    pub(crate) fn reserve_live_objects(&self) {
+        for record in self.records.iter().take(self.records_used() as usize).filter(|record| record.is_alive()) {
+            let marks = record.marks();
+            if record.bytes.get() != 0 && !marks.has(Marks::RESERVED) {
+                record.marks.set(marks.with(Marks::RESERVED).0);
+                self.reserve_within(record.device.get(), record.bytes.get(), u64::MAX);
+            }
+        }
+    }
+
+    /// Gives back a reservation that did not become an object.
+    pub fn unreserve(&self, device: u8, bytes: u64) {
+        self.devices[usize::from(device)].reserved.add_shared(bytes.wrapping_neg());
+    }
+}

@@ -1,0 +1,57 @@
+//! What the ledger knows of the process as a whole.
+
+use crate::data::Process;
+use crate::storage::Ledger;
+
+/// How calls reach clmem. If they arrive in several ways, the ledger keeps the last variant, which is the best way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Attachment {
+    #[default]
+    None,
+    Preload,
+    Layer,
+}
+
+impl Attachment {
+    pub fn key(self) -> &'static str {
+        ["none", "preload", "layer"][self as usize]
+    }
+}
+
+impl Ledger<'_> {
+    pub fn describe_process(&self, process: &Process) {
+        self.header.process.set(self.store_json(process));
+    }
+
+    pub fn process(&self) -> Process {
+        self.load_json(self.header.process.get()).unwrap_or_default()
+    }
+
+    /// Records that an OpenCL call arrived, and by which way.
+    pub fn saw_call(&self, way: Attachment) {
+        self.header.attachment.raise_to(way as u32);
+    }
+
+    /// This is `Attachment::None` until a call has arrived.
+    pub fn attachment(&self) -> Attachment {
+        match self.header.attachment.get() {
+            0 => Attachment::None,
+            1 => Attachment::Preload,
+            _ => Attachment::Layer,
+        }
+    }
+
+    /// Notes that counting has stopped. An object that still looks alive may have been released since.
+    pub fn mark_unreliable(&self) {
+        self.header.unreliable.set(1);
+    }
+
+    pub fn is_unreliable(&self) -> bool {
+        self.header.unreliable.get() != 0
+    }
+
+    /// Notes that the process ran its exit handlers, so whatever it still holds is leaked.
+    pub fn mark_exited(&self) {
+        self.header.exited.set(1);
+    }
+}

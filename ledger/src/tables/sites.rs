@@ -1,0 +1,77 @@
+//! Sites, and the texts and modules that describe them. A site is an OpenCL function with the stack that called it.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::data::{MAX_FRAMES, ModuleId};
+use crate::storage::{Ledger, SITE_IS_MANAGED, SITE_IS_UNSHAREABLE, SITE_NANOS, SITE_VARIETY, Word};
+
+impl Ledger<'_> {
+    /// Stores a text for good, and returns its number.
+    pub fn text(&self, text: &str) -> u32 {
+        self.texts.intern_text(text)
+    }
+
+    /// A site's number. `key` is the `text` of the call's name, then each `pack_frame` from the innermost on.
+    #[inline]
+    pub fn site(&self, key: &[u64]) -> u32 {
+        self.sites.intern(key)
+    }
+
+    /// A site's call and packed frames.
+    pub fn site_stack(&self, site: u32) -> (String, Vec<u64>) {
+        let frames = self.sites.key(site).iter().skip(1).take(MAX_FRAMES);
+        (self.texts.text(self.sites.key_word(site, 0) as u32), frames.map(Word::get).collect())
+    }
+
+    /// Adds to the time that the driver spent on a site's calls.
+    pub fn add_site_time(&self, site: u32, nanos: u64) {
+        self.sites.values(site)[SITE_NANOS].add_shared(nanos);
+    }
+
+    /// Notes that the manager made this site's calls. It repeats one only after a purge, so that is no churn.
+    pub fn mark_managed(&self, site: u32) {
+        self.sites.values(site)[SITE_IS_MANAGED].set(1);
+    }
+
+    pub fn is_managed(&self, site: u32) -> bool {
+        self.sites.values(site)[SITE_IS_MANAGED].get() != 0
+    }
+
+    /// Notes that the site asks for contexts of a kind that reuse never shares.
+    pub fn mark_unshareable(&self, site: u32) {
+        self.sites.values(site)[SITE_IS_UNSHAREABLE].set(1);
+    }
+
+    pub fn is_unshareable(&self, site: u32) -> bool {
+        self.sites.values(site)[SITE_IS_UNSHAREABLE].get() != 0
+    }
+
+    /// Whether the table of sites can afford stacks that are deeper than usual.
+    pub fn has_room_for_deep_stacks(&self) -> bool {
+        !self.sites.is_half_full()
+    }
+
+    pub fn module(&self, module: &ModuleId) -> u32 {
+        self.modules.intern(&[&module.path, &module.identity].map(|text| u64::from(self.text(text))))
+    }
+
+    pub fn module_details(&self, module: u32) -> ModuleId {
+        let [path, identity] = [0, 1].map(|at| self.texts.text(self.modules.key_word(module, at) as u32));
+        ModuleId { path, identity }
+    }
+
+    /// Notes which program or kernel a site has made, for `SiteHistory::variety`. Equal ones have the same `identity`.
+    pub(crate) fn note_variety(&self, site: u32, identity: u64) {
+        let bit = (identity.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize;
+        self.sites.values(site)[SITE_VARIETY + bit / 64].set_bits(1 << (bit % 64));
+    }
+
+    pub(crate) fn store_json(&self, value: &impl Serialize) -> u32 {
+        self.text(&serde_json::to_string(value).unwrap_or_default())
+    }
+
+    pub(crate) fn load_json<T: DeserializeOwned>(&self, text: u32) -> Option<T> {
+        serde_json::from_str(&self.texts.text(text)).ok()
+    }
+}
