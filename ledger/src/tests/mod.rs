@@ -1,5 +1,9 @@
-//! Tests that decide when each thread runs. Every access to the ledger's memory comes through `before_access`, so they
-//! run the real code, and can switch threads between any two of its steps.
+//! Tests that decide when each thread runs. Every access to the ledger's memory calls `before_access`, so they run the
+//! real code, and can switch threads between any two of its steps.
+//!
+//! `pauses` stops a thread at each of its accesses in turn, and `schedules` runs shuttle's random schedules. Both
+//! assume sequential consistency. The crate's `tests/model.rs` compares the ledger with a plain model, on one thread
+//! and several.
 
 mod pauses;
 mod schedules;
@@ -47,16 +51,16 @@ fn handle(bucket: u64, number: u64) -> u64 {
 #[derive(Clone, Copy)]
 struct Caller<'a> {
     ledger: &'a Ledger<'a>,
-    lane: u8,
+    shard: u8,
 }
 
 impl<'a> Caller<'a> {
     fn join(ledger: &'a Ledger<'a>) -> Self {
-        Caller { ledger, lane: ledger.join() }
+        Caller { ledger, shard: ledger.join() }
     }
 
     fn at(self) -> Moment {
-        Moment { lane: self.lane, now: 0 }
+        Moment { shard: self.shard, now: 0 }
     }
 
     fn create(self, kind: Kind, handle: u64, parent: Option<(Kind, u64)>, bytes: u64) {
