@@ -1,13 +1,22 @@
-//! The `clmem` command.
+//! The `clmem` command. Each subcommand has a file or a folder of its name, which holds its options and its work.
+//!
+//! These modules serve the subcommands:
+//! - `library` finds libclmem.so and attaches it to a program.
+//! - `ledger_file` reads the ledger of another process.
+//! - `merge` combines the reports of many processes.
+//! - `site_key` recognises the same site in different reports.
+//! - `output` writes to the standard streams.
+//!
+//! System calls are in `clmem_os::command`. The only unsafe code here is in `doctor/probes.rs`, which calls OpenCL.
+#![deny(unsafe_code)]
 
 mod cache;
 mod diff;
 mod doctor;
+mod ledger_file;
 mod library;
-mod linux;
 mod manual;
 mod merge;
-mod openmetrics;
 mod output;
 mod register;
 mod report;
@@ -19,6 +28,8 @@ mod top;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+
+clmem_os::record_sigpipe_before_main!();
 
 /// Finds out where OpenCL memory goes, and what keeps contexts alive
 #[derive(Parser)]

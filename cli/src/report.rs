@@ -7,8 +7,7 @@ use clmem_report::settings::library_patterns;
 use clmem_report::words::{counted, printable};
 use clmem_report::{self as report, Report, Stored, html};
 
-use crate::merge::{self, Merged};
-use crate::openmetrics;
+use crate::merge::{self, Merged, openmetrics};
 use crate::output::{self, Outcome, tell};
 
 const MAX_THREADS: usize = 8;

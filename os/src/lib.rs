@@ -4,6 +4,7 @@
 //! or leave a lock held across a fork. This crate is internal to clmem; its API may change in any release.
 
 pub mod clock;
+pub mod command;
 pub mod files;
 pub mod fork;
 pub mod heap;

@@ -1,5 +1,6 @@
 //! `clmem doctor`: what this machine has, and which way of attaching works on it.
 
+#[allow(unsafe_code)]
 mod probes;
 
 use std::os::unix::process::ExitStatusExt;

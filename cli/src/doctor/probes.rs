@@ -5,10 +5,11 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::ptr::{null, null_mut};
 
+use clmem_os::files::path_from_bytes;
+use clmem_os::modules::Module;
 use clmem_report::words::{bytes, counted};
 use libloading::Library;
 
-use crate::linux;
 use crate::output::{Outcome, print};
 
 /// Starts each line of an answer.
@@ -39,8 +40,9 @@ pub fn answer(probe: Probe, subject: &Path) -> Outcome {
 
 fn loader() -> Answer {
     let function = clmem_manager::raw::loader()?.clGetPlatformIDs.ok_or("libOpenCL has no clGetPlatformIDs")?;
-    let path = linux::library_of(function as *const c_void).ok_or("libOpenCL cannot be located")?;
-    let contents = std::fs::read(&path)?;
+    let module = Module::containing(function as usize).ok_or("libOpenCL cannot be located")?;
+    let path = path_from_bytes(module.name.to_bytes());
+    let contents = std::fs::read(path)?;
     let mentions = |text: &str| contents.windows(text.len()).any(|window| window == text.as_bytes());
     let family = if mentions("OCL_ICD_ASSUME_ICD_EXTENSION") { "ocl-icd" } else { "Khronos or a vendor's own" };
     Ok(format!("{} ({family}): has {}layers", path.display(), if mentions("OPENCL_LAYERS") { "" } else { "no " }))
@@ -78,9 +80,8 @@ fn devices() -> Answer {
             bytes(device.memory_bytes)
         )
     };
-    Some(clmem_manager::devices()?.iter().map(line).collect::<String>())
-        .filter(|lines| !lines.is_empty())
-        .ok_or("none".into())
+    let lines: String = clmem_manager::devices()?.iter().map(line).collect();
+    if lines.is_empty() { Err("none".into()) } else { Ok(lines) }
 }
 
 /// Makes a buffer as any program would, and then asks the library whether it counted that.
@@ -96,7 +97,9 @@ fn buffer(library: &Path) -> Answer {
         let (list, create) = (cl.clGetDeviceIDs.ok_or(missing)?, cl.clCreateContext.ok_or(missing)?);
         let context = platforms.iter().take(count as usize).find_map(|&platform| {
             let mut device = null_mut();
-            (list(platform, u64::from(u32::MAX), 1, &raw mut device, null_mut()) == 0).then_some(())?;
+            if list(platform, u64::from(u32::MAX), 1, &raw mut device, null_mut()) != 0 {
+                return None;
+            }
             Some(create(null(), 1, &raw const device, None, null_mut(), &raw mut status))
                 .filter(|context| !context.is_null())
         });

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use clmem_os::command::SIGTERM;
 use clmem_report::words::counted;
 
-use super::{Device, Failure, Host, Member, Merged, Outlier, Usage, add};
+use super::model::{Device, Failure, Host, Member, Merged, Outlier, Usage, add};
 
 /// A damaged report may claim four billion ranks.
 const MAX_MISSING_LISTED: usize = 1 << 16;
@@ -86,17 +87,6 @@ fn hosts(members: &[Member]) -> Vec<Host> {
     hosts.into_iter().map(host).collect()
 }
 
-impl Member {
-    /// How the process ended, if that was badly.
-    pub fn bad_ending(&self) -> Option<String> {
-        match (self.process.signal, self.process.exit_code) {
-            (Some(signal), _) => Some(format!("killed by signal {signal}")),
-            (None, Some(code)) if code != 0 => Some(format!("exited with status {code}")),
-            _ => (self.process.state == "ended").then(|| "ended abruptly".to_owned()),
-        }
-    }
-}
-
 /// By the clock: a failed allocation counts from the call, and any other failure from the process's end.
 fn first_failure(members: &[Member]) -> Option<Failure> {
     let failure = |(at, member): (usize, &Member)| {
@@ -114,7 +104,7 @@ fn first_failure(members: &[Member]) -> Option<Failure> {
     let is_victim = |failure: &Failure| {
         let member = &members[failure.process];
         let ending = (member.process.signal, member.process.exit_code);
-        member.out_of_memory.is_none() && matches!(ending, (Some(libc::SIGTERM), _) | (None, None))
+        member.out_of_memory.is_none() && matches!(ending, (Some(SIGTERM), _) | (None, None))
     };
     let failures = members.iter().enumerate().filter_map(failure);
     failures.min_by(|a, b| is_victim(a).cmp(&is_victim(b)).then(a.unix_seconds.total_cmp(&b.unix_seconds)))

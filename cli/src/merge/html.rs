@@ -6,7 +6,7 @@ use clmem_report::html::{self, preformatted, section, table};
 use clmem_report::suppression_lines;
 use clmem_report::words::{bytes, counted};
 
-use super::Merged;
+use super::model::Merged;
 
 pub fn page(merged: &Merged) -> String {
     let Merged { totals, processes, .. } = merged;

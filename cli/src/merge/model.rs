@@ -105,3 +105,7 @@ json_structs! {
         pub usage: Usage,
     }
 }
+
+pub fn add(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}

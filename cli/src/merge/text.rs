@@ -1,35 +1,15 @@
 //! A merge as text, which stays a screen or two for any number of ranks.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use clmem_report::words::{bytes, counted, listed, printable};
+use clmem_report::words::{bytes, counted, printable};
 use clmem_report::{harmless_lines, one_for_each_cause, site_notes, suppression_lines, with_stacks};
 
-use super::{Finding, Merged, Usage};
+use super::model::{Device, Finding, Merged, Usage};
+use super::names::processes;
 
 const ROWS: usize = 8;
-const RANGES: usize = 12;
-
-/// `ranks 0-3, 7`
-fn rank_ranges(ranks: impl IntoIterator<Item = u32>) -> String {
-    let mut ranges: Vec<(u32, u32)> = Vec::new();
-    for rank in ranks {
-        match ranges.last_mut() {
-            Some((_, last)) if last.checked_add(1) == Some(rank) => *last = rank,
-            _ => ranges.push((rank, rank)),
-        }
-    }
-    let range = |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
-    let noun = if matches!(ranges[..], [(first, last)] if first == last) { "rank" } else { "ranks" };
-    let more = if ranges.len() > RANGES { ", ..." } else { "" };
-    format!("{noun} {}{more}", ranges.iter().take(RANGES).map(range).collect::<Vec<_>>().join(", "))
-}
-
-fn processes(count: usize) -> String {
-    format!("{count} process{}", if count == 1 { "" } else { "es" })
-}
-
 /// The first rows, and a line that counts the others.
 fn first_rows(mut rows: Vec<String>) -> Vec<String> {
     let more = rows.split_off(rows.len().min(ROWS)).len();
@@ -46,34 +26,6 @@ impl Usage {
 }
 
 impl Merged {
-    /// `rank 3 on node7 (pid 12)`
-    pub fn name(&self, at: usize) -> String {
-        let process = &self.processes[at].process;
-        match process.rank {
-            Some(rank) => format!("rank {rank} on {} (pid {})", process.host, process.pid),
-            None => format!("pid {} on {}", process.pid, process.host),
-        }
-    }
-
-    pub(super) fn name_all(&self, members: &[usize]) -> String {
-        let ranks: BTreeSet<u32> = members.iter().filter_map(|&at| self.processes[at].process.rank).collect();
-        let unranked: Vec<_> = members.iter().filter(|&&at| self.processes[at].process.rank.is_none()).collect();
-        let mut parts: Vec<_> = (!ranks.is_empty()).then(|| rank_ranges(ranks)).into_iter().collect();
-        match unranked[..] {
-            [] => {}
-            [&only] => parts.push(format!("pid {}", self.processes[only].process.pid)),
-            _ => parts.push(processes(unranked.len())),
-        }
-        listed(&parts)
-    }
-
-    pub(super) fn missing_sentence(&self) -> Option<String> {
-        let expected = self.expected_ranks.filter(|_| self.missing_count > 0)?;
-        let ranks = rank_ranges(self.missing_ranks.iter().copied());
-        let more = if self.missing_count > self.missing_ranks.len() as u64 { " and more" } else { "" };
-        Some(format!("incomplete: missing {ranks}{more} ({} of {expected})", self.missing_count))
-    }
-
     pub fn findings_to_tell(&self) -> Vec<&Finding> {
         one_for_each_cause(&self.findings, |row| &row.finding)
     }
@@ -189,7 +141,7 @@ impl Merged {
         lines
     }
 
-    fn device_line(&self, device: &super::Device) -> String {
+    fn device_line(&self, device: &Device) -> String {
         let (usage, size) = (&device.usage, bytes(device.global_bytes));
         let which = match device.uuid.as_str() {
             "" if usage.processes.len() > 1 => format!("{size}; no UUID, so it may be several alike"),

@@ -1,12 +1,14 @@
 //! `clmem top`: running processes, read from their ledgers without their help and without a lock.
 
+mod discovery;
 mod view;
 mod watch;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use crate::linux::{Input, Terminal};
+use clmem_os::command::{Input, Terminal};
+
 use crate::output::{self, Outcome};
 use watch::{Order, Watch};
 

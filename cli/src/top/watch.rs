@@ -8,7 +8,8 @@ use clmem_ledger::{Ledger, Snapshot, Stats};
 use clmem_report::symbols::Symbols;
 use clmem_report::{self as report, Process, Sites};
 
-use crate::linux::{self, Found, LedgerFile};
+use super::discovery::{self, Found};
+use crate::ledger_file::LedgerFile;
 
 const LOOKS_KEPT: usize = 120;
 /// Growth is the mean over this long, or over as long as there have been looks.
@@ -83,9 +84,9 @@ impl Watch {
 
     fn find(&self) -> Result<Vec<Found>, String> {
         let Some(pid) = self.pid else {
-            return linux::all_ledgers().map_err(|error| format!("cannot list the processes: {error}"));
+            return discovery::all_ledgers().map_err(|error| format!("cannot list the processes: {error}"));
         };
-        match linux::ledgers_under(pid) {
+        match discovery::ledgers_under(pid) {
             Ok(found) if found.is_empty() => Err(format!(
                 "process {pid} has no ledger: it has not used OpenCL yet, or was not started with `clmem run` or the layer"
             )),

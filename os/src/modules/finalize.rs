@@ -58,7 +58,8 @@ pub fn before_unmapping(module: &Module, callback: impl Fn() + Send + Sync + 'st
 /// Has `callback` called once, when the module is unloaded or the process exits. False if the module has no handle.
 pub(super) fn watch(module: &Module, callback: impl Fn(Cause) + Send + Sync + 'static) -> bool {
     let find = |image: Image| {
-        let words = image.data().flat_map(|data| (data.start.next_multiple_of(WORD)..data.end / WORD * WORD).step_by(WORD));
+        let words =
+            image.data().flat_map(|data| (data.start.next_multiple_of(WORD)..data.end / WORD * WORD).step_by(WORD));
         // SAFETY: the words are aligned, and are mapped while the image exists.
         let holds_its_address = |&at: &usize| unsafe { (at as *const usize).read_volatile() } == at;
         words.filter(holds_its_address).take(MOST_CANDIDATES).collect()

@@ -85,17 +85,19 @@ impl Entry {
         let get = |word: &AtomicU64| word.load(Ordering::Relaxed);
         let version = self.version.load(Ordering::Acquire);
         if get(&self.pc) != at.pc as u64 || get(&self.sp) != at.sp as u64 || get(&self.tag) != tag {
- return None;
-}
+            return None;
+        }
         let bp = get(&self.bp);
         if bp != 0 && bp != at.bp as u64 {
- return None;
-}
+            return None;
+        }
         let words_on_stack = (stack_end - at.sp) / 8;
         for read in self.reads.get(..get(&self.count) as usize)?.iter().map(get) {
             let distance = (read >> VALUE_BITS) as usize;
             // SAFETY: the distance is checked first, so even an entry that is being written cannot lead off the stack.
-            if distance >= words_on_stack || unsafe { (at.sp as *const u64).add(distance).read_volatile() } != read & VALUE_MASK {
+            if distance >= words_on_stack
+                || unsafe { (at.sp as *const u64).add(distance).read_volatile() } != read & VALUE_MASK
+            {
                 return None;
             }
         }

@@ -1,4 +1,7 @@
-//! The whole screen and single keys, with the terminal put back on every way out that can be caught.
+//! The full-screen terminal of `clmem top`, which reads single keys.
+//!
+//! The terminal is restored on every exit that can be caught, and while the process is stopped by Ctrl-Z. The
+//! `crossterm` crate leaves both to its user, and they are most of this file.
 
 use std::io::{self, IsTerminal, Write};
 use std::mem::zeroed;
@@ -8,7 +11,8 @@ use std::time::Duration;
 
 use libc::*;
 
-/// The alternate screen, no cursor, and no wrapping, which also cuts lines of wide letters.
+/// Switches to the alternate screen, hides the cursor and turns off wrapping, so that a line of wide letters is cut
+/// too.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 
@@ -20,7 +24,7 @@ pub enum Input {
 }
 
 pub struct Terminal {
-    /// `None` if standard input is no terminal.
+    /// The modes to restore, or `None` if standard input is not a terminal.
     modes: Option<termios>,
     signals: OwnedFd,
 }
@@ -61,7 +65,7 @@ impl Terminal {
     /// Columns and rows.
     pub fn size(&self) -> (usize, usize) {
         let mut size = winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-        // SAFETY: the request fills in a `winsize`.
+        // SAFETY: this request writes one `winsize`, and `size` is one.
         unsafe { ioctl(STDOUT_FILENO, TIOCGWINSZ, &raw mut size) };
         if size.ws_col == 0 || size.ws_row == 0 { (80, 24) } else { (size.ws_col.into(), size.ws_row.into()) }
     }
@@ -73,18 +77,18 @@ impl Terminal {
         write(&rows.map(row).collect::<String>())
     }
 
-    pub fn wait(&self, patience: Duration) -> Input {
+    pub fn wait(&self, timeout: Duration) -> Input {
         let keyboard = if self.modes.is_some() { STDIN_FILENO } else { -1 };
         let mut ready = [self.signals.as_raw_fd(), keyboard].map(|fd| pollfd { fd, events: POLLIN, revents: 0 });
-        // SAFETY: the array has two entries.
-        unsafe { poll(ready.as_mut_ptr(), 2, patience.as_millis() as c_int + 1) };
+        // SAFETY: `ready` has the two entries that the call is told of.
+        unsafe { poll(ready.as_mut_ptr(), 2, timeout.as_millis() as c_int + 1) };
         let mut bytes = [0; size_of::<signalfd_siginfo>()];
         if rustix::io::read(&self.signals, &mut bytes).is_ok() {
             // The record starts with the signal's number.
             match c_int::from_ne_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]) {
                 SIGTSTP => {
                     switch(self.modes, LEAVE);
-                    // SAFETY: it only stops this process, until SIGCONT.
+                    // SAFETY: SIGSTOP runs no handler. It only pauses this process until SIGCONT.
                     unsafe { raise(SIGSTOP) };
                 }
                 SIGCONT => self.enter(),
@@ -107,7 +111,7 @@ impl Drop for Terminal {
 
 fn switch(modes: Option<termios>, sequence: &str) {
     if let Some(modes) = modes {
-        // SAFETY: the modes came from this terminal.
+        // SAFETY: the call only reads `modes`, which is a valid `termios`.
         unsafe { tcsetattr(STDIN_FILENO, TCSANOW, &raw const modes) };
     }
     let _ = write(sequence);

@@ -7,7 +7,7 @@ use clmem_ledger::Kind;
 use clmem_report::FINDING_KINDS;
 use clmem_report::words::{file_name, printable};
 
-use crate::merge::{Member, Merged};
+use super::model::{Member, Merged};
 
 /// Each site is a series in the database, so only the largest are given.
 const MAX_SITES: usize = 20;

@@ -1,14 +1,16 @@
-//! Tells a signal that was sent to the whole process group from one that was sent to this process alone.
+//! Distinguishes a signal that was sent to the whole process group from one that was sent to this process alone.
 //!
-//! Nothing in the signal says which it is. So an idle member of the group keeps the same signals blocked, and those
-//! that are pending there were sent to the group. That member is `cat` and not a copy of this command, so that
-//! `pkill clmem` and `pidof clmem` do not find it.
+//! Nothing in a signal says which it is. So an idle member of the group keeps the same signals blocked, and any that
+//! are pending there were sent to the group. That member is `cat` and not a copy of this command, so that `pkill clmem`
+//! and `pidof clmem` do not find it.
 
 use std::ffi::c_int;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-/// `None` if it could not be started. Every signal then counts as sent to this process alone.
+use super::processes::status_field;
+
+/// The process is `None` if it could not be started. Every signal then counts as sent to this process alone.
 pub struct IdleMember(Option<Child>);
 
 /// A set of signals, as /proc shows it.
@@ -26,11 +28,11 @@ impl Pending {
 }
 
 impl IdleMember {
-    /// It ends when its input does, so it cannot outlive this process.
+    /// `cat` ends when its input is closed, so it cannot outlive this process.
     pub fn start(blocked: libc::sigset_t) -> IdleMember {
         let mut command = Command::new("cat");
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).env_remove("LD_PRELOAD");
-        // SAFETY: setting the mask is safe between fork and exec.
+        // SAFETY: the closure calls only `pthread_sigmask`, which is async-signal-safe, as code after a fork must be.
         unsafe {
             command.pre_exec(move || {
                 libc::pthread_sigmask(libc::SIG_SETMASK, &raw const blocked, std::ptr::null_mut());
@@ -42,10 +44,7 @@ impl IdleMember {
 
     /// The signals that the group has been sent since this member started.
     pub fn pending(&self) -> Pending {
-        let read = |child: &Child| {
-            let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
-            u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("ShdPnd:"))?.trim(), 16).ok()
-        };
+        let read = |child: &Child| u64::from_str_radix(&status_field(child.id(), "ShdPnd:")?, 16).ok();
         Pending(self.0.as_ref().and_then(read).unwrap_or(0))
     }
 }

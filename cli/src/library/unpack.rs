@@ -1,22 +1,18 @@
-//! Gives a library that the command carries a path that the dynamic linker can load.
+//! Writes the library that the command carries to a folder from which the dynamic linker can load it.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use rustix::fs::{MemfdFlags, StatVfsMountFlags};
-
-pub fn user_id() -> u32 {
-    rustix::process::geteuid().as_raw()
-}
+use clmem_os::command::files::{check_loadable, is_mounted_noexec};
+use clmem_os::files::{Draft, is_private};
+use clmem_os::process::user_id;
 
 /// Makes `store/version/name` hold `bytes`. Whatever is there gets loaded, so `store` must be this user's alone.
 pub fn into_folder(store: &Path, version: &str, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
     let existing = store.ancestors().find(|folder| folder.exists()).unwrap_or(store);
-    if rustix::fs::statvfs(existing)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+    if is_mounted_noexec(existing)? {
         return Err(io::Error::other("it is mounted noexec"));
     }
     // sudo can keep the user's HOME, where root's folders would be in the way for good.
@@ -33,8 +29,7 @@ pub fn into_folder(store: &Path, version: &str, name: &str, bytes: &[u8]) -> io:
     if !fs::read(&path).is_ok_and(|found| found == bytes) {
         replace(&path, bytes)?;
     }
-    // SAFETY: the mapping is never read. It only shows whether a security policy lets the file be loaded.
-    unsafe { memmap2::MmapOptions::new().map_exec(&File::open(&path)?) }?;
+    check_loadable(&path)?;
     Ok(path)
 }
 
@@ -47,35 +42,26 @@ fn own_folder(folder: &Path) -> io::Result<()> {
         Err(error) => return Err(error),
     }
     let found = fs::symlink_metadata(folder)?;
-    let is_own = found.is_dir() && found.uid() == user_id() && found.mode() & 0o022 == 0;
-    if is_own { Ok(()) } else { Err(io::Error::other("it is not a folder that only this user can write")) }
+    if found.is_dir() && is_private(&found) {
+        Ok(())
+    } else {
+        Err(io::Error::other("it is not a folder that only this user can write"))
+    }
 }
 
 /// By renaming, because many ranks can start at once, and a process may have the old file mapped.
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-    let draft = path.with_extension(format!("{}-{now}.tmp", std::process::id()));
-    let mut file = File::options().write(true).create_new(true).mode(0o644).open(&draft)?;
-    let written = file
-        .write_all(bytes)
-        .and_then(|()| file.set_permissions(Permissions::from_mode(0o644)))
-        .and_then(|()| file.sync_all())
-        .and_then(|()| fs::rename(&draft, path));
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))
-}
-
-/// A path that needs no file system, and lasts as long as this process.
-pub fn into_memory(name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
-    let mut file = File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?);
-    file.write_all(bytes)?;
-    // Through this process, because the program may close the descriptors that it inherits.
-    let path = Path::new("/proc/self").canonicalize()?.join(format!("fd/{}", file.as_raw_fd()));
-    let _ = file.into_raw_fd();
-    Ok(path)
+    let mut draft = Draft::create(path, 0o644)?;
+    draft.file.write_all(bytes)?;
+    draft.file.set_permissions(Permissions::from_mode(0o644))?;
+    draft.file.sync_all()?;
+    draft.commit()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
+
     use super::*;
 
     fn unpack(store: &Path) -> io::Result<PathBuf> {
@@ -107,11 +93,5 @@ mod tests {
             assert!(unpack(&store).unwrap_err().to_string().contains("only this user"));
             assert!(!store.join("1").exists());
         }
-    }
-
-    #[test]
-    fn another_process_can_read_the_copy_in_memory() {
-        let path = into_memory("lib.so", b"library").unwrap();
-        assert_eq!(std::process::Command::new("cat").arg(path).output().unwrap().stdout, b"library");
     }
 }

@@ -4,18 +4,15 @@ use std::fs::File;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use clmem_ledger::Ledger;
+use clmem_os::command::files::map_shared_memory;
 use clmem_report::symbols::Symbols;
 use clmem_report::{self as report, Ending, Report};
-use memmap2::MmapOptions;
 
 pub struct LedgerFile(pub File);
 
 impl LedgerFile {
     pub fn read<T>(&self, work: impl FnOnce(&Ledger) -> T) -> Result<T, String> {
-        // SAFETY: the file is sealed against shrinking, and is read only through atomics. The mapping is
-        // private, so nothing done here can reach the program.
-        let mut memory =
-            unsafe { MmapOptions::new().no_reserve_swap().map_copy(&self.0) }.map_err(|error| error.to_string())?;
+        let mut memory = map_shared_memory(&self.0).map_err(|error| error.to_string())?;
         Ledger::open(&mut memory).map(|ledger| work(&ledger)).map_err(|error| error.to_string())
     }
 

@@ -1,4 +1,11 @@
-//! `clmem run`: starts the program with the library attached, and reports on it once it has gone.
+//! `clmem run`: starts the program with the library attached, and reports on it once it has ended.
+//!
+//! Each process that uses OpenCL sends its ledger to the `collector`. `reporter` decides which process runs that.
+
+mod collector;
+mod reporter;
+mod settings;
+mod traces;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -6,15 +13,17 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Arg, ArgAction, ArgMatches};
-use clmem_ledger::{Attachment, SUPERVISOR_VARIABLE};
-use clmem_report::settings::{SETTINGS, Setting, Settings, Takes};
+use clmem_ledger::Attachment;
+use clmem_os::command::{Supervised, end_like, hold_signals};
+use clmem_os::{process, supervisor};
+use clmem_report::settings::Settings;
 use clmem_report::{self as report, Ending, Process, Report, Suppressions};
 
 use crate::library;
-use crate::linux::{self, Collector, Reporter, Supervised};
 use crate::output::{Outcome, tell};
+use collector::Collector;
+use reporter::Reporter;
+use settings::GivenSettings;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -25,100 +34,35 @@ pub struct Options {
     program: Vec<OsString>,
 }
 
-/// The options that come from the table of settings, as they were typed.
-struct GivenSettings(Vec<(&'static Setting, OsString)>);
-
-impl clap::Args for GivenSettings {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        command.args_override_self(true).args(SETTINGS.iter().map(argument))
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for GivenSettings {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = SETTINGS.iter().filter_map(|setting| {
-            let values: Vec<_> = matches.get_many::<OsString>(setting.name)?.cloned().collect();
-            Some((setting, values.join(",".as_ref())))
-        });
-        Ok(GivenSettings(given.collect()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|given| *self = given)
-    }
-}
-
-fn argument(setting: &'static Setting) -> Arg {
-    let checked = |value: OsString| setting.apply(&mut Settings::default(), &value).map(|()| value);
-    let argument = Arg::new(setting.name)
-        .long(setting.name)
-        .help(format!("{} [{}]", setting.help, setting.variable()))
-        .action(ArgAction::Set)
-        .value_parser(OsStringValueParser::new().try_map(checked));
-    match setting.takes {
-        Takes::Nothing => argument.num_args(0).default_missing_value("1"),
-        Takes::Value(placeholder) => argument.value_name(placeholder),
-        Takes::List(placeholder) => argument.value_name(placeholder).action(ArgAction::Append),
-        Takes::Optional(placeholder) => {
-            argument.value_name(placeholder).num_args(0..=1).require_equals(true).default_missing_value("1")
-        }
-        Takes::Path(placeholder) => argument.value_name(placeholder).value_hint(clap::ValueHint::AnyPath),
-    }
-}
-
-/// Reads the options over the variables, and passes both on to `command` as variables.
-fn settle(given: &GivenSettings, command: &mut Command) -> Result<Settings, String> {
-    let mut settings = Settings::default();
-    for setting in SETTINGS {
-        let typed = given.0.iter().find(|(row, _)| row.name == setting.name).map(|(_, value)| value.clone());
-        if let Some(value) = &typed {
-            setting.apply(&mut settings, value)?;
-        } else if let Err(warning) = setting.apply_variable(&mut settings) {
-            // Said once here, and not again by each process.
-            tell(&warning);
-            command.env_remove(setting.variable());
-            continue;
-        }
-        let Some(value) = typed.or_else(|| std::env::var_os(setting.variable())) else { continue };
-        let absolute = matches!(setting.takes, Takes::Path(_)).then(|| std::path::absolute(&value).ok()).flatten();
-        command.env(setting.variable(), absolute.map_or(value, OsString::from));
-    }
-    Ok(settings)
-}
-
 pub fn run(options: Options) -> Outcome {
     let mut command = Command::new(&options.program[0]);
     command.args(&options.program[1..]);
-    let settings = settle(&options.given, &mut command)?;
+    let settings = settings::resolve(&options.given, &mut command)?;
     let suppressions = settings.suppress.as_deref().map(Suppressions::load).transpose()?.unwrap_or_default();
     library::attach(&mut command, &library::find_for_one_run()?)?;
 
     // Before any thread starts, so that they all leave signals to `Supervised`.
-    let signals = linux::hold_signals();
+    let signals = hold_signals();
     let is_rank = report::this_process(String::new()).rank.is_some();
     let started = SystemTime::now();
     let conclude =
         |collector, pid, status| conclude(collector, &options.program, pid, status, started, &settings, &suppressions);
     let mut reporter = Reporter::start(is_rank, &settings.libraries, conclude)
         .map_err(|error| format!("cannot listen for the program's ledger: {error}"))?;
-    command.env(SUPERVISOR_VARIABLE, reporter.socket_name());
+    command.env(supervisor::VARIABLE, reporter.socket_name());
     let child = match Supervised::spawn(command, signals) {
         Ok(child) => child,
         Err(error) => return Ok(cannot_start(&options.program[0], &error)),
     };
     let pid = child.pid();
-    reporter.expect(pid);
+    reporter.program_started(pid);
     let status = child.wait().map_err(|error| format!("cannot wait for the program: {error}"))?;
     let gates_passed = reporter.finish(pid, status);
     // A program's own failure says more than a gate's.
     if status.success() && settings.has_gates() && !gates_passed {
         return Ok(ExitCode::from(report::GATE_STATUS));
     }
-    Ok(linux::end_like(status))
+    Ok(end_like(status))
 }
 
 /// Delivers the report of each process, and returns whether all passed the gates.
@@ -186,7 +130,7 @@ fn silent_program(program: &[OsString], pid: u32, status: Option<ExitStatus>) ->
         state: (if exit_code.is_some() { "exited" } else { "ended" }).to_owned(),
         exit_code,
         signal: status.and_then(|status| status.signal()),
-        ..report::this_process(linux::host_name())
+        ..report::this_process(process::host_name())
     };
     Report::without_calls(Attachment::None, process)
 }

@@ -1,10 +1,13 @@
 //! Finding libclmem.so, and putting it into a program's environment.
 
+mod unpack;
+
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::linux::unpack;
+use clmem_os::command::files::create_in_memory;
+use clmem_os::process::user_id;
 
 pub const NAME: &str = "libclmem.so";
 
@@ -20,14 +23,14 @@ pub fn find() -> Result<PathBuf, String> {
 /// The same, or else at a path that lasts as long as this process.
 pub fn find_for_one_run() -> Result<PathBuf, String> {
     match find() {
-        Err(cause) if !CARRIED.is_empty() => unpack::into_memory(NAME, CARRIED).map_err(|_| cause),
+        Err(cause) if !CARRIED.is_empty() => create_in_memory(NAME, CARRIED).map_err(|_| cause),
         found => found,
     }
 }
 
 /// For a vendor file. What root registers, every user loads, and they cannot read root's home.
 pub fn find_to_register() -> Result<PathBuf, String> {
-    if CARRIED.is_empty() || unpack::user_id() != 0 {
+    if CARRIED.is_empty() || user_id() != 0 {
         return find();
     }
     unpacked(["/usr/local/lib/clmem", "/var/lib/clmem"].map(PathBuf::from).into())
@@ -52,7 +55,7 @@ fn installed() -> Result<PathBuf, String> {
 fn own_stores() -> Vec<PathBuf> {
     let folder = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     let in_home = [folder("XDG_DATA_HOME"), folder("HOME").map(|home| home.join(".local/share"))];
-    let outside_home = PathBuf::from(format!("/var/tmp/clmem-{}", unpack::user_id()));
+    let outside_home = PathBuf::from(format!("/var/tmp/clmem-{}", user_id()));
     in_home.into_iter().flatten().map(|data| data.join("clmem")).chain([outside_home]).collect()
 }
 

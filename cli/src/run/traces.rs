@@ -2,9 +2,9 @@
 
 use std::fs::File;
 
+use clmem_os::command::files::map_shared_memory;
 use clmem_report::Ending;
 use clmem_report::spool::Spool;
-use memmap2::MmapOptions;
 
 use crate::output::tell;
 
@@ -42,7 +42,6 @@ impl Traces {
 }
 
 fn finish(spool: &File, file: &File, ending: Ending) -> std::io::Result<()> {
-    // SAFETY: its writer has gone, and it is sealed against shrinking.
-    let mut block = unsafe { MmapOptions::new().no_reserve_swap().map_copy(spool) }?;
+    let mut block = map_shared_memory(spool)?;
     Spool::adopt(&mut block).map_or(Ok(()), |mut spool| spool.finish(file, ending))
 }

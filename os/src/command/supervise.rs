@@ -1,4 +1,8 @@
-//! Runs a child as if nothing stood between it and the shell: same terminal, same signals, same ending.
+//! Runs a child as if nothing stood between it and the shell. It has the same terminal and receives the same signals,
+//! and this process ends in the same way as the child did.
+//!
+//! Signals are blocked and taken with `sigtimedwait`. Crates such as `signal-hook` install handlers instead, and offer
+//! no way to give the child the mask and the dispositions that the shell gave this process.
 
 use std::ffi::c_int;
 use std::io;
@@ -17,25 +21,34 @@ use super::group_signals::{IdleMember, Pending};
 /// this long before it is passed on, to see whether the program gets it anyway.
 const GRACE: Duration = Duration::from_millis(10);
 
-/// Those that end or steer a job. Faults are left alone, and so is SIGPIPE, which is about our own output.
+/// The signals that are passed on to the child. Faults and SIGPIPE are left out, because they concern this process.
 const RELAYED: [c_int; 14] = [
     SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGCONT, SIGTSTP, SIGURG, SIGXCPU, SIGWINCH,
     SIGPWR,
 ];
 
-/// Rust ignores SIGPIPE before `main`, so what the shell gave us is noted earlier still.
+/// What the shell set for SIGPIPE. The child must inherit this, but Rust's runtime overwrites it before `main`.
 static INHERITED_SIGPIPE: AtomicUsize = AtomicUsize::new(SIG_DFL);
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static NOTE_SIGPIPE: extern "C" fn() = {
-    extern "C" fn note() {
-        // SAFETY: ignoring a signal installs no handler.
-        INHERITED_SIGPIPE.store(unsafe { signal(SIGPIPE, SIG_IGN) }, Ordering::Relaxed);
-    }
-    note
-};
+/// Has `record_sigpipe` called before Rust's runtime starts. A program that uses `Supervised` must invoke this once.
+///
+/// It is a macro because a constructor in this crate would be linked into libclmem.so too, and would run in every host.
+#[macro_export]
+macro_rules! record_sigpipe_before_main {
+    () => {
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static RECORD_SIGPIPE: extern "C" fn() = $crate::command::record_sigpipe;
+    };
+}
 
+#[doc(hidden)]
+pub extern "C" fn record_sigpipe() {
+    // SAFETY: ignoring a signal installs no handler.
+    INHERITED_SIGPIPE.store(unsafe { signal(SIGPIPE, SIG_IGN) }, Ordering::Relaxed);
+}
+
+/// The signals that this process has blocked, and the earlier state that the child is to inherit.
 #[derive(Clone, Copy)]
 pub struct Signals {
     held: sigset_t,
@@ -43,7 +56,7 @@ pub struct Signals {
     inherited_sigchld: sighandler_t,
 }
 
-/// Blocks the signals that `Supervised::wait` takes.
+/// Blocks the signals that `Supervised::wait` takes. Call it before any thread starts, so that all threads block them.
 pub fn hold_signals() -> Signals {
     // SAFETY: a zeroed set is empty, and no handler is installed.
     unsafe {
@@ -65,7 +78,8 @@ pub struct Supervised {
 
 impl Supervised {
     pub fn spawn(mut command: Command, signals: Signals) -> io::Result<Supervised> {
-        // SAFETY: these calls are safe between fork and exec.
+        // SAFETY: the closure makes only async-signal-safe calls. Each disposition was inherited through exec, so it is
+        // `SIG_DFL` or `SIG_IGN` and not a handler.
         unsafe {
             command.pre_exec(move || {
                 signal(SIGCHLD, signals.inherited_sigchld);
@@ -81,21 +95,23 @@ impl Supervised {
         self.child.id()
     }
 
+    /// Passes signals on to the child until it ends.
     pub fn wait(mut self) -> io::Result<ExitStatus> {
         let mut member = IdleMember::start(self.signals.held);
         loop {
             if let Some(status) = self.child.try_wait()? {
                 return Ok(status);
             }
-            // The timeout clears the member of signals that were sent to it alone.
+            // The wait ends each second, so that the loop below also clears signals that were sent only to the idle
+            // member.
             let taken = take(&self.signals.held, 1).filter(|info| info.si_signo != SIGCHLD);
-            // Real-time signals queue up, and a wait for each would hold up a stream of them.
+            // Real-time signals get no grace period. They queue up, so a pause for each would delay a stream of them.
             if taken.is_some_and(|info| info.si_signo < SIGRTMIN() && !member.pending().has(info.si_signo)) {
                 std::thread::sleep(GRACE);
             }
             let mut arrived: Vec<_> = taken.iter().map(|&info| (info, member.pending().has(info.si_signo))).collect();
-            // A pending signal cannot be taken from another process, so a new member takes over. Our own copies of
-            // all that the old one has are taken with it.
+            // One process cannot clear the pending signals of another, so the idle member is replaced. Each signal that
+            // it had went to the whole group, and this process takes its own copy of that signal now.
             while member.pending() != Pending::default() {
                 let old = std::mem::replace(&mut member, IdleMember::start(self.signals.held));
                 for number in old.pending().numbers() {
@@ -118,7 +134,8 @@ impl Supervised {
     /// Passes a signal on, unless the child has it already or has sent it.
     fn relay(&self, info: &siginfo_t, is_for_group: bool) {
         let (pid, number) = (self.pid() as pid_t, info.si_signo);
-        // SAFETY: the pid is ours until it has been waited for, and the kernel has filled in all of `info`.
+        // SAFETY: `info` was zeroed before the kernel filled it in, so `si_pid` reads initialised memory. The other
+        // calls take no pointers, and the pid cannot be reused until the child has been waited for.
         unsafe {
             // The terminal signals the whole foreground group. A hang-up goes to the session's leader alone.
             let is_from_terminal =
@@ -141,7 +158,7 @@ fn only(number: c_int) -> sigset_t {
 }
 
 fn is_pending(number: c_int) -> bool {
-    // SAFETY: a zeroed set is valid, and both calls only ask.
+    // SAFETY: zeros are a valid `sigset_t`, and both calls are given a pointer to that local variable.
     unsafe {
         let mut pending: sigset_t = zeroed();
         sigpending(&raw mut pending) == 0 && sigismember(&raw const pending, number) == 1
@@ -153,7 +170,8 @@ fn take(signals: &sigset_t, seconds: time_t) -> Option<siginfo_t> {
     // SAFETY: the set is initialised, and zeros are a valid `siginfo_t`.
     unsafe {
         let mut info: siginfo_t = zeroed();
-        (sigtimedwait(signals, &raw mut info, &timespec { tv_sec: seconds, tv_nsec: 0 }) > 0).then_some(info)
+        let number = sigtimedwait(signals, &raw mut info, &timespec { tv_sec: seconds, tv_nsec: 0 });
+        if number > 0 { Some(info) } else { None }
     }
 }
 
@@ -169,10 +187,10 @@ fn act_by_default(number: c_int) {
     }
 }
 
-/// Dies of the child's signal, or returns its status.
+/// If a signal killed the child, this kills this process with the same signal. Otherwise it returns the child's status.
 pub fn end_like(status: ExitStatus) -> ExitCode {
     if let Some(number) = status.signal() {
-        // A core dump of ours would overwrite the program's.
+        // A core dump of this process would overwrite the program's, so it is switched off.
         let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
         act_by_default(number);
     }

@@ -1,0 +1,81 @@
+//! Chooses the process that holds the ledgers and writes the reports: `clmem run` itself, or a detached copy of it.
+//!
+//! When one rank fails, Open MPI sends SIGKILL to the process group of every other rank, often straight after SIGTERM.
+//! That kills `clmem run` before it can report, so a rank's reporter runs outside the group.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use clmem_os::command::{Detached, processes};
+
+use super::collector::Collector;
+
+const POLL: Duration = Duration::from_millis(10);
+
+/// `Conclude` is given the collector, the program's pid and its status if known. It returns whether the gates passed.
+pub enum Reporter<Conclude> {
+    Here(Collector, Conclude),
+    /// The copy sends the name of its socket over the link. It then receives the program's pid and, later, its status.
+    /// Each of these is one line.
+    Detached {
+        socket_name: String,
+        copy: Detached,
+    },
+}
+
+impl<Conclude: Fn(Collector, u32, Option<ExitStatus>) -> bool> Reporter<Conclude> {
+    /// Call it before any thread starts, because it may fork. If the fork fails, this process reports.
+    pub fn start(detach: bool, libraries: &[String], conclude: Conclude) -> io::Result<Self> {
+        if detach && let Ok(copy) = Detached::start(|link| serve(link, libraries, &conclude) == Some(true)) {
+            let line = BufReader::new(&copy.link).lines().next();
+            let socket_name = line.unwrap_or(Err(io::ErrorKind::UnexpectedEof.into()))?;
+            return Ok(Reporter::Detached { socket_name, copy });
+        }
+        Ok(Reporter::Here(Collector::start(libraries)?, conclude))
+    }
+
+    pub fn socket_name(&self) -> &str {
+        match self {
+            Reporter::Here(collector, _) => collector.socket_name(),
+            Reporter::Detached { socket_name, .. } => socket_name,
+        }
+    }
+
+    pub fn program_started(&mut self, pid: u32) {
+        if let Reporter::Detached { copy, .. } = self {
+            let _ = writeln!(copy.link, "{pid}");
+        }
+    }
+
+    /// Waits until the reports are written, and returns whether the gates passed.
+    pub fn finish(self, program: u32, status: ExitStatus) -> bool {
+        match self {
+            Reporter::Here(collector, conclude) => conclude(collector, program, Some(status)),
+            Reporter::Detached { mut copy, .. } => {
+                let _ = writeln!(copy.link, "{}", status.into_raw());
+                copy.wait()
+            }
+        }
+    }
+}
+
+/// The work of the detached copy. It returns whether the gates passed, or `None` if the program never started.
+fn serve(
+    mut link: &UnixStream,
+    libraries: &[String],
+    conclude: impl FnOnce(Collector, u32, Option<ExitStatus>) -> bool,
+) -> Option<bool> {
+    let collector = Collector::start(libraries).ok()?;
+    writeln!(link, "{}", collector.socket_name()).ok()?;
+    let mut numbers = BufReader::new(link).lines().map_while(|line| line.ok()?.parse::<i32>().ok());
+    let program = numbers.next()?.cast_unsigned();
+    let status = numbers.next().map(ExitStatus::from_raw);
+    // Without a status, `clmem run` was killed. The program usually goes with it.
+    while status.is_none() && processes::is_running(program) {
+        std::thread::sleep(POLL);
+    }
+    Some(conclude(collector, program, status))
+}

@@ -1,0 +1,75 @@
+//! Turns the table of settings into options of `clmem run`, and passes their values to the program as variables.
+
+use std::ffi::OsString;
+use std::process::Command;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches};
+use clmem_report::settings::{SETTINGS, Setting, Settings, Takes};
+
+use crate::output::tell;
+
+/// The options that come from the table of settings, as they were typed.
+pub struct GivenSettings(Vec<(&'static Setting, OsString)>);
+
+impl clap::Args for GivenSettings {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args_override_self(true).args(SETTINGS.iter().map(argument))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for GivenSettings {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = SETTINGS.iter().filter_map(|setting| {
+            let values: Vec<_> = matches.get_many::<OsString>(setting.name)?.cloned().collect();
+            Some((setting, values.join(",".as_ref())))
+        });
+        Ok(GivenSettings(given.collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|given| *self = given)
+    }
+}
+
+fn argument(setting: &'static Setting) -> Arg {
+    let checked = |value: OsString| setting.apply(&mut Settings::default(), &value).map(|()| value);
+    let argument = Arg::new(setting.name)
+        .long(setting.name)
+        .help(format!("{} [{}]", setting.help, setting.variable()))
+        .action(ArgAction::Set)
+        .value_parser(OsStringValueParser::new().try_map(checked));
+    match setting.takes {
+        Takes::Nothing => argument.num_args(0).default_missing_value("1"),
+        Takes::Value(placeholder) => argument.value_name(placeholder),
+        Takes::List(placeholder) => argument.value_name(placeholder).action(ArgAction::Append),
+        Takes::Optional(placeholder) => {
+            argument.value_name(placeholder).num_args(0..=1).require_equals(true).default_missing_value("1")
+        }
+        Takes::Path(placeholder) => argument.value_name(placeholder).value_hint(clap::ValueHint::AnyPath),
+    }
+}
+
+/// Reads the options over the variables, and passes both on to `command` as variables.
+pub fn resolve(given: &GivenSettings, command: &mut Command) -> Result<Settings, String> {
+    let mut settings = Settings::default();
+    for setting in SETTINGS {
+        let typed = given.0.iter().find(|(row, _)| row.name == setting.name).map(|(_, value)| value.clone());
+        if let Some(value) = &typed {
+            setting.apply(&mut settings, value)?;
+        } else if let Err(warning) = setting.apply_variable(&mut settings) {
+            // Said once here, and not again by each process.
+            tell(&warning);
+            command.env_remove(setting.variable());
+            continue;
+        }
+        let Some(value) = typed.or_else(|| std::env::var_os(setting.variable())) else { continue };
+        let absolute = matches!(setting.takes, Takes::Path(_)).then(|| std::path::absolute(&value).ok()).flatten();
+        command.env(setting.variable(), absolute.map_or(value, OsString::from));
+    }
+    Ok(settings)
+}

@@ -1,0 +1,18 @@
+//! The system calls of the `clmem` command.
+//!
+//! Unlike the rest of this crate, this code runs in clmem's own process, so it may block, fork and take signals. The
+//! library must never call it.
+
+mod detached;
+pub mod files;
+mod group_signals;
+mod listener;
+pub mod processes;
+mod supervise;
+mod terminal;
+
+pub use detached::Detached;
+pub use libc::SIGTERM;
+pub use listener::{Listener, Message};
+pub use supervise::{Signals, Supervised, end_like, hold_signals, record_sigpipe};
+pub use terminal::{Input, Terminal};
