@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use clmem_manager::{CacheStats, Config, DiskCache, EntryInfo};
-use clmem_report::words::{bytes, counted, printable, seconds};
+use clmem_report::sums::SaturatingSum;
+use clmem_report::words::{bytes, counted, printable, printable_lines, seconds};
 
 use crate::output::{self, Outcome};
 
@@ -58,7 +59,7 @@ pub fn run(options: &Options) -> Outcome {
 fn show<T: serde::Serialize>(options: &Options, value: &T, lines: impl FnOnce(&T) -> Vec<String>) -> Outcome {
     output::print(&match options.json {
         true => serde_json::to_string_pretty(value).map_err(|error| error.to_string())? + "\n",
-        false => lines(value).iter().map(|line| printable(line) + "\n").collect::<String>(),
+        false => printable_lines(&lines(value)),
     })
 }
 
@@ -77,7 +78,7 @@ fn stats_lines(stats: &CacheStats) -> Vec<String> {
         format!("entries     {}", stats.entries),
         format!("size        {} of {}", bytes(stats.bytes), bytes(stats.limit_bytes)),
         format!("hits        {} from memory, {} from disk", stats.memory_hits, stats.disk_hits),
-        format!("misses      {}", stats.misses.values().fold(0, |sum: u64, &count| sum.saturating_add(count))),
+        format!("misses      {}", stats.misses.values().copied().saturating_sum()),
     ]);
     lines.extend(stats.misses.iter().map(|(reason, count)| format!("  {count} {reason}")));
     lines.push(format!("time saved  up to {}", seconds(stats.seconds_saved)));

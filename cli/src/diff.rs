@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clmem_ledger::Kind;
-use clmem_report::words::{bytes, counted, printable};
+use clmem_report::sums::truncate;
+use clmem_report::words::{bytes, counted, printable, printable_lines};
 use clmem_report::{self as report, Report, Site};
 
 use crate::output::{self, Outcome};
@@ -24,7 +25,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Outcome {
     let load = |path: &Path| report::load(path).map_err(|error| printable(&format!("{} {error}", path.display())));
     let lines = describe(&load(&options.old)?, &load(&options.new)?);
-    output::print(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+    output::print(&printable_lines(&lines))
 }
 
 /// The sites of the old report and of the new one that stand for the same code.
@@ -177,7 +178,7 @@ fn site_table(old: &Report, new: &Report) -> Vec<String> {
     }
     // The largest changes either way are shown, growth first.
     changes.sort_by_key(|change| Reverse((change.live_bytes.abs().max(change.bytes_at_peak.abs()), change.live.abs())));
-    let more = changes.split_off(changes.len().min(MAX_SITES)).len() as u64;
+    let more = truncate(&mut changes, MAX_SITES);
     changes.sort_by_key(|change| Reverse(change.weight()));
     let row = |live: &str, objects: &str, peak: &str, site: &str| format!("{live:>11} {objects:>9} {peak:>11}  {site}");
     let mut lines = vec![String::new(), row("live", "objects", "at peak", "site")];

@@ -3,21 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::findings::{self, Evidence};
-use super::*;
-use crate::symbols::Symbols;
-use clmem_ledger::Kind;
-use clmem_ledger::{self as live, Attachment, Ledger, Marks, Snapshot};
+use clmem_ledger::{self as live, Attachment, Kind, Ledger, Marks, Snapshot};
 
-/// What has become of the process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Running,
-    /// Gone, as far as the ledger alone can tell how.
-    Gone,
-    Exit(i32),
-    Signal(i32),
-}
+use crate::analysis::{Evidence, label_of};
+use crate::counters::Counters;
+use crate::findings;
+use crate::model::*;
+use crate::sums::truncate;
+use crate::symbols::Symbols;
 
 /// `seconds` is the time since the ledger started.
 pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, ending: Ending, seconds: f64) -> Report {
@@ -61,7 +54,7 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         signal: if let Ending::Signal(signal) = ending { Some(signal) } else { None },
         ..snapshot.process.clone()
     };
-    let (totals, devices) = (totals(&evidence), device_rows(&snapshot));
+    let (totals, devices, counters) = (evidence.totals(), device_rows(&snapshot), Counters(&snapshot.counters));
     let [out_of_memory, last_out_of_memory] = OutOfMemory::first_and_last(&snapshot.failures);
     let mut report = Report {
         format: FORMAT,
@@ -83,9 +76,9 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         scopes: snapshot.scopes,
         scope_spans: snapshot.spans,
         builds,
-        cache: Cache::from_counters(&snapshot.counters),
-        pool: Pool::from_counters(&snapshot.counters),
-        reuse: Reuse::from_counters(&snapshot.counters),
+        cache: counters.cache(),
+        pool: counters.pool(),
+        reuse: counters.reuse(),
         timeline: snapshot.timeline,
         omitted,
         suppressions: Vec::new(),
@@ -98,34 +91,6 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         *saved = saved.min(seconds);
     }
     report
-}
-
-fn truncate<T>(rows: &mut Vec<T>, most: usize) -> u64 {
-    let extra = rows.len().saturating_sub(most);
-    rows.truncate(most);
-    extra as u64
-}
-
-pub(super) fn totals(evidence: &Evidence) -> Totals {
-    let Snapshot { stats, objects, peak_time, .. } = evidence.snapshot;
-    let mut totals = Totals {
-        live_bytes: stats.live_bytes,
-        peak_bytes: stats.peak_bytes,
-        peak_seconds: *peak_time as f64 / 1e6,
-        live: stats.live,
-        created: stats.created,
-        ..Totals::default()
-    };
-    for object in objects {
-        if object.marks.has(Marks::HOST) {
-            totals.host_bytes = totals.host_bytes.saturating_add(object.bytes);
-        }
-        if object.refs == 0 && object.kept > 0 {
-            totals.kept[object.kind] += 1;
-            totals.kept_bytes = totals.kept_bytes.saturating_add(object.bytes);
-        }
-    }
-    totals
 }
 
 fn device_rows(snapshot: &Snapshot) -> Vec<Device> {
@@ -190,7 +155,7 @@ fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Object> {
         name: name(Some(object)),
         kind: object.kind.key().to_owned(),
         handle: format!("{:#x}", object.handle),
-        label: evidence.ledger.label_text(findings::label_of(object)),
+        label: evidence.ledger.label_text(label_of(object)),
         bytes: object.bytes,
         host_pointer: object.marks.has(Marks::HOST),
         references: object.refs,

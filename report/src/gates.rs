@@ -1,8 +1,10 @@
 //! `--fail-on` and `--max-peak`. A gate passes only on a report that proves it; docs/gates.md has the rules.
 
-use super::{Gate, Report};
-use crate::settings::Settings;
-use crate::words::{bytes, counted, file_name, listed, printable};
+use crate::findings::KINDS;
+use crate::model::{Gate, Report};
+use crate::settings::{FailOn, Settings};
+use crate::sums::SaturatingSum;
+use crate::words::{bytes, counted, listed, printable, program_name};
 
 /// The exit status after a failed gate, as in LeakSanitizer.
 pub const GATE_STATUS: u8 = 23;
@@ -10,17 +12,14 @@ pub const GATE_STATUS: u8 = 23;
 impl Report {
     /// Records the verdict of each gate that the settings ask for.
     pub fn judge(&mut self, settings: &Settings) {
-        let asked = [
-            settings.fail_on_leaks.then(|| ("leaks", self.leaks())),
-            settings.fail_on_growth.then(|| ("growth", self.growth())),
-            settings.fail_on_misuse.then(|| ("misuse", self.misuse())),
-            settings.max_peak.map(|most| ("max-peak", self.excess(most))),
-        ];
+        let asked = FailOn::ALL.into_iter().filter(|&gate| settings.fails_on(gate));
+        let faults = asked.map(|gate| (gate.name(), self.fault(gate)));
+        let peak_fault = settings.max_peak.map(|most| ("max-peak", self.excess(most)));
         let gate = |(name, fault): (&str, Option<String>)| {
-            let fault = fault.or_else(|| self.blind_spot());
+            let fault = fault.or_else(|| self.missing_evidence());
             Gate { name: name.to_owned(), passed: fault.is_none(), message: fault.unwrap_or_default() }
         };
-        self.gates = asked.into_iter().flatten().map(gate).collect();
+        self.gates = faults.chain(peak_fault).map(gate).collect();
     }
 
     pub fn fails_a_gate(&self) -> bool {
@@ -29,7 +28,7 @@ impl Report {
 
     /// One line for each failed gate.
     pub fn gate_text(&self) -> String {
-        let program = file_name(self.process.command.split(' ').next().unwrap_or_default());
+        let program = program_name(&self.process.command);
         let line = |gate: &Gate| {
             let Gate { name, message, .. } = gate;
             printable(&format!("clmem: gate failed ({name}) in {program} (pid {}): {message}", self.process.pid)) + "\n"
@@ -37,36 +36,42 @@ impl Report {
         self.gates.iter().filter(|gate| !gate.passed).map(line).collect()
     }
 
-    fn tally(&self, kinds: impl IntoIterator<Item = (&'static str, &'static str)>) -> Option<String> {
-        let part = |(kind, noun): (&str, &str)| {
-            let of_kind = self.findings.iter().filter(|finding| finding.kind == kind);
-            let count = of_kind.fold(0, |sum: u64, finding| sum.saturating_add(finding.count));
-            (count > 0).then(|| counted(count, noun))
-        };
-        let parts: Vec<_> = kinds.into_iter().filter_map(part).collect();
-        let unlisted = || format!("cannot tell, because {} did not fit", counted(self.omitted.findings, "finding"));
-        (!parts.is_empty()).then(|| listed(&parts)).or_else(|| (self.omitted.findings > 0).then(unlisted))
+    /// Why the report fails this gate, if it does.
+    fn fault(&self, gate: FailOn) -> Option<String> {
+        let mut counts = Vec::new();
+        for kind in KINDS {
+            let findings = self.findings.iter().filter(|finding| finding.kind == kind.name);
+            let count = findings.map(|finding| finding.count).saturating_sum();
+            match kind.gate {
+                Some((its_gate, noun)) if its_gate == gate && count > 0 => counts.push((noun, count)),
+                _ => {}
+            }
+        }
+        counts.sort_unstable();
+        if !counts.is_empty() {
+            Some(listed(&counts.into_iter().map(|(noun, count)| counted(count, noun)).collect::<Vec<_>>()))
+        } else if self.omitted.findings > 0 {
+            Some(format!("cannot tell, because {} did not fit", counted(self.omitted.findings, "finding")))
+        } else if gate == FailOn::Leaks {
+            self.possible_leaks()
+        } else {
+            None
+        }
     }
 
-    fn leaks(&self) -> Option<String> {
-        self.tally([("leaked-context", "leaked context"), ("leak", "leaked object")]).or_else(|| {
-            // Only at a proper exit is everything that is still held a finding.
-            let held = self.totals.live.sum().saturating_sub(self.totals.kept.sum());
-            let is_running = self.process.state == "running";
-            let fate = if is_running { "is still running" } else { "was cut short" };
-            // The workers of a pool end by `_exit` or a signal, with their context and queue still in place.
-            let may_have_leaked = is_running || self.totals.live_bytes > self.totals.kept_bytes;
-            (self.process.state != "exited" && held > 0 && may_have_leaked)
-                .then(|| format!("cannot tell, because it {fate} with {} live", counted(held, "object")))
-        })
-    }
-
-    fn growth(&self) -> Option<String> {
-        self.tally([("growth", "piled-up object")])
-    }
-
-    fn misuse(&self) -> Option<String> {
-        self.tally([("over-release", "extra release"), ("use-after-release", "use-after-release call")])
+    /// Everything that is still held becomes a finding only at a normal exit. Until then, a lack of findings does not
+    /// prove that nothing leaked.
+    fn possible_leaks(&self) -> Option<String> {
+        let held = self.totals.live.sum().saturating_sub(self.totals.kept.sum());
+        let is_running = self.process.state == "running";
+        // The workers of a process pool end by `_exit` or a signal with their context and queue in place. They pass
+        // if they hold no bytes.
+        let may_have_leaked = is_running || self.totals.live_bytes > self.totals.kept_bytes;
+        if self.process.state == "exited" || held == 0 || !may_have_leaked {
+            return None;
+        }
+        let state = if is_running { "is still running" } else { "was cut short" };
+        Some(format!("cannot tell, because it {state} with {} live", counted(held, "object")))
     }
 
     fn excess(&self, most: u64) -> Option<String> {
@@ -75,7 +80,8 @@ impl Report {
         (peak > most).then(|| format!("the peak of {} is {} over {}", bytes(peak), bytes(peak - most), bytes(most)))
     }
 
-    fn blind_spot(&self) -> Option<String> {
+    /// Why no gate can pass, if clmem may have missed calls.
+    fn missing_evidence(&self) -> Option<String> {
         match self.caveats.first() {
             Some(caveat) => Some(format!("cannot tell, because the report is {caveat}")),
             None => (!self.saw_calls).then(|| "cannot tell, because clmem saw no OpenCL call".to_owned()),

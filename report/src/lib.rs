@@ -1,41 +1,52 @@
-//! The report: its JSON model, how it is made from a ledger, and how it is shown, saved and read.
+//! Turns a ledger into a report, and shows, saves and loads reports.
+//!
+//! Each module in this map uses only those that come before it:
+//!
+//! | module | purpose |
+//! |---|---|
+//! | `sums`, `words` | small helpers for arithmetic and for English |
+//! | `model` | the report's data, which is also its JSON format |
+//! | `settings`, `ranks` | the options, and the MPI rank, as the environment gives them |
+//! | `symbols` | addresses to functions, files and lines |
+//! | `sites` | a call stack to one line that names the user's code |
+//! | `analysis` | facts that several findings share, such as what is growing |
+//! | `findings` | one file for each kind of finding. Its comment says how to add one. |
+//! | `counters`, `assemble` | a snapshot of the ledger to a `Report`. Start reading at `assemble`. |
+//! | `post_mortem`, `census` | other answers from a snapshot: why memory ran out, and what a function leaks |
+//! | `suppress`, `gates` | what to leave out of a report, and whether the report fails the run |
+//! | `text`, `html` | a `Report` as a person reads it |
+//! | `store`, `spool` | reports and traces on their way to and from files |
 //!
 //! This crate is internal to clmem; its API may change in any release.
 #![forbid(unsafe_code)]
 
+mod analysis;
 mod assemble;
+mod census;
+mod counters;
 mod findings;
 mod gates;
 pub mod html;
-mod libraries;
-mod load;
-mod managed;
 mod model;
-mod names;
 mod post_mortem;
 mod ranks;
-mod reuse;
-mod save;
 pub mod settings;
 mod sites;
 pub mod spool;
+mod store;
+pub mod sums;
 mod suppress;
 pub mod symbols;
-mod tables;
-mod telling;
-mod text;
+pub mod text;
 pub mod words;
 
-pub use assemble::{Ending, assemble};
-pub use findings::{Census, KINDS as FINDING_KINDS, Watch, one_for_each_cause, what_piles_up};
+pub use assemble::assemble;
+pub use census::{Census, Watch};
+pub use findings::{KINDS as FINDING_KINDS, one_for_each_cause, what_piles_up};
 pub use gates::GATE_STATUS;
-pub use load::{LoadError, MAX_DEPTH, MAX_REPORT_BYTES, Stored, load, load_any, parse};
-pub use managed::{Cache, Misses, Pool};
 pub use model::*;
 pub use post_mortem::{Failure, brief_post_mortem, post_mortem};
 pub use ranks::this_process;
-pub use reuse::Reuse;
-pub use save::{deliver, report_path, tagged};
-pub use sites::{Library, Renamed, Sites};
-pub use suppress::{Suppressions, suppression_lines};
-pub use telling::{harmless_lines, site_notes, with_stacks};
+pub use sites::{Renamed, Sites};
+pub use store::{LoadError, MAX_DEPTH, MAX_REPORT_BYTES, Stored, deliver, load, load_any, parse, report_path, tagged};
+pub use suppress::Suppressions;

@@ -5,8 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 pub use clmem_ledger::{BuildStats as Build, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint};
 use clmem_ledger::{Counts, Failures, Ledger};
 
@@ -14,9 +12,21 @@ pub const FORMAT: u64 = 1;
 /// Each list keeps this many of its most important rows.
 pub const MAX_ROWS: usize = 1000;
 
+/// What has become of the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Running,
+    /// Gone, as far as the ledger alone can tell how.
+    Gone,
+    Exit(i32),
+    Signal(i32),
+}
+
+/// Declares structs of a stored format. A field that a file lacks gets its default, so that older files still load.
+#[macro_export]
 macro_rules! json_structs {
     ($($item:item)*) => {$(
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(default)]
         $item
     )*};
@@ -48,9 +58,9 @@ json_structs! {
         pub scopes: Vec<Scope>,
         pub scope_spans: Vec<ScopeSpan>,
         pub builds: Vec<Build>,
-        pub cache: super::Cache,
-        pub pool: super::Pool,
-        pub reuse: super::Reuse,
+        pub cache: Cache,
+        pub pool: Pool,
+        pub reuse: Reuse,
         pub timeline: Vec<TimelinePoint>,
         pub omitted: Omitted,
         pub suppressions: Vec<Suppression>,
@@ -126,6 +136,52 @@ json_structs! {
         pub passed: bool,
         /// Why it failed.
         pub message: String,
+    }
+
+    /// This process's use of the program cache.
+    pub struct Cache {
+        /// Programs in memory.
+        pub programs: u64,
+        /// The whole folder, as of the last report or the exit; null if there was neither.
+        pub disk_entries: Option<u64>,
+        pub disk_bytes: Option<u64>,
+        pub memory_hits: u64,
+        pub disk_hits: u64,
+        pub misses: Vec<Misses>,
+        pub stores: u64,
+        pub store_failures: u64,
+        pub seconds_saved: f64,
+    }
+
+    pub struct Misses {
+        pub reason: String,
+        pub count: u64,
+    }
+
+    /// Bytes are those of whole size classes.
+    pub struct Pool {
+        pub in_use_bytes: u64,
+        pub pooled_bytes: u64,
+        pub hits: u64,
+        pub misses: u64,
+        pub trims: u64,
+    }
+
+
+    /// What `--reuse` did for the program. docs/reuse.md describes the fields.
+    pub struct Reuse {
+        pub contexts: bool,
+        pub programs: bool,
+        pub contexts_created: u64,
+        pub contexts_reused: u64,
+        pub contexts_replaced: u64,
+        pub contexts_not_shared: Vec<Misses>,
+        pub builds_compiled: u64,
+        pub builds_from_memory: u64,
+        pub builds_from_disk: u64,
+        pub builds_done_later: u64,
+        pub builds_not_served: Vec<Misses>,
+        pub seconds_saved: f64,
     }
 
     pub struct Device {
@@ -264,5 +320,46 @@ impl OutOfMemory {
             let stored = stored.as_ref()?;
             Some(OutOfMemory { recovered: stored.recovered, ..serde_json::from_str(&stored.text).ok()? })
         })
+    }
+}
+
+impl Site {
+    pub fn all_frames(&self) -> impl Iterator<Item = &Frame> {
+        self.binding_frames.iter().chain(&self.frames)
+    }
+
+    /// Beneath the user's entry point lies the interpreter or the C runtime.
+    pub fn frames_to_entry_point(&self) -> &[Frame] {
+        &self.frames[..self.frames.iter().position(Frame::is_entry_point).map_or(self.frames.len(), |at| at + 1)]
+    }
+
+    /// Adds up what can be added. Peaks cannot, so the larger one stands.
+    pub fn add(&mut self, other: &Site) {
+        self.live = self.live.saturating_add(other.live);
+        self.created = self.created.saturating_add(other.created);
+        self.short_lived = self.short_lived.saturating_add(other.short_lived);
+        self.live_bytes = self.live_bytes.saturating_add(other.live_bytes);
+        self.bytes_at_peak = self.bytes_at_peak.saturating_add(other.bytes_at_peak);
+        self.peak_bytes = self.peak_bytes.max(other.peak_bytes);
+    }
+}
+
+impl Frame {
+    /// Whether this is where the user's code starts: a program's `main`, or a MEX file's `mexFunction`.
+    pub fn is_entry_point(&self) -> bool {
+        matches!(self.function.as_str(), "main" | "mexFunction")
+    }
+}
+
+impl Finding {
+    /// The text has just one line for it, after the others.
+    pub fn is_harmless(&self) -> bool {
+        self.made_once || self.recovered
+    }
+
+    /// Whether `part` has the same cause as this finding, whose message covers it.
+    pub fn tells_of(&self, part: &Finding) -> bool {
+        let is_another = (&self.kind, &self.object) != (&part.kind, &part.object);
+        is_another && part.part_of.is_some_and(|site| self.sites.contains(&site))
     }
 }

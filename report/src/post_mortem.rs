@@ -3,11 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::findings::{self, Evidence};
-use super::{Finding, OutOfMemory, Sites};
-use crate::symbols::Symbols;
-use crate::words::{bytes, counted, printable};
 use clmem_ledger::{DeviceState, Ledger, Snapshot};
+
+use crate::analysis::Evidence;
+use crate::findings;
+use crate::model::{Finding, OutOfMemory};
+use crate::sites::Sites;
+use crate::sums::SaturatingSum;
+use crate::symbols::Symbols;
+use crate::words::{bytes, counted, driver_sentence, printable};
 
 const ROWS: usize = 5;
 
@@ -35,7 +39,7 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     let opening = opening(ledger, symbols, failure, device_id, live_bytes, peak_bytes);
     let mut lines = vec![opening.message.clone()];
     lines.extend(device.into_iter().flat_map(device_lines));
-    let queued = snapshot.lingering.iter().fold(0, |sum: u64, object| sum.saturating_add(object.bytes));
+    let queued = snapshot.lingering.iter().map(|object| object.bytes).saturating_sum();
     if queued > 0 {
         lines.push(format!("{} more is released but not yet freed; clFinish lets the driver free it", bytes(queued)));
     }
@@ -103,7 +107,7 @@ fn titled(title: &str, rows: Vec<String>) -> impl Iterator<Item = String> {
 fn device_lines(device: &DeviceState) -> impl Iterator<Item = String> {
     let (total, each) = (bytes(device.info.global_bytes), bytes(device.info.max_allocation_bytes));
     let limits = format!("{} has {total}, and allows {each} in one buffer", printable(&device.info.name));
-    [limits].into_iter().chain(crate::text::driver_sentence(&device.driver))
+    [limits].into_iter().chain(driver_sentence(&device.driver))
 }
 
 fn largest_holders(evidence: &Evidence) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! Which rank of a parallel job this process is.
 
-use super::Process;
+use crate::model::Process;
 
 /// Each launcher's variables for the rank and for the number of ranks. MPI's come first, because `mpirun`
 /// inside a Slurm job passes the job's own variables on to every rank.

@@ -1,9 +1,14 @@
 //! The one table of settings. Each row is both an option of `clmem run` and a `CLMEM_*` variable.
+//!
+//! To add a setting, add a field to `Settings` and a row to `SETTINGS`. The option, the variable, `--help`, the manual
+//! page and the shell completions all follow from the row. A field whose default is not zero, false or empty says so
+//! with `#[default(...)]`.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
 pub use clmem_ledger::MAX_FRAMES;
+use smart_default::SmartDefault;
 
 use crate::words::printable;
 
@@ -13,7 +18,8 @@ const MAX_STACK_DEPTH: usize = 128;
 pub const REUSE_CONTEXTS: u32 = 1;
 pub const REUSE_PROGRAMS: u32 = 2;
 
-#[derive(Clone, Debug, PartialEq)]
+/// The `help` of each field's row in `SETTINGS` says what it means.
+#[derive(Clone, Debug, PartialEq, SmartDefault)]
 pub struct Settings {
     pub report: Option<PathBuf>,
     pub quiet: bool,
@@ -35,34 +41,29 @@ pub struct Settings {
     pub log: bool,
     pub trace: Option<PathBuf>,
     pub dump_data: Option<PathBuf>,
+    #[default(1 << 30)]
     pub dump_size: u64,
     pub nvtx: bool,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Settings {
-            report: None,
-            quiet: false,
-            stack_depth: None,
-            libraries: Vec::new(),
-            full_stacks: false,
-            reuse: 0,
-            cache_dir: None,
-            cache_size: None,
-            pool_size: None,
-            limit: None,
-            check: false,
-            fail_on_leaks: false,
-            fail_on_growth: false,
-            fail_on_misuse: false,
-            max_peak: None,
-            suppress: None,
-            log: false,
-            trace: None,
-            dump_data: None,
-            dump_size: 1 << 30,
-            nvtx: false,
+/// A gate of `--fail-on`. Each kind of finding names the gate that it fails.
+///
+/// A new gate needs a variant here, a field in `Settings`, and its word in the `fail-on` row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailOn {
+    Leaks,
+    Growth,
+    Misuse,
+}
+
+impl FailOn {
+    pub const ALL: [FailOn; 3] = [FailOn::Leaks, FailOn::Growth, FailOn::Misuse];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            FailOn::Leaks => "leaks",
+            FailOn::Growth => "growth",
+            FailOn::Misuse => "misuse",
         }
     }
 }
@@ -114,10 +115,7 @@ pub const SETTINGS: &[Setting] = &[
         takes: Takes::Value("N"),
         help: "Most frames kept per site (default: as many as it takes to reach your code); 1 keeps only the caller",
         accepts: "a whole number from 1 to 128",
-        store: |to, value| {
-            let depth = value.to_str()?.trim().parse().ok()?;
-            (1..=MAX_STACK_DEPTH).contains(&depth).then(|| to.stack_depth = Some(depth))
-        },
+        store: |to, value| stack_depth(value).map(|depth| to.stack_depth = Some(depth)),
     },
     Setting {
         name: "library",
@@ -180,17 +178,7 @@ pub const SETTINGS: &[Setting] = &[
         takes: Takes::Value("leaks,growth,misuse"),
         help: "Exit with 23 if the program leaks, keeps growing, or misuses a handle",
         accepts: "leaks, misuse or growth, or several with commas",
-        store: |to, value| {
-            let list = value.to_str()?.to_lowercase();
-            let words: Vec<_> = list.split([',', ' ']).filter(|word| !word.is_empty()).collect();
-            let is_known =
-                !words.is_empty() && words.iter().all(|word| ["leaks", "leak", "growth", "misuse"].contains(word));
-            is_known.then(|| {
-                to.fail_on_leaks = words.iter().any(|word| word.starts_with("leak"));
-                to.fail_on_growth = words.contains(&"growth");
-                to.fail_on_misuse = words.contains(&"misuse");
-            })
-        },
+        store: store_gates,
     },
     Setting {
         name: "max-peak",
@@ -268,8 +256,16 @@ impl Setting {
 }
 
 impl Settings {
+    pub fn fails_on(&self, gate: FailOn) -> bool {
+        match gate {
+            FailOn::Leaks => self.fail_on_leaks,
+            FailOn::Growth => self.fail_on_growth,
+            FailOn::Misuse => self.fail_on_misuse,
+        }
+    }
+
     pub fn has_gates(&self) -> bool {
-        self.fail_on_leaks || self.fail_on_growth || self.fail_on_misuse || self.max_peak.is_some()
+        FailOn::ALL.iter().any(|&gate| self.fails_on(gate)) || self.max_peak.is_some()
     }
 
     /// The settings in the environment, and one warning for each bad value.
@@ -278,6 +274,23 @@ impl Settings {
         let warnings = SETTINGS.iter().filter_map(|row| row.apply_variable(&mut settings).err()).collect();
         (settings, warnings)
     }
+}
+
+fn store_gates(to: &mut Settings, value: &OsStr) -> Option<()> {
+    let list = value.to_str()?.to_lowercase();
+    let gate = |word| FailOn::ALL.into_iter().find(|gate| gate.name() == if word == "leak" { "leaks" } else { word });
+    let gates = list.split([',', ' ']).filter(|word| !word.is_empty()).map(gate).collect::<Option<Vec<_>>>()?;
+    if gates.is_empty() {
+        return None;
+    }
+    to.fail_on_leaks = gates.contains(&FailOn::Leaks);
+    to.fail_on_growth = gates.contains(&FailOn::Growth);
+    to.fail_on_misuse = gates.contains(&FailOn::Misuse);
+    Some(())
+}
+
+fn stack_depth(value: &OsStr) -> Option<usize> {
+    value.to_str()?.trim().parse().ok().filter(|depth| (1..=MAX_STACK_DEPTH).contains(depth))
 }
 
 fn path(value: &OsStr) -> Option<PathBuf> {
@@ -297,7 +310,7 @@ pub fn limit(text: &str) -> Result<Option<u64>, String> {
 /// `None` if there is none.
 pub fn library_patterns(list: &str) -> Option<Vec<String>> {
     let patterns: Vec<_> = list.split(',').map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect();
-    (!patterns.is_empty()).then_some(patterns)
+    if patterns.is_empty() { None } else { Some(patterns) }
 }
 
 fn switch(value: &OsStr) -> Option<bool> {

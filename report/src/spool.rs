@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::Ending;
+use crate::model::Ending;
 
 /// The version of the format in docs/tracing.md.
 pub const FORMAT: u64 = 1;

@@ -1,22 +1,15 @@
 //! Suppression files, in LeakSanitizer's form: `leak:pattern` on each line. docs/gates.md has the rules.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::path::Path;
 
-use super::{Finding, Report, Site, Suppression};
-use crate::words::{bytes, counted, listed, printable};
+use crate::findings::KINDS;
+use crate::model::{Finding, Report, Site, Suppression};
+use crate::sites::matches;
+use crate::words::{bytes, printable};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const PATTERNS_SHOWN: usize = 10;
-
-/// Each word that may stand before the colon, and the kinds of finding that it covers.
-const TYPES: [(&str, &[&str]); 4] = [
-    ("leak", &["leak", "leaked-context", "not-destroyed"]),
-    ("misuse", &["over-release", "use-after-release"]),
-    ("growth", &["growth"]),
-    ("churn", &["churn"]),
-];
 
 #[derive(Debug, Default)]
 pub struct Suppressions(Vec<Rule>);
@@ -24,8 +17,8 @@ pub struct Suppressions(Vec<Rule>);
 #[derive(Debug)]
 struct Rule {
     line: u32,
-    word: &'static str,
-    kinds: &'static [&'static str],
+    keyword: &'static str,
+
     pattern: String,
 }
 
@@ -64,7 +57,7 @@ impl Suppressions {
             let rule_for = |id| self.0.iter().position(|rule| rule.covers(finding, sites.get(id).copied()));
             let rules: Vec<Option<usize>> = ids.iter().map(rule_for).collect();
             rules.iter().flatten().for_each(|&at| rows[at].used = true);
-            rules.iter().all(Option::is_some).then(|| *rules.first()?).flatten()
+            if rules.contains(&None) { None } else { *rules.first()? }
         };
         let mut verdicts: Vec<_> = report.findings.iter().map(|finding| covering(finding, &finding.sites)).collect();
 
@@ -118,90 +111,46 @@ fn without_comment(line: &str) -> &str {
     line[..line.match_indices('#').map(|(at, _)| at).find(starts_word).unwrap_or(line.len())].trim()
 }
 
+/// The words that may stand before the colon. Those of the gates come first, in the order of `--fail-on`.
+fn keywords() -> Vec<&'static str> {
+    let mut kinds: Vec<_> = KINDS.iter().collect();
+    kinds.sort_by_key(|kind| kind.gate.map_or(usize::MAX, |(gate, _)| gate as usize));
+    let mut seen = HashSet::new();
+    kinds.iter().filter_map(|kind| kind.suppression).filter(|keyword| seen.insert(*keyword)).collect()
+}
+
 impl Rule {
-    fn parse(line: u32, text: &str) -> Result<Rule, &'static str> {
+    fn parse(line: u32, text: &str) -> Result<Rule, String> {
         if text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
-            return Err("is not UTF-8; save the file as UTF-8");
+            return Err("is not UTF-8; save the file as UTF-8".to_owned());
         }
         let (word, pattern) = text.split_once(':').unwrap_or_default();
-        let known = TYPES.iter().find(|(known, _)| word.trim().eq_ignore_ascii_case(known));
-        let &(word, kinds) =
-            known.ok_or("should read leak:PATTERN, growth:PATTERN, misuse:PATTERN or churn:PATTERN")?;
+        let Some(keyword) = keywords().into_iter().find(|keyword| word.trim().eq_ignore_ascii_case(keyword)) else {
+            let mut forms: Vec<_> = keywords().iter().map(|keyword| format!("{keyword}:PATTERN")).collect();
+            let last = forms.pop().unwrap_or_default();
+            return Err(format!("should read {} or {last}", forms.join(", ")));
+        };
         match pattern.trim() {
-            "" => Err("has no pattern after the colon; * matches everything"),
-            pattern => Ok(Rule { line, word, kinds, pattern: pattern.to_owned() }),
+            "" => Err("has no pattern after the colon; * matches everything".to_owned()),
+            pattern => Ok(Rule { line, keyword, pattern: pattern.to_owned() }),
         }
     }
 
     fn row(&self) -> Suppression {
-        Suppression { pattern: format!("{}:{}", self.word, self.pattern), line: self.line, ..Suppression::default() }
+        Suppression { pattern: format!("{}:{}", self.keyword, self.pattern), line: self.line, ..Suppression::default() }
     }
 
     fn covers(&self, finding: &Finding, site: Option<&Site>) -> bool {
-        let Some(site) = site.filter(|_| self.kinds.contains(&finding.kind.as_str())) else { return false };
+        let applies = KINDS.iter().any(|kind| kind.suppression == Some(self.keyword) && kind.name == finding.kind);
+        let (true, Some(site)) = (applies, site) else { return false };
         let names = site.all_frames().flat_map(|frame| [&frame.function, &frame.file, &frame.module]);
         names.chain([&site.call]).any(|name| !name.is_empty() && matches(&self.pattern, name))
     }
 }
 
-/// A substring, in which `*` stands for anything, `^` for the start and `$` for the end.
-pub(super) fn matches(pattern: &str, mut name: &str) -> bool {
-    let (from_start, pattern) = pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
-    let (to_end, pattern) = pattern.strip_suffix('$').map_or((false, pattern), |rest| (true, rest));
-    let last = pattern.matches('*').count();
-    pattern.split('*').enumerate().all(|(at, part)| {
-        let rest = match (from_start && at == 0, to_end && at == last) {
-            (true, true) => (name == part).then_some(""),
-            (true, false) => name.strip_prefix(part),
-            (false, true) => name.ends_with(part).then_some(""),
-            (false, false) => name.find(part).map(|found| &name[found + part.len()..]),
-        };
-        rest.map(|rest| name = rest).is_some()
-    })
-}
-
-/// What was suppressed, and which patterns did nothing.
-pub fn suppression_lines(rows: &[Suppression]) -> Vec<String> {
-    let mut lines = Vec::new();
-    let total = rows.iter().fold(0, |sum: u64, row| sum.saturating_add(row.findings));
-    if total > 0 {
-        lines.push(format!("suppressed: {}", counted(total, "finding")));
-    }
-    lines.extend(rows.iter().filter(|row| row.findings > 0).take(PATTERNS_SHOWN).map(|row| {
-        let size = if row.bytes > 0 { format!(", {}", bytes(row.bytes)) } else { String::new() };
-        format!("  {} (count {}{size}) by {}", counted(row.findings, "finding"), row.count, row.pattern)
-    }));
-    let mut unused: Vec<_> =
-        rows.iter().filter(|row| !row.used).map(|row| format!("{} (line {})", row.pattern, row.line)).collect();
-    if unused.len() > PATTERNS_SHOWN {
-        let more = unused.split_off(PATTERNS_SHOWN).len();
-        unused.push(format!("{more} more"));
-    }
-    lines.extend((!unused.is_empty()).then(|| format!("unused suppressions: {}", listed(&unused))));
-    lines
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn patterns_match_as_in_leak_sanitizer() {
-        for (pattern, name, expected) in [
-            ("cache", "fill_cache_now", true),
-            ("Cache", "fill_cache_now", false),
-            ("fill*now", "fill_cache_now", true),
-            ("now*fill", "fill_cache_now", false),
-            ("^cache", "fill_cache", false),
-            ("^fill_cache$", "fill_cache", true),
-            ("^fill$", "fill_fill", false),
-            (".so$", "/a.so/b.so", true),
-            ("^ab*ba$", "aba", false),
-            ("*", "x", true),
-        ] {
-            assert_eq!(matches(pattern, name), expected, "{pattern} in {name}");
-        }
-    }
 
     #[test]
     fn a_comment_starts_a_word() {

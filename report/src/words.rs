@@ -1,6 +1,6 @@
 //! Numbers and foreign text as a person reads them.
 
-use clmem_ledger::{Counts, Kind};
+use clmem_ledger::{Counts, DriverView, Kind};
 
 /// `1.5 MiB`
 pub fn bytes(count: u64) -> String {
@@ -11,11 +11,6 @@ pub fn bytes(count: u64) -> String {
     let power = (count.ilog2() / 10) as usize;
     let value = count as f64 / 1024_f64.powi(power as i32);
     format!("{} {}", rounded(value), UNITS[power - 1])
-}
-
-/// An estimate of time saved. It is cut off at the length of the run, where it stops being an upper bound.
-pub(crate) fn saving(saved: f64, run: f64) -> String {
-    if saved < run { format!("up to {}", seconds(saved)) } else { "perhaps more than the run took".to_owned() }
 }
 
 /// `12 ms`, `3.4 s`
@@ -78,6 +73,30 @@ pub fn printable(text: &str) -> String {
 /// The last part of a path.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The file name of the program in a command line.
+pub fn program_name(command: &str) -> &str {
+    file_name(command.split(' ').next().unwrap_or_default())
+}
+
+/// Joins lines into a text that is safe to print, with a newline after each.
+pub fn printable_lines(lines: &[String]) -> String {
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+/// Picks the wording for one or for many.
+pub fn plural<'t>(count: u64, one: &'t str, many: &'t str) -> &'t str {
+    if count == 1 { one } else { many }
+}
+
+/// `the driver last showed 2 GiB in use, 1 GiB by this process`, or `None` if the driver does not say.
+pub fn driver_sentence(view: &DriverView) -> Option<String> {
+    let mut sentence = format!("the driver last showed {} in use", bytes(view.used_bytes?));
+    for (figure, whose) in [(view.process_bytes, "this process"), (view.other_processes_bytes, "others")] {
+        sentence += &figure.map(|figure| format!(", {} by {whose}", bytes(figure))).unwrap_or_default();
+    }
+    Some(sentence)
 }
 
 #[cfg(test)]

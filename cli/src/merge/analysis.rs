@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use clmem_os::command::SIGTERM;
+use clmem_report::sums::add;
 use clmem_report::words::counted;
 
-use super::model::{Device, Failure, Host, Member, Merged, Outlier, Usage, add};
+use super::model::{Device, Failure, Host, Member, Merged, Outlier, Usage};
 
 /// A damaged report may claim four billion ranks.
 const MAX_MISSING_LISTED: usize = 1 << 16;

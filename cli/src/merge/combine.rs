@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use clmem_ledger::Kind;
+use clmem_report::sums::{add, truncate};
 use clmem_report::{FORMAT, MAX_ROWS, Omitted, Process, Renamed, Report, Site, Suppression, Totals};
 
 use super::analysis;
-use super::model::{Finding, FindingCount, Member, Merged, add};
+use super::model::{Finding, FindingCount, Member, Merged};
 use crate::site_key::{functions, places};
 
 impl From<Report> for Merged {
@@ -167,7 +168,7 @@ impl Sum {
 fn keep_largest_rows(merged: &mut Merged) {
     let Merged { findings, sites, omitted: Omitted { findings: fewer_findings, sites: fewer_sites, .. }, .. } = merged;
     findings.sort_by_key(|Finding { finding, .. }| finding.rank());
-    add(fewer_findings, findings.split_off(findings.len().min(MAX_ROWS)).len() as u64);
+    add(fewer_findings, truncate(findings, MAX_ROWS));
     let mut named = HashSet::new();
     for Finding { finding, processes } in findings {
         processes.dedup();

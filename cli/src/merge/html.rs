@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use clmem_report::html::{self, preformatted, section, table};
-use clmem_report::suppression_lines;
+use clmem_report::text::suppression_lines;
 use clmem_report::words::{bytes, counted};
 
 use super::model::Merged;
@@ -43,12 +43,7 @@ pub fn page(merged: &Merged) -> String {
         html::findings(told, suppression_lines(&merged.suppressions)),
         highest.unwrap_or_default(),
         html::flames(&merged.sites, totals, peaks, "At the end"),
-        section(
-            "chains",
-            "Leaked contexts",
-            "each object keeps the next one alive",
-            &html::chains::of_kinds(merged.findings.iter().map(|row| &row.finding), &merged.sites),
-        ),
+        html::leaked_contexts(&html::chains::of_kinds(merged.findings.iter().map(|row| &row.finding), &merged.sites)),
         section("processes", "Processes", "", &table(["process", "peak", "live", "state"], rows.collect())),
         html::site_table(&merged.sites),
     ];

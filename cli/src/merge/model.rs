@@ -1,15 +1,8 @@
 //! The JSON of a merge, described in docs/ranks.md. As in a report, fields are only ever added.
 
-use clmem_report::{self as report, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals};
-use serde::{Deserialize, Serialize};
-
-macro_rules! json_structs {
-    ($($item:item)*) => {$(
-        #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-        #[serde(default)]
-        $item
-    )*};
-}
+use clmem_report::{
+    self as report, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals, json_structs,
+};
 
 json_structs! {
     pub struct Merged {
@@ -104,8 +97,4 @@ json_structs! {
         #[serde(flatten)]
         pub usage: Usage,
     }
-}
-
-pub fn add(sum: &mut u64, more: u64) {
-    *sum = sum.saturating_add(more);
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use clmem_ledger::Kind;
 use clmem_report::FINDING_KINDS;
-use clmem_report::words::{file_name, printable};
+use clmem_report::words::{printable, program_name};
 
 use super::model::{Member, Merged};
 
@@ -21,7 +21,7 @@ fn label(name: &str, value: &str) -> String {
 
 fn process_labels(member: &Member) -> String {
     let process = &member.process;
-    let program = file_name(process.command.split(' ').next().unwrap_or_default());
+    let program = program_name(&process.command);
     let rank = process.rank.map(|rank| rank.to_string()).unwrap_or_default();
     [("host", process.host.as_str()), ("rank", &rank), ("pid", &process.pid.to_string()), ("program", program)]
         .map(|(name, value)| label(name, value))
@@ -73,7 +73,7 @@ pub fn render(merged: &Merged) -> String {
     each("findings", "The objects or calls that findings count.", &|member| {
         let found = member.finding_counts.iter().map(|row| of_kind(&row.kind, row.count));
         // Given even when they are zero, so that an alert has a series to watch.
-        FINDING_KINDS.iter().map(|kind| of_kind(kind, 0)).chain(found).collect()
+        FINDING_KINDS.iter().map(|kind| of_kind(kind.name, 0)).chain(found).collect()
     });
     each("report_complete", "1 if clmem saw OpenCL calls, and all of them.", &|member| {
         one((member.saw_calls && member.caveats.is_empty()).into())

@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use clmem_report::words::{bytes, counted, printable};
-use clmem_report::{harmless_lines, one_for_each_cause, site_notes, suppression_lines, with_stacks};
+use clmem_report::one_for_each_cause;
+use clmem_report::sums::truncate;
+use clmem_report::text::{harmless_lines, site_notes, suppression_lines, with_stacks};
+use clmem_report::words::{bytes, counted, printable_lines};
 
 use super::model::{Device, Finding, Merged, Usage};
 use super::names::processes;
@@ -12,7 +14,7 @@ use super::names::processes;
 const ROWS: usize = 8;
 /// The first rows, and a line that counts the others.
 fn first_rows(mut rows: Vec<String>) -> Vec<String> {
-    let more = rows.split_off(rows.len().min(ROWS)).len();
+    let more = truncate(&mut rows, ROWS);
     rows.extend((more > 0).then(|| format!("  and {more} more: see --json")));
     rows
 }
@@ -82,7 +84,7 @@ impl Merged {
             lines.push(String::new());
             lines.extend(paragraph);
         }
-        lines.iter().map(|line| printable(line) + "\n").collect()
+        printable_lines(&lines)
     }
 
     fn failures(&self) -> Vec<String> {

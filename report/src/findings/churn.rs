@@ -1,19 +1,24 @@
-//! Work that is done again and again: contexts, builds and large short-lived buffers.
+//! `churn`: the program repeats costly work. It makes contexts, builds programs or allocates large short-lived buffers
+//! again and again, when it could keep them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::piles::Pile;
-use super::{Evidence, advice};
-use crate::settings::REUSE_PROGRAMS;
-use crate::words::{bytes, counted, either};
-use crate::{Build, Finding};
 use clmem_ledger::Kind;
+
+use super::kind::{Facts, FindingKind};
+use crate::analysis::savings::{repeated_builds, saving, saving_with_one_context, wasted_on};
+use crate::analysis::{Evidence, POOLABLE_BYTES, advice};
+use crate::model::{Build, Finding};
+use crate::settings::REUSE_PROGRAMS;
+use crate::sums::SaturatingSum;
+use crate::words::{bytes, counted, either};
+
+pub const KIND: FindingKind =
+    FindingKind { name: "churn", suppression: Some("churn"), gate: None, needs_exact_counts: false, find };
 
 const MANY_REPEATS: u64 = 50;
 const FEW_REPEATS: u64 = 10;
 const NOTICEABLE_SECONDS: f64 = 1.0;
-/// Smaller buffers come from the driver's own free lists, and a pool gains little.
-pub const POOLABLE_BYTES: u64 = 1 << 20;
 /// A pool helps only where the same memory would serve this many times.
 const LEAST_TURNOVER: u64 = 4;
 
@@ -21,7 +26,7 @@ fn matters(repeats: u64, wasted: f64) -> bool {
     repeats >= MANY_REPEATS || (repeats >= FEW_REPEATS && wasted >= NOTICEABLE_SECONDS)
 }
 
-pub fn find(evidence: &Evidence, piles: &[Pile]) -> Vec<Finding> {
+fn find(Facts { evidence, piles, .. }: &Facts) -> Vec<Finding> {
     let mut twins: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
     for &site in evidence.ranked_sites.iter().filter(|&&site| !evidence.ledger.is_managed(site)) {
         twins.entry(evidence.twin(site)).or_default().insert(site);
@@ -45,40 +50,13 @@ pub fn find(evidence: &Evidence, piles: &[Pile]) -> Vec<Finding> {
 fn churn(evidence: &Evidence, kind: Kind, count: u64, site: u32, headline: String, fix: &str) -> Finding {
     let lines =
         [headline + &evidence.by_mex(site), format!("at {}", evidence.sites.summary(site)), format!("fix: {fix}")];
-    Finding { sites: vec![site], ..Finding::new("churn", Some(kind), count, &lines) }
-}
-
-fn repeated_builds<'e>(evidence: &'e Evidence) -> impl Iterator<Item = &'e Build> {
-    evidence.snapshot.builds.iter().filter(|build| build.count > 1 && build.failures == 0 && !build.from_binary)
-}
-
-fn wasted_on(build: &Build) -> f64 {
-    build.seconds - build.first_seconds
-}
-
-/// Threads waste their time side by side, so the times that they waste may add up to more than the run. All estimates
-/// then shrink alike, to fit into it together.
-fn saving(evidence: &Evidence, wasted: f64) -> f64 {
-    let on_contexts: f64 = evidence.snapshot.sites.iter().map(|&(_, nanos)| nanos as f64 / 1e9).sum();
-    let all = on_contexts + repeated_builds(evidence).map(wasted_on).sum::<f64>();
-    if all > evidence.seconds { wasted * evidence.seconds / all } else { wasted }
-}
-
-/// A site's time leaves out each device's first context, which any program pays for.
-fn wasted_on_contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> f64 {
-    sites.iter().filter_map(|&site| evidence.snapshot.sites.get(site as usize)).map(|it| it.1 as f64 / 1e9).sum()
-}
-
-/// The time that these sites spent on further contexts, and on building the same programs again in them.
-pub fn saving_with_one_context(evidence: &Evidence, sites: &BTreeSet<u32>) -> f64 {
-    let builds = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site));
-    saving(evidence, wasted_on_contexts(evidence, sites) + builds.map(wasted_on).sum::<f64>())
+    Finding { sites: vec![site], ..KIND.finding(Some(kind), count, &lines) }
 }
 
 fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
     let site = *sites.first()?;
-    let count = sites.iter().fold(0, |sum: u64, &site| sum.saturating_add(evidence.gauge(site).objects));
-    let alive = sites.iter().fold(0, |sum: u64, &site| sum.saturating_add(evidence.history(site).live));
+    let count = sites.iter().map(|&site| evidence.gauge(site).objects).saturating_sum();
+    let alive = sites.iter().map(|&site| evidence.history(site).live).saturating_sum();
     let saving = saving_with_one_context(evidence, sites);
     if !matters(count.saturating_sub(alive.saturating_sub(1)), saving) {
         return None;
@@ -106,7 +84,7 @@ fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
         by_site.entry(evidence.twin(build.site)).or_default().push(build);
     }
     let finding = |(site, builds): (u32, Vec<&Build>)| {
-        let count = builds.iter().fold(0, |sum: u64, build| sum.saturating_add(build.count));
+        let count = builds.iter().map(|build| build.count).saturating_sum();
         let (sources, saving) = (builds.len() as u64, saving(evidence, builds.iter().copied().map(wasted_on).sum()));
         let is_reused = evidence.reuses(REUSE_PROGRAMS);
         // Builds that reuse serves are many, but cost next to nothing.
@@ -126,7 +104,7 @@ fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
 }
 
 fn buffers(evidence: &Evidence, site: u32, twins: &BTreeSet<u32>) -> Option<Finding> {
-    let sum = |figure: &dyn Fn(u32) -> u64| twins.iter().fold(0, |sum: u64, &site| sum.saturating_add(figure(site)));
+    let sum = |figure: &dyn Fn(u32) -> u64| twins.iter().map(|&site| figure(site)).saturating_sum();
     let (brief, created) = (sum(&|site| evidence.gauge(site).brief), sum(&|site| evidence.gauge(site).objects));
     let allocated = sum(&|site| evidence.history(site).allocated_bytes);
     let peak = twins.iter().map(|&site| evidence.gauge(site).peak_bytes).max()?;

@@ -1,18 +1,37 @@
-//! Handles that were released too often, or used after their release.
+//! `over-release` and `use-after-release`: the program passed OpenCL a handle that it had already released.
 
 use std::collections::BTreeMap;
 
-use super::Evidence;
-use crate::Finding;
-use crate::words::{counted, printable};
 use clmem_ledger::{Incident, Misuse};
 
-pub fn find(evidence: &Evidence) -> Vec<Finding> {
+use super::kind::{Facts, FindingKind};
+use crate::analysis::Evidence;
+use crate::model::Finding;
+use crate::settings::FailOn;
+use crate::words::{counted, printable};
+
+pub const OVER_RELEASE: FindingKind = FindingKind {
+    name: "over-release",
+    suppression: Some("misuse"),
+    gate: Some((FailOn::Misuse, "extra release")),
+    needs_exact_counts: false,
+    find: |facts| find(facts, Misuse::OverRelease),
+};
+
+pub const USE_AFTER_RELEASE: FindingKind = FindingKind {
+    name: "use-after-release",
+    suppression: Some("misuse"),
+    gate: Some((FailOn::Misuse, "use-after-release call")),
+    needs_exact_counts: false,
+    find: |facts| find(facts, Misuse::UseAfterRelease),
+};
+
+fn find(Facts { evidence, .. }: &Facts, misuse: Misuse) -> Vec<Finding> {
     let mut merged: BTreeMap<_, Incident> = BTreeMap::new();
-    for incident in &evidence.snapshot.incidents {
+    for incident in evidence.snapshot.incidents.iter().filter(|incident| incident.misuse == misuse) {
         let sites = [incident.created_at, incident.released_at, incident.used_at].map(|site| evidence.twin(site));
         let add = |sum: &mut Incident| sum.count = sum.count.saturating_add(incident.count);
-        merged.entry((incident.misuse, incident.kind, sites)).and_modify(add).or_insert(*incident);
+        merged.entry((incident.kind, sites)).and_modify(add).or_insert(*incident);
     }
     merged.values().map(|incident| finding(evidence, incident)).collect()
 }
@@ -20,13 +39,13 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
 fn finding(evidence: &Evidence, incident: &Incident) -> Finding {
     let (kind, what, verb, fix) = match incident.misuse {
         Misuse::OverRelease => (
-            "over-release",
+            OVER_RELEASE,
             "released more often than it was created and retained",
             "released again",
             "remove the extra release, or retain a handle that you copy or get from a query",
         ),
         Misuse::UseAfterRelease => (
-            "use-after-release",
+            USE_AFTER_RELEASE,
             "used after its release",
             "used",
             "release it after its last use, or retain it for this one",
@@ -52,6 +71,6 @@ fn finding(evidence: &Evidence, incident: &Incident) -> Finding {
     Finding {
         sites: vec![incident.used_at],
         related_sites: [incident.created_at, incident.released_at].into_iter().filter(|&site| site != 0).collect(),
-        ..Finding::new(kind, Some(incident.kind), incident.count, &lines)
+        ..kind.finding(Some(incident.kind), incident.count, &lines)
     }
 }

@@ -1,68 +1,65 @@
-//! Turns a snapshot into findings: what happened, where, and what to do.
+//! The kinds of finding. A finding says what happened, at which of the user's lines, and what the user can do.
+//!
+//! # Adding a kind
+//!
+//! 1. Copy `not_destroyed.rs`, which is a short example, to a new file in this folder.
+//! 2. Fill in its `KIND`, whose fields `kind.rs` describes, and write its `find`. Give each finding the `sites` that it
+//!    is about, because suppressions match against those.
+//! 3. Declare the file with `mod` below, and add its `KIND` to `KINDS`.
+//!
+//! The text, the JSON, the web page, OpenMetrics, merges, suppression files and `--fail-on` all follow from that.
+//! Only a new word for `--fail-on` needs more, in `settings.rs`.
 
-mod advice;
 mod churn;
-mod contexts;
-mod evidence;
-mod groups;
 mod growth;
-mod holdings;
-mod leaks;
-mod lingering;
+mod kind;
+mod leak;
+mod leaked_context;
 mod misuse;
-mod piles;
-mod shortage;
-mod unbalanced;
-mod watch;
-mod watch_text;
+mod not_destroyed;
+mod out_of_memory;
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-pub use evidence::Evidence;
-pub use holdings::Census;
-pub use watch::Watch;
+use clmem_ledger::{Ledger, Snapshot};
 
-use super::Finding;
+use crate::analysis::{Evidence, piles};
+use crate::model::Finding;
 use crate::symbols::Symbols;
-use clmem_ledger::Kind;
-use clmem_ledger::{Ledger, Object, Snapshot};
+use kind::{Facts, FindingKind};
 
-/// Kinds of finding, the most pressing first.
-pub const KINDS: [&str; 8] = [
-    "out-of-memory",
-    "use-after-release",
-    "over-release",
-    "leaked-context",
-    "growth",
-    "leak",
-    "not-destroyed",
-    "churn",
+/// Every kind of finding, in the order of the report, with the most urgent first.
+pub const KINDS: &[FindingKind] = &[
+    out_of_memory::KIND,
+    misuse::USE_AFTER_RELEASE,
+    misuse::OVER_RELEASE,
+    leaked_context::KIND,
+    growth::KIND,
+    leak::KIND,
+    not_destroyed::KIND,
+    churn::KIND,
 ];
 
-/// The user's label, or else a kernel's name.
-pub fn label_of(object: &Object) -> u32 {
-    if object.label == 0 && object.kind == Kind::Kernel { object.detail as u32 } else { object.label }
+/// The findings of every kind, with the most urgent first.
+pub fn find(evidence: &Evidence) -> Vec<Finding> {
+    let mut facts = Facts::gather(evidence);
+    for kind in KINDS {
+        if !(kind.needs_exact_counts && evidence.snapshot.unreliable) {
+            let found = (kind.find)(&facts);
+            facts.earlier.extend(found);
+        }
+    }
+    facts.earlier.sort_by_key(Finding::rank);
+    facts.earlier
 }
 
-pub fn find(evidence: &Evidence) -> Vec<Finding> {
-    let mut findings = misuse::find(evidence);
-    let mut piles = Vec::new();
-    // Once counting has stopped, an object that looks held may have been released since.
-    if !evidence.snapshot.unreliable {
-        piles = piles::find(evidence);
-        let contexts = contexts::Leaked::find(evidence, &piles);
-        let groups = groups::held(evidence, |context| contexts.cause_of(context));
-        let growth = growth::find(evidence, &piles, &groups);
-        findings.extend(contexts.findings(evidence, &groups));
-        findings.extend(leaks::find(evidence, &groups, &growth));
-        findings.extend(growth);
-        findings.extend(lingering::find(evidence));
+impl Finding {
+    /// A key that sorts the most urgent finding first.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let urgency = KINDS.iter().position(|kind| kind.name == self.kind).unwrap_or(KINDS.len());
+        (self.is_harmless(), urgency, Reverse((self.bytes, self.count)))
     }
-    findings.extend(churn::find(evidence, &piles));
-    findings.extend(shortage::find(evidence));
-    findings.sort_by_key(Finding::rank);
-    findings
 }
 
 /// One line for each pile of contexts and each growth, for `clmem top`. The snapshot need not have the objects.
@@ -83,31 +80,6 @@ pub fn what_piles_up(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols
     of_contexts.chain(of_growth).collect()
 }
 
-impl Finding {
-    /// Lower for a more pressing finding.
-    pub fn rank(&self) -> impl Ord + use<> {
-        let urgency = KINDS.iter().position(|kind| *kind == self.kind).unwrap_or(KINDS.len());
-        (self.is_harmless(), urgency, Reverse((self.bytes, self.count)))
-    }
-
-    /// The text has just one line for it, after the others.
-    pub fn is_harmless(&self) -> bool {
-        self.made_once || self.recovered
-    }
-
-    /// Whether `part` has the same cause as this finding, whose message covers it.
-    pub fn tells_of(&self, part: &Finding) -> bool {
-        let is_another = (&self.kind, &self.object) != (&part.kind, &part.object);
-        is_another && part.part_of.is_some_and(|site| self.sites.contains(&site))
-    }
-
-    /// `lines` are the headline, the details and the fix.
-    fn new(kind: &str, object: Option<Kind>, count: u64, lines: &[String]) -> Finding {
-        let object = object.map(Kind::key).unwrap_or_default().to_owned();
-        Finding { kind: kind.to_owned(), object, count, message: lines.join("\n  "), ..Finding::default() }
-    }
-}
-
 /// One finding for each cause: all but those that another one in the list already tells of.
 pub fn one_for_each_cause<Row>(rows: &[Row], finding_of: impl Fn(&Row) -> &Finding) -> Vec<&Row> {
     let findings = || rows.iter().map(&finding_of);
@@ -120,9 +92,4 @@ pub fn one_for_each_cause<Row>(rows: &[Row], finding_of: impl Fn(&Row) -> &Findi
         None => has_contexts && finding.pins_leaked_context,
     };
     rows.iter().filter(|row| !is_told(finding_of(row))).collect()
-}
-
-/// Picks the wording for one or for many.
-fn plural<'t>(count: u64, one: &'t str, many: &'t str) -> &'t str {
-    if count == 1 { one } else { many }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::markup::escaped;
+use crate::model::{Context, Finding, Object, Report, Site};
+use crate::sums::SaturatingSum;
 use crate::words::{bytes, counted};
-use crate::{Context, Finding, Object, Report, Site};
-
-use super::escaped;
 
 const CHAINS_OPEN: usize = 3;
 
@@ -59,7 +59,7 @@ pub fn of_contexts(report: &Report) -> String {
     let contexts = report.contexts.iter().filter(|context| context.state != "kept" && leaked.contains(&context.site));
     let chains: Vec<_> = contexts.map(row).collect();
     let is_alive = |finding: &&Finding| report.contexts.iter().any(|context| finding.sites.contains(&context.site));
-    let all = leaks().filter(is_alive).fold(0, |sum: u64, finding| sum.saturating_add(finding.count));
+    let all = leaks().filter(is_alive).map(|finding| finding.count).saturating_sum();
     let note = match all.saturating_sub(chains.len() as u64) {
         0 => String::new(),
         unlisted => format!("<p class=\"note\">The report has no row for {}.</p>", counted(unlisted, "more context")),

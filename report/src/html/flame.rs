@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::names::describe_frame;
+use super::markup::escaped;
+use crate::model::{Frame, Site};
+use crate::sites::describe_frame;
 use crate::words::{file_name, rounded};
-use crate::{Frame, Site};
-
-use super::escaped;
 
 /// Browsers flatten elements that are nested a few hundred deep.
 const MAX_DEPTH: usize = 100;

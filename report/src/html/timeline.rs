@@ -1,9 +1,8 @@
 //! Memory over time, as SVG.
 
+use super::markup::escaped;
+use crate::model::{ScopeSpan, TimelinePoint};
 use crate::words::{bytes, counted, seconds};
-use crate::{ScopeSpan, TimelinePoint};
-
-use super::escaped;
 
 const LEFT: f64 = 64.0;
 const RIGHT: f64 = 1036.0;

@@ -15,7 +15,7 @@ use gimli::{Dwarf, DwarfPackage, EndianRcSlice, LittleEndian, SectionId};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::demangle::demangle;
-use crate::Frame;
+use crate::model::Frame;
 
 type Bytes = EndianRcSlice<LittleEndian>;
 

@@ -1,0 +1,141 @@
+//! What the user can do. A handle that a library keeps is never the user's to release.
+
+use clmem_ledger::Kind;
+
+use super::evidence::Evidence;
+use crate::settings::REUSE_CONTEXTS;
+use crate::sites::Library;
+use crate::sums::SaturatingSum;
+use crate::words::{either, plural, seconds};
+
+/// A saving is not worth a mention unless it is this long, and this share of the run.
+const LEAST_SAVING_SECONDS: f64 = 0.01;
+const LEAST_SAVING_SHARE: f64 = 0.01;
+
+/// The call that frees one object from this site.
+pub fn release_call(evidence: &Evidence, kind: Kind, site: u32) -> &'static str {
+    match kind {
+        Kind::Context => "clReleaseContext",
+        Kind::Queue => "clReleaseCommandQueue",
+        Kind::Buffer | Kind::Image | Kind::Pipe => "clReleaseMemObject",
+        Kind::Svm if evidence.sites.get(site).call.ends_with("INTEL") => "clMemFreeINTEL",
+        Kind::Svm => "clSVMFree",
+        Kind::Program => "clReleaseProgram",
+        Kind::Kernel => "clReleaseKernel",
+        Kind::Event => "clReleaseEvent",
+        Kind::Sampler => "clReleaseSampler",
+        Kind::SubDevice => "clReleaseDevice",
+        Kind::CommandBuffer => "clReleaseCommandBufferKHR",
+    }
+}
+
+/// How to stop `count` objects from staying alive.
+pub fn release(evidence: &Evidence, kind: Kind, site: u32, count: u64) -> String {
+    let (call, each) = (release_call(evidence, kind, site), plural(count, "it", "each"));
+    if let Some(library) = &evidence.sites.get(site).library {
+        return release_through(library, kind, call, count);
+    }
+    let alternative = match kind {
+        Kind::Event => ", or pass NULL for an event that you do not need",
+        Kind::Kernel | Kind::Program | Kind::Queue if count > 1 => ", or create it once and reuse it",
+        _ => "",
+    };
+    format!("call {call} when you are done with {each}{alternative}")
+}
+
+fn release_through(library: &Library, kind: Kind, call: &str, count: u64) -> String {
+    let (name, them) = (&library.name, plural(count, "it", "them"));
+    match library.known {
+        Some(known) if kind == Kind::Event && known.returns_events => {
+            format!("call {call} on each event that {name} returns, or pass NULL for an event that you do not need")
+        }
+        Some(known) if matches!(kind, Kind::Program | Kind::Kernel) && !known.purge_call.is_empty() => {
+            format!("{name} keeps {them} in its cache; call {} when you are done", known.purge_call)
+        }
+        Some(_) => format!(
+            "let go of the {name} {} when you are done: look for a list, a cache or a static that keeps {}",
+            plural(count, "object that owns it", "objects that own them"),
+            them
+        ),
+        None => {
+            format!("let go of whatever owns {them} in {name}; only if that code hands you the handle, call {call}")
+        }
+    }
+}
+
+/// How to free leaked contexts. `holders` are the kinds and sites of the objects and retains that keep them alive.
+pub fn free_contexts(evidence: &Evidence, site: u32, count: u64, holders: &[(Kind, u32)], saving: f64) -> String {
+    let library_of = |site: u32| evidence.sites.get(site).library.as_ref();
+    let own = holders.iter().filter(|&&(_, site)| library_of(site).is_none());
+    let mut calls: Vec<_> = own.map(|&(kind, site)| release_call(evidence, kind, site)).collect();
+    calls.sort_unstable();
+    calls.dedup();
+    let library = holders.iter().find_map(|&(_, site)| library_of(site));
+
+    let mut ways = Vec::new();
+    if holders.is_empty() {
+        ways.push(match library_of(site) {
+            Some(library) => release_through(library, Kind::Context, "clReleaseContext", count),
+            None => "call clReleaseContext when you are done".to_owned(),
+        });
+    } else {
+        let own = match calls[..] {
+            [] => None,
+            ["clReleaseContext"] => {
+                Some("balance that retain with clReleaseContext (for a cache, drop the context's entries)".to_owned())
+            }
+            _ => Some(format!(
+                "release {} with the context ({})",
+                plural(count, "what it has", "them"),
+                calls.join(", ")
+            )),
+        };
+        ways.push(own.into_iter().chain(library.map(empty_cache)).collect::<Vec<_>>().join(" and "));
+    }
+    if count > 1 {
+        // Of a library's cache, the user has the least control, so the simplest cure comes first.
+        let at = if calls.is_empty() && library.is_some() { 0 } else { 1 };
+        ways.insert(at, "make the context once (static)".to_owned());
+        let is_a_cache = holders.iter().all(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program | Kind::Context))
+            && holders.iter().any(|(kind, _)| *kind != Kind::Context);
+        ways.extend(
+            (is_a_cache && can_share(evidence, site))
+                .then(|| format!("run with --reuse{}", would_save(evidence, saving))),
+        );
+    }
+    either(&ways)
+}
+
+fn empty_cache(library: &Library) -> String {
+    match library.known {
+        Some(known) if !known.purge_call.is_empty() => format!("call {} when you are done with one", known.purge_call),
+        Some(known) if known.is_binding => {
+            format!("drop the {} objects that you keep for a context with it", known.name)
+        }
+        _ => format!("have {} drop what it keeps for a context when you are done with it", library.name),
+    }
+}
+
+/// Whether switching reuse on would give this site one context in place of many. It does so only for a user that gives
+/// its reference back, and leaves nothing but a cache of kernels behind.
+pub fn can_share(evidence: &Evidence, site: u32) -> bool {
+    let of_contexts =
+        evidence.ranked_sites.iter().filter(|&&other| evidence.history(other).kind == Some(Kind::Context));
+    let alike = of_contexts.filter(|&&other| evidence.sites.place(other) == evidence.sites.place(site));
+    // The newest context of any pile is released before it is idle, so one such release proves nothing.
+    let is_released = alike.map(|&other| evidence.history(other).released_in_time).saturating_sum() > 1;
+    let is_excluded = evidence.ledger.is_unshareable(site) || evidence.ledger.is_managed(site);
+    !evidence.reuses(REUSE_CONTEXTS) && !is_excluded && is_released
+}
+
+pub fn is_worth_saving(evidence: &Evidence, saving: f64) -> bool {
+    saving >= LEAST_SAVING_SECONDS && saving >= LEAST_SAVING_SHARE * evidence.seconds
+}
+
+/// `, which would have saved about 1.3 s`, or nothing.
+pub fn would_save(evidence: &Evidence, saving: f64) -> String {
+    match is_worth_saving(evidence, saving) {
+        true => format!(", which would have saved about {}", seconds(saving)),
+        false => String::new(),
+    }
+}

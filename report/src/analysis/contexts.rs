@@ -1,0 +1,114 @@
+//! Decides which contexts have leaked, and groups those that have the same cause.
+//!
+//! A context leaks in one of three ways: it is part of a pile, the program released it but still holds objects in it,
+//! or the program never fully released it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use clmem_ledger::{ContextEnd, ContextLife, Kind, Object};
+
+use super::evidence::Evidence;
+use super::groups::{Cause, Group};
+use super::piles::Pile;
+
+/// The contexts of one finding.
+pub struct Story<'a> {
+    pub site: u32,
+    pub device: u8,
+    pub pile: Option<Pile>,
+    /// Those that are alive now.
+    pub alive: Option<Group<'a>>,
+    /// They are set-up that the program went on using, so what is in them has causes of its own.
+    pub is_set_up: bool,
+}
+
+/// Every leaked context, sorted into stories.
+#[derive(Default)]
+pub struct LeakedContexts<'a> {
+    pub stories: Vec<Story<'a>>,
+    /// Contexts that the manager keeps, and on which the program has references too.
+    pub shared: Vec<Group<'a>>,
+    causes: HashMap<u32, Cause>,
+}
+
+fn group_of<'a>(contexts: &[&'a Object]) -> Option<Group<'a>> {
+    let mut group = Group::new(contexts.first()?);
+    contexts.iter().for_each(|context| group.add(context));
+    Some(group)
+}
+
+impl<'a> LeakedContexts<'a> {
+    pub fn find(evidence: &Evidence<'a>, piles: &[Pile]) -> Self {
+        let objects = &evidence.snapshot.objects;
+        let held_members = || objects.iter().filter(|object| object.kind != Kind::Context && object.refs > 0);
+        let pinned: HashSet<u32> = held_members().map(|member| member.context).collect();
+        let with_queue: HashSet<u32> =
+            held_members().filter(|it| it.kind == Kind::Queue).map(|it| it.context).collect();
+        let pile_of: HashMap<u32, usize> =
+            piles.iter().enumerate().flat_map(|(at, pile)| pile.alive.iter().map(move |&slot| (slot, at))).collect();
+
+        let mut piled = vec![Vec::new(); piles.len()];
+        let mut others: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
+        for context in objects.iter().filter(|object| object.kind == Kind::Context) {
+            let is_programs = context.refs > 0 || pinned.contains(&context.context);
+            if let Some(&at) = pile_of.get(&context.context).filter(|_| is_programs) {
+                piled[at].push(context);
+            } else if context.refs > 0 || context.kept == 0 && pinned.contains(&context.context) {
+                let key = (evidence.twin(context.site), context.device, context.refs > 0, context.kept > 0);
+                others.entry(key).or_default().push(context);
+            }
+        }
+
+        let mut leaked = LeakedContexts::default();
+        for (pile, contexts) in piles.iter().zip(piled) {
+            let alive = group_of(&contexts);
+            leaked.add(
+                Story { site: pile.site, device: pile.device, pile: Some(pile.clone()), alive, is_set_up: false },
+                &contexts,
+            );
+        }
+        let lives = lives_by_slot(evidence);
+        for ((_, device, is_held, is_kept), contexts) in others {
+            if is_kept {
+                leaked.shared.extend(group_of(&contexts));
+                continue;
+            }
+            let is_usable = |context: &&Object| is_held || !evidence.finished && with_queue.contains(&context.context);
+            let is_set_up = contexts.iter().all(is_usable) && are_all_in_use(&contexts, &lives);
+            if evidence.finished || !is_set_up {
+                let story = Story { site: contexts[0].site, device, pile: None, alive: group_of(&contexts), is_set_up };
+                leaked.add(story, &contexts);
+            }
+        }
+        leaked
+    }
+
+    fn add(&mut self, story: Story<'a>, contexts: &[&Object]) {
+        for context in contexts.iter().filter(|context| !story.is_set_up && context.context != 0) {
+            let (is_released, is_pile) = (context.refs == 0, story.pile.is_some());
+            self.causes.insert(context.context, Cause { site: story.site, device: story.device, is_released, is_pile });
+        }
+        self.stories.push(story);
+    }
+
+    pub fn cause_of(&self, context_slot: u32) -> Option<Cause> {
+        self.causes.get(&context_slot).copied()
+    }
+}
+
+fn lives_by_slot<'e>(evidence: &'e Evidence) -> HashMap<u32, &'e ContextLife> {
+    let by_slot = |life: &'e ContextLife| match life.end {
+        ContextEnd::Alive { slot } => Some((slot, life)),
+        ContextEnd::Freed { .. } => None,
+    };
+    evidence.snapshot.context_lives.iter().filter_map(by_slot).collect()
+}
+
+/// Whether the contexts of one site are a pool of workers, and not the start of a pile.
+fn are_all_in_use(contexts: &[&Object], lives: &HashMap<u32, &ContextLife>) -> bool {
+    let lives = || contexts.iter().filter_map(|context| lives.get(&context.context));
+    let newest = lives().map(|life| life.born).max().unwrap_or(0);
+    let older_uses = || lives().filter(|life| life.born < newest).filter_map(|life| life.last_used);
+    // Workers may have had a short test each before the next was made, so one that went on afterwards is enough.
+    contexts.len() == 1 || older_uses().any(|used| used >= newest)
+}

@@ -1,0 +1,157 @@
+//! What every kind of finding works from.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+
+use clmem_ledger::{Gauge, Kind, Ledger, Marks, Object, SiteHistory, Snapshot};
+
+use crate::model::{MAX_ROWS, OutOfMemory, Totals};
+use crate::sites::Sites;
+use crate::symbols::Symbols;
+
+/// Smaller buffers come from the driver's own free lists, and a pool gains little.
+pub const POOLABLE_BYTES: u64 = 1 << 20;
+
+/// A snapshot with its sites symbolised and its ownership graph at hand.
+pub struct Evidence<'a> {
+    pub ledger: &'a Ledger<'a>,
+    pub snapshot: &'a Snapshot,
+    pub sites: Sites,
+    /// The process is done, so whatever it holds is leaked.
+    pub finished: bool,
+    pub seconds: f64,
+    /// The sites that have made objects, those that hold most first.
+    pub ranked_sites: Vec<u32>,
+    /// By slot.
+    pub contexts: HashMap<u32, &'a Object>,
+    /// For each site that was symbolised, the first site that reads the same.
+    twins: HashMap<u32, u32>,
+    no_history: SiteHistory,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(
+        ledger: &'a Ledger<'a>,
+        snapshot: &'a Snapshot,
+        symbols: &mut Symbols,
+        finished: bool,
+        seconds: f64,
+    ) -> Self {
+        let ranked_sites = ranked_sites(snapshot);
+        let mut ids = sites_in_question(snapshot);
+        ids.extend(ranked_sites.iter().take(MAX_ROWS));
+        let sites = Sites::resolve(ledger, symbols, ids.iter().copied());
+        let mut first_alike = HashMap::new();
+        let twin = |id: u32| {
+            let alike = (&sites.get(id).call, &sites.get(id).identity, sites.mex_path(id));
+            (id, *first_alike.entry(alike).or_insert(id))
+        };
+        let twins = ids.into_iter().map(twin).collect();
+        let contexts = snapshot.objects.iter().filter(|object| object.kind == Kind::Context && object.context != 0);
+        let contexts = contexts.map(|context| (context.context, context)).collect();
+        let no_history = SiteHistory::default();
+        Evidence { ledger, snapshot, sites, finished, seconds, ranked_sites, contexts, twins, no_history }
+    }
+
+    pub fn context_of(&self, object: &Object) -> Option<&'a Object> {
+        self.contexts.get(&object.context).copied()
+    }
+
+    /// The object, then what it keeps alive, up to its context.
+    pub fn chain(&self, object: &'a Object) -> impl Iterator<Item = &'a Object> {
+        let objects = &self.snapshot.objects;
+        let next = move |child: &&'a Object| match objects.binary_search_by_key(&child.parent, |object| object.record) {
+            Ok(parent) => Some(&objects[parent]),
+            Err(_) => self.context_of(child).filter(|_| child.kind != Kind::Context),
+        };
+        // The limit is for a damaged ledger, in which the chain could be a circle.
+        std::iter::successors(Some(object), next).take(16)
+    }
+
+    /// Stacks that differ only in frames that the text leaves out are one site to the reader.
+    pub fn twin(&self, site: u32) -> u32 {
+        self.twins.get(&site).copied().unwrap_or(site)
+    }
+
+    pub fn gauge(&self, site: u32) -> Gauge {
+        self.snapshot.sites.get(site as usize).map(|(gauge, _)| *gauge).unwrap_or_default()
+    }
+
+    pub fn history(&self, site: u32) -> &SiteHistory {
+        self.snapshot.histories.get(site as usize).unwrap_or(&self.no_history)
+    }
+
+    pub fn totals(&self) -> Totals {
+        let Snapshot { stats, objects, peak_time, .. } = self.snapshot;
+        let mut totals = Totals {
+            live_bytes: stats.live_bytes,
+            peak_bytes: stats.peak_bytes,
+            peak_seconds: *peak_time as f64 / 1e6,
+            live: stats.live,
+            created: stats.created,
+            ..Totals::default()
+        };
+        for object in objects {
+            if object.marks.has(Marks::HOST) {
+                totals.host_bytes = totals.host_bytes.saturating_add(object.bytes);
+            }
+            if object.refs == 0 && object.kept > 0 {
+                totals.kept[object.kind] += 1;
+                totals.kept_bytes = totals.kept_bytes.saturating_add(object.bytes);
+            }
+        }
+        totals
+    }
+
+    /// Whether this part of reuse is on.
+    pub fn reuses(&self, what: u32) -> bool {
+        self.snapshot.counters.get("reuse.on").is_some_and(|on| on & i64::from(what) != 0)
+    }
+
+    /// ` by solver.mex`, or nothing.
+    pub fn by_mex(&self, site: u32) -> String {
+        self.sites.mex_file(site).map(|name| format!(" by {name}")).unwrap_or_default()
+    }
+
+    /// ` in solver.mex`, or nothing.
+    pub fn in_mex(&self, site: u32) -> String {
+        self.sites.mex_file(site).map(|name| format!(" in {name}")).unwrap_or_default()
+    }
+}
+
+fn ranked_sites(snapshot: &Snapshot) -> Vec<u32> {
+    let all = (0..).zip(snapshot.sites.iter().zip(&snapshot.histories));
+    let used = all.filter(|(_, ((gauge, _), history))| gauge.objects > 0 || history.live > 0);
+    let mut ranked: Vec<_> = used
+        .map(|(id, ((gauge, _), history))| {
+            (Reverse((gauge.live_bytes.max(gauge.bytes_at_peak), history.live, gauge.objects)), id)
+        })
+        .collect();
+    ranked.sort_unstable();
+    ranked.into_iter().map(|(_, id)| id).collect()
+}
+
+/// The sites that a finding or a row could name. In a long session most others have come and gone without a trace,
+/// and naming those would take most of a report's time and memory.
+fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
+    let is_notable = |&(_, history): &(u32, &SiteHistory)| {
+        history.live > 0
+            || history.staircase.is_some()
+            || matches!(history.kind, Some(Kind::Context | Kind::Queue))
+            || history.allocated_bytes >= POOLABLE_BYTES
+    };
+    let mut ids: BTreeSet<u32> = (0..).zip(&snapshot.histories).filter(is_notable).map(|(id, _)| id).collect();
+    ids.extend(snapshot.keepers.iter().map(|keeper| keeper.site));
+    ids.extend(snapshot.references.iter().map(|entry| entry.site));
+    ids.extend(snapshot.incidents.iter().flat_map(|it| [it.created_at, it.released_at, it.used_at]));
+    ids.extend(snapshot.builds.iter().map(|build| build.site));
+    ids.extend(snapshot.lingering.iter().map(|object| object.site));
+    ids.extend(snapshot.recent.iter().map(|allocation| allocation.site));
+    ids.extend(OutOfMemory::first_and_last(&snapshot.failures).iter().flatten().map(|failure| failure.site));
+    ids
+}
+
+/// The user's label, or else a kernel's name.
+pub fn label_of(object: &Object) -> u32 {
+    if object.label == 0 && object.kind == Kind::Kernel { object.detail as u32 } else { object.label }
+}

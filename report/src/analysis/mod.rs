@@ -1,0 +1,14 @@
+//! Facts about a snapshot that more than one kind of finding needs. Nothing here makes a finding.
+//!
+//! `Evidence` is the snapshot with its sites resolved, and every other file starts from it.
+
+pub mod advice;
+pub mod contexts;
+mod evidence;
+pub mod groups;
+pub mod piles;
+pub mod retains;
+pub mod savings;
+pub mod trends;
+
+pub use evidence::{Evidence, POOLABLE_BYTES, label_of};

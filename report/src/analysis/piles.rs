@@ -1,0 +1,136 @@
+//! Whether contexts piled up at any moment of the run, whatever became of them later.
+//!
+//! Whenever a site made a context, some of its earlier ones may have been alive and never used again. Where those are
+//! at least two, and more than half of all that it had, they are a pile.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clmem_ledger::{ContextEnd, ContextLife, LEAST_PILE};
+
+use super::evidence::Evidence;
+
+#[derive(Clone)]
+pub struct Pile {
+    /// The site of its newest context, which stands for the others.
+    pub site: u32,
+    pub sites: BTreeSet<u32>,
+    pub device: u8,
+    pub scope: u32,
+    /// How many were alive when the pile was highest, and how many of those were never used again.
+    pub count: u64,
+    pub idle: u64,
+    /// The slots of those that are alive now.
+    pub alive: BTreeSet<u32>,
+    /// Some were freed while the program still had work to do.
+    pub was_freed_early: bool,
+    /// How many contexts became idle in the whole run.
+    ever_idle: u64,
+}
+
+pub fn find(evidence: &Evidence) -> Vec<Pile> {
+    let lives: Vec<&ContextLife> = evidence.snapshot.context_lives.iter().collect();
+    let (mut piles, left) = piles_by(evidence, lives, |life| evidence.twin(life.site));
+    // One line may be reached from many callers, with a context or two for each.
+    piles.extend(
+        piles_by(evidence, left, |life| (evidence.sites.place(life.site), evidence.sites.mex_path(life.site))).0,
+    );
+    piles
+}
+
+/// The piles among the contexts that share a key, and the contexts that are in none.
+fn piles_by<'l, Key: Ord>(
+    evidence: &Evidence,
+    lives: Vec<&'l ContextLife>,
+    key: impl Fn(&ContextLife) -> Key,
+) -> (Vec<Pile>, Vec<&'l ContextLife>) {
+    let mut groups: BTreeMap<_, Vec<&ContextLife>> = BTreeMap::new();
+    // By device too: one context for each of several cards is no pile.
+    lives.into_iter().for_each(|life| groups.entry((key(life), life.device)).or_default().push(life));
+    let (mut piles, mut left) = (Vec::new(), Vec::new());
+    for lives in groups.into_values() {
+        match highest_pile(evidence, &lives) {
+            Some(pile) => piles.push(pile),
+            None => left.extend(lives),
+        }
+    }
+    (piles, left)
+}
+
+fn end_of(life: &ContextLife) -> u64 {
+    match life.end {
+        ContextEnd::Alive { .. } => u64::MAX,
+        ContextEnd::Freed { at, .. } => at,
+    }
+}
+
+/// Counts how many of some spans of the clock include a moment.
+struct Spans {
+    starts: Vec<u64>,
+    ends: Vec<u64>,
+}
+
+impl Spans {
+    /// Each span includes its start and its end.
+    fn new(spans: impl Iterator<Item = (u64, u64)>) -> Spans {
+        let (mut starts, mut ends): (Vec<_>, Vec<_>) = spans.filter(|(start, end)| start <= end).unzip();
+        starts.sort_unstable();
+        ends.sort_unstable();
+        Spans { starts, ends }
+    }
+
+    fn at(&self, moment: u64) -> u64 {
+        (self.starts.partition_point(|&start| start <= moment) - self.ends.partition_point(|&end| end < moment)) as u64
+    }
+}
+
+fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
+    let idle_span = |life: &&ContextLife| Some((life.last_used?.checked_add(1)?, end_of(life)));
+    let alive = Spans::new(lives.iter().map(|life| (life.born, end_of(life))));
+    let idle = Spans::new(lives.iter().filter_map(idle_span));
+    let is_pile = |newest: &&&ContextLife| {
+        idle.at(newest.born) >= LEAST_PILE - 1 && 2 * idle.at(newest.born) > alive.at(newest.born)
+    };
+    let newest = lives.iter().filter(is_pile).max_by_key(|newest| (idle.at(newest.born), newest.born))?;
+
+    let was_idle = |life: &&&ContextLife| idle_span(life).is_some_and(|(start, end)| start <= end);
+    let freed_at_work = |life: &&ContextLife| match life.end {
+        ContextEnd::Alive { .. } => None,
+        ContextEnd::Freed { work, .. } => Some(work),
+    };
+    let slot = |life: &&ContextLife| match life.end {
+        ContextEnd::Alive { slot } => Some(slot),
+        ContextEnd::Freed { .. } => None,
+    };
+    Some(Pile {
+        site: newest.site,
+        sites: lives.iter().map(|life| life.site).collect(),
+        device: newest.device,
+        scope: newest.scope,
+        count: alive.at(newest.born),
+        idle: idle.at(newest.born),
+        alive: lives.iter().filter_map(slot).collect(),
+        was_freed_early: lives
+            .iter()
+            .filter(was_idle)
+            .filter_map(freed_at_work)
+            .any(|work| work < evidence.snapshot.work),
+        ever_idle: lives.iter().filter(was_idle).count() as u64,
+    })
+}
+
+impl Pile {
+    /// The sites of the objects that held the freed contexts, each with its objects and bytes for one context.
+    pub fn keepers(&self, evidence: &Evidence) -> Vec<(u32, f64, f64)> {
+        let mut by_site: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
+        for keeper in evidence.snapshot.keepers.iter().filter(|keeper| self.sites.contains(&keeper.context_site)) {
+            let (count, bytes) = by_site.entry(evidence.twin(keeper.site)).or_default();
+            (*count, *bytes) = (count.saturating_add(keeper.count), bytes.saturating_add(keeper.bytes));
+        }
+        // A thread may clean up just after another has made a context. Such temporaries are few.
+        let most = by_site.values().map(|&(count, _)| count).max().unwrap_or(0);
+        let lasting =
+            by_site.into_iter().filter(|&(_, (count, _))| count.saturating_mul(2) >= self.ever_idle.min(most));
+        let each = |sum: u64| sum as f64 / self.ever_idle.max(1) as f64;
+        lasting.map(|(site, (count, bytes))| (site, each(count), each(bytes))).collect()
+    }
+}

@@ -1,0 +1,128 @@
+//! Which retain of a context has no release?
+//!
+//! OpenCL does not say which reference a release gives up, so this pairs them by where they happen:
+//! 1. a release pairs with a retain whose stack is closer to it than the creation's is;
+//! 2. the latest of the remaining releases pair with the creation;
+//! 3. the rest pair with the nearest retain before them.
+
+use std::collections::BTreeSet;
+
+use clmem_ledger::ContextReferences;
+
+use super::evidence::Evidence;
+use super::groups::Group;
+use crate::model::Frame;
+
+/// Pairing is quadratic in the number of sites.
+const MAX_SITES: usize = 512;
+const RETAINS_SHOWN: usize = 4;
+
+/// The sites of the retains that are left over, the most frequent first.
+pub fn unbalanced(evidence: &Evidence, contexts: &Group) -> Vec<u32> {
+    // A call that is still in progress holds a few references of its own.
+    left_over(evidence, &contexts.sites, true, !evidence.finished)
+}
+
+/// The retains that were balanced only when their context had long been idle, as a cache's are at exit.
+pub fn balanced_late(evidence: &Evidence, context_sites: &BTreeSet<u32>) -> Vec<u32> {
+    left_over(evidence, context_sites, false, true)
+}
+
+fn left_over(evidence: &Evidence, context_sites: &BTreeSet<u32>, counts_late: bool, drops_rare: bool) -> Vec<u32> {
+    let mut left: Vec<(u32, u64)> = Vec::new();
+    for &created_at in context_sites {
+        // The manager's own reference is not the program's to release.
+        let created = if evidence.ledger.is_managed(created_at) { 0 } else { evidence.gauge(created_at).objects };
+        for retain in unpaired(evidence, created_at, created, counts_late) {
+            match left.iter_mut().find(|(site, _)| evidence.twin(*site) == evidence.twin(retain.site)) {
+                Some((_, count)) => *count = count.saturating_add(retain.count),
+                None => left.push((retain.site, retain.count)),
+            }
+        }
+    }
+    left.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let most = left.first().map_or(0, |&(_, count)| count);
+    left.into_iter().filter(|&(_, count)| !drops_rare || count > most / 2).map(|(site, _)| site).collect()
+}
+
+/// Other retains in the same call of the same function, any of which a release there may have been meant for.
+fn rivals(evidence: &Evidence, contexts: &Group, blamed: u32) -> BTreeSet<u32> {
+    let frames = |site: u32| evidence.sites.get(site).frames.as_slice();
+    let retains = evidence
+        .snapshot
+        .references
+        .iter()
+        .filter(|entry| !entry.is_release && contexts.sites.contains(&entry.created_at));
+    let alongside = retains.filter(|entry| divergence(frames(entry.site), frames(blamed)) == (0, 0));
+    alongside.map(|entry| evidence.twin(entry.site)).collect()
+}
+
+fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late: bool) -> Vec<ContextReferences> {
+    let of_site = evidence.snapshot.references.iter().filter(|entry| entry.created_at == created_at);
+    let mut entries: Vec<_> = of_site.take(MAX_SITES).copied().collect();
+    for release in entries.iter_mut().filter(|entry| entry.is_release && !counts_late) {
+        release.count = release.count.saturating_sub(release.late);
+    }
+    let frames = |site: u32| evidence.sites.get(site).frames.as_slice();
+    let (releases, retains): (Vec<usize>, Vec<usize>) = (0..entries.len()).partition(|&at| entries[at].is_release);
+
+    let mut pairs = Vec::new();
+    for &release in &releases {
+        let stack = frames(entries[release].site);
+        let to_creation = divergence(stack, frames(created_at)).0;
+        for &retain in &retains {
+            let apart = divergence(stack, frames(entries[retain].site));
+            let is_local = apart.0 < to_creation;
+            // Within one function the earlier retain is usually a local variable, and the later one is stored.
+            let order = if is_local { retain } else { release.abs_diff(retain) };
+            // A persistent context is shared by MEX files, each of which releases its own references.
+            let is_foreign =
+                evidence.sites.mex_path(entries[release].site) != evidence.sites.mex_path(entries[retain].site);
+            pairs.push((!is_local, (is_foreign, apart), retain > release, order, release, retain));
+        }
+    }
+    pairs.sort_unstable();
+    let (local, distant) = pairs.split_at(pairs.partition_point(|pair| !pair.0));
+
+    let cancel = |entries: &mut [ContextReferences], release: usize, retain: usize| {
+        let both = entries[release].count.min(entries[retain].count);
+        entries[release].count -= both;
+        entries[retain].count -= both;
+    };
+    local.iter().for_each(|&(.., release, retain)| cancel(&mut entries, release, retain));
+    for &release in releases.iter().rev() {
+        let both = entries[release].count.min(created);
+        entries[release].count -= both;
+        created -= both;
+    }
+    distant.iter().for_each(|&(.., release, retain)| cancel(&mut entries, release, retain));
+    entries.retain(|entry| !entry.is_release && entry.count > 0);
+    entries
+}
+
+/// How many frames of each stack lie inside the innermost call that they share.
+fn divergence(a: &[Frame], b: &[Frame]) -> (usize, usize) {
+    let same_call = |i: usize, j: usize| {
+        let same_function = a[i] == b[j] || (!a[i].function.is_empty() && a[i].function == b[j].function);
+        let same_place =
+            |(x, y): (&Frame, &Frame)| if x.line == 0 { x == y } else { (x.line, &x.file) == (y.line, &y.file) };
+        same_function && a[i + 1..].iter().zip(&b[j + 1..]).all(same_place)
+    };
+    let mut positions = (0..a.len()).flat_map(|i| (0..b.len()).map(move |j| (i, j)));
+    positions.find(|&(i, j)| same_call(i, j)).unwrap_or((usize::MAX, usize::MAX))
+}
+
+/// The lines of a finding that name each of these retains.
+pub fn lines(evidence: &Evidence, contexts: &Group, retains: &[u32]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for &site in retains.iter().take(RETAINS_SHOWN) {
+        // With reuse, a request for a context is a reference like any other.
+        let is_request = evidence.sites.get(site).call.starts_with("clCreateContext");
+        let what = if is_request { "created, and not released," } else { "unbalanced retain" };
+        lines.push(format!("{what} at {}", evidence.sites.summary(site)));
+        let is_unnamed = |rival: &u32| retains.iter().all(|&named| evidence.twin(named) != *rival);
+        let rivals = rivals(evidence, contexts, site).into_iter().filter(is_unnamed).take(2);
+        lines.extend(rivals.map(|rival| format!("  or, less likely, at {}", evidence.sites.summary(rival))));
+    }
+    lines
+}

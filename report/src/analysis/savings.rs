@@ -1,0 +1,33 @@
+//! Estimates the time that the program lost by making contexts and building programs again and again.
+
+use std::collections::BTreeSet;
+
+use super::evidence::Evidence;
+use crate::model::Build;
+
+pub fn repeated_builds<'e>(evidence: &'e Evidence) -> impl Iterator<Item = &'e Build> {
+    evidence.snapshot.builds.iter().filter(|build| build.count > 1 && build.failures == 0 && !build.from_binary)
+}
+
+pub fn wasted_on(build: &Build) -> f64 {
+    build.seconds - build.first_seconds
+}
+
+/// Threads waste their time side by side, so the times that they waste may add up to more than the run. All estimates
+/// then shrink alike, to fit into it together.
+pub fn saving(evidence: &Evidence, wasted: f64) -> f64 {
+    let on_contexts: f64 = evidence.snapshot.sites.iter().map(|&(_, nanos)| nanos as f64 / 1e9).sum();
+    let all = on_contexts + repeated_builds(evidence).map(wasted_on).sum::<f64>();
+    if all > evidence.seconds { wasted * evidence.seconds / all } else { wasted }
+}
+
+/// A site's time leaves out each device's first context, which any program pays for.
+fn wasted_on_contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> f64 {
+    sites.iter().filter_map(|&site| evidence.snapshot.sites.get(site as usize)).map(|it| it.1 as f64 / 1e9).sum()
+}
+
+/// The time that these sites spent on further contexts, and on building the same programs again in them.
+pub fn saving_with_one_context(evidence: &Evidence, sites: &BTreeSet<u32>) -> f64 {
+    let builds = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site));
+    saving(evidence, wasted_on_contexts(evidence, sites) + builds.map(wasted_on).sum::<f64>())
+}

@@ -1,0 +1,181 @@
+//! Everything that is alive, grouped so that two moments can be subtracted. No row is ever left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clmem_ledger::{Kind, Ledger, Object, Snapshot};
+use serde::Serialize;
+
+use crate::analysis::groups::Group;
+use crate::analysis::{Evidence, advice, retains};
+use crate::model::Totals;
+use crate::symbols::Symbols;
+
+/// Described in docs/matlab.md. Fields are only ever added.
+#[derive(Debug, Default, Serialize)]
+pub struct Census {
+    pub pid: u32,
+    pub seconds: f64,
+    pub caveats: Vec<String>,
+    /// False once counting has stopped.
+    pub reliable: bool,
+    pub totals: Totals,
+    /// Releases and uses of dead objects.
+    pub misuses: u64,
+    pub holdings: Vec<Holding>,
+}
+
+/// The objects of one kind, from one site, in one state.
+#[derive(Clone, Debug, Serialize)]
+pub struct Holding {
+    /// Names this row in every census of the process.
+    pub key: String,
+    pub kind: &'static str,
+    /// `held` by the program, `kept` by the manager alone, or released and `pinned` by other objects.
+    pub state: &'static str,
+    pub count: u64,
+    pub bytes: u64,
+    /// The program's references.
+    pub references: u64,
+    pub site: String,
+    /// The path of the MEX file that made them, if one did.
+    pub mex: String,
+    /// The MEX files that own the references.
+    pub held_by: BTreeSet<String>,
+    pub scopes: BTreeSet<String>,
+    /// The kinds from one of the objects up to its context.
+    pub chain: Vec<String>,
+    /// The key and the state of their contexts' row; empty where clmem did not see the context being made.
+    pub context: String,
+    pub context_state: &'static str,
+    /// For contexts: the site of a retain that has no release.
+    pub retained_at: String,
+    /// For contexts: an estimate of what each takes on the device, or 0.
+    pub context_cost_bytes: u64,
+    pub release_call: &'static str,
+    /// What `watch` needs besides.
+    #[serde(skip)]
+    pub details: Details,
+}
+
+#[derive(Clone, Debug)]
+pub struct Details {
+    pub kind: Kind,
+    pub site: u32,
+    /// For contexts: the site of `retained_at`.
+    pub retain: Option<u32>,
+}
+
+/// The call, the site as it reads, the MEX file, the kind and the state.
+type Identity<'e> = (&'e str, &'e str, &'e str, Kind, &'static str);
+
+fn state(object: &Object) -> &'static str {
+    match (object.refs, object.kept) {
+        (0, 0) => "pinned",
+        (0, _) => "kept",
+        _ => "held",
+    }
+}
+
+fn key((call, site, mex, kind, state): Identity) -> String {
+    format!("{}/{state}/{call}/{site}/{mex}", kind.key())
+}
+
+impl Census {
+    /// `seconds` is the time since the ledger started.
+    pub fn take(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, seconds: f64) -> Census {
+        let evidence = &Evidence::new(ledger, snapshot, symbols, false, seconds);
+        Census {
+            pid: snapshot.process.pid,
+            seconds,
+            caveats: snapshot.caveats.clone(),
+            reliable: !snapshot.unreliable,
+            totals: evidence.totals(),
+            misuses: snapshot.incidents.iter().map(|incident| incident.count).sum(),
+            holdings: holdings(evidence),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default() + "\n"
+    }
+}
+
+fn holdings(evidence: &Evidence) -> Vec<Holding> {
+    let identity = |object: &Object| -> Identity {
+        let site = evidence.sites.get(object.site);
+        (
+            &site.call,
+            &site.identity,
+            evidence.sites.mex_path(object.site).unwrap_or_default(),
+            object.kind,
+            state(object),
+        )
+    };
+    let mut groups = BTreeMap::new();
+    for object in &evidence.snapshot.objects {
+        let context = evidence.context_of(object).map(|context| (evidence.twin(context.site), state(context)));
+        let place = (evidence.twin(object.site), object.kind, state(object), context);
+        let (group, references) = groups.entry(place).or_insert_with(|| (Group::new(object), 0));
+        group.add(object);
+        *references += u64::from(object.refs);
+    }
+    let mut rows = Vec::new();
+    for (group, references) in groups.into_values() {
+        let (own, context) = (identity(group.first), evidence.context_of(group.first).map(identity));
+        let is_context = group.first.kind == Kind::Context;
+        let retains = if is_context && references > 0 { retains::unbalanced(evidence, &group) } else { Vec::new() };
+        let device = evidence.snapshot.devices.get(usize::from(group.first.device)).filter(|_| is_context);
+        // A persistent context was made for whoever asked first. The row names whoever holds it now.
+        let holder = retains.first().copied().filter(|_| evidence.ledger.is_managed(group.first.site));
+        let shown = holder.unwrap_or(group.first.site);
+        let scopes = group.scopes.keys().copied().filter(|&scope| scope != 0);
+        let context_key = context.map(key).unwrap_or_default();
+        rows.push(Holding {
+            key: if is_context { key(own) } else { format!("{} in {context_key}", key(own)) },
+            kind: group.first.kind.key(),
+            state: own.4,
+            count: group.count,
+            bytes: group.bytes,
+            references,
+            site: evidence.sites.summary(shown).to_owned(),
+            mex: evidence.sites.mex_path(shown).unwrap_or_default().to_owned(),
+            held_by: if references > 0 { owners(evidence, &group) } else { BTreeSet::new() },
+            scopes: scopes.map(|scope| evidence.ledger.scope_path(scope)).collect(),
+            chain: group.chain(evidence),
+            context: context_key,
+            context_state: context.map_or("", |context| context.4),
+            retained_at: retains.first().map(|&site| evidence.sites.summary(site).to_owned()).unwrap_or_default(),
+            context_cost_bytes: device.and_then(|device| device.driver.context_cost_bytes).unwrap_or(0),
+            release_call: advice::release_call(evidence, group.first.kind, group.first.site),
+            details: Details { kind: group.first.kind, site: group.first.site, retain: retains.first().copied() },
+        });
+    }
+    rows
+}
+
+/// A persistent context and its queue are made for whoever asks first, who need not be the one that holds them.
+fn owners(evidence: &Evidence, group: &Group) -> BTreeSet<String> {
+    let first = group.first;
+    let same_call = |context: &&Object| evidence.sites.summary(context.site) == evidence.sites.summary(first.site);
+    let sites = match (first.kind, evidence.context_of(first).filter(same_call)) {
+        (Kind::Context, _) => group.sites.clone(),
+        (Kind::Queue, Some(context)) if context.refs > 0 => BTreeSet::from([context.site]),
+        _ => return evidence.sites.mex_path(first.site).map(str::to_owned).into_iter().collect(),
+    };
+    sites.into_iter().flat_map(|site| context_owners(evidence, site)).map(str::to_owned).collect()
+}
+
+/// The MEX files that have taken more references to one site's contexts than they have given up.
+fn context_owners<'e>(evidence: &'e Evidence, site: u32) -> impl Iterator<Item = &'e str> {
+    let mut balances: BTreeMap<Option<&str>, i64> = BTreeMap::new();
+    for entry in evidence.snapshot.references.iter().filter(|entry| entry.created_at == site) {
+        let change = if entry.is_release { -(entry.count as i64) } else { entry.count as i64 };
+        *balances.entry(evidence.sites.mex_path(entry.site)).or_default() += change;
+    }
+    let held: i64 =
+        evidence.contexts.values().filter(|context| context.site == site).map(|context| i64::from(context.refs)).sum();
+    // What no retain explains came with the creation.
+    let created = held - balances.values().sum::<i64>();
+    *balances.entry(evidence.sites.mex_path(site)).or_default() += created;
+    balances.into_iter().filter(|&(_, balance)| balance > 0).filter_map(|(file, _)| file)
+}

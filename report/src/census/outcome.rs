@@ -1,0 +1,40 @@
+//! The result of `watch`, which `watch.rs` fills in and `watch_text.rs` puts into words.
+
+use serde::Serialize;
+
+use super::holdings::Holding;
+use crate::model::Totals;
+
+/// The figures of one census that concern the whole process.
+#[derive(Clone, Default)]
+pub struct Mark {
+    pub totals: Totals,
+    pub misuses: u64,
+    pub allocated_bytes: u64,
+    pub launches: u64,
+}
+
+/// A row of a census whose amounts are changes, or changes for each call.
+#[derive(Serialize)]
+pub struct Change {
+    pub row: Holding,
+    pub count: f64,
+    pub bytes: f64,
+    pub references: f64,
+}
+
+/// Described in docs/matlab.md. Fields are only ever added.
+#[derive(Serialize)]
+pub struct Outcome {
+    pub verdict: &'static str,
+    pub calls: u64,
+    pub partial: bool,
+    pub seconds_per_call: f64,
+    pub first_call_seconds: f64,
+    pub allocated_bytes_per_call: f64,
+    pub leaks: Vec<Change>,
+    pub cached: Vec<Change>,
+    pub unclear: Vec<Change>,
+    pub setup: Vec<Change>,
+    pub message: String,
+}

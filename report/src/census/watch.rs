@@ -1,0 +1,162 @@
+//! `watch`: what each call of a function leaves behind, judged from a census after every call.
+//!
+//! The verdict is that of `trend`, with the calls as its clock. What the first call adds is set-up.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use clmem_ledger::trend::{Progress, Rise, Sample, Staircase, Trend};
+use clmem_ledger::{Kind, Ledger, Snapshot};
+
+use super::holdings::{Census, Holding};
+use super::outcome::{Change, Mark, Outcome};
+use super::watch_text;
+use crate::analysis::Evidence;
+use crate::symbols::Symbols;
+
+/// The user has said where each call ends, so two rises are evidence enough.
+const LEAST_RISES: u64 = 2;
+
+/// One row of the census over all the calls.
+struct Followed {
+    latest: Holding,
+    /// The count, bytes and references before the first call, and after the latest.
+    before: [u64; 3],
+    now: [u64; 3],
+    objects: Staircase,
+    references: Staircase,
+}
+
+pub struct Watch {
+    rows: BTreeMap<String, Followed>,
+    calls: u64,
+    /// Before the first call, after it, and after the latest.
+    marks: [Mark; 3],
+    /// The time of the first call, and of all the others.
+    seconds: [f64; 2],
+}
+
+fn amounts(row: &Holding) -> [u64; 3] {
+    [row.count, row.bytes, row.references]
+}
+
+impl Mark {
+    fn of(ledger: &Ledger, snapshot: &Snapshot, census: &Census) -> Mark {
+        let allocated = snapshot.histories.iter().map(|history| history.allocated_bytes);
+        Mark {
+            totals: census.totals.clone(),
+            misuses: census.misuses,
+            allocated_bytes: allocated.fold(0, u64::wrapping_add),
+            launches: ledger.launches(),
+        }
+    }
+}
+
+impl Watch {
+    /// `census` is taken from `snapshot`, before the first call.
+    pub fn begin(ledger: &Ledger, snapshot: &Snapshot, census: Census) -> Watch {
+        let mark = Mark::of(ledger, snapshot, &census);
+        let follow = |row: Holding| (row.key.clone(), Followed { before: amounts(&row), ..Followed::new(row) });
+        let rows = census.holdings.into_iter().map(follow).collect();
+        Watch { rows, calls: 0, marks: [mark.clone(), mark.clone(), mark], seconds: [0.0; 2] }
+    }
+
+    /// `census` is taken after a call, which took `seconds`.
+    pub fn add_call(&mut self, ledger: &Ledger, snapshot: &Snapshot, census: Census, seconds: f64) {
+        self.calls += 1;
+        self.seconds[usize::from(self.calls > 1)] += seconds;
+        let earlier_launches = self.marks[2].launches;
+        self.marks[2] = Mark::of(ledger, snapshot, &census);
+        if self.calls == 1 {
+            self.marks[1] = self.marks[2].clone();
+        }
+        self.rows.values_mut().for_each(|followed| followed.now = [0; 3]);
+        for row in census.holdings {
+            let followed = self.rows.entry(row.key.clone()).or_insert_with(|| {
+                // A row that is new was empty after the earlier calls.
+                let mut followed = Followed::new(row.clone());
+                (self.calls > 1).then(|| followed.sample(1, earlier_launches));
+                followed
+            });
+            (followed.now, followed.latest) = (amounts(&row), row);
+        }
+        self.rows.values_mut().for_each(|followed| followed.sample(self.calls, self.marks[2].launches));
+    }
+
+    /// The answer as JSON. `name` is the function's. The ledger keeps each leak, so that later reports tell of it too.
+    pub fn finish(self, ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, name: &str) -> String {
+        let later_calls = self.calls.saturating_sub(1).max(1) as f64;
+        let [before, first, last] = &self.marks;
+        let mut outcome = Outcome {
+            verdict: "clean",
+            calls: self.calls,
+            partial: !snapshot.caveats.is_empty(),
+            seconds_per_call: self.seconds[1] / later_calls,
+            first_call_seconds: self.seconds[0],
+            allocated_bytes_per_call: last.allocated_bytes.wrapping_sub(first.allocated_bytes) as f64 / later_calls,
+            leaks: Vec::new(),
+            cached: Vec::new(),
+            unclear: Vec::new(),
+            setup: Vec::new(),
+            message: String::new(),
+        };
+        self.rows.into_values().for_each(|followed| followed.judge(ledger, &mut outcome));
+        for rows in [&mut outcome.leaks, &mut outcome.cached, &mut outcome.unclear, &mut outcome.setup] {
+            // Contexts cost most on a GPU.
+            rows.sort_by_key(|it| {
+                Reverse((it.row.details.kind == Kind::Context, it.bytes as u64, (it.count * 1e3) as u64))
+            });
+        }
+        if !outcome.leaks.is_empty() {
+            outcome.verdict = "leak";
+        } else if !outcome.unclear.is_empty() {
+            outcome.verdict = "unclear";
+        } else if before.totals.created == last.totals.created {
+            outcome.verdict = "unseen";
+        }
+        let evidence = Evidence::new(ledger, snapshot, symbols, false, self.seconds[0] + self.seconds[1]);
+        outcome.message = watch_text::explain(&evidence, &outcome, &self.marks, name);
+        serde_json::to_string(&outcome).unwrap_or_default() + "\n"
+    }
+}
+
+impl Followed {
+    fn new(latest: Holding) -> Followed {
+        let (objects, references) = Default::default();
+        Followed { latest, before: [0; 3], now: [0; 3], objects, references }
+    }
+
+    fn sample(&mut self, call: u64, launches: u64) {
+        let [objects, bytes, references] = self.now;
+        let sample = Sample { work: call, launches, created: call, objects, bytes, objects_of_kind: objects };
+        self.objects.add(sample);
+        self.references.add(Sample { objects: references, bytes: 0, objects_of_kind: references, ..sample });
+    }
+
+    fn judge(self, ledger: &Ledger, outcome: &mut Outcome) {
+        let now = Progress { created: outcome.calls, last_active: outcome.calls, work: outcome.calls };
+        let trends = [&self.objects, &self.references].map(|staircase| staircase.judge(now, LEAST_RISES));
+        let [objects, references] = trends.map(|trend| if let Trend::Rising(rise) = trend { Some(rise) } else { None });
+        let per_call = |rise: Option<Rise>, field: fn(&Sample) -> u64| {
+            rise.map_or(0.0, |rise| {
+                rise.gain(field) as f64 / now.work.saturating_sub(rise.from.sample.work).max(1) as f64
+            })
+        };
+        let is_kept = self.latest.state == "kept";
+        if let Some(rise) = objects.filter(|_| self.latest.state == "held") {
+            ledger.add_watched_rise(self.latest.details.site, rise);
+        }
+        if objects.or(references).is_some() {
+            let (count, bytes) = (per_call(objects, |it| it.objects), per_call(objects, |it| it.bytes));
+            let change = Change { row: self.latest, count, bytes, references: per_call(references, |it| it.objects) };
+            return if is_kept { outcome.cached.push(change) } else { outcome.leaks.push(change) };
+        }
+        let [count, bytes, references] = [0, 1, 2].map(|at| self.now[at] as f64 - self.before[at] as f64);
+        let change = Change { row: self.latest, count, bytes, references };
+        if trends.contains(&Trend::Unclear) && !is_kept {
+            outcome.unclear.push(change);
+        } else if count > 0.0 {
+            outcome.setup.push(change);
+        }
+    }
+}

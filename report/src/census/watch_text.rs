@@ -1,0 +1,185 @@
+//! The answer of `watch`, in a few lines.
+
+use std::collections::{BTreeMap, HashSet};
+
+use clmem_ledger::Kind;
+
+use super::outcome::{Change, Mark, Outcome};
+use crate::analysis::{Evidence, advice};
+use crate::settings::REUSE_CONTEXTS;
+use crate::words::{bytes, counted, file_name, listed, printable_lines, seconds};
+
+const CAUSES_SHOWN: usize = 3;
+
+pub(super) fn explain(evidence: &Evidence, outcome: &Outcome, marks: &[Mark; 3], name: &str) -> String {
+    let calls = counted(outcome.calls, "call");
+    let partial = if outcome.partial { " in the part that clmem saw" } else { "" };
+    let mut lines = match outcome.verdict {
+        "leak" => [vec![headline(&outcome.leaks, name)], causes(evidence, outcome)].concat(),
+        "unclear" => vec![
+            format!("{calls} of {name} cannot tell a slow leak from late set-up"),
+            format!("  {}, made at {}", amount(&outcome.unclear[0]), origin(&outcome.unclear[0])),
+            format!("  next: watch it for {} calls", 4 * outcome.calls),
+        ],
+        "unseen" => vec![
+            format!("{name} made no OpenCL object that clmem could see in {calls}"),
+            "  if it should have, check that it does its work with this number of outputs; then clear its MEX file \
+             and try again, or run `clmem doctor`"
+                .to_owned(),
+        ],
+        _ => vec![format!("{name} leaks nothing in {calls}{partial}")],
+    };
+    lines.extend(asides(evidence, outcome, marks));
+    "clmem: ".to_owned() + &printable_lines(&lines)
+}
+
+/// `1 kernel`, `0.25 buffers`
+fn counted_part(count: f64, noun: &str) -> String {
+    let count = (100.0 * count).round() / 100.0;
+    format!("{count} {noun}{}", if count == 1.0 { "" } else { "s" })
+}
+
+/// `1 context and 2 buffers (8 MiB)`
+fn inventory(changes: &[Change]) -> String {
+    let mut counts: BTreeMap<Kind, f64> = BTreeMap::new();
+    changes
+        .iter()
+        .filter(|it| it.count > 0.0)
+        .for_each(|it| *counts.entry(it.row.details.kind).or_default() += it.count);
+    let objects = listed(&counts.into_iter().map(|(kind, count)| counted_part(count, kind.noun())).collect::<Vec<_>>());
+    match changes.iter().map(|change| change.bytes).sum::<f64>() as u64 {
+        0 if objects.is_empty() => counted_part(changes.iter().map(|change| change.references).sum(), "reference"),
+        0 => objects,
+        size if objects.is_empty() => bytes(size),
+        size => format!("{objects} ({})", bytes(size)),
+    }
+}
+
+fn amount(change: &Change) -> String {
+    let (amount, noun) = (inventory(std::slice::from_ref(change)), change.row.details.kind.noun());
+    match (change.count > 0.0, change.bytes > 0.0) {
+        (true, _) => amount,
+        (false, true) => format!("{amount} in the size of a {noun}"),
+        (false, false) => format!("{amount} to the same {noun}"),
+    }
+}
+
+/// `build_kernel (solver.cpp:35) in solver.mex`
+fn origin(Change { row, .. }: &Change) -> String {
+    match file_name(&row.mex) {
+        file if row.site.contains(file) => row.site.clone(),
+        file => format!("{} in {file}", row.site),
+    }
+}
+
+fn headline(leaks: &[Change], name: &str) -> String {
+    let mut line = format!("each call of {name} leaks {}", inventory(leaks));
+    if leaks.iter().any(|leak| leak.count.fract() != 0.0) {
+        line += " on average";
+    }
+    match leaks.iter().map(|leak| leak.count * leak.row.context_cost_bytes as f64).sum::<f64>() as u64 {
+        0 => line,
+        cost => format!("{line}; contexts take about {} more on the device", bytes(cost)),
+    }
+}
+
+/// What is pinned is only a consequence, and what lies in a leaked context has the same cause as the context.
+fn causes(evidence: &Evidence, outcome: &Outcome) -> Vec<String> {
+    let leaks = &outcome.leaks;
+    let is_new_context = |leak: &Change| leak.row.details.kind == Kind::Context && leak.count > 0.0;
+    let contexts: HashSet<_> = leaks.iter().filter(|leak| is_new_context(leak)).map(|leak| &leak.row.key).collect();
+    let is_root =
+        |leak: &&Change| is_new_context(leak) || leak.row.state == "held" && !contexts.contains(&leak.row.context);
+    let mut roots: Vec<&Change> = leaks.iter().filter(is_root).collect();
+    if roots.is_empty() {
+        roots.extend(leaks);
+    }
+    let mut lines = Vec::new();
+    for root in roots.iter().take(CAUSES_SHOWN) {
+        lines.push(format!("  {}, made at {}", amount(root), origin(root)));
+        let details =
+            if is_new_context(root) { of_contexts(evidence, root, outcome) } else { of_objects(evidence, root) };
+        lines.extend(details.into_iter().map(|line| format!("    {line}")));
+    }
+    if roots.len() > CAUSES_SHOWN {
+        lines.push(format!(
+            "  and {}, in the result's leaks",
+            counted((roots.len() - CAUSES_SHOWN) as u64, "smaller leak")
+        ));
+    }
+    let mut seen = HashSet::new();
+    let notes = roots.iter().map(|root| &evidence.sites.get(root.row.details.site).note);
+    lines.extend(notes.filter(|note| !note.is_empty() && seen.insert(*note)).map(|note| format!("  note: {note}")));
+    lines
+}
+
+fn of_contexts(evidence: &Evidence, contexts: &Change, outcome: &Outcome) -> Vec<String> {
+    let is_member = |leak: &&Change| {
+        leak.row.state == "held" && leak.row.details.kind != Kind::Context && leak.row.context == contexts.row.key
+    };
+    let members: Vec<&Change> = outcome.leaks.iter().filter(is_member).collect();
+    let mut holders: Vec<_> = members.iter().map(|member| (member.row.details.kind, member.row.details.site)).collect();
+    let kept_by = |member: &&Change| {
+        format!("kept alive by {} ({}), made at {}", amount(member), member.row.chain.join(" -> "), member.row.site)
+    };
+    let mut lines: Vec<_> = members.iter().take(CAUSES_SHOWN).map(kept_by).collect();
+    let site = contexts.row.details.site;
+    match contexts.row.details.retain {
+        Some(retain) => {
+            // A library's own reference adds nothing to the objects that it keeps beside it.
+            if members.is_empty() || evidence.sites.get(retain).library.is_none() {
+                lines.push(format!("kept alive by the reference taken at {}", contexts.row.retained_at));
+            }
+            holders.push((Kind::Context, retain));
+        }
+        None if contexts.row.state == "held" && !members.is_empty() => holders.push((Kind::Context, site)),
+        None => {}
+    }
+    lines.push(format!("fix: {}", advice::free_contexts(evidence, site, outcome.calls, &holders, 0.0)));
+    lines
+}
+
+fn of_objects(evidence: &Evidence, leak: &Change) -> Vec<String> {
+    let (details, call) = (&leak.row.details, leak.row.release_call);
+    let site = details.retain.unwrap_or(details.site);
+    let fix = match details.retain {
+        _ if leak.count == 0.0 && leak.bytes > 0.0 => {
+            "each call replaces it with a larger one; check how its size is worked out".to_owned()
+        }
+        _ if leak.count > 0.0 || evidence.sites.get(site).library.is_some() => {
+            advice::release(evidence, details.kind, site, 2)
+        }
+        Some(_) => format!("balance it with {call}"),
+        None => format!("each call retains it once more; balance that with {call}"),
+    };
+    let retained = details.retain.map(|_| format!("kept alive by the reference taken at {}", leak.row.retained_at));
+    retained.into_iter().chain([format!("fix: {fix}")]).collect()
+}
+
+fn asides(evidence: &Evidence, outcome: &Outcome, [before, first, last]: &[Mark; 3]) -> Vec<String> {
+    let allocates = match outcome.allocated_bytes_per_call as u64 {
+        0 => "no device memory".to_owned(),
+        size => bytes(size),
+    };
+    let (each, once) = (seconds(outcome.seconds_per_call), seconds(outcome.first_call_seconds));
+    let mut lines = vec![format!("a call takes {each} and allocates {allocates}; the first took {once}")];
+    if !outcome.setup.is_empty() {
+        lines.push(format!("one-off set-up, which is no leak: {}", inventory(&outcome.setup)));
+    }
+    if !outcome.cached.is_empty() {
+        lines.push(format!(
+            "clmem's own caches grow by {} a call, up to their limits or a purge",
+            inventory(&outcome.cached)
+        ));
+    }
+    let contexts = last.totals.created.context.saturating_sub(first.totals.created.context);
+    if outcome.verdict == "clean" && contexts > 0 && contexts + 1 >= outcome.calls {
+        let offer = if evidence.reuses(REUSE_CONTEXTS) { "" } else { ", or run with --reuse" };
+        lines.push(format!("each call makes a new context, which takes time on a GPU; make it once{offer}"));
+    }
+    if last.misuses > before.misuses {
+        lines.push("it released or used an object that was already gone, which can crash: see the report".to_owned());
+    }
+    lines.extend(evidence.snapshot.caveats.iter().map(|caveat| format!("this answer is {caveat}")));
+    lines.into_iter().map(|line| format!("  {line}")).collect()
+}

@@ -1,0 +1,56 @@
+//! What a kind of finding declares about itself, and what its `find` function is given.
+
+use clmem_ledger::Kind;
+
+use crate::analysis::Evidence;
+use crate::analysis::contexts::LeakedContexts;
+use crate::analysis::groups::{self, Group};
+use crate::analysis::piles::{self, Pile};
+use crate::model::Finding;
+use crate::settings::FailOn;
+
+pub struct FindingKind {
+    /// The `kind` in the JSON report, which is also the label in the web page and in OpenMetrics.
+    pub name: &'static str,
+    /// The word before the colon in a suppression file, or `None` if this kind cannot be suppressed.
+    pub suppression: Option<&'static str>,
+    /// The `--fail-on` gate that this kind fails, and the noun by which the gate's message counts it.
+    pub gate: Option<(FailOn, &'static str)>,
+    /// If true, `find` is skipped once the ledger has stopped counting, since an object that looks held may have been
+    /// released since then.
+    pub needs_exact_counts: bool,
+    pub find: fn(&Facts) -> Vec<Finding>,
+}
+
+impl FindingKind {
+    /// A finding of this kind about `count` objects or calls. `lines` are its headline, its details and its fix.
+    pub(super) fn finding(&self, object: Option<Kind>, count: u64, lines: &[String]) -> Finding {
+        let object = object.map(Kind::key).unwrap_or_default().to_owned();
+        Finding { kind: self.name.to_owned(), object, count, message: lines.join("\n  "), ..Finding::default() }
+    }
+}
+
+/// What is known about the process. `piles`, `contexts` and `groups` are empty if the ledger has stopped counting.
+pub struct Facts<'a> {
+    /// The snapshot of the ledger, with a description of each site.
+    pub evidence: &'a Evidence<'a>,
+    pub piles: Vec<Pile>,
+    pub contexts: LeakedContexts<'a>,
+    /// The objects other than contexts that the program holds, grouped by site and kind.
+    pub groups: Vec<Group<'a>>,
+    /// The findings of the kinds that come earlier in `KINDS`.
+    pub earlier: Vec<Finding>,
+}
+
+impl<'a> Facts<'a> {
+    pub(super) fn gather(evidence: &'a Evidence<'a>) -> Facts<'a> {
+        let (piles, contexts, groups, earlier) = Default::default();
+        let mut facts = Facts { evidence, piles, contexts, groups, earlier };
+        if !evidence.snapshot.unreliable {
+            facts.piles = piles::find(evidence);
+            facts.contexts = LeakedContexts::find(evidence, &facts.piles);
+            facts.groups = groups::held(evidence, |context| facts.contexts.cause_of(context));
+        }
+        facts
+    }
+}

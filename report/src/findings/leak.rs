@@ -1,0 +1,116 @@
+//! `leak`: the program still holds objects that it should have released. There is one finding for each site.
+
+use clmem_ledger::Kind;
+use clmem_ledger::trend::Trend;
+
+use super::growth;
+use super::kind::{Facts, FindingKind};
+use crate::analysis::groups::Group;
+use crate::analysis::{Evidence, advice, retains, trends};
+use crate::model::Finding;
+use crate::settings::FailOn;
+use crate::words::{counted, plural};
+
+pub const KIND: FindingKind = FindingKind {
+    name: "leak",
+    suppression: Some("leak"),
+    gate: Some((FailOn::Leaks, "leaked object")),
+    needs_exact_counts: true,
+    find,
+};
+
+/// At exit whatever is held is a leak. Before that, it takes several objects from a site that is still adding to them.
+fn find<'a>(facts: &Facts<'a>) -> Vec<Finding> {
+    let evidence = facts.evidence;
+    let growth: Vec<_> = facts.earlier.iter().filter(|finding| finding.kind == growth::KIND.name).collect();
+    let judge = |group: &Group<'a>| {
+        let grown = growth.iter().find(|finding| finding.sites.iter().any(|site| group.sites.contains(site)));
+        let is_adding =
+            group.count > 1 && group.sites.iter().any(|&site| trends::trend_of(evidence, site) != Trend::Level);
+        let is_leak = match group.cause {
+            _ if evidence.finished => true,
+            // The finding on a context that is still held tells of them, and they may yet be released with it.
+            Some(cause) => cause.is_released,
+            None => is_adding && grown.is_none(),
+        };
+        is_leak.then(|| Finding {
+            part_of: group.cause.map(|cause| cause.site).or(grown.map(|finding| finding.sites[0])),
+            made_once: group.cause.is_none() && grown.is_none() && !is_adding && is_made_once(evidence, group),
+            ..finding(evidence, group)
+        })
+    };
+    let references = facts.contexts.shared.iter().filter_map(|contexts| shared_references(evidence, contexts));
+    references.chain(facts.groups.iter().filter_map(judge)).collect()
+}
+
+fn is_made_once(evidence: &Evidence, group: &Group) -> bool {
+    let is_all_it_made = |&site: &u32| {
+        let history = evidence.history(site);
+        // Programs that all differ were each made once, even if work came between them.
+        let is_one_batch = history.staircase.is_none() || trends::is_a_cache(evidence, site, history.live);
+        is_one_batch && evidence.gauge(site).objects == history.live
+    };
+    // Whoever opens a scope wants to know what it leaves behind.
+    let is_unscoped = group.scopes.keys().all(|&scope| scope == 0);
+    trends::is_harmless(evidence, group.first.site, is_unscoped && group.sites.iter().all(is_all_it_made))
+}
+
+fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>) -> Finding {
+    let (kind, site) = (group.first.kind, group.first.site);
+    let pins = group.cause.filter(|cause| cause.is_released);
+    let verdict = if evidence.finished || pins.is_some() { "leaked" } else { "not released so far" };
+    let rate = trends::rate_of(evidence, &group.sites);
+    let growing = rate.as_ref().map(|rate| format!(", growing by {}", rate.words())).unwrap_or_default();
+    let chain = group.chain(evidence);
+    let mut lines = vec![
+        format!("{} {verdict}{}{growing}", group.describe(evidence), evidence.by_mex(site)),
+        group.origin(evidence),
+    ];
+    if pins.is_some() {
+        lines.push(format!(
+            "{} a released context alive: {}",
+            plural(group.count, "it keeps", "they keep"),
+            chain.join(" -> ")
+        ));
+    } else if !evidence.finished {
+        lines.push("too little work has followed to tell a leak from set-up".to_owned());
+    }
+    if group.most_references > 1 {
+        lines.push(format!(
+            "the program retained {} too, and holds up to {} references",
+            plural(group.count, "it", "some"),
+            group.most_references
+        ));
+    }
+    lines.push(format!("fix: {}", advice::release(evidence, kind, site, group.count)));
+    let mut finding = Finding {
+        bytes: group.bytes,
+        sites: group.sites.iter().copied().collect(),
+        chain,
+        per_second: rate.as_ref().and_then(|_| group.per_second()),
+        pins_leaked_context: pins.is_some(),
+        pinned_group: pins.map(|cause| (cause.site, cause.device)),
+        ..KIND.finding(Some(kind), group.count, &lines)
+    };
+    if let Some(rate) = rate {
+        rate.fill_in(&mut finding);
+    }
+    finding
+}
+
+/// References to a context that the manager keeps. The context itself would stay anyway.
+fn shared_references(evidence: &Evidence, contexts: &Group) -> Option<Finding> {
+    let held = contexts.contexts.iter().filter_map(|slot| evidence.contexts.get(slot));
+    let count: u64 = held.map(|context| u64::from(context.refs)).sum();
+    if !evidence.finished && count <= 2 * contexts.count {
+        return None;
+    }
+    let retains = retains::unbalanced(evidence, contexts);
+    let sites = if retains.is_empty() { vec![contexts.first.site] } else { retains.clone() };
+    let by = retains.first().map(|&site| evidence.by_mex(site)).unwrap_or_default();
+    let mut lines = vec![format!("{} to a persistent context not released{by}", counted(count, "reference"))];
+    lines.extend(retains::lines(evidence, contexts, &retains));
+    let fix = advice::release(evidence, Kind::Context, sites[0], count);
+    lines.push(format!("fix: {fix}; until then a purge cannot free the context"));
+    Some(Finding { sites, ..KIND.finding(Some(Kind::Context), count, &lines) })
+}

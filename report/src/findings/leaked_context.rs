@@ -1,0 +1,269 @@
+//! `leaked-context`: contexts stay alive after the program has finished with them.
+//!
+//! `analysis/contexts.rs` decides which contexts those are. This file explains what keeps them alive.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use clmem_ledger::Kind;
+
+use super::kind::{Facts, FindingKind};
+use crate::analysis::contexts::Story;
+use crate::analysis::groups::{Group, in_scope};
+use crate::analysis::piles::Pile;
+use crate::analysis::{Evidence, advice, retains, savings, trends};
+use crate::model::Finding;
+use crate::settings::FailOn;
+use crate::sums::SaturatingSum;
+use crate::words::{bytes, counted, listed, plural};
+
+pub const KIND: FindingKind = FindingKind {
+    name: "leaked-context",
+    suppression: Some("leak"),
+    gate: Some((FailOn::Leaks, "leaked context")),
+    needs_exact_counts: true,
+    find,
+};
+
+const HOLDERS_SHOWN: usize = 4;
+
+fn find(Facts { evidence, contexts, groups, .. }: &Facts) -> Vec<Finding> {
+    let mut by_cause: HashMap<(u32, u8), Vec<&Group>> = HashMap::new();
+    for group in groups {
+        if let Some(cause) = group.cause {
+            by_cause.entry((cause.site, cause.device)).or_default().push(group);
+        }
+    }
+    let mut findings = Vec::new();
+    for leak in &contexts.stories {
+        let is_inside = |group: &&Group| leak.alive.iter().any(|alive| !alive.contexts.is_disjoint(&group.contexts));
+        let members = by_cause.get(&(leak.site, leak.device)).into_iter().flatten().copied().filter(is_inside);
+        findings.push(leak.finding(evidence, members.collect()));
+    }
+    findings
+}
+
+/// The lines that say what keeps the contexts alive, and the kinds and sites that they name.
+#[derive(Default)]
+struct Holders {
+    lines: Vec<String>,
+    named: Vec<(Kind, u32)>,
+    /// Every site of theirs, also those that read the same.
+    sites: Vec<u32>,
+    chain: Vec<String>,
+    bytes: u64,
+}
+
+impl<'a> Story<'a> {
+    fn alive_count(&self) -> u64 {
+        self.alive.as_ref().map_or(0, |alive| alive.count)
+    }
+
+    fn count(&self, evidence: &Evidence) -> u64 {
+        // If all the idle ones are still there at exit, they are the leak, and those that were in use are not.
+        let is_all_left = |pile: &&Pile| evidence.finished && self.alive_count() >= pile.idle;
+        self.pile.as_ref().filter(|pile| !is_all_left(pile)).map_or(0, |pile| pile.count).max(self.alive_count())
+    }
+
+    fn finding(&self, evidence: &Evidence<'a>, members: Vec<&Group<'a>>) -> Finding {
+        let count = self.count(evidence);
+        // What is alive now explains a pile only if the pile is still there.
+        let alive = self.alive.as_ref().filter(|alive| alive.count == count || alive.count > 1);
+        let holders = match (alive, &self.pile) {
+            (Some(alive), _) => self.present_holders(evidence, alive, members),
+            (None, Some(pile)) => past_holders(evidence, pile),
+            (None, None) => Holders::default(),
+        };
+        let mut sites: BTreeSet<u32> = self.pile.iter().flat_map(|pile| &pile.sites).copied().collect();
+        sites.extend(self.alive.iter().flat_map(|alive| &alive.sites));
+
+        let mut lines = vec![self.headline(evidence, alive, &holders)];
+        lines.extend(holders.lines);
+        let scopes = alive.map_or_else(
+            || in_scope(evidence, self.pile.as_ref().map_or(0, |it| it.scope)),
+            |it| it.in_scopes(evidence),
+        );
+        // A pile's headline has the user's line, and the library's way from there to the call adds nothing.
+        let has_more = !scopes.is_empty() || evidence.sites.get(self.site).library.is_none();
+        if self.pile.is_none() || has_more && evidence.sites.summary(self.site) != evidence.sites.place(self.site) {
+            let were = plural(count, "the context was", "the contexts were");
+            lines.push(format!("{were} created at {}{scopes}", evidence.sites.summary(self.site)));
+        }
+        let saving = savings::saving_with_one_context(evidence, &sites);
+        lines.push(format!("fix: {}", advice::free_contexts(evidence, self.site, count, &holders.named, saving)));
+
+        let is_rising = self.pile.is_some() && self.alive_count() == count;
+        let is_used_once = evidence.gauge(self.site).objects <= count;
+        Finding {
+            bytes: holders.bytes,
+            sites: sites.into_iter().collect(),
+            related_sites: holders.sites,
+            chain: holders.chain,
+            per_second: alive.filter(|_| is_rising).and_then(Group::per_second),
+            made_once: self.is_set_up && trends::is_harmless(evidence, self.site, is_used_once),
+            pinned_group: Some((self.site, self.device)),
+            ..KIND.finding(Some(Kind::Context), count, &lines)
+        }
+    }
+
+    fn headline(&self, evidence: &Evidence, alive: Option<&Group>, holders: &Holders) -> String {
+        let count = self.count(evidence);
+        let all_alive = alive.filter(|alive| alive.count == count);
+        let mut line = all_alive.map_or_else(|| counted(count, "context"), |alive| alive.describe(evidence));
+        // With reuse, a context is made for the first MEX file that asks, and any other may hold on to it.
+        let holder = holders.named.iter().map(|&(_, site)| site).find(|&site| evidence.sites.mex_path(site).is_some());
+        let blamed = holder.unwrap_or(self.site);
+        let is_lost = all_alive.is_some_and(|alive| evidence.finished || alive.most_references == 0);
+        line += &match self.pile {
+            Some(_) if !is_lost => format!(" piled up{}", evidence.in_mex(blamed)),
+            None if !is_lost => format!(" not released so far{}", evidence.by_mex(blamed)),
+            _ => format!(" leaked{}", evidence.by_mex(blamed)),
+        };
+        if self.pile.is_some() {
+            line += &format!(", one for each pass through {}", evidence.sites.place(self.site));
+        }
+        if holders.bytes > 0 {
+            line += &format!(", holding {}", bytes(holders.bytes));
+        }
+        let device = evidence.snapshot.devices.get(usize::from(self.device));
+        if let Some(cost) = device.and_then(|device| device.driver.context_cost_bytes).filter(|&cost| cost > 0) {
+            line += &format!("; about {} on this card, at {} each", bytes(cost.saturating_mul(count)), bytes(cost));
+        }
+        line
+    }
+
+    fn present_holders(&self, evidence: &Evidence<'a>, contexts: &Group, mut members: Vec<&Group<'a>>) -> Holders {
+        // Kernels and events come first: they are the far end of a chain.
+        members.sort_by_key(|it| Reverse((it.contexts.len(), it.bytes, it.chain(evidence).len(), it.count)));
+        // What only the newest context has is the work in progress.
+        if self.pile.is_some() && !evidence.finished && members.first().is_some_and(|first| first.contexts.len() > 1) {
+            let newest = contexts.contexts.iter().max_by_key(|&slot| evidence.contexts.get(slot).map(|it| it.serial));
+            members.retain(|member| member.contexts.iter().any(|slot| Some(slot) != newest));
+        }
+        let is_held = contexts.most_references > 0;
+        let retains = if is_held { retains::unbalanced(evidence, contexts) } else { Vec::new() };
+        let gauges = contexts.contexts.iter().filter_map(|&slot| evidence.snapshot.contexts.get(slot as usize));
+        let mut holders = Holders {
+            named: members.iter().map(|member| (member.first.kind, member.first.site)).collect(),
+            sites: members.iter().flat_map(|member| &member.sites).chain(&retains).copied().collect(),
+            chain: members.first().map(|member| member.chain(evidence)).unwrap_or_default(),
+            bytes: gauges.map(|gauge| gauge.live_bytes).saturating_sum(),
+            ..Holders::default()
+        };
+        holders.named.extend(retains.iter().map(|&site| (Kind::Context, site)));
+        if is_held && retains.is_empty() && !members.is_empty() {
+            holders.named.push((Kind::Context, self.site));
+            // A suppression of the members does not excuse a context that was never released itself.
+            holders.sites.clear();
+        }
+
+        let mut by_kind: BTreeMap<Kind, u64> = BTreeMap::new();
+        members.iter().for_each(|member| *by_kind.entry(member.first.kind).or_default() += member.count);
+        let kinds = listed(&by_kind.iter().map(|(kind, &count)| counted(count, kind.noun())).collect::<Vec<_>>());
+        let (each, count) = (plural(contexts.count, "it", "each"), contexts.count);
+        let library = common_library(evidence, &holders.named);
+        // What a library still holds at exit is not its cache but its leak, and then every detail helps.
+        let is_librarys_pile = self.pile.is_some() && !evidence.finished;
+        let how = match library {
+            Some(ref library) if is_librarys_pile => format!("the others are held by {library}"),
+            _ if !is_held => {
+                format!("{each} was released, but {} kept alive by {kinds}", plural(count, "is", "they are"))
+            }
+            _ if !retains.is_empty() => format!("{each} was retained more often than it was released"),
+            _ if members.is_empty() => format!("{each} was never released"),
+            _ => format!("{each} was never released, nor {} {kinds}", plural(count, "its", "their")),
+        };
+        holders.lines.push(match &self.pile {
+            Some(pile) if pile.count <= self.count(evidence) => format!("{}; {how}", in_use(pile)),
+            _ => how,
+        });
+        if library.is_some() && is_librarys_pile {
+            holders.lines.extend(first_kept(evidence, &holders.named));
+            return holders;
+        }
+        holders.lines.extend(retains::lines(evidence, contexts, &retains));
+        for member in members.iter().take(HOLDERS_SHOWN) {
+            let rate = trends::rate_of(evidence, &member.sites).filter(|_| member.count > 4 * count);
+            let rate = rate.map(|rate| format!(", growing by {}", rate.words())).unwrap_or_default();
+            holders.lines.push(format!("{}: {}{rate}", member.chain(evidence).join(" -> "), member.describe(evidence)));
+            holders.lines.push(format!("  {}", member.origin(evidence)));
+        }
+        holders.lines.extend(more_sites(members.len()));
+        holders
+    }
+}
+
+/// For a pile that has been freed, usually by the destructors that run at exit.
+fn past_holders(evidence: &Evidence, pile: &Pile) -> Holders {
+    let mut keepers = pile.keepers(evidence);
+    let kind_of = |site: u32| evidence.history(site).kind.unwrap_or(Kind::Context);
+    keepers
+        .sort_by(|a, b| b.2.total_cmp(&a.2).then((kind_of(b.0) == Kind::Kernel).cmp(&(kind_of(a.0) == Kind::Kernel))));
+    let retains = retains::balanced_late(evidence, &pile.sites);
+    let mut named: Vec<_> = keepers.iter().map(|&(site, ..)| (kind_of(site), site)).collect();
+    // A kernel keeps its program and an event its queue, whether the program held those itself or not.
+    for (child, parent) in [(Kind::Kernel, Kind::Program), (Kind::Event, Kind::Queue)] {
+        if named.iter().any(|&(kind, _)| kind == child) {
+            named.retain(|&(kind, _)| kind != parent);
+        }
+    }
+    named.extend(retains.iter().map(|&site| (Kind::Context, site)));
+
+    let until = if evidence.finished && !pile.was_freed_early { "until exit" } else { "until they were freed later" };
+    let holder = common_library(evidence, &named).unwrap_or_else(|| "the program".to_owned());
+    let mut lines = vec![format!("{}; {holder} held the others {until}", in_use(pile))];
+    lines.extend(first_kept(evidence, &named));
+    Holders {
+        lines,
+        sites: named.iter().map(|&(_, site)| site).collect(),
+        chain: named.first().filter(|it| it.0 != Kind::Context).map_or(Vec::new(), |it| usual_chain(it.0)),
+        bytes: (keepers.iter().map(|&(.., bytes)| bytes).sum::<f64>() * pile.count as f64) as u64,
+        named,
+    }
+}
+
+fn usual_chain(kind: Kind) -> Vec<String> {
+    let parent = match kind {
+        Kind::Kernel => Some(Kind::Program),
+        Kind::Event | Kind::CommandBuffer => Some(Kind::Queue),
+        _ => None,
+    };
+    [kind].into_iter().chain(parent).chain([Kind::Context]).map(|kind| kind.key().to_owned()).collect()
+}
+
+fn in_use(pile: &Pile) -> String {
+    match pile.count.saturating_sub(pile.idle) {
+        0 | 1 => "only the newest was in use".to_owned(),
+        used => format!("only {used} were in use"),
+    }
+}
+
+/// `VexCL's kernel cache`, if one library made all of the holders, and it is not just a wrapper.
+fn common_library(evidence: &Evidence, holders: &[(Kind, u32)]) -> Option<String> {
+    let library_of = |&(_, site): &(Kind, u32)| evidence.sites.get(site).library.as_ref();
+    let library = library_of(holders.first()?).filter(|it| !it.is_binding())?;
+    let is_cache = holders.iter().any(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program));
+    let has_cache = is_cache && library.known.is_some_and(|known| !known.purge_call.is_empty());
+    holders.iter().all(|holder| library_of(holder) == Some(library)).then(|| match has_cache {
+        true => format!("{}'s kernel cache", library.name),
+        false => format!("objects made in {}", library.name),
+    })
+}
+
+/// One line for each of the user's places that made a holder.
+fn first_kept(evidence: &Evidence, holders: &[(Kind, u32)]) -> Vec<String> {
+    let mut places = HashSet::new();
+    let distinct: Vec<_> = holders.iter().filter(|(_, site)| places.insert(evidence.sites.place(*site))).collect();
+    let line = |(at, &&(kind, site)): (usize, &&(Kind, u32))| {
+        let noun = if kind == Kind::Context { "reference" } else { kind.noun() };
+        let article = if noun.starts_with(['e', 'i', 'S']) { "an" } else { "a" };
+        let kept = if at == 0 { "kept" } else { "and" };
+        format!("{kept} by {article} {noun} from {}", evidence.sites.summary(site))
+    };
+    distinct.iter().enumerate().take(HOLDERS_SHOWN).map(line).chain(more_sites(distinct.len())).collect()
+}
+
+fn more_sites(all: usize) -> Option<String> {
+    let more = all.checked_sub(HOLDERS_SHOWN).filter(|&more| more > 0)?;
+    Some(format!("and objects from {}", counted(more as u64, "more site")))
+}

@@ -1,0 +1,39 @@
+//! `not-destroyed`: the program released a context and everything in it, but the driver has not destroyed it.
+
+use std::collections::BTreeMap;
+
+use clmem_ledger::Kind;
+
+use super::kind::{Facts, FindingKind};
+use crate::model::Finding;
+use crate::words::counted;
+
+pub const KIND: FindingKind =
+    FindingKind { name: "not-destroyed", suppression: Some("leak"), gate: None, needs_exact_counts: true, find };
+
+/// Drivers may destroy a context a moment after its last release.
+const GRACE_SECONDS: f64 = 1.0;
+
+fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
+    let overdue = |released_at: u64| match evidence.finished {
+        true => released_at <= evidence.snapshot.settled,
+        false => evidence.seconds - released_at as f64 / 1e6 > GRACE_SECONDS,
+    };
+    let mut counts: BTreeMap<u32, u64> = BTreeMap::new();
+    for object in &evidence.snapshot.lingering {
+        if object.kind == Kind::Context && overdue(object.released_at) {
+            *counts.entry(evidence.twin(object.site)).or_default() += 1;
+        }
+    }
+    let finding = |(site, count): (u32, u64)| {
+        let lines = [
+            format!("{} released by the program, but not destroyed by the driver", counted(count, "context")),
+            format!("created at {}", evidence.sites.summary(site)),
+            "the program holds nothing in there: either commands are still queued, or the driver leaks".to_owned(),
+            "fix: call clFinish before the last release; if this remains, create the context once or update the driver"
+                .to_owned(),
+        ];
+        Finding { sites: vec![site], ..KIND.finding(Some(Kind::Context), count, &lines) }
+    };
+    counts.into_iter().map(finding).collect()
+}

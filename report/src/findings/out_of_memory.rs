@@ -1,0 +1,27 @@
+//! `out-of-memory`: a call failed for lack of memory. `post_mortem.rs` wrote the explanation at the time of the call.
+
+use super::kind::{Facts, FindingKind};
+use crate::model::{Finding, OutOfMemory};
+
+pub const KIND: FindingKind =
+    FindingKind { name: "out-of-memory", suppression: None, gate: None, needs_exact_counts: false, find };
+
+/// It tells of the last failure, since that is the one which ends a program.
+fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
+    let failures = &evidence.snapshot.failures;
+    let [first, last] = OutOfMemory::first_and_last(failures);
+    let Some(failure) = last.as_ref().or(first.as_ref()) else { return Vec::new() };
+    let count = failures.count.max(1);
+    let mut lines = vec![failure.message.clone()];
+    if let Some(first) = first.as_ref().filter(|_| last.is_some()) {
+        let site = evidence.sites.summary(first.site);
+        lines.push(format!("this was the last of {count} failures; the first was of {} at {site}", first.call));
+    }
+    vec![Finding {
+        bytes: failure.requested_bytes.unwrap_or(0),
+        sites: vec![failure.site],
+        related_sites: first.iter().map(|first| first.site).filter(|&site| site != failure.site).collect(),
+        recovered: failure.recovered,
+        ..KIND.finding(None, count, &lines)
+    }]
+}

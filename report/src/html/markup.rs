@@ -1,0 +1,79 @@
+//! The building blocks of a page: escaping, sections, tables and the document itself.
+
+use crate::words::printable;
+
+const STYLE: &str = include_str!("style.css");
+/// Should any text ever get past `escaped`, it still cannot run or fetch anything.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+pub const MAX_ROWS: usize = 100;
+
+/// Safe between tags and inside a quoted attribute.
+pub fn escaped(text: &str) -> String {
+    let mut html = String::with_capacity(text.len());
+    for letter in printable(text).chars() {
+        match letter {
+            '&' => html += "&amp;",
+            '<' => html += "&lt;",
+            '>' => html += "&gt;",
+            '"' => html += "&quot;",
+            '\'' => html += "&#39;",
+            _ => html.push(letter),
+        }
+    }
+    html
+}
+
+pub fn preformatted<'t>(lines: impl IntoIterator<Item = &'t str>) -> String {
+    format!("<pre>{}</pre>", lines.into_iter().map(escaped).collect::<Vec<_>>().join("\n"))
+}
+
+/// Nothing if `body` is empty.
+pub fn section(id: &str, title: &str, note: &str, body: &str) -> String {
+    if body.is_empty() {
+        return String::new();
+    }
+    format!("<section id=\"{id}\"><h2>{} <small>{}</small></h2>\n{body}</section>\n", escaped(title), escaped(note))
+}
+
+/// The first column is text, and the others are figures.
+pub fn table<const COLUMNS: usize>(titles: [&str; COLUMNS], rows: Vec<[String; COLUMNS]>) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let mut html = format!("<table><tr>{}</tr>\n", titles.map(|title| format!("<th>{title}</th>")).concat());
+    for row in rows.iter().take(MAX_ROWS) {
+        html += &format!("<tr>{}</tr>\n", row.each_ref().map(|cell| format!("<td>{}</td>", escaped(cell))).concat());
+    }
+    html + "</table>" + &rest_note(rows.len())
+}
+
+pub fn rest_note(rows: usize) -> String {
+    if rows > MAX_ROWS {
+        format!("<p class=\"note\">and {} more in the JSON</p>", rows - MAX_ROWS)
+    } else {
+        String::new()
+    }
+}
+
+pub fn header(title: &str, subtitle: &str, tiles: [(&str, String); 4], warnings: &[String]) -> String {
+    let tiles = tiles.map(|(name, value)| format!("<div><b>{}</b>{name}</div>", escaped(&value))).concat();
+    let warnings: String =
+        warnings.iter().take(MAX_ROWS).map(|text| format!("<p class=\"warning\">{}</p>", escaped(text))).collect();
+    format!(
+        "<header><div><h1><span>clmem</span> {}</h1><p class=\"note\">{}</p></div>\
+         <div class=\"tiles\">{tiles}</div></header>{warnings}\n",
+        escaped(title),
+        escaped(subtitle)
+    )
+}
+
+pub fn page(title: &str, body: &[String]) -> String {
+    format!(
+        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
+         <title>clmem: {}</title>\n<style>\n{STYLE}</style></head>\n<body><main>\n{}</main></body></html>\n",
+        escaped(title),
+        body.concat()
+    )
+}

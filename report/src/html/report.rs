@@ -1,0 +1,68 @@
+//! The page for the report of one process.
+
+use super::markup::{header, page, section, table};
+use super::sections::{caveat_lines, findings, flames, leaked_contexts, site_table};
+use super::{chains, timeline};
+use crate::model::Report;
+use crate::text::{site_notes, suppression_lines};
+use crate::words::{bytes, program_name, seconds};
+
+pub fn of_report(report: &Report) -> String {
+    let Report { process, totals, .. } = report;
+    let program = program_name(&process.command);
+    let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
+    let fate = process.signal.map_or(process.state.clone(), |signal| format!("killed by signal {signal}"));
+    let subtitle = format!("pid {}{rank} on {}, {fate} after {}", process.pid, process.host, seconds(process.seconds));
+    let told = report.findings_to_tell();
+    let end = if process.state == "running" { "At the last look" } else { "At the end" };
+    let tiles = [
+        ("peak", bytes(totals.peak_bytes)),
+        ("live", bytes(totals.live_bytes)),
+        ("live objects", totals.live.sum().to_string()),
+        (
+            "findings",
+            (told.iter().filter(|finding| !finding.is_harmless()).count() as u64)
+                .saturating_add(report.omitted.findings)
+                .to_string(),
+        ),
+    ];
+    let mut warnings = caveat_lines(&report.caveats);
+    warnings.extend(report.notes.iter().map(|note| format!("Note: {note}")));
+    warnings.extend((!report.saw_calls && report.sites.is_empty()).then(|| report.headline()));
+    warnings.extend(report.gate_text().lines().map(str::to_owned));
+
+    let scopes = report.scopes.iter().map(|scope| {
+        [scope.name.clone(), bytes(scope.live_bytes), bytes(scope.bytes_at_peak), scope.entered.to_string()]
+    });
+    let devices = report.devices.iter().map(|device| {
+        let driver = device.driver.used_bytes.map_or("unknown".to_owned(), bytes);
+        [
+            format!("{}: {}", device.id, device.info.name),
+            bytes(device.live_bytes),
+            bytes(device.peak_bytes),
+            driver,
+            bytes(device.info.global_bytes),
+        ]
+    });
+    let objects = report.objects.iter().map(|object| {
+        let label = if object.label.is_empty() { String::new() } else { format!(" \"{}\"", object.label) };
+        [format!("{}{label}", object.name), bytes(object.bytes), object.context.clone(), object.scope.clone()]
+    });
+    let failure = report.last_failure().map(|failure| failure.seconds);
+    let chart = timeline::chart(&report.timeline, &report.scope_spans, process.seconds, failure);
+    let notes = [site_notes(told.iter().copied(), &report.sites), suppression_lines(&report.suppressions)].concat();
+    let told = told.into_iter().map(|finding| (finding, finding.message.clone())).collect();
+    let device_titles = ["device", "live", "peak", "in use by the driver's count", "size"];
+    let body = [
+        header(program, &subtitle, tiles, &warnings),
+        findings(told, notes),
+        section("timeline", "Memory over time", "", &chart),
+        flames(&report.sites, totals, ("At the peak", totals.peak_bytes), end),
+        leaked_contexts(&chains::of_contexts(report)),
+        site_table(&report.sites),
+        section("scopes", "Scopes", "", &table(["scope", "live", "at the peak", "entered"], scopes.collect())),
+        section("devices", "Devices", "", &table(device_titles, devices.collect())),
+        section("objects", "Live objects", "", &table(["object", "bytes", "context", "scope"], objects.collect())),
+    ];
+    page(program, &body)
+}

@@ -1,0 +1,15 @@
+//! Describes a site, which is an OpenCL call together with the stack that made it, in one line.
+//!
+//! The line names the user's own code first, and folds the frames of libraries into one phrase. `libraries` decides
+//! whose code each frame is, `names` shortens the names of functions, and `resolve` writes the line.
+
+mod libraries;
+mod names;
+mod pattern;
+mod renamed;
+mod resolve;
+
+pub use names::describe_frame;
+pub use pattern::matches;
+pub use renamed::Renamed;
+pub use resolve::{Library, Sites};

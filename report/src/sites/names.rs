@@ -1,0 +1,84 @@
+//! Frames as a person reads them.
+
+use crate::model::Frame;
+use crate::words::file_name;
+
+/// `build_kernel (cache.hpp:88)`, or as much of that as is known.
+pub fn describe_frame(frame: &Frame, with_module: bool) -> String {
+    let (function, module) = (short_function(&frame.function), file_name(&frame.module));
+    let place = format!("{}:{}", file_name(&frame.file), frame.line);
+    match (function.is_empty(), frame.line, with_module) {
+        (true, 0, _) => format!("{module}+{}", frame.offset),
+        (true, ..) => format!("{place} ({module})"),
+        (false, 0, _) => format!("{function} ({module}+{})", frame.offset),
+        (false, _, true) => format!("{function} ({place} in {module})"),
+        (false, _, false) => format!("{function} ({place})"),
+    }
+}
+
+/// A demangled name without its return type, template arguments and parameters.
+pub fn short_function(name: &str) -> String {
+    let name = name.replace("(anonymous namespace)::", "");
+    let (mut short, mut depth, mut rest) = (String::new(), 0_usize, name.as_str());
+    while let Some(letter) = rest.chars().next() {
+        let starts_word =
+            !name[..name.len() - rest.len()].ends_with(|last: char| last.is_alphanumeric() || last == '_');
+        let operator = if starts_word { operator_at(rest) } else { None };
+        let token = operator.unwrap_or(&rest[..letter.len_utf8()]);
+        rest = &rest[token.len()..];
+        match token {
+            "<" | "(" | "[" => depth += 1,
+            ">" | ")" | "]" => depth = depth.saturating_sub(1),
+            _ if depth > 0 => {}
+            // The demangler puts the return type first, and qualifiers last.
+            " " if rest.starts_with(['<', '[', '&']) || is_qualifier(rest) => {
+                rest = rest.trim_start_matches("const").trim_start_matches("volatile").trim_start_matches('&');
+            }
+            " " => short.clear(),
+            _ => short += token,
+        }
+    }
+    short.trim_start_matches(':').to_owned()
+}
+
+fn is_qualifier(text: &str) -> bool {
+    let mut rests = ["const", "volatile"].into_iter().filter_map(|word| text.strip_prefix(word));
+    rests.any(|rest| !rest.starts_with(|letter: char| letter.is_alphanumeric() || letter == '_'))
+}
+
+/// The whole name of the operator that `text` starts with, such as `operator<<` or `operator new[]`.
+fn operator_at(text: &str) -> Option<&str> {
+    const SIGNS: [&str; 12] = ["()", "[]", "<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<"];
+    let rest = text.strip_prefix("operator")?;
+    let length = match SIGNS.iter().find(|sign| rest.starts_with(**sign)) {
+        Some(sign) => sign.len(),
+        None if rest.starts_with(' ') => rest.find(['(', '<']).unwrap_or(rest.len()),
+        None if rest.starts_with('>') => 1,
+        None => rest.find(|letter| !"+-*/%^&|~!=,".contains(letter)).unwrap_or(rest.len()),
+    };
+    (length > 0).then(|| &text[.."operator".len() + length])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_lose_templates_and_parameters() {
+        for (long, short) in [
+            ("main", "main"),
+            ("void ns::run<std::vector<int> >(int, char const*) const", "ns::run"),
+            ("(anonymous namespace)::Cache::get(int) [clone .cold]", "Cache::get"),
+            ("Vec<float>::operator<<(int)", "Vec::operator<<"),
+            ("Vec<float> const& Vec<float>::operator=<Sum<int> >(Sum<int> const&)", "Vec::operator="),
+            ("bool operator< <int>(A<int>, A<int>)", "operator<"),
+            ("Ptr::operator->() const &", "Ptr::operator->"),
+            ("Vec::operator float() const", "Vec::operator float"),
+            ("solve()::{lambda(int)#1}::operator()(int) const", "solve::{lambda#1}::operator()"),
+            ("A::get() const::{lambda()#1}::operator()() const", "A::get::{lambda#1}::operator()"),
+            ("unsigned long constant_operators(int)", "constant_operators"),
+        ] {
+            assert_eq!(short_function(long), short);
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Sites as a person reads them: the user's own frames first, and a library's folded into one phrase.
+
+use std::collections::{BTreeSet, HashMap};
+
+use clmem_ledger::Ledger;
+
+use super::libraries::{self, Known, Owner};
+use super::names::{describe_frame, short_function};
+use crate::model::{Frame, Site};
+use crate::symbols::{StackEnd, Symbols, is_mex_file};
+use crate::words::{counted, file_name, printable};
+
+const FRAMES_SHOWN: usize = 3;
+const THROUGH: &str = ", through ";
+const CALLED_BY: &str = " <- ";
+
+/// The library that made a call on the user's behalf.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Library {
+    pub name: String,
+    /// Of any other, clmem cannot tell whether it keeps its handles or hands them to its caller.
+    pub known: Option<&'static Known>,
+}
+
+impl Library {
+    pub fn is_binding(&self) -> bool {
+        self.known.is_some_and(|known| known.is_binding)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ResolvedSite {
+    pub call: String,
+    pub summary: String,
+    /// The summary without the details of the way through the library. Sites that share it are one to the reader.
+    pub identity: String,
+    /// Every frame, from the innermost.
+    pub frames: Vec<Frame>,
+    pub user_frame: Option<usize>,
+    pub library: Option<Library>,
+    mex_path: Option<String>,
+    /// Why the summary has no line of the user's, or is empty.
+    pub note: String,
+}
+
+/// Symbolised sites, by number.
+pub struct Sites {
+    resolved: HashMap<u32, ResolvedSite>,
+    unknown: ResolvedSite,
+}
+
+impl Sites {
+    pub fn resolve(ledger: &Ledger, symbols: &mut Symbols, ids: impl IntoIterator<Item = u32>) -> Sites {
+        let ids: BTreeSet<u32> = ids.into_iter().collect();
+        let (calls, stacks): (Vec<_>, Vec<_>) = ids.iter().map(|&id| ledger.site_stack(id)).unzip();
+        let frames = symbols.resolve(ledger, &stacks);
+        let site = |((call, stack), frames): ((String, &Vec<u64>), Vec<Frame>)| {
+            let mut site = ResolvedSite::new(call, frames, &symbols.libraries);
+            site.explain(StackEnd::of(stack), symbols);
+            site
+        };
+        let resolved = ids.into_iter().zip(calls.into_iter().zip(&stacks).zip(frames).map(site)).collect();
+        Sites { resolved, unknown: ResolvedSite::new(String::new(), Vec::new(), &[]) }
+    }
+
+    pub fn get(&self, id: u32) -> &ResolvedSite {
+        self.resolved.get(&id).unwrap_or(&self.unknown)
+    }
+
+    pub fn summary(&self, id: u32) -> &str {
+        &self.get(id).summary
+    }
+
+    /// The user's innermost frame alone.
+    pub fn place(&self, id: u32) -> &str {
+        place_in(self.summary(id))
+    }
+
+    /// The name of the MEX file that the site was called from.
+    pub fn mex_file(&self, id: u32) -> Option<String> {
+        self.mex_path(id).map(|path| printable(file_name(path)))
+    }
+
+    pub fn mex_path(&self, id: u32) -> Option<&str> {
+        self.get(id).mex_path.as_deref()
+    }
+}
+
+pub(super) fn place_in(summary: &str) -> &str {
+    let ends = [THROUGH, CALLED_BY].into_iter().filter_map(|joint| summary.find(joint));
+    &summary[..ends.min().unwrap_or(summary.len())]
+}
+
+impl ResolvedSite {
+    /// `patterns` are those of `--library`.
+    pub(super) fn new(call: String, frames: Vec<Frame>, patterns: &[String]) -> ResolvedSite {
+        let owners = libraries::owners(&frames, patterns);
+        let first = owners.iter().position(|owner| matches!(owner, Owner::User | Owner::Interpreter(_)));
+        let inner = first.unwrap_or(frames.len());
+        let library = library_of(&frames[..inner], &owners);
+        let mut site = ResolvedSite { call, library, ..ResolvedSite::default() };
+        let caller = match first.map(|at| owners[at]) {
+            Some(Owner::Interpreter(language)) => {
+                site.note = format!("clmem sees only native frames, so it cannot name a line of {language} code");
+                format!("{language} code")
+            }
+            Some(_) => {
+                site.user_frame = first;
+                users_frames(&frames[inner..], &owners[inner..])
+            }
+            None => "an unknown site".to_owned(),
+        };
+        let (entry, rest) = site.library.as_ref().map(|library| fold(&frames[..inner], &owners, library)).unzip();
+        let summary = |rest: &str| match (&entry, caller.split_once(CALLED_BY)) {
+            (Some(entry), Some((place, callers))) => format!("{place}{entry}{rest}; called from {callers}"),
+            _ => format!("{caller}{}{rest}", entry.as_deref().unwrap_or_default()),
+        };
+        (site.identity, site.summary) = (printable(&summary("")), printable(&summary(&rest.unwrap_or_default())));
+        // A script that calls OpenCL directly, as through ctypes, is more likely a package than the user's own.
+        if site.library.is_none() && site.user_frame.is_none() && first.is_some() {
+            site.library = Some(Library { name: site.identity.clone(), known: None });
+        }
+        site.mex_path = frames.iter().map(|frame| &frame.module).find(|module| is_mex_file(module)).cloned();
+        ResolvedSite { frames, ..site }
+    }
+
+    /// Says why the user's line is missing, where it is.
+    fn explain(&mut self, end: StackEnd, symbols: &Symbols) {
+        let user = self.user_frame.map(|at| &self.frames[at]);
+        let note = match (user, end) {
+            (Some(frame), _) if symbols.has_changed(frame) => {
+                format!("{} was rebuilt or removed since the call, so its lines are unknown", file_name(&frame.module))
+            }
+            (_, StackEnd::GeneratedCode) if user.is_none_or(|frame| frame.line == 0) => {
+                "the caller is code that was generated at run time, as Java's, Julia's or .NET's is, and has no lines \
+                 that clmem can read"
+                    .to_owned()
+            }
+            (Some(frame), _) if frame.line == 0 && symbols.reads_files() => {
+                format!("{} has no line numbers; compile it with -g", file_name(&frame.module))
+            }
+            (_, StackEnd::OtherStack) => {
+                "the call was made on a coroutine's or a signal handler's stack, where clmem sees only the caller"
+                    .to_owned()
+            }
+            (None, _) if self.note.is_empty() && !self.frames.is_empty() => {
+                "the stack has no frame of yours: a library's own thread or destructor made the call, or \
+                 --stack-depth is too low"
+                    .to_owned()
+            }
+            _ => return,
+        };
+        self.note = printable(&note);
+    }
+
+    /// The row of the JSON report, without its figures.
+    pub fn row(&self) -> Site {
+        // `frames` has always begun after the frames of the bindings, and programs rely on that.
+        let owners = libraries::owners(&self.frames, &[]);
+        let is_binding = |owner: &Owner| match owner {
+            Owner::Known(known) => known.is_binding || known.name == "Boost.Compute",
+            other => *other == Owner::Glue,
+        };
+        let (bindings, frames) = self.frames.split_at(owners.iter().position(|owner| !is_binding(owner)).unwrap_or(0));
+        Site {
+            call: self.call.clone(),
+            summary: self.summary.clone(),
+            frames: frames.to_vec(),
+            binding_frames: bindings.to_vec(),
+            user_frame: self.user_frame.map(|at| at.saturating_sub(bindings.len()) as u32),
+            library: self.library.as_ref().map(|library| library.name.clone()).unwrap_or_default(),
+            note: self.note.clone(),
+            ..Site::default()
+        }
+    }
+}
+
+/// The library that the user called. `frames` are those inside the user's own.
+fn library_of(frames: &[Frame], owners: &[Owner]) -> Option<Library> {
+    let unknown = |name: &str| Some(Library { name: printable(name), known: None });
+    frames.iter().zip(owners).rev().find_map(|(frame, owner)| match owner {
+        Owner::Known(known) => Some(Library { name: known.name.to_owned(), known: Some(known) }),
+        Owner::Library if frame.file.is_empty() => unknown(file_name(&frame.module)),
+        Owner::Library | Owner::Header => unknown(file_name(&frame.file)),
+        _ => None,
+    })
+}
+
+/// `, through vex::vector::operator=`, and ` and 3 more frames`.
+fn fold(frames: &[Frame], owners: &[Owner], library: &Library) -> (String, String) {
+    let own: Vec<&Frame> =
+        frames.iter().zip(owners).filter(|(_, owner)| **owner != Owner::Glue).map(|it| it.0).collect();
+    let entry = own.last().map(|frame| short_function(&frame.function)).filter(|function| !function.is_empty());
+    let Some(entry) = entry else { return (format!("{THROUGH}{}", library.name), String::new()) };
+    // Code that clmem does not know may be the user's after all, and then the line of the call itself matters.
+    let innermost = own.first().filter(|frame| library.known.is_none() && frame.line != 0);
+    let down_to = innermost.map(|frame| format!(" to {}:{}", file_name(&frame.file), frame.line)).unwrap_or_default();
+    let more = match own.len() - 1 {
+        0 => String::new(),
+        more => format!(" and {}", counted(more as u64, "more frame")),
+    };
+    (format!("{THROUGH}{entry}"), more + &down_to)
+}
+
+/// `build_kernel (cache.cpp:88) <- mexFunction (odeint.cpp:41)`. The first frame is the user's.
+fn users_frames(frames: &[Frame], owners: &[Owner]) -> String {
+    // What lies beneath the user's entry point is the interpreter or the C runtime.
+    let entry = frames.iter().position(Frame::is_entry_point).map(|at| at + 1);
+    let end = entry.or_else(|| owners.iter().position(|owner| matches!(owner, Owner::Interpreter(_))));
+    let own = || (0..end.unwrap_or(frames.len())).filter(|&at| owners[at] == Owner::User);
+
+    let caller_of_module = own().find(|&at| frames[at].module != frames[0].module);
+    let mex_frame = own().find(|&at| is_mex_file(&frames[at].module));
+    let named = own().skip(1).filter(|&at| !frames[at].function.is_empty()).take(FRAMES_SHOWN - 1);
+    let shown: BTreeSet<usize> = [0].into_iter().chain(named).chain(caller_of_module).chain(mex_frame).collect();
+
+    let mut line = String::new();
+    let mut previous: Option<usize> = None;
+    for at in shown {
+        line += match previous {
+            None => "",
+            Some(previous) if previous + 1 == at => CALLED_BY,
+            Some(_) => " <- ... <- ",
+        };
+        let enters_module = previous.is_none_or(|previous| frames[previous].module != frames[at].module);
+        line += &describe_frame(&frames[at], caller_of_module.is_some() && enters_module);
+        previous = Some(at);
+    }
+    line
+}

@@ -1,0 +1,110 @@
+//! Where a finished report goes. The library and `clmem run` share this.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clmem_os::files::Draft;
+
+use crate::model::{Process, Report};
+use crate::settings::Settings;
+
+/// Fills in `%p`, `%r` and `%h`, and adds what is needed to keep processes from overwriting each other.
+///
+/// `is_first` is true for the one process, of those started together, that may take the plain name.
+pub fn report_path(pattern: &Path, process: &Process, is_first: bool) -> PathBuf {
+    let (pid, rank) = (process.pid.to_string(), process.rank.unwrap_or(0).to_string());
+    let mut path = pattern.to_owned();
+    let (mut has_pid, mut has_rank, mut has_host) = (false, false, false);
+    if let Some(pattern) = pattern.to_str() {
+        let fill = |part: &str| {
+            has_pid |= part.contains("%p");
+            has_rank |= part.contains("%r");
+            has_host |= part.contains("%h");
+            part.replace("%p", &pid).replace("%r", &rank).replace("%h", &process.host)
+        };
+        path = pattern.split("%%").map(fill).collect::<Vec<_>>().join("%").into();
+    }
+    // A device or a pipe is shared, not overwritten.
+    if path.exists() && !path.is_file() {
+        return path;
+    }
+    // Pids repeat across hosts.
+    if process.rank.is_some() && process.ranks != Some(1) && !has_rank && !(has_pid && has_host) {
+        path = tagged(&path, &format!("rank{rank}"));
+    }
+    if is_first || has_pid { path } else { tagged(&path, &pid) }
+}
+
+/// `a.json` becomes `a.TAG.json`.
+pub fn tagged(path: &Path, tag: &str) -> PathBuf {
+    let mut ending = std::ffi::OsString::from(tag);
+    if let Some(extension) = path.extension() {
+        ending.push(".");
+        ending.push(extension);
+    }
+    path.with_extension(ending)
+}
+
+/// Saves the report as the settings ask, and returns what belongs on standard error.
+pub fn deliver(report: &Report, settings: &Settings, is_first: bool) -> String {
+    // Even a quiet run says why its status is not the program's.
+    let summary = if settings.quiet { report.gate_text() } else { summary(report) };
+    let Some(pattern) = &settings.report else { return summary };
+    let path = report_path(pattern, &report.process, is_first);
+    match write_whole(&path, report.to_json().as_bytes()) {
+        Ok(()) => summary,
+        Err(error) => {
+            let json = serde_json::to_string(report).unwrap_or_default();
+            format!(
+                "{}clmem: cannot write {}: {error}. Here is the report instead:\n{json}\n",
+                report.to_text(),
+                path.display()
+            )
+        }
+    }
+}
+
+/// The post-mortem went to the same place when the call failed, so it is not repeated.
+fn summary(report: &Report) -> String {
+    let Some(failure) = report.last_failure().filter(|failure| failure.was_printed) else { return report.to_text() };
+    let mut brief = report.clone();
+    for finding in brief.findings.iter_mut().filter(|finding| finding.kind == "out-of-memory") {
+        let told = format!("{} failed, as told above", failure.call);
+        finding.message = finding.message.replacen(&failure.message, &told, 1);
+    }
+    brief.to_text()
+}
+
+/// Writes a draft and renames it, so that no reader sees half a report and a full disk does not destroy the last one.
+///
+/// Renaming would replace a link, a pipe or a device, so those are written directly. So is a file in a folder where no
+/// draft can be made.
+fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let is_replaceable = path.symlink_metadata().map_or(true, |existing| existing.is_file());
+    if is_replaceable && let Ok(mut draft) = Draft::create(path, 0o666) {
+        draft.file.write_all(bytes)?;
+        return draft.commit();
+    }
+    std::fs::write(path, bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_processes_share_a_path() {
+        let alone = Process { pid: 7, host: "node".into(), ..Process::default() };
+        let ranked = Process { rank: Some(3), ranks: Some(4), ..alone.clone() };
+        for (pattern, process, is_first, expected) in [
+            ("r.json", &alone, true, "r.json"),
+            ("r.json", &alone, false, "r.7.json"),
+            ("%h-%p-%r-100%%p", &ranked, false, "node-7-3-100%p"),
+            ("r.json", &ranked, true, "r.rank3.json"),
+            ("r%p.json", &ranked, true, "r7.rank3.json"),
+            ("r%r", &ranked, false, "r3.7"),
+        ] {
+            assert_eq!(report_path(Path::new(pattern), process, is_first), Path::new(expected));
+        }
+    }
+}

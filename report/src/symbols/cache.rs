@@ -1,0 +1,75 @@
+//! `Symbols` resolves whole stacks, and remembers each answer.
+
+use std::collections::{HashMap, HashSet};
+
+use clmem_ledger::{Ledger, ModuleId as Module, StackEnd, pack_frame, unpack_frame};
+
+use super::reader::Reader;
+use crate::model::Frame;
+
+/// The demangler recurses as deeply as a name nests. Only the pages that it touches cost memory.
+const NEEDED_STACK_BYTES: usize = 4 << 20;
+
+/// Remembers its answers, so later reports are quick and outlast a rebuild of the module.
+#[derive(Default)]
+pub struct Symbols {
+    /// The patterns of `--library`.
+    pub libraries: Vec<String>,
+    resolved: HashMap<Module, HashMap<u64, Vec<Frame>>>,
+    /// The paths at which a module was looked for in vain.
+    changed: HashSet<String>,
+    reads_no_files: bool,
+}
+
+impl Symbols {
+    pub fn new(libraries: &[String]) -> Symbols {
+        Symbols { libraries: libraries.to_vec(), ..Symbols::default() }
+    }
+
+    /// Gives only modules and offsets, which takes next to no memory.
+    pub fn without_files() -> Symbols {
+        Symbols { reads_no_files: true, ..Symbols::default() }
+    }
+
+    pub fn reads_files(&self) -> bool {
+        !self.reads_no_files
+    }
+
+    /// Whether a frame has no names because its module's file is gone, or is another build.
+    pub fn has_changed(&self, frame: &Frame) -> bool {
+        frame.function.is_empty() && frame.line == 0 && self.changed.contains(&frame.module)
+    }
+
+    /// Each stack's frames from the innermost, with inlined calls spelled out and other layers left out.
+    pub fn resolve(&mut self, ledger: &Ledger, stacks: &[Vec<u64>]) -> Vec<Vec<Frame>> {
+        let frames_of = |stack: &[u64]| stack.len() - usize::from(StackEnd::of(stack) != StackEnd::Complete);
+        let stacks: Vec<&[u64]> = stacks.iter().map(|stack| &stack[..frames_of(stack)]).collect();
+        let mut by_module: HashMap<u32, HashSet<u64>> = HashMap::new();
+        for &frame in stacks.iter().copied().flatten() {
+            let (module, offset) = unpack_frame(frame);
+            by_module.entry(module).or_default().insert(offset);
+        }
+        let mut found: HashMap<u64, Vec<Frame>> = HashMap::new();
+        for (number, offsets) in by_module {
+            let known = self.learn(ledger.module_details(number), &offsets);
+            found.extend(offsets.iter().map(|offset| (pack_frame(number, *offset), known[offset].clone())));
+        }
+        stacks.iter().map(|stack| stack.iter().flat_map(|frame| found[frame].iter().cloned()).collect()).collect()
+    }
+
+    /// What is known of a module's offsets, once `offsets` are among them.
+    fn learn(&mut self, module: Module, offsets: &HashSet<u64>) -> &HashMap<u64, Vec<Frame>> {
+        let known = self.resolved.entry(module.clone()).or_default();
+        let new: Vec<u64> = offsets.iter().copied().filter(|offset| !known.contains_key(offset)).collect();
+        let mut read = |reader: Reader| {
+            self.changed.extend(reader.has_changed.then(|| module.path.clone()));
+            known.extend(new.iter().map(|&offset| (offset, reader.frames(offset))));
+        };
+        if self.reads_no_files {
+            read(Reader::blank(&module));
+        } else if !new.is_empty() {
+            stacker::maybe_grow(NEEDED_STACK_BYTES, 2 * NEEDED_STACK_BYTES, || read(Reader::open(&module)));
+        }
+        known
+    }
+}

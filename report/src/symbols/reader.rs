@@ -1,0 +1,106 @@
+//! Reads the ELF file of one module: its symbol table, and its debug information wherever that is kept.
+
+use std::path::{Path, PathBuf};
+
+use clmem_ledger::ModuleId as Module;
+use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
+
+use super::debug_info::{DebugInfo, open_regular};
+use super::demangle::demangle;
+use super::modules::{build_id_identity, file_identity, interpreter_of, is_runtime};
+use crate::model::Frame;
+
+#[derive(Default)]
+pub struct Reader {
+    path: String,
+    is_layer: bool,
+    /// Start, end and name, by start.
+    functions: Vec<(u64, u64, String)>,
+    lines: Option<DebugInfo>,
+    /// The file is no longer the one that was loaded.
+    pub has_changed: bool,
+}
+
+impl Reader {
+    pub fn blank(module: &Module) -> Reader {
+        Reader { path: module.path.clone(), ..Reader::default() }
+    }
+
+    pub fn open(module: &Module) -> Reader {
+        let mut reader = Reader::blank(module);
+        reader.has_changed = reader.read(module).is_none() && Path::new(&module.path).is_absolute();
+        reader.functions.sort();
+        reader
+    }
+
+    fn read(&mut self, module: &Module) -> Option<()> {
+        let path = Path::new(&module.path);
+        let cache = ReadCache::new(open_regular(path)?);
+        let file = object::File::parse(&cache).ok()?;
+        // A file that was rebuilt since would give plausible, wrong lines.
+        let build_id = file.build_id().ok().flatten().map(build_id_identity);
+        if build_id.clone().unwrap_or_else(|| file_identity(path)) != module.identity {
+            return None;
+        }
+        self.is_layer =
+            file.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("clGetLayerInfo"));
+        self.add_functions(&file);
+        // Nobody needs its lines, and unpacking its debug file would take longer than the rest of a report.
+        if is_runtime(&module.path) || interpreter_of(&module.path).is_some() {
+            return Some(());
+        }
+
+        let link = file.gnu_debuglink().ok().flatten().map(|(name, _)| String::from_utf8_lossy(name).into_owned());
+        let separate = build_id.and_then(|id| {
+            debug_candidates(path, &id, link).into_iter().find(|at| self.add_debug_file(at, &id).is_some())
+        });
+        self.lines = DebugInfo::open(separate.as_deref().unwrap_or(path));
+        Some(())
+    }
+
+    fn add_debug_file(&mut self, path: &Path, build_id: &str) -> Option<()> {
+        let cache = ReadCache::new(open_regular(path)?);
+        let file = object::File::parse(&cache).ok()?;
+        (build_id_identity(file.build_id().ok()??) == build_id).then(|| self.add_functions(&file))
+    }
+
+    fn add_functions<'f>(&mut self, file: &impl Object<'f>) {
+        let functions = file
+            .symbols()
+            .chain(file.dynamic_symbols())
+            .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
+        self.functions.extend(functions.filter_map(|symbol| {
+            Some((symbol.address(), symbol.address().saturating_add(symbol.size()), symbol.name().ok()?.to_owned()))
+        }));
+    }
+
+    /// Only a symbol that contains the offset: in a stripped library the nearest one is usually another function.
+    fn function_at(&self, offset: u64) -> Option<String> {
+        let after = self.functions.partition_point(|(start, ..)| *start <= offset);
+        let (_, end, name) = self.functions.get(after.checked_sub(1)?)?;
+        (offset < *end).then(|| demangle(name))
+    }
+
+    pub fn frames(&self, offset: u64) -> Vec<Frame> {
+        if self.is_layer {
+            return Vec::new();
+        }
+        let bare = Frame { module: self.path.clone(), offset: format!("{offset:#x}"), ..Frame::default() };
+        let mut frames = self.lines.as_ref().map(|lines| lines.frames(offset, &bare)).unwrap_or_default();
+        if frames.is_empty() {
+            frames.push(bare);
+        }
+        if let Some(outermost) = frames.last_mut().filter(|frame| frame.function.is_empty()) {
+            outermost.function = self.function_at(offset).unwrap_or_default();
+        }
+        frames
+    }
+}
+
+fn debug_candidates(module: &Path, build_id: &str, link: Option<String>) -> Vec<PathBuf> {
+    let by_id =
+        build_id.split_at_checked(2).map(|(head, tail)| format!("/usr/lib/debug/.build-id/{head}/{tail}.debug").into());
+    let beside =
+        link.into_iter().flat_map(|name| [module.with_file_name(&name), module.with_file_name(".debug").join(name)]);
+    by_id.into_iter().chain(beside).collect()
+}

@@ -1,0 +1,77 @@
+//! The lines of the text report about the program cache, the buffer pool and `--reuse`.
+
+use crate::model::{Cache, Misses, Pool, Reuse};
+use crate::words::{bytes, counted, listed, seconds};
+
+impl Cache {
+    /// Nothing if the cache was not used.
+    pub(super) fn lines(&self, run_seconds: f64) -> Vec<String> {
+        let hits = self.memory_hits.saturating_add(self.disk_hits);
+        if hits == 0 && self.misses.is_empty() {
+            return Vec::new();
+        }
+        let mut line = format!("program cache: {}", counted(hits, "hit"));
+        if hits > 0 {
+            line += &format!(" ({} from disk), saving {}", self.disk_hits, saving(self.seconds_saved, run_seconds));
+        }
+        if let (Some(entries), Some(size)) = (self.disk_entries, self.disk_bytes) {
+            line += &format!("; {} on disk ({})", counted(entries, "program"), bytes(size));
+        }
+        let mut lines = vec![line];
+        lines.extend(reasons_line("misses", &self.misses));
+        if self.store_failures > 0 {
+            let programs = counted(self.store_failures, "program");
+            lines.push(format!("  {programs} could not be stored; `clmem cache stats` shows the folder"));
+        }
+        lines
+    }
+}
+
+impl Pool {
+    pub(super) fn line(&self) -> Option<String> {
+        let requests = self.hits.saturating_add(self.misses);
+        let (in_use, pooled) = (bytes(self.in_use_bytes), bytes(self.pooled_bytes));
+        let reused = format!("{} of {} reused a buffer", self.hits, counted(requests, "request"));
+        (requests > 0).then(|| format!("buffer pool: {in_use} in use, {pooled} pooled; {reused}"))
+    }
+}
+
+impl Reuse {
+    /// Nothing unless reuse is on or has done something.
+    pub(super) fn lines(&self, run_seconds: f64) -> Vec<String> {
+        if *self == Reuse::default() {
+            return Vec::new();
+        }
+        let builds = self.builds_from_memory.saturating_add(self.builds_from_disk);
+        let from_disk =
+            if self.builds_from_disk > 0 { format!(" ({} from disk)", self.builds_from_disk) } else { String::new() };
+        let parts = [
+            (self.contexts_reused, counted(self.contexts_reused, "context")),
+            (builds, counted(builds, "build") + &from_disk),
+        ];
+        let parts: Vec<_> = parts.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).collect();
+        let title = if self.contexts || self.programs { "reuse" } else { "reuse (now off)" };
+        let mut lines = vec![match parts.is_empty() {
+            true => format!("{title}: nothing reused"),
+            false => format!("{title}: {} reused, saving {}", listed(&parts), saving(self.seconds_saved, run_seconds)),
+        }];
+        lines.extend(reasons_line("contexts not shared", &self.contexts_not_shared));
+        lines.extend(reasons_line("built normally", &self.builds_not_served));
+        if self.contexts_replaced > 0 {
+            lines
+                .push(format!("  {} replaced after a fault on the device", counted(self.contexts_replaced, "context")));
+        }
+        lines
+    }
+}
+
+/// `  misses: 2 new, 1 damaged`, or `None` if there are no rows.
+fn reasons_line(title: &str, rows: &[Misses]) -> Option<String> {
+    let reasons: Vec<_> = rows.iter().map(|row| format!("{} {}", row.count, row.reason)).collect();
+    if reasons.is_empty() { None } else { Some(format!("  {title}: {}", reasons.join(", "))) }
+}
+
+/// An estimate of time saved. It is cut off at the length of the run, where it stops being an upper bound.
+fn saving(saved: f64, run: f64) -> String {
+    if saved < run { format!("up to {}", seconds(saved)) } else { "perhaps more than the run took".to_owned() }
+}

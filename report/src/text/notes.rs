@@ -1,0 +1,93 @@
+//! What a report and a merge both say around their findings.
+
+use std::collections::{BTreeMap, HashSet};
+
+use clmem_ledger::Kind;
+
+use crate::model::{Finding, Site, Suppression};
+use crate::sites::describe_frame;
+use crate::sums::SaturatingSum;
+use crate::words::{bytes, counted, listed};
+
+const PATTERNS_SHOWN: usize = 10;
+const NOTES_SHOWN: usize = 3;
+
+/// The sites that a finding names, each once however many stacks read the same.
+fn sites_of<'s>(finding: &Finding, sites: &'s [Site]) -> Vec<&'s Site> {
+    let mut seen = HashSet::new();
+    let named = finding.sites.iter().chain(&finding.related_sites);
+    let named = named.filter_map(|&id| sites.iter().find(|site| site.id == id));
+    named.filter(|site| seen.insert((&site.call, &site.summary))).collect()
+}
+
+/// `--full-stacks`: the lines of a finding's text, and then every frame of its sites.
+pub fn with_stacks(text: &str, finding: &Finding, sites: &[Site]) -> Vec<String> {
+    let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
+    for site in sites_of(finding, sites) {
+        lines.push(format!("  the stack of {}:", site.call));
+        lines.extend(site.all_frames().map(|frame| format!("    {}", describe_frame(frame, true))));
+    }
+    lines
+}
+
+/// Why some of the findings have no line of the user's.
+pub fn site_notes<'f>(findings: impl IntoIterator<Item = &'f Finding>, sites: &[Site]) -> Vec<String> {
+    let mut seen = HashSet::new();
+    let named = findings.into_iter().flat_map(|finding| sites_of(finding, sites));
+    let notes = named.map(|site| &site.note).filter(|note| !note.is_empty() && seen.insert(*note));
+    notes.take(NOTES_SHOWN).map(|note| format!("note: {note}")).collect()
+}
+
+/// One line for the failures that the program got over, and one for the objects that were made once.
+pub fn harmless_lines(findings: &[&Finding], sites: &[Site]) -> Vec<String> {
+    let (recovered, made_once): (Vec<&Finding>, _) = findings.iter().partition(|finding| finding.recovered);
+    let failures = recovered.iter().map(|finding| finding.count).saturating_sum();
+    let failures = recovered.first().map(|last| {
+        let at =
+            sites_of(last, sites).first().map(|site| format!(", the last at {}", site.summary)).unwrap_or_default();
+        format!("the program recovered from {} for lack of memory{at}", counted(failures, "failure"))
+    });
+    failures.into_iter().chain(made_once_line(&made_once, sites)).collect()
+}
+
+fn made_once_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
+    let mut counts: BTreeMap<Kind, u64> = BTreeMap::new();
+    for finding in findings {
+        if let Some(&kind) = Kind::ALL.iter().find(|kind| kind.key() == finding.object) {
+            counts.entry(kind).and_modify(|sum| *sum = sum.saturating_add(finding.count)).or_insert(finding.count);
+        }
+    }
+    // A context's bytes are those of its members, which have findings of their own.
+    let of_members = findings.iter().filter(|finding| finding.kind == "leak");
+    let size = of_members.map(|finding| finding.bytes).saturating_sum();
+    let size = if size > 0 { format!(" ({})", bytes(size)) } else { String::new() };
+    let largest = findings.iter().max_by_key(|finding| (finding.kind == "leak", finding.bytes))?;
+    let from = match sites_of(largest, sites).first() {
+        Some(site) if findings.len() == 1 => format!(", from {}", site.summary),
+        Some(site) => format!(", such as from {}", site.summary),
+        None => String::new(),
+    };
+    let objects: Vec<_> = counts.into_iter().map(|(kind, count)| counted(count, kind.noun())).collect();
+    Some(format!("harmless, as they were made once and held to exit: {}{size}{from}", listed(&objects)))
+}
+
+/// What was suppressed, and which patterns did nothing.
+pub fn suppression_lines(rows: &[Suppression]) -> Vec<String> {
+    let mut lines = Vec::new();
+    let total = rows.iter().map(|row| row.findings).saturating_sum();
+    if total > 0 {
+        lines.push(format!("suppressed: {}", counted(total, "finding")));
+    }
+    lines.extend(rows.iter().filter(|row| row.findings > 0).take(PATTERNS_SHOWN).map(|row| {
+        let size = if row.bytes > 0 { format!(", {}", bytes(row.bytes)) } else { String::new() };
+        format!("  {} (count {}{size}) by {}", counted(row.findings, "finding"), row.count, row.pattern)
+    }));
+    let mut unused: Vec<_> =
+        rows.iter().filter(|row| !row.used).map(|row| format!("{} (line {})", row.pattern, row.line)).collect();
+    if unused.len() > PATTERNS_SHOWN {
+        let more = unused.split_off(PATTERNS_SHOWN).len();
+        unused.push(format!("{more} more"));
+    }
+    lines.extend((!unused.is_empty()).then(|| format!("unused suppressions: {}", listed(&unused))));
+    lines
+}

@@ -1,0 +1,154 @@
+//! The report as text: the answer first, and at most a screen or two.
+
+use clmem_ledger::{Counts, Kind};
+
+use super::notes::{harmless_lines, site_notes, suppression_lines, with_stacks};
+use crate::findings::one_for_each_cause;
+use crate::model::{Finding, Report, Totals};
+use crate::sums::SaturatingSum;
+use crate::words::{bytes, counted, driver_sentence, inventory, printable_lines, program_name};
+
+const MAX_FINDING_LINES: usize = 50;
+/// From this peak on, even a clean program is told who held it.
+const LARGE_PEAK_BYTES: u64 = 100 << 20;
+/// Up to this peak, its holders would only distract from the findings.
+const SMALL_PEAK_BYTES: u64 = 1 << 20;
+
+const NOT_ATTACHED: &str = "clmem: not attached, so it cannot tell what leaked. Start the program with `clmem run`, \
+                            or call clmem_start() before OpenCL is used.";
+const NO_CALLS: &str = "clmem: saw no OpenCL call, so there is nothing to report. If the program does use OpenCL, \
+                        `clmem doctor` says how to attach.";
+
+impl Report {
+    pub fn to_text(&self) -> String {
+        let mut lines = vec![self.headline()];
+        lines.extend(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")));
+        lines.extend(self.notes.iter().map(|note| format!("  note: {note}")));
+        let (findings, harmless) = self.findings_by_harm();
+        let mut shown = 0;
+        for finding in &findings {
+            if lines.len() >= MAX_FINDING_LINES && !self.full_stacks {
+                break;
+            }
+            lines.push(String::new());
+            lines.extend(with_stacks(&finding.message, finding, if self.full_stacks { &self.sites } else { &[] }));
+            shown += 1;
+        }
+        let more = ((findings.len() - shown) as u64).saturating_add(self.omitted.findings);
+        if more > 0 {
+            lines.extend([
+                String::new(),
+                format!("and {}: see the JSON report (--report)", counted(more, "smaller finding")),
+            ]);
+        }
+        let mut details = site_notes(findings.iter().take(shown).copied(), &self.sites);
+        details.extend(self.details(!findings.is_empty()));
+        details.extend(harmless_lines(&harmless, &self.sites));
+        if !findings.is_empty() && !details.is_empty() {
+            lines.push(String::new());
+        }
+        lines.extend(details);
+        lines.extend(suppression_lines(&self.suppressions));
+        // A stored report is foreign text from start to end.
+        printable_lines(&lines) + &self.gate_text()
+    }
+
+    pub fn findings_to_tell(&self) -> Vec<&Finding> {
+        one_for_each_cause(&self.findings, |finding| finding)
+    }
+
+    /// The findings to tell in full, and the harmless ones. Whoever has to mend a failed gate needs them all in full.
+    fn findings_by_harm(&self) -> (Vec<&Finding>, Vec<&Finding>) {
+        let wants_all = self.full_stacks || self.gates.iter().any(|gate| gate.name == "leaks" && !gate.passed);
+        self.findings_to_tell().into_iter().partition(|finding| !finding.recovered && (wants_all || !finding.made_once))
+    }
+
+    /// Whether the text says who held the memory at the peak.
+    pub fn explains_peak(&self) -> bool {
+        self.totals.peak_bytes >= LARGE_PEAK_BYTES || self.fails_a_gate()
+    }
+
+    pub fn headline(&self) -> String {
+        if !self.saw_calls && self.findings.is_empty() && self.totals.live.sum() == 0 {
+            return (if self.attached == "none" && self.process.state == "running" { NOT_ATTACHED } else { NO_CALLS })
+                .to_owned();
+        }
+        let findings = self.findings_by_harm().0.len() as u64;
+        let held = self.held_by_program();
+        let verdict = match findings {
+            0 if !self.caveats.is_empty() => "nothing found in the part that clmem saw of".to_owned(),
+            0 if self.suppressions.iter().any(|row| row.findings > 0) => "only suppressed findings in".to_owned(),
+            0 if held.sum() > 0 => "nothing is piling up in".to_owned(),
+            0 => "no leaks in".to_owned(),
+            _ if self.complete
+                && held.sum() == 0
+                && self.findings.iter().all(|it| it.kind == "churn" || it.recovered) =>
+            {
+                "no leaks, but repeated work in".to_owned()
+            }
+            _ => format!("{} in", counted(findings.saturating_add(self.omitted.findings), "finding")),
+        };
+        let process = &self.process;
+        let program = program_name(&process.command);
+        let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
+        let fate = match (process.signal, process.state.as_str()) {
+            (Some(signal), _) => format!(", killed by signal {signal}"),
+            (None, "ended") => ", ended abruptly".to_owned(),
+            _ => String::new(),
+        };
+        let (live, peak) = (bytes(self.totals.live_bytes), bytes(self.totals.peak_bytes));
+        format!("clmem: {verdict} {program} (pid {}{rank}{fate}); {live} live, peak {peak}", process.pid)
+    }
+
+    fn held_by_program(&self) -> Counts {
+        let mut held = self.totals.live;
+        Kind::ALL.iter().for_each(|&kind| held[kind] = held[kind].saturating_sub(self.totals.kept[kind]));
+        held
+    }
+
+    /// What follows the findings. A clean program has none of it.
+    fn details(&self, has_findings: bool) -> Vec<String> {
+        let mut lines = Vec::new();
+        let held = self.held_by_program();
+        // At exit every live object is in a finding, or in the line on the harmless ones.
+        if held.sum() > 0 && (has_findings || self.process.state != "exited" || self.findings.is_empty()) {
+            let host = self.totals.host_bytes;
+            let host = if host > 0 { format!("; {} of it is host-pointer memory", bytes(host)) } else { String::new() };
+            lines.push(format!("live: {}{host}", inventory(&held)));
+            lines.extend(self.holder_rows());
+        }
+        if self.totals.kept.sum() > 0 {
+            lines.push(format!(
+                "kept by clmem until a purge: {}, {}",
+                inventory(&self.totals.kept),
+                bytes(self.totals.kept_bytes)
+            ));
+        }
+        lines.extend(self.reuse.lines(self.process.seconds));
+        lines.extend(self.cache.lines(self.process.seconds).into_iter().chain(self.pool.line()));
+        let queued: Vec<_> = self.not_yet_freed.iter().filter(|object| object.bytes > 0).collect();
+        if !queued.is_empty() {
+            let size = bytes(queued.iter().map(|object| object.bytes).saturating_sum());
+            let what = counted(queued.len() as u64, "large buffer");
+            lines.push(format!(
+                "released but not yet freed: {what} ({size}) that queued commands may still use; no leak"
+            ));
+        }
+        let Totals { live_bytes, peak_bytes, .. } = self.totals;
+        if peak_bytes > 0 && (self.explains_peak() || has_findings && peak_bytes > live_bytes.max(SMALL_PEAK_BYTES)) {
+            lines.extend(self.peak_table());
+        }
+        lines.extend(self.scope_table());
+        if !has_findings {
+            return lines;
+        }
+        for device in &self.devices {
+            let requested = bytes(device.live_bytes);
+            lines.extend(
+                driver_sentence(&device.driver)
+                    .map(|view| format!("{}: {requested} requested; {view}", device.info.name)),
+            );
+        }
+        lines
+    }
+}

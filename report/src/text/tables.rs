@@ -1,0 +1,65 @@
+//! The tables of the text report: who holds memory now, who held it at the peak, and the scopes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+
+use crate::model::{Report, Site};
+use crate::words::{bytes, counted};
+
+const SITE_ROWS: usize = 3;
+const SCOPE_ROWS: usize = 8;
+
+impl Report {
+    /// The sites with the largest `size`. Those that read the same are one row.
+    fn largest_sites(&self, size: impl Fn(&Site) -> u64) -> impl Iterator<Item = (&str, u64)> {
+        let mut sums: BTreeMap<&str, u64> = BTreeMap::new();
+        for site in &self.sites {
+            let sum = sums.entry(&site.summary).or_default();
+            *sum = sum.saturating_add(size(site));
+        }
+        let mut rows: Vec<_> = sums.into_iter().filter(|&(_, size)| size > 0).collect();
+        rows.sort_by_key(|&(_, size)| Reverse(size));
+        rows.into_iter().take(SITE_ROWS)
+    }
+
+    /// A site's bytes, less those that wait in the pool. The list of objects may have been cut short.
+    fn held_bytes(&self, site: &Site) -> u64 {
+        let pooled =
+            self.objects.iter().filter(|object| object.site == site.id && object.kept && object.references == 0);
+        let held = pooled.fold(site.live_bytes, |rest, object| rest.saturating_sub(object.bytes));
+        held.min(self.totals.live_bytes.saturating_sub(self.totals.kept_bytes))
+    }
+
+    /// The largest holders that no finding names.
+    pub(super) fn holder_rows(&self) -> Vec<String> {
+        let told: HashSet<_> = self.findings.iter().flat_map(|it| it.sites.iter().chain(&it.related_sites)).collect();
+        let holders = self.largest_sites(|site| if told.contains(&site.id) { 0 } else { self.held_bytes(site) });
+        holders.map(|(site, size)| format!("  {} still held from {site}", bytes(size))).collect()
+    }
+
+    pub(super) fn peak_table(&self) -> Vec<String> {
+        let title = format!("at the peak of {}:", bytes(self.totals.peak_bytes));
+        let holders = self.largest_sites(|site| site.bytes_at_peak);
+        [title].into_iter().chain(holders.map(|(site, size)| format!("  {} from {site}", bytes(size)))).collect()
+    }
+
+    /// The scopes that made objects, those that held most first.
+    pub(super) fn scope_table(&self) -> Vec<String> {
+        let mut scopes: Vec<_> = self.scopes.iter().filter(|scope| scope.peak_bytes > 0).collect();
+        scopes.sort_by_key(|scope| Reverse((scope.live_bytes, scope.bytes_at_peak, scope.peak_bytes)));
+        let row = |live: &str, at_peak: &str, peak: &str, entered: &str, name: &str| {
+            format!("{live:>11} {at_peak:>12} {peak:>10} {entered:>8}  {name}")
+        };
+        let rows = scopes.iter().take(SCOPE_ROWS).map(|scope| {
+            let [live, at_peak, peak] = [scope.live_bytes, scope.bytes_at_peak, scope.peak_bytes].map(bytes);
+            row(&live, &at_peak, &peak, &scope.entered.to_string(), &format!("\"{}\"", scope.name))
+        });
+        let titles = (!scopes.is_empty()).then(|| row("live", "at the peak", "own peak", "entered", "scope"));
+        let more = scopes.len().saturating_sub(SCOPE_ROWS) as u64;
+        titles
+            .into_iter()
+            .chain(rows)
+            .chain((more > 0).then(|| format!("  and {}", counted(more, "more scope"))))
+            .collect()
+    }
+}
