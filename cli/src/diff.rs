@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clmem_ledger::Kind;
-use clmem_report::sums::truncate;
-use clmem_report::words::{bytes, counted, printable, printable_lines};
+use clmem_report::sums::{add, truncate};
+use clmem_report::words::{bytes, counted, printable_lines};
 use clmem_report::{self as report, Report, Site};
 
 use crate::output::{self, Outcome};
@@ -23,7 +23,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let load = |path: &Path| report::load(path).map_err(|error| printable(&format!("{} {error}", path.display())));
+    let load = |path: &Path| report::load(path).map_err(|error| output::about(path, error));
     let lines = describe(&load(&options.old)?, &load(&options.new)?);
     output::print(&printable_lines(&lines))
 }
@@ -100,7 +100,7 @@ impl Change {
             bytes_at_peak: growth(|site| site.bytes_at_peak),
             place: format!("{} at {}{note}", site.call, site.summary),
         };
-        (change.weight() != (0, 0, 0)).then_some(change)
+        if change.weight() == (0, 0, 0) { None } else { Some(change) }
     }
 
     fn add(&mut self, other: &Change) {
@@ -155,8 +155,7 @@ fn describe(old: &Report, new: &Report) -> Vec<String> {
     let mut findings: BTreeMap<&str, [u64; 2]> = BTreeMap::new();
     for (side, report) in [old, new].into_iter().enumerate() {
         for finding in &report.findings {
-            let count = &mut findings.entry(&finding.kind).or_default()[side];
-            *count = count.saturating_add(finding.count);
+            add(&mut findings.entry(&finding.kind).or_default()[side], finding.count);
         }
     }
     for (kind, [before, after]) in findings.into_iter().filter(|(_, [before, after])| before != after) {
@@ -185,6 +184,8 @@ fn site_table(old: &Report, new: &Report) -> Vec<String> {
     lines.extend(changes.iter().map(|Change { live_bytes, live, bytes_at_peak, place }| {
         row(&signed(*live_bytes, bytes), &signed(*live, number), &signed(*bytes_at_peak, bytes), place)
     }));
-    lines.extend((more > 0).then(|| format!("and {}", counted(more, "smaller change"))));
+    if more > 0 {
+        lines.push(format!("and {}", counted(more, "smaller change")));
+    }
     lines
 }

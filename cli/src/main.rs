@@ -74,7 +74,7 @@ fn main() -> ExitCode {
         Command::Completions(options) => manual::completions(Command::command(), &options),
     };
     outcome.unwrap_or_else(|message| {
-        output::tell(&format!("clmem: {message}\n"));
+        output::print_error(&format!("clmem: {message}\n"));
         ExitCode::FAILURE
     })
 }

@@ -1,7 +1,10 @@
 //! Writing to the standard streams without a panic when they are closed.
 
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 use std::process::ExitCode;
+
+use clmem_report::words::printable;
 
 /// How a subcommand ends. An error is a sentence for standard error.
 pub type Outcome = Result<ExitCode, String>;
@@ -15,7 +18,12 @@ pub fn print(text: &str) -> Outcome {
     }
 }
 
+/// An error message that starts with the name of a file, such as `a.json is empty`.
+pub fn about(file: &Path, what: impl std::fmt::Display) -> String {
+    printable(&format!("{} {what}", file.display()))
+}
+
 /// Standard error.
-pub fn tell(text: &str) {
+pub fn print_error(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }

@@ -49,7 +49,7 @@ pub fn register(options: &Options) -> Outcome {
         write().map_err(|error| {
             let without_root =
                 format!("clmem run -- PROGRAM\n  or: OPENCL_LAYERS={} PROGRAM", library::quoted(&library));
-            format!("{}\nWithout that, these work too:\n  {without_root}", refusal("register", &file, &error))
+            format!("{}\nWithout that, these work too:\n  {without_root}", explain_failure("register", &file, &error))
         })?;
     }
     print(&format!(
@@ -68,13 +68,13 @@ pub fn unregister(options: &Options) -> Outcome {
             Err(format!("{} does not name {}, so it stays", file.display(), library::NAME))
         }
         _ => {
-            std::fs::remove_file(&file).map_err(|error| refusal("unregister", &file, &error))?;
+            std::fs::remove_file(&file).map_err(|error| explain_failure("unregister", &file, &error))?;
             print(&format!("Removed {}.\n", file.display()))
         }
     }
 }
 
-fn refusal(subcommand: &str, file: &Path, error: &io::Error) -> String {
+fn explain_failure(subcommand: &str, file: &Path, error: &io::Error) -> String {
     let cause = format!("cannot change {}: {error}", file.display());
     if error.kind() != ErrorKind::PermissionDenied {
         return cause;

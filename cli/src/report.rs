@@ -8,7 +8,7 @@ use clmem_report::words::{counted, printable};
 use clmem_report::{self as report, Report, Stored, html};
 
 use crate::merge::{self, Merged, openmetrics};
-use crate::output::{self, Outcome, tell};
+use crate::output::{self, Outcome, about, print_error};
 
 const MAX_THREADS: usize = 8;
 
@@ -42,8 +42,8 @@ pub fn run(options: &Options) -> Outcome {
     let (mut stored, unreadable) = match &options.files[..] {
         [file] => match load(file)? {
             Stored::One(report) => (Stored::One(report), 0),
-            // Merged afresh, so that no index in the file is trusted.
-            Stored::Merged(part) => (Stored::Merged(merge::merge(vec![(String::new(), part)])?.0), 0),
+            // The merge is made again, which checks the indices in a file that may be damaged.
+            Stored::Merged(part) => (Stored::Merged(merge_of_one(part)?), 0),
         },
         files => merge_files(files).map(|(merged, unreadable)| (Stored::Merged(merged), unreadable))?,
     };
@@ -57,10 +57,10 @@ pub fn run(options: &Options) -> Outcome {
             Stored::One(report) => html::of_report(report),
             Stored::Merged(merged) => merge::html::page(merged),
         };
-        std::fs::write(path, page).map_err(|error| about(path, &format!("cannot be written: {error}")))?;
+        std::fs::write(path, page).map_err(|error| about(path, format!("cannot be written: {error}")))?;
     }
     let text = match stored {
-        Stored::One(report) if options.openmetrics => openmetrics::render(&merge_of_one(*report)?),
+        Stored::One(report) if options.openmetrics => openmetrics::render(&merge_of_one((*report).into())?),
         Stored::Merged(merged) if options.openmetrics => openmetrics::render(&merged),
         Stored::One(report) if options.json => report.to_json(),
         Stored::Merged(merged) if options.json => merged.to_json(),
@@ -71,16 +71,12 @@ pub fn run(options: &Options) -> Outcome {
     output::print(&text).map(|status| if unreadable > 0 { ExitCode::FAILURE } else { status })
 }
 
-fn about(file: &Path, what: &str) -> String {
-    printable(&format!("{} {what}", file.display()))
-}
-
 fn load(file: &Path) -> Result<Stored<Merged>, String> {
-    report::load_any(file).map_err(|error| about(file, &error.to_string()))
+    report::load_any(file).map_err(|error| about(file, error))
 }
 
-fn merge_of_one(report: Report) -> Result<Merged, String> {
-    merge::merge(vec![(String::new(), report.into())]).map(|(merged, _)| merged)
+fn merge_of_one(part: Merged) -> Result<Merged, String> {
+    merge::merge(vec![(String::new(), part)]).map(|(merged, _)| merged)
 }
 
 /// One damaged file does not keep the others from being read. Returns how many there were.
@@ -103,7 +99,7 @@ fn merge_files(files: &[PathBuf]) -> Result<(Merged, usize), String> {
     });
     let mut parts: Vec<_> = loaded
         .into_iter()
-        .filter_map(|part| part.inspect_err(|error| tell(&format!("clmem: {error}\n"))).ok())
+        .filter_map(|part| part.inspect_err(|error| print_error(&format!("clmem: {error}\n"))).ok())
         .collect();
     if parts.is_empty() {
         return Err("none of the files can be read".to_owned());
@@ -113,7 +109,7 @@ fn merge_files(files: &[PathBuf]) -> Result<(Merged, usize), String> {
     let (merged, repeats) = merge::merge(parts)?;
     if let Some(first) = repeats.first() {
         let files = counted(repeats.len() as u64, "file");
-        tell(&format!("clmem: left out {files} whose process another file has too, such as {first}\n"));
+        print_error(&format!("clmem: left out {files} whose process another file has too, such as {first}\n"));
     }
     Ok((merged, unreadable))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use clmem_ledger::{self as live, Attachment, Kind, Ledger, Marks, Snapshot};
 
-use crate::analysis::{Evidence, label_of};
+use crate::analysis::{Evidence, label_of, state_of};
 use crate::counters::Counters;
 use crate::findings;
 use crate::model::*;
@@ -19,7 +19,8 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
     let evidence = Evidence::new(ledger, &snapshot, symbols, finished, seconds);
     let mut findings = findings::find(&evidence);
     // After a bad end, nobody can say that the program got over its last failure.
-    if !matches!(ending, Ending::Exit(0) | Ending::Running) && (ending != Ending::Gone || !finished) {
+    let is_healthy = matches!(ending, Ending::Exit(0) | Ending::Running) || (ending == Ending::Gone && finished);
+    if !is_healthy {
         findings.iter_mut().for_each(|finding| finding.recovered = false);
         findings.sort_by_key(Finding::rank);
     }
@@ -40,16 +41,14 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         .chain(not_yet_freed.iter().map(|row| row.site));
     let sites = site_rows(&evidence, named.collect(), &mut omitted);
 
+    let state = match ending {
+        _ if finished => "exited",
+        Ending::Running => "running",
+        _ => "ended",
+    };
     let process = Process {
         seconds,
-        state: (if finished {
-            "exited"
-        } else if ending == Ending::Running {
-            "running"
-        } else {
-            "ended"
-        })
-        .to_owned(),
+        state: state.to_owned(),
         exit_code: if let Ending::Exit(code) = ending { Some(code) } else { None },
         signal: if let Ending::Signal(signal) = ending { Some(signal) } else { None },
         ..snapshot.process.clone()
@@ -120,14 +119,7 @@ fn context_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Context> {
         name: context.kind.name(context.serial),
         device: u32::from(context.device),
         site: context.site,
-        state: (if context.refs > 0 {
-            "held"
-        } else if context.kept > 0 {
-            "kept"
-        } else {
-            "pinned"
-        })
-        .to_owned(),
+        state: state_of(context).to_owned(),
         references: context.refs,
         members: gauge(context).objects,
         live_bytes: gauge(context).live_bytes,

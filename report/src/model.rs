@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 pub use clmem_ledger::{BuildStats as Build, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint};
 use clmem_ledger::{Counts, Failures, Ledger};
 
+use crate::sums::add;
+
 pub const FORMAT: u64 = 1;
 /// Each list keeps this many of its most important rows.
 pub const MAX_ROWS: usize = 1000;
@@ -335,11 +337,11 @@ impl Site {
 
     /// Adds up what can be added. Peaks cannot, so the larger one stands.
     pub fn add(&mut self, other: &Site) {
-        self.live = self.live.saturating_add(other.live);
-        self.created = self.created.saturating_add(other.created);
-        self.short_lived = self.short_lived.saturating_add(other.short_lived);
-        self.live_bytes = self.live_bytes.saturating_add(other.live_bytes);
-        self.bytes_at_peak = self.bytes_at_peak.saturating_add(other.bytes_at_peak);
+        add(&mut self.live, other.live);
+        add(&mut self.created, other.created);
+        add(&mut self.short_lived, other.short_lived);
+        add(&mut self.live_bytes, other.live_bytes);
+        add(&mut self.bytes_at_peak, other.bytes_at_peak);
         self.peak_bytes = self.peak_bytes.max(other.peak_bytes);
     }
 }
@@ -358,7 +360,7 @@ impl Finding {
     }
 
     /// Whether `part` has the same cause as this finding, whose message covers it.
-    pub fn tells_of(&self, part: &Finding) -> bool {
+    pub fn covers(&self, part: &Finding) -> bool {
         let is_another = (&self.kind, &self.object) != (&part.kind, &part.object);
         is_another && part.part_of.is_some_and(|site| self.sites.contains(&site))
     }

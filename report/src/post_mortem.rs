@@ -114,7 +114,7 @@ fn largest_holders(evidence: &Evidence) -> Vec<String> {
     let mut by_site: BTreeMap<_, (u64, u64)> = BTreeMap::new();
     for object in evidence.snapshot.objects.iter().filter(|object| object.bytes > 0) {
         let (held, count) =
-            by_site.entry((evidence.sites.summary(evidence.twin(object.site)), object.kind)).or_default();
+            by_site.entry((evidence.sites.summary(evidence.canonical(object.site)), object.kind)).or_default();
         *held = held.saturating_add(object.bytes);
         *count += 1;
     }
@@ -142,20 +142,18 @@ fn verdict(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked_co
     }
     let half = info.global_bytes / 2;
     let is_full = held.max(driver.used_bytes.unwrap_or(0)).saturating_add(request) >= half;
-    let advice = match () {
-        _ if driver.other_processes_bytes >= Some(half) => {
-            "fix: other processes hold most of this device; stop them, or use another"
-        }
-        _ if is_full && leaked_contexts > 0 => "fix: free the leaked contexts first, then the largest holders",
-        _ if is_full => "fix: the device is full; free the largest holders sooner, or make the problem smaller",
-        // Without the driver's view, what the contexts themselves take is unknown.
-        _ if leaked_contexts > 0 && driver.used_bytes.is_none() => {
-            "buffers are far below the limit, but on a GPU each leaked context can take hundreds of MiB; free those first"
-        }
-        _ => {
-            "usage is far below the device's limit, so the cause is probably something else: a kernel that went out \
-             of bounds, a work-group that is too large, host memory, or a released handle (try --check)"
-        }
+    let advice = if driver.other_processes_bytes >= Some(half) {
+        "fix: other processes hold most of this device; stop them, or use another"
+    } else if is_full && leaked_contexts > 0 {
+        "fix: free the leaked contexts first, then the largest holders"
+    } else if is_full {
+        "fix: the device is full; free the largest holders sooner, or make the problem smaller"
+    } else if leaked_contexts > 0 && driver.used_bytes.is_none() {
+        // Only the driver knows how much memory the contexts themselves take, and it has not said.
+        "buffers are far below the limit, but on a GPU each leaked context can take hundreds of MiB; free those first"
+    } else {
+        "usage is far below the device's limit, so the cause is probably something else: a kernel that went out \
+         of bounds, a work-group that is too large, host memory, or a released handle (try --check)"
     };
     advice.to_owned()
 }

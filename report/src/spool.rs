@@ -22,7 +22,7 @@ pub const MAX_OPEN_LINE: usize = SLOT_BYTES - SLOT_TEXT;
 const HEADER_START: &str = r#"{"type":"trace","ending":"#;
 /// The ending is written over blanks, which a full disk still allows.
 const ENDING_WIDTH: usize = 128;
-const PATIENCE_MILLIS: usize = 10_000;
+const PIPE_TIMEOUT_MILLIS: usize = 10_000;
 
 // Places of words. `WRITTEN` and `TOTAL` count from the start of the trace; the buffer holds what lies between.
 const STATE: usize = 0;
@@ -67,8 +67,8 @@ impl<'m> Spool<'m> {
 
     /// Another process's spool; `None` if its trace needs no finishing.
     pub fn adopt(block: &'m mut [u8]) -> Option<Spool<'m>> {
-        Some(Spool { block, free_slots: Vec::new() })
-            .filter(|spool| spool.block.len() == SPOOL_BYTES && spool.is_open())
+        let spool = Spool { block, free_slots: Vec::new() };
+        if spool.block.len() == SPOOL_BYTES && spool.is_open() { Some(spool) } else { None }
     }
 
     #[inline]
@@ -108,7 +108,10 @@ impl<'m> Spool<'m> {
     }
 
     fn fresh_slot(&mut self) -> Option<usize> {
-        let used = Some(self.get(SLOTS_USED) as usize).filter(|&used| used < SLOTS)?;
+        let used = self.get(SLOTS_USED) as usize;
+        if used >= SLOTS {
+            return None;
+        }
         self.set(SLOTS_USED, used as u64 + 1);
         Some(SLOTS_AT + used * SLOT_BYTES)
     }
@@ -168,7 +171,7 @@ impl<'m> Spool<'m> {
                 Err(error) if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
                     return Err(error);
                 }
-                Err(_) if waited == PATIENCE_MILLIS => return Err(io::Error::other("nobody reads the pipe")),
+                Err(_) if waited == PIPE_TIMEOUT_MILLIS => return Err(io::Error::other("nobody reads the pipe")),
                 Err(_) => {
                     waited += 1;
                     std::thread::sleep(Duration::from_millis(1));

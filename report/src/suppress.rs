@@ -59,29 +59,30 @@ impl Suppressions {
             rules.iter().flatten().for_each(|&at| rows[at].used = true);
             if rules.contains(&None) { None } else { *rules.first()? }
         };
-        let mut verdicts: Vec<_> = report.findings.iter().map(|finding| covering(finding, &finding.sites)).collect();
+        let mut matched_rules: Vec<_> =
+            report.findings.iter().map(|finding| covering(finding, &finding.sites)).collect();
 
         let is_context = |(_, finding): &(usize, &Finding)| finding.kind == "leaked-context";
         for (at, context) in report.findings.iter().enumerate().filter(is_context) {
             // A context that only suppressed objects or retains keep alive is no leak of its own.
-            verdicts[at] = verdicts[at].or_else(|| covering(context, &context.related_sites));
+            matched_rules[at] = matched_rules[at].or_else(|| covering(context, &context.related_sites));
             for (pin, finding) in report.findings.iter().enumerate() {
                 if finding.pins_leaked_context && finding.pinned_group == context.pinned_group {
-                    verdicts[pin] = verdicts[pin].or(verdicts[at]);
+                    matched_rules[pin] = matched_rules[pin].or(matched_rules[at]);
                 }
             }
         }
 
         // Objects that grew and were never released are one fault, so a suppressed leak takes its growth with it.
         for (leak, finding) in report.findings.iter().enumerate().filter(|(_, finding)| finding.kind == "leak") {
-            let is_its_growth = |other: &Finding| other.kind == "growth" && other.tells_of(finding);
+            let is_its_growth = |other: &Finding| other.kind == "growth" && other.covers(finding);
             if let Some(growth) = report.findings.iter().position(is_its_growth) {
-                verdicts[growth] = verdicts[growth].or(verdicts[leak]);
+                matched_rules[growth] = matched_rules[growth].or(matched_rules[leak]);
             }
         }
 
-        for (finding, verdict) in std::mem::take(&mut report.findings).into_iter().zip(verdicts) {
-            let Some(row) = verdict.map(|at| &mut rows[at]) else {
+        for (finding, matched_rule) in std::mem::take(&mut report.findings).into_iter().zip(matched_rules) {
+            let Some(row) = matched_rule.map(|at| &mut rows[at]) else {
                 report.findings.push(finding);
                 continue;
             };

@@ -28,10 +28,10 @@ pub fn run(options: &Options) -> Outcome {
         return probes::answer(probe, options.subject.as_deref().unwrap_or(Path::new("")));
     }
     let loader = ask(Probe::Loader, Path::new(""), |_| Ok(()));
-    print(&format!("Loader\n  {}\n", loader.as_ref().unwrap_or_else(|cause| cause)))?;
+    print(&format!("Loader\n  {}\n", text_of(&loader)))?;
     let is_registered = show_vendors()?;
     let devices = ask(Probe::Devices, Path::new(""), |_| Ok(()));
-    print(&format!("\nDevices\n  {}\n", devices.as_ref().unwrap_or_else(|cause| cause).replace('\n', "\n  ")))?;
+    print(&format!("\nDevices\n  {}\n", text_of(&devices).replace('\n', "\n  ")))?;
     print(&format!("\nCache\n  {}\n", cache()))?;
 
     let advice = match (loader, devices, library::find()) {
@@ -42,11 +42,16 @@ pub fn run(options: &Options) -> Outcome {
         (.., Err(cause)) => Err(cause),
         (.., Ok(library)) => prove_attachment(&library, is_registered)?,
     };
-    print(&format!("\n{}\n", advice.as_ref().unwrap_or_else(|cause| cause)))?;
+    print(&format!("\n{}\n", text_of(&advice)))?;
     Ok(if advice.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The probe's answer, or why there is none.
+/// The text of an answer, whether it is good or bad.
+fn text_of(answer: &Result<String, String>) -> &str {
+    answer.as_ref().unwrap_or_else(|cause| cause)
+}
+
+/// Runs a probe in a child process, whose environment `prepare` can change. An error says why the probe failed.
 fn ask(
     probe: Probe,
     subject: &Path,
@@ -54,7 +59,9 @@ fn ask(
 ) -> Result<String, String> {
     let mut command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
     command.args(["doctor", "--probe", &format!("{probe:?}").to_lowercase(), "--"]).stdin(Stdio::null());
-    command.args(Some(subject).filter(|subject| !subject.as_os_str().is_empty()));
+    if !subject.as_os_str().is_empty() {
+        command.arg(subject);
+    }
     // The user's settings are for the user's program: a probe must not write its report, or fail its gate.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CLMEM_")) {
         command.env_remove(name);
@@ -97,10 +104,8 @@ fn show_vendors() -> Result<bool, String> {
                     ask(Probe::Vendor, Path::new(name), |_| Ok(())).unwrap_or_else(|cause| format!("fails: {cause}"))
                 ),
             };
-        print(&format!(
-            "  {}\n",
-            printable(&format!("{}: {verdict}", file.file_name().unwrap_or_default().display()))
-        ))?;
+        let line = format!("{}: {verdict}", file.file_name().unwrap_or_default().display());
+        print(&format!("  {}\n", printable(&line)))?;
     }
     if files.is_empty() {
         print("  none\n")?;
@@ -130,7 +135,7 @@ fn prove_attachment(library: &Path, is_registered: bool) -> Result<Result<String
     print(&format!("\nAttachment of {}, tried by making a buffer\n", library.display()))?;
     let try_way = |way: &str, prepare: &dyn Fn(&mut Command) -> Result<(), String>| {
         let verdict = ask(Probe::Buffer, library, prepare);
-        print(&format!("  {way}: {}\n", verdict.as_ref().unwrap_or_else(|cause| cause))).map(|_| verdict.is_ok())
+        print(&format!("  {way}: {}\n", text_of(&verdict))).map(|_| verdict.is_ok())
     };
     let setting = |variable: &'static str, value: PathBuf| {
         move |command: &mut Command| {

@@ -60,14 +60,14 @@ fn own_stores() -> Vec<PathBuf> {
 }
 
 fn unpacked(stores: Vec<PathBuf>) -> Result<PathBuf, String> {
-    let mut refusals = String::new();
+    let mut errors = String::new();
     for store in stores {
         match unpack::into_folder(&store, CARRIED_VERSION, NAME, CARRIED) {
             Ok(library) => return Ok(library),
-            Err(error) => refusals += &format!("  {}: {error}\n", store.display()),
+            Err(error) => errors += &format!("  {}: {error}\n", store.display()),
         }
     }
-    Err(format!("no folder can keep {NAME}:\n{refusals}Set XDG_DATA_HOME to one that is writable and not noexec."))
+    Err(format!("no folder can keep {NAME}:\n{errors}Set XDG_DATA_HOME to one that is writable and not noexec."))
 }
 
 /// Asks for both ways in. The library prefers the layer, and counts each call once.
@@ -79,13 +79,14 @@ pub fn attach(command: &mut Command, library: &Path) -> Result<(), String> {
     // Last in the list of layers is nearest to the program, so clmem sees the program's calls and no layer's.
     append(command, "OPENCL_LAYERS", path);
     // Last here is nearest to the loader, so the user's own preloads go on seeing every call first.
-    match library.parent().filter(|_| path.as_encoded_bytes().contains(&b' ')) {
-        None => append(command, "LD_PRELOAD", path),
-        // A space splits LD_PRELOAD, but not the search path.
-        Some(folder) => {
-            append(command, "LD_LIBRARY_PATH", folder.as_os_str());
-            append(command, "LD_PRELOAD", OsStr::new(NAME));
-        }
+    if path.as_encoded_bytes().contains(&b' ')
+        && let Some(folder) = library.parent()
+    {
+        // A space separates the entries of LD_PRELOAD, but not those of the search path.
+        append(command, "LD_LIBRARY_PATH", folder.as_os_str());
+        append(command, "LD_PRELOAD", OsStr::new(NAME));
+    } else {
+        append(command, "LD_PRELOAD", path);
     }
     // AddressSanitizer refuses to start behind any preload.
     append(command, "ASAN_OPTIONS", OsStr::new("verify_asan_link_order=0"));

@@ -35,7 +35,7 @@ pub fn analyse(merged: &mut Merged) {
 fn caveats(merged: &Merged) -> Vec<String> {
     let mut affected: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (at, member) in merged.processes.iter().enumerate() {
-        let silent = (!member.saw_calls).then_some("incomplete: clmem saw no OpenCL call");
+        let silent = if member.saw_calls { None } else { Some("incomplete: clmem saw no OpenCL call") };
         for caveat in member.caveats.iter().map(String::as_str).chain(silent) {
             affected.entry(caveat).or_default().push(at);
         }
@@ -54,7 +54,9 @@ fn caveats(merged: &Merged) -> Vec<String> {
 
 impl Usage {
     fn add(&mut self, process: usize, live_bytes: u64, peak_bytes: u64) {
-        self.processes.extend((self.processes.last() != Some(&process)).then_some(process));
+        if self.processes.last() != Some(&process) {
+            self.processes.push(process);
+        }
         add(&mut self.live_bytes, live_bytes);
         add(&mut self.peak_at_most_bytes, peak_bytes);
         self.peak_at_least_bytes = self.peak_at_least_bytes.max(peak_bytes);
@@ -102,13 +104,15 @@ fn first_failure(members: &[Member]) -> Option<Failure> {
         Some(Failure { process: at, rank, host, unix_seconds: member.process.started_unix_seconds + seconds, cause })
     };
     // A launcher ends the other ranks with SIGTERM, or kills `clmem run` too, which leaves the ending unknown.
-    let is_victim = |failure: &Failure| {
+    let was_ended_by_launcher = |failure: &Failure| {
         let member = &members[failure.process];
         let ending = (member.process.signal, member.process.exit_code);
         member.out_of_memory.is_none() && matches!(ending, (Some(SIGTERM), _) | (None, None))
     };
     let failures = members.iter().enumerate().filter_map(failure);
-    failures.min_by(|a, b| is_victim(a).cmp(&is_victim(b)).then(a.unix_seconds.total_cmp(&b.unix_seconds)))
+    failures.min_by(|a, b| {
+        was_ended_by_launcher(a).cmp(&was_ended_by_launcher(b)).then(a.unix_seconds.total_cmp(&b.unix_seconds))
+    })
 }
 
 fn median(mut values: Vec<u64>) -> u64 {
@@ -125,8 +129,11 @@ fn outliers(members: &[Member]) -> Vec<Outlier> {
         ("live_objects", |member| member.totals.live.sum(), 10),
     ];
     let active: Vec<_> = members.iter().enumerate().filter(|(_, member)| member.saw_calls).collect();
+    if active.len() < 3 {
+        return Vec::new();
+    }
     let mut outliers = Vec::new();
-    for (measure, value_of, noise) in measures.into_iter().filter(|_| active.len() >= 3) {
+    for (measure, value_of, noise) in measures {
         let middle = median(active.iter().map(|(_, member)| value_of(member)).collect());
         let scatter = median(active.iter().map(|(_, member)| value_of(member).abs_diff(middle)).collect());
         let usual = (middle / 2).max(scatter.saturating_mul(4)).max(noise);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use clmem_ledger::Kind;
 use clmem_report::sums::{add, truncate};
-use clmem_report::{FORMAT, MAX_ROWS, Omitted, Process, Renamed, Report, Site, Suppression, Totals};
+use clmem_report::{FORMAT, MAX_ROWS, Process, Renamed, Report, Site, Suppression, Totals};
 
 use super::analysis;
 use super::model::{Finding, FindingCount, Member, Merged};
@@ -19,7 +19,7 @@ impl From<Report> for Merged {
         }
         // A failure that the program got over is not why a job failed.
         let has_recovered = report.findings.iter().any(|finding| finding.recovered);
-        let out_of_memory = report.last_failure().filter(|_| !has_recovered).cloned();
+        let out_of_memory = if has_recovered { None } else { report.last_failure().cloned() };
         let member = Member {
             process: report.process,
             saw_calls: report.saw_calls,
@@ -166,9 +166,9 @@ impl Sum {
 }
 
 fn keep_largest_rows(merged: &mut Merged) {
-    let Merged { findings, sites, omitted: Omitted { findings: fewer_findings, sites: fewer_sites, .. }, .. } = merged;
+    let Merged { findings, sites, omitted, .. } = merged;
     findings.sort_by_key(|Finding { finding, .. }| finding.rank());
-    add(fewer_findings, truncate(findings, MAX_ROWS));
+    add(&mut omitted.findings, truncate(findings, MAX_ROWS));
     let mut named = HashSet::new();
     for Finding { finding, processes } in findings {
         processes.dedup();
@@ -181,7 +181,7 @@ fn keep_largest_rows(merged: &mut Merged) {
     sites.sort_by_key(|site| Reverse((site.live_bytes.max(site.bytes_at_peak), site.live, site.created)));
     let (before, mut place) = (sites.len(), 0..);
     sites.retain(|site| place.next() < Some(MAX_ROWS) || named.contains(&site.id));
-    add(fewer_sites, (before - sites.len()) as u64);
+    add(&mut omitted.sites, (before - sites.len()) as u64);
 }
 
 fn add_totals(sum: &mut Totals, more: &Totals) {

@@ -11,12 +11,12 @@ use super::model::Merged;
 pub fn page(merged: &Merged) -> String {
     let Merged { totals, processes, .. } = merged;
     let title = format!("{} merged", counted(processes.len() as u64, "report"));
-    let told = merged.findings_to_tell();
+    let shown = merged.findings_to_show();
     let tiles = [
         ("highest peak of one process", bytes(totals.peak_bytes)),
         ("live in all", bytes(totals.live_bytes)),
         ("live objects", totals.live.sum().to_string()),
-        ("findings", (told.len() as u64).saturating_add(merged.omitted.findings).to_string()),
+        ("findings", (shown.len() as u64).saturating_add(merged.omitted.findings).to_string()),
     ];
     let overview: String =
         merged.overview().iter().map(|lines| preformatted(lines.iter().map(String::as_str))).collect();
@@ -27,10 +27,10 @@ pub fn page(merged: &Merged) -> String {
         section("timeline", "Memory over time", &format!("of {}, which has the highest peak", merged.name(at)), &chart)
     });
     let rows = by_peak.iter().map(|&(at, member)| {
-        let fate = member.bad_ending().unwrap_or_else(|| member.process.state.clone());
-        [merged.name(at), bytes(member.totals.peak_bytes), bytes(member.totals.live_bytes), fate]
+        let ending = member.bad_ending().unwrap_or_else(|| member.process.state.clone());
+        [merged.name(at), bytes(member.totals.peak_bytes), bytes(member.totals.live_bytes), ending]
     });
-    let told = told.into_iter().map(|row| (&row.finding, merged.finding_text(row))).collect();
+    let shown = shown.into_iter().map(|row| (&row.finding, merged.finding_text(row))).collect();
     let peaks = ("Each at its own peak, added up", merged.sum_of_peaks_bytes);
     let body = [
         html::header(
@@ -40,7 +40,7 @@ pub fn page(merged: &Merged) -> String {
             &html::caveat_lines(&merged.caveats),
         ),
         section("job", "The job", "", &overview),
-        html::findings(told, suppression_lines(&merged.suppressions)),
+        html::findings(shown, suppression_lines(&merged.suppressions)),
         highest.unwrap_or_default(),
         html::flames(&merged.sites, totals, peaks, "At the end"),
         html::leaked_contexts(&html::chains::of_kinds(merged.findings.iter().map(|row| &row.finding), &merged.sites)),

@@ -40,7 +40,7 @@ impl Merged {
     pub(super) fn name_all(&self, members: &[usize]) -> String {
         let ranks: BTreeSet<u32> = members.iter().filter_map(|&at| self.processes[at].process.rank).collect();
         let unranked: Vec<_> = members.iter().filter(|&&at| self.processes[at].process.rank.is_none()).collect();
-        let mut parts: Vec<_> = (!ranks.is_empty()).then(|| rank_ranges(ranks)).into_iter().collect();
+        let mut parts = if ranks.is_empty() { Vec::new() } else { vec![rank_ranges(ranks)] };
         match unranked[..] {
             [] => {}
             [&only] => parts.push(format!("pid {}", self.processes[only].process.pid)),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use clmem_ledger::Kind;
 use clmem_report::FINDING_KINDS;
+use clmem_report::sums::add;
 use clmem_report::words::{printable, program_name};
 
 use super::model::{Member, Merged};
@@ -98,8 +99,8 @@ pub fn render(merged: &Merged) -> String {
 fn sites(merged: &Merged) -> Samples {
     let mut sums = Samples::new();
     for site in merged.sites.iter().filter(|site| site.live_bytes > 0) {
-        let sum = sums.entry(format!("{},{}", label("call", &site.call), label("site", &site.summary))).or_default();
-        *sum = sum.saturating_add(site.live_bytes);
+        let labels = format!("{},{}", label("call", &site.call), label("site", &site.summary));
+        add(sums.entry(labels).or_default(), site.live_bytes);
     }
     let mut largest: Vec<_> = sums.into_iter().collect();
     largest.sort_by_key(|&(_, bytes)| Reverse(bytes));

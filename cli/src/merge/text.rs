@@ -15,7 +15,9 @@ const ROWS: usize = 8;
 /// The first rows, and a line that counts the others.
 fn first_rows(mut rows: Vec<String>) -> Vec<String> {
     let more = truncate(&mut rows, ROWS);
-    rows.extend((more > 0).then(|| format!("  and {more} more: see --json")));
+    if more > 0 {
+        rows.push(format!("  and {more} more: see --json"));
+    }
     rows
 }
 
@@ -28,7 +30,7 @@ impl Usage {
 }
 
 impl Merged {
-    pub fn findings_to_tell(&self) -> Vec<&Finding> {
+    pub fn findings_to_show(&self) -> Vec<&Finding> {
         one_for_each_cause(&self.findings, |row| &row.finding)
     }
 
@@ -47,7 +49,7 @@ impl Merged {
     }
 
     pub fn headline(&self) -> String {
-        let findings = self.findings_to_tell().iter().filter(|row| !row.finding.is_harmless()).count() as u64;
+        let findings = self.findings_to_show().iter().filter(|row| !row.finding.is_harmless()).count() as u64;
         let findings = findings.saturating_add(self.omitted.findings);
         let verdict = if findings == 0 { "no findings".to_owned() } else { counted(findings, "finding") };
         format!(
@@ -70,7 +72,7 @@ impl Merged {
         lines.extend(first_rows(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")).collect()));
         let mut paragraphs = self.overview();
         let (findings, harmless): (Vec<_>, Vec<_>) =
-            self.findings_to_tell().into_iter().partition(|row| full_stacks || !row.finding.is_harmless());
+            self.findings_to_show().into_iter().partition(|row| full_stacks || !row.finding.is_harmless());
         let (shown, stacks) = (findings.iter().take(ROWS), if full_stacks { &self.sites[..] } else { &[] });
         paragraphs.extend(shown.clone().map(|row| with_stacks(&self.finding_text(row), &row.finding, stacks)));
         if findings.len() > ROWS {
@@ -98,15 +100,17 @@ impl Merged {
                 lines.push("  of the ranks that left a report".to_owned());
             }
         }
-        let mut fates: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        let mut endings: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (at, member) in self.processes.iter().enumerate() {
             let gates =
                 member.gates.iter().filter(|gate| !gate.passed).map(|gate| format!("failed the {} gate", gate.name));
             let is_first = self.first_failure.as_ref().is_some_and(|first| first.process == at);
             let ending = member.bad_ending().filter(|_| !is_first);
-            ending.into_iter().chain(gates).for_each(|fate| fates.entry(fate).or_default().push(at));
+            ending.into_iter().chain(gates).for_each(|ending| endings.entry(ending).or_default().push(at));
         }
-        lines.extend(first_rows(fates.iter().map(|(fate, who)| format!("  {}: {fate}", self.name_all(who))).collect()));
+        lines.extend(first_rows(
+            endings.iter().map(|(ending, who)| format!("  {}: {ending}", self.name_all(who))).collect(),
+        ));
         lines
     }
 

@@ -11,7 +11,7 @@ use clmem_report::{self as report, Ending, MAX_REPORT_BYTES, Report};
 
 use super::traces::Traces;
 use crate::ledger_file::LedgerFile;
-use crate::output::tell;
+use crate::output::print_error;
 
 /// Past this many, the ledgers of processes that have gone are turned into reports and closed.
 const MAX_OPEN_LEDGERS: usize = 32;
@@ -60,7 +60,7 @@ impl Collector {
             })
         });
         for pid in &collection.awaited {
-            tell(&format!(
+            print_error(&format!(
                 "clmem: cannot report on process {pid}: it could not share its ledger, and has not run its exit \
                  handlers; raise `ulimit -f` if that is set\n"
             ));
@@ -115,7 +115,7 @@ impl Collection {
                 Ok(_) => {}
                 Err(cause) => {
                     self.unreadable += 1;
-                    tell(&format!("clmem: cannot report on one process: {cause}\n"));
+                    print_error(&format!("clmem: cannot report on one process: {cause}\n"));
                 }
             }
             false

@@ -20,7 +20,7 @@ use clmem_report::settings::Settings;
 use clmem_report::{self as report, Ending, Process, Report, Suppressions};
 
 use crate::library;
-use crate::output::{Outcome, tell};
+use crate::output::{Outcome, print_error};
 use collector::Collector;
 use reporter::Reporter;
 use settings::GivenSettings;
@@ -45,9 +45,10 @@ pub fn run(options: Options) -> Outcome {
     let signals = hold_signals();
     let is_rank = report::this_process(String::new()).rank.is_some();
     let started = SystemTime::now();
-    let conclude =
-        |collector, pid, status| conclude(collector, &options.program, pid, status, started, &settings, &suppressions);
-    let mut reporter = Reporter::start(is_rank, &settings.libraries, conclude)
+    let write_reports = |collector, pid, status| {
+        write_reports(collector, &options.program, pid, status, started, &settings, &suppressions)
+    };
+    let mut reporter = Reporter::start(is_rank, &settings.libraries, write_reports)
         .map_err(|error| format!("cannot listen for the program's ledger: {error}"))?;
     command.env(supervisor::VARIABLE, reporter.socket_name());
     let child = match Supervised::spawn(command, signals) {
@@ -66,7 +67,7 @@ pub fn run(options: Options) -> Outcome {
 }
 
 /// Delivers the report of each process, and returns whether all passed the gates.
-fn conclude(
+fn write_reports(
     collector: Collector,
     program: &[OsString],
     pid: u32,
@@ -76,10 +77,10 @@ fn conclude(
     suppressions: &Suppressions,
 ) -> bool {
     let (mut reports, unreadable) = collector.finish(pid, status.map_or(Ending::Gone, ending));
-    let silent = silent_program(program, pid, status);
-    let self_made = self_made_report(&silent.process, started, settings);
+    let silent = report_without_calls(program, pid, status);
+    let written_by_program = report_written_by_program(&silent.process, started, settings);
     if reports.is_empty() {
-        match &self_made {
+        match &written_by_program {
             // The program has printed its report, and judged itself by the same gates.
             Some(report) if report.process.pid == pid && report.process.state == "exited" && unreadable == 0 => {
                 return !report.fails_a_gate();
@@ -89,7 +90,8 @@ fn conclude(
     }
     // The program itself takes the plain name; behind a wrapper script, the first process that used OpenCL.
     let first = reports.iter().rposition(|report| report.process.pid == pid).unwrap_or(0);
-    let is_name_taken = self_made.is_some_and(|made| reports.iter().all(|own| own.process.pid != made.process.pid));
+    let is_name_taken =
+        written_by_program.is_some_and(|made| reports.iter().all(|own| own.process.pid != made.process.pid));
     for (at, report) in reports.iter_mut().enumerate() {
         // A process that sent a finished report has applied the suppressions itself.
         if report.suppressions.is_empty() {
@@ -97,18 +99,18 @@ fn conclude(
         }
         report.judge(settings);
         report.full_stacks = settings.full_stacks;
-        tell(&report::deliver(report, settings, at == first && !is_name_taken));
+        print_error(&report::deliver(report, settings, at == first && !is_name_taken));
     }
     let is_blind = settings.has_gates() && unreadable > 0;
     if is_blind {
-        tell("clmem: gate failed: cannot tell, because a process has no report\n");
+        print_error("clmem: gate failed: cannot tell, because a process has no report\n");
     }
     !is_blind && !reports.iter().any(Report::fails_a_gate)
 }
 
 /// The report under the plain name, if it is of a process that began during this run. One that cannot reach the
 /// collector, such as one in a sandbox or of another user, writes its own there.
-fn self_made_report(program: &Process, started: SystemTime, settings: &Settings) -> Option<Report> {
+fn report_written_by_program(program: &Process, started: SystemTime, settings: &Settings) -> Option<Report> {
     let path = report::report_path(settings.report.as_ref()?, program, true);
     let started = started.duration_since(UNIX_EPOCH).ok()?.as_secs_f64();
     // Reading a pipe would take what is meant for somebody else.
@@ -122,7 +124,7 @@ fn ending(status: ExitStatus) -> Ending {
     status.signal().map(Ending::Signal).or(status.code().map(Ending::Exit)).unwrap_or(Ending::Gone)
 }
 
-fn silent_program(program: &[OsString], pid: u32, status: Option<ExitStatus>) -> Report {
+fn report_without_calls(program: &[OsString], pid: u32, status: Option<ExitStatus>) -> Report {
     let exit_code = status.and_then(|status| status.code());
     let process = Process {
         pid,
@@ -139,6 +141,6 @@ fn silent_program(program: &[OsString], pid: u32, status: Option<ExitStatus>) ->
 fn cannot_start(program: &OsString, error: &std::io::Error) -> ExitCode {
     let is_missing = error.kind() == ErrorKind::NotFound;
     let cause = if is_missing { "program not found".to_owned() } else { error.to_string() };
-    tell(&format!("clmem: cannot run {}: {cause}\n", program.display()));
+    print_error(&format!("clmem: cannot run {}: {cause}\n", program.display()));
     ExitCode::from(if is_missing { 127 } else { 126 })
 }

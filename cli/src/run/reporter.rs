@@ -15,9 +15,9 @@ use super::collector::Collector;
 
 const POLL: Duration = Duration::from_millis(10);
 
-/// `Conclude` is given the collector, the program's pid and its status if known. It returns whether the gates passed.
-pub enum Reporter<Conclude> {
-    Here(Collector, Conclude),
+/// `WriteReports` is given the collector, the program's pid and its status if known. It returns whether the gates passed.
+pub enum Reporter<WriteReports> {
+    Here(Collector, WriteReports),
     /// The copy sends the name of its socket over the link. It then receives the program's pid and, later, its status.
     /// Each of these is one line.
     Detached {
@@ -26,15 +26,16 @@ pub enum Reporter<Conclude> {
     },
 }
 
-impl<Conclude: Fn(Collector, u32, Option<ExitStatus>) -> bool> Reporter<Conclude> {
+impl<WriteReports: Fn(Collector, u32, Option<ExitStatus>) -> bool> Reporter<WriteReports> {
     /// Call it before any thread starts, because it may fork. If the fork fails, this process reports.
-    pub fn start(detach: bool, libraries: &[String], conclude: Conclude) -> io::Result<Self> {
-        if detach && let Ok(copy) = Detached::start(|link| serve(link, libraries, &conclude) == Some(true)) {
+    pub fn start(detach: bool, libraries: &[String], write_reports: WriteReports) -> io::Result<Self> {
+        if detach && let Ok(copy) = Detached::start(|link| run_detached(link, libraries, &write_reports) == Some(true))
+        {
             let line = BufReader::new(&copy.link).lines().next();
             let socket_name = line.unwrap_or(Err(io::ErrorKind::UnexpectedEof.into()))?;
             return Ok(Reporter::Detached { socket_name, copy });
         }
-        Ok(Reporter::Here(Collector::start(libraries)?, conclude))
+        Ok(Reporter::Here(Collector::start(libraries)?, write_reports))
     }
 
     pub fn socket_name(&self) -> &str {
@@ -53,7 +54,7 @@ impl<Conclude: Fn(Collector, u32, Option<ExitStatus>) -> bool> Reporter<Conclude
     /// Waits until the reports are written, and returns whether the gates passed.
     pub fn finish(self, program: u32, status: ExitStatus) -> bool {
         match self {
-            Reporter::Here(collector, conclude) => conclude(collector, program, Some(status)),
+            Reporter::Here(collector, write_reports) => write_reports(collector, program, Some(status)),
             Reporter::Detached { mut copy, .. } => {
                 let _ = writeln!(copy.link, "{}", status.into_raw());
                 copy.wait()
@@ -63,10 +64,10 @@ impl<Conclude: Fn(Collector, u32, Option<ExitStatus>) -> bool> Reporter<Conclude
 }
 
 /// The work of the detached copy. It returns whether the gates passed, or `None` if the program never started.
-fn serve(
+fn run_detached(
     mut link: &UnixStream,
     libraries: &[String],
-    conclude: impl FnOnce(Collector, u32, Option<ExitStatus>) -> bool,
+    write_reports: impl FnOnce(Collector, u32, Option<ExitStatus>) -> bool,
 ) -> Option<bool> {
     let collector = Collector::start(libraries).ok()?;
     writeln!(link, "{}", collector.socket_name()).ok()?;
@@ -77,5 +78,5 @@ fn serve(
     while status.is_none() && processes::is_running(program) {
         std::thread::sleep(POLL);
     }
-    Some(conclude(collector, program, status))
+    Some(write_reports(collector, program, status))
 }

@@ -7,7 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches};
 use clmem_report::settings::{SETTINGS, Setting, Settings, Takes};
 
-use crate::output::tell;
+use crate::output::print_error;
 
 /// The options that come from the table of settings, as they were typed.
 pub struct GivenSettings(Vec<(&'static Setting, OsString)>);
@@ -63,13 +63,18 @@ pub fn resolve(given: &GivenSettings, command: &mut Command) -> Result<Settings,
             setting.apply(&mut settings, value)?;
         } else if let Err(warning) = setting.apply_variable(&mut settings) {
             // Said once here, and not again by each process.
-            tell(&warning);
+            print_error(&warning);
             command.env_remove(setting.variable());
             continue;
         }
         let Some(value) = typed.or_else(|| std::env::var_os(setting.variable())) else { continue };
-        let absolute = matches!(setting.takes, Takes::Path(_)).then(|| std::path::absolute(&value).ok()).flatten();
-        command.env(setting.variable(), absolute.map_or(value, OsString::from));
+        if matches!(setting.takes, Takes::Path(_))
+            && let Ok(absolute) = std::path::absolute(&value)
+        {
+            command.env(setting.variable(), absolute);
+        } else {
+            command.env(setting.variable(), value);
+        }
     }
     Ok(settings)
 }

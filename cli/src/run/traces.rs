@@ -6,7 +6,7 @@ use clmem_os::command::files::map_shared_memory;
 use clmem_report::Ending;
 use clmem_report::spool::Spool;
 
-use crate::output::tell;
+use crate::output::print_error;
 
 const MOST_HELD: usize = 32;
 
@@ -21,7 +21,7 @@ pub struct Traces {
 impl Traces {
     pub fn add(&mut self, pid: u32, spool: File, file: File) {
         // The same pid again is an exec, and what happens to it from now on is not the old program's ending.
-        self.finish(|earlier| (earlier == pid).then_some(Ending::Gone));
+        self.finish(|earlier| if earlier == pid { Some(Ending::Gone) } else { None });
         self.open.push((pid, spool, file));
     }
 
@@ -32,9 +32,11 @@ impl Traces {
                 None | Some(Ending::Running) => self.open.push((pid, spool, file)),
                 Some(ending) => {
                     if let Err(error) = finish(&spool, &file, ending) {
-                        tell(&format!("clmem: cannot finish the trace of process {pid}: {error}\n"));
+                        print_error(&format!("clmem: cannot finish the trace of process {pid}: {error}\n"));
                     }
-                    self.held.extend((self.held.len() < MOST_HELD).then_some(file));
+                    if self.held.len() < MOST_HELD {
+                        self.held.push(file);
+                    }
                 }
             }
         }

@@ -13,7 +13,7 @@ use clmem_report::spool::FORMAT;
 use clmem_report::words::{counted, printable};
 use clmem_report::{self as report, LoadError};
 
-use crate::output::{Outcome, tell};
+use crate::output::{Outcome, print_error};
 use events::{Events, Header};
 use progress::Progress;
 
@@ -59,7 +59,8 @@ pub fn run(options: &Options) -> Outcome {
     }
 
     // It holds the same arguments as the trace, so it is as private.
-    let out = File::options().write(true).create(true).truncate(true).mode(0o600).open(&options.output);
+    let out =
+        File::options().write(true).create(true).truncate(true).mode(clmem_os::files::PRIVATE).open(&options.output);
     let out = BufWriter::with_capacity(BUFFER_BYTES, out.map_err(cannot_write)?);
     let mut events = Events::start(out, &header).map_err(cannot_write)?;
     let mut progress = Progress::new(about.len());
@@ -79,14 +80,19 @@ pub fn run(options: &Options) -> Outcome {
     events.finish().map_err(cannot_write)?;
 
     if let Some(first) = first_bad {
-        tell(&format!("clmem: skipped {} of {trace}; the first is line {first}\n", counted(bad, "damaged line")));
+        print_error(&format!(
+            "clmem: skipped {} of {trace}; the first is line {first}\n",
+            counted(bad, "damaged line")
+        ));
     }
     match &header.ending {
-        None => tell(&format!("clmem: {trace} has no recorded ending, so its last calls may be missing\n")),
+        None => print_error(&format!("clmem: {trace} has no recorded ending, so its last calls may be missing\n")),
         Some(ending) if ending.how == "cut" => {
-            tell(&format!("clmem: {trace} stops early: {}\n", printable(&ending.cause)))
+            print_error(&format!("clmem: {trace} stops early: {}\n", printable(&ending.cause)))
         }
-        Some(ending) if ending.bytes > bytes => tell(&format!("clmem: {trace} is shorter than when it was written\n")),
+        Some(ending) if ending.bytes > bytes => {
+            print_error(&format!("clmem: {trace} is shorter than when it was written\n"))
+        }
         Some(_) => {}
     }
     Ok(ExitCode::SUCCESS)
@@ -106,7 +112,7 @@ fn recording_at(path: &Path) -> Option<&'static str> {
     if header_in(&line).is_some() {
         return Some("a trace");
     }
-    matches!(report::load(path), Ok(_) | Err(LoadError::Newer(_))).then_some("a report")
+    if matches!(report::load(path), Ok(_) | Err(LoadError::Newer(_))) { Some("a report") } else { None }
 }
 
 /// Returns the line's whole length, but keeps only its start if it is too long.

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use clmem_report::words::bytes;
 
-use crate::output::tell;
+use crate::output::print_error;
 
 const WIDTH: usize = 30;
 const STEP_BYTES: u64 = 4 << 20;
@@ -26,7 +26,7 @@ impl Progress {
             return;
         }
         (self.next, self.is_shown) = (done + STEP_BYTES.max(self.total / 200), true);
-        tell(&match (100 * done.min(self.total)).checked_div(self.total) {
+        print_error(&match (100 * done.min(self.total)).checked_div(self.total) {
             Some(percent) => {
                 let bar = "#".repeat(WIDTH * percent as usize / 100);
                 format!("\r[{bar:WIDTH$}] {percent:3}% of {}", bytes(self.total))
@@ -39,7 +39,7 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if self.is_shown {
-            tell("\r\x1b[K");
+            print_error("\r\x1b[K");
         }
     }
 }

@@ -43,10 +43,10 @@ fn process_row(watched: &Watched) -> String {
     let Watched { pid, process, stats, .. } = watched;
     let (program, arguments) = process.command.split_once(' ').unwrap_or((&process.command, ""));
     let rank = process.rank.map(|rank| format!("[rank {rank}] ")).unwrap_or_default();
-    let doubt = if watched.is_unreliable { "[counting stopped] " } else { "" };
+    let unreliable = if watched.is_unreliable { "[counting stopped] " } else { "" };
     let ended = if watched.has_ended() { "[ended] " } else { "" };
     let (usage, peak, contexts) = (columns(cells(&watched.usage)), bytes(stats.peak_bytes), stats.live[Kind::Context]);
-    format!("{usage} {peak:>9} {contexts:>4} {pid:>7}  {ended}{doubt}{rank}{} {arguments}", file_name(program))
+    format!("{usage} {peak:>9} {contexts:>4} {pid:>7}  {ended}{unreliable}{rank}{} {arguments}", file_name(program))
 }
 
 fn inventory(watched: &Watched) -> String {
@@ -66,7 +66,7 @@ fn site_rows(watched: &Watched) -> impl Iterator<Item = String> {
 
 /// Live bytes at each of the latest looks.
 fn history(watched: &Watched, width: usize) -> String {
-    let sizes = watched.looks.iter().skip(watched.looks.len().saturating_sub(width)).map(|(_, (size, _))| *size);
+    let sizes = watched.samples.iter().skip(watched.samples.len().saturating_sub(width)).map(|(_, (size, _))| *size);
     let most = sizes.clone().max().unwrap_or(0).max(1);
     sizes.map(|size| BARS[(size as f64 / most as f64 * 7.0).round() as usize]).collect()
 }
@@ -77,7 +77,9 @@ pub fn snapshot(watch: &Watch) -> String {
     for watched in &watch.processes {
         lines.extend([String::new(), inventory(watched)]);
         lines.extend(watched.piles.iter().take(PILES_SHOWN).cloned());
-        lines.extend((!watched.sites.is_empty()).then(site_titles));
+        if !watched.sites.is_empty() {
+            lines.push(site_titles());
+        }
         lines.extend(site_rows(watched).take(SNAPSHOT_SITES));
     }
     lines.iter().map(|line| printable(line.trim_end()) + "\n").collect()

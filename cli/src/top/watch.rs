@@ -11,7 +11,7 @@ use clmem_report::{self as report, Process, Sites};
 use super::discovery::{self, Found};
 use crate::ledger_file::LedgerFile;
 
-const LOOKS_KEPT: usize = 120;
+const SAMPLES_KEPT: usize = 120;
 /// Growth is the mean over this long, or over as long as there have been looks.
 const GROWTH_WINDOW: Duration = Duration::from_secs(5);
 /// Only this many sites of a process are given names.
@@ -61,11 +61,11 @@ pub struct Watched {
     pub is_unreliable: bool,
     pub usage: Usage,
     /// Oldest first.
-    pub looks: VecDeque<(Instant, Held)>,
+    pub samples: VecDeque<(Instant, Held)>,
     pub sites: Vec<(String, Usage)>,
     /// The headline and the site of each finding on what piles up.
     pub piles: Vec<String>,
-    site_looks: VecDeque<(Instant, Vec<Held>)>,
+    site_samples: VecDeque<(Instant, Vec<Held>)>,
     /// `None` once the process has ended, so that its ledger's memory is freed.
     file: Option<LedgerFile>,
 }
@@ -110,12 +110,14 @@ impl Watch {
             let Ok((stats, is_unreliable)) = file.read(|ledger| (ledger.stats(), ledger.is_unreliable())) else {
                 continue;
             };
-            let (mut looks, sites, piles, site_looks) =
-                known.remove(&inode).map(|old| (old.looks, old.sites, old.piles, old.site_looks)).unwrap_or_default();
+            let (mut samples, sites, piles, site_samples) = known
+                .remove(&inode)
+                .map(|old| (old.samples, old.sites, old.piles, old.site_samples))
+                .unwrap_or_default();
             let (now, held) = (Instant::now(), (stats.live_bytes, stats.live.sum()));
-            let &(then, earlier) = looks.iter().find(|(at, _)| now - *at <= GROWTH_WINDOW).unwrap_or(&(now, held));
-            looks.push_back((now, held));
-            looks.drain(..looks.len().saturating_sub(LOOKS_KEPT));
+            let &(then, earlier) = samples.iter().find(|(at, _)| now - *at <= GROWTH_WINDOW).unwrap_or(&(now, held));
+            samples.push_back((now, held));
+            samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT));
             let usage = Usage::between(earlier, held, now - then);
             self.processes.push(Watched {
                 pid,
@@ -124,10 +126,10 @@ impl Watch {
                 stats,
                 is_unreliable,
                 usage,
-                looks,
+                samples,
                 sites,
                 piles,
-                site_looks,
+                site_samples,
                 file: Some(file),
             });
         }
@@ -141,7 +143,7 @@ impl Watch {
         {
             let read = |ledger: &Ledger| {
                 let snapshot = ledger.snapshot_without_objects();
-                let sites = read_sites(ledger, &snapshot, &mut watched.site_looks, &mut self.symbols, self.order);
+                let sites = read_sites(ledger, &snapshot, &mut watched.site_samples, &mut self.symbols, self.order);
                 (sites, report::what_piles_up(ledger, &snapshot, &mut self.symbols))
             };
             if let Some(Ok(found)) = watched.file.as_ref().map(|file| file.read(read)) {
@@ -161,7 +163,7 @@ impl Watched {
 fn read_sites(
     ledger: &Ledger,
     snapshot: &Snapshot,
-    looks: &mut VecDeque<(Instant, Vec<Held>)>,
+    samples: &mut VecDeque<(Instant, Vec<Held>)>,
     symbols: &mut Symbols,
     order: Order,
 ) -> Vec<(String, Usage)> {
@@ -172,15 +174,15 @@ fn read_sites(
         .map(|((gauge, _), history)| (gauge.live_bytes, history.live))
         .collect();
     let now = Instant::now();
-    looks.retain(|(at, _)| now - *at <= GROWTH_WINDOW);
-    let (apart, earlier) = looks.front().map_or((Duration::ZERO, &held), |(then, earlier)| (now - *then, earlier));
+    samples.retain(|(at, _)| now - *at <= GROWTH_WINDOW);
+    let (apart, earlier) = samples.front().map_or((Duration::ZERO, &held), |(then, earlier)| (now - *then, earlier));
     let usage = |(id, &held): (u32, &Held)| {
         (id, Usage::between(earlier.get(id as usize).copied().unwrap_or_default(), held, apart))
     };
     let mut largest: Vec<_> = (0..).zip(&held).map(usage).filter(|(_, usage)| usage.objects > 0).collect();
     largest.sort_by_key(|(_, usage)| usage.rank(order));
     largest.truncate(SITES_NAMED);
-    looks.push_back((now, held));
+    samples.push_back((now, held));
 
     // Stacks that read the same are one row.
     let sites = Sites::resolve(ledger, symbols, largest.iter().map(|&(id, _)| id));

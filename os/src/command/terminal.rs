@@ -47,7 +47,7 @@ impl Terminal {
             }
             pthread_sigmask(SIG_BLOCK, &raw const set, null_mut());
             let has_keys = tcgetattr(STDIN_FILENO, &raw mut modes) == 0;
-            Terminal { modes: has_keys.then_some(modes), signals: OwnedFd::from_raw_fd(signals) }
+            Terminal { modes: if has_keys { Some(modes) } else { None }, signals: OwnedFd::from_raw_fd(signals) }
         };
         terminal.enter();
         Ok(terminal)

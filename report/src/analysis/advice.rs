@@ -98,10 +98,9 @@ pub fn free_contexts(evidence: &Evidence, site: u32, count: u64, holders: &[(Kin
         ways.insert(at, "make the context once (static)".to_owned());
         let is_a_cache = holders.iter().all(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program | Kind::Context))
             && holders.iter().any(|(kind, _)| *kind != Kind::Context);
-        ways.extend(
-            (is_a_cache && can_share(evidence, site))
-                .then(|| format!("run with --reuse{}", would_save(evidence, saving))),
-        );
+        if is_a_cache && can_share(evidence, site) {
+            ways.push(format!("run with --reuse{}", would_save(evidence, saving)));
+        }
     }
     either(&ways)
 }

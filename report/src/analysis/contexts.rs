@@ -5,14 +5,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use clmem_ledger::{ContextEnd, ContextLife, Kind, Object};
+use clmem_ledger::{ContextLife, Kind, Object};
 
 use super::evidence::Evidence;
 use super::groups::{Cause, Group};
-use super::piles::Pile;
+use super::piles::{Pile, slot_of};
 
 /// The contexts of one finding.
-pub struct Story<'a> {
+pub struct ContextLeak<'a> {
     pub site: u32,
     pub device: u8,
     pub pile: Option<Pile>,
@@ -25,7 +25,7 @@ pub struct Story<'a> {
 /// Every leaked context, sorted into stories.
 #[derive(Default)]
 pub struct LeakedContexts<'a> {
-    pub stories: Vec<Story<'a>>,
+    pub leaks: Vec<ContextLeak<'a>>,
     /// Contexts that the manager keeps, and on which the program has references too.
     pub shared: Vec<Group<'a>>,
     causes: HashMap<u32, Cause>,
@@ -51,10 +51,10 @@ impl<'a> LeakedContexts<'a> {
         let mut others: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
         for context in objects.iter().filter(|object| object.kind == Kind::Context) {
             let is_programs = context.refs > 0 || pinned.contains(&context.context);
-            if let Some(&at) = pile_of.get(&context.context).filter(|_| is_programs) {
+            if is_programs && let Some(&at) = pile_of.get(&context.context) {
                 piled[at].push(context);
             } else if context.refs > 0 || context.kept == 0 && pinned.contains(&context.context) {
-                let key = (evidence.twin(context.site), context.device, context.refs > 0, context.kept > 0);
+                let key = (evidence.canonical(context.site), context.device, context.refs > 0, context.kept > 0);
                 others.entry(key).or_default().push(context);
             }
         }
@@ -63,11 +63,11 @@ impl<'a> LeakedContexts<'a> {
         for (pile, contexts) in piles.iter().zip(piled) {
             let alive = group_of(&contexts);
             leaked.add(
-                Story { site: pile.site, device: pile.device, pile: Some(pile.clone()), alive, is_set_up: false },
+                ContextLeak { site: pile.site, device: pile.device, pile: Some(pile.clone()), alive, is_set_up: false },
                 &contexts,
             );
         }
-        let lives = lives_by_slot(evidence);
+        let lives = evidence.snapshot.context_lives.iter().filter_map(|life| Some((slot_of(life)?, life))).collect();
         for ((_, device, is_held, is_kept), contexts) in others {
             if is_kept {
                 leaked.shared.extend(group_of(&contexts));
@@ -76,32 +76,25 @@ impl<'a> LeakedContexts<'a> {
             let is_usable = |context: &&Object| is_held || !evidence.finished && with_queue.contains(&context.context);
             let is_set_up = contexts.iter().all(is_usable) && are_all_in_use(&contexts, &lives);
             if evidence.finished || !is_set_up {
-                let story = Story { site: contexts[0].site, device, pile: None, alive: group_of(&contexts), is_set_up };
-                leaked.add(story, &contexts);
+                let leak =
+                    ContextLeak { site: contexts[0].site, device, pile: None, alive: group_of(&contexts), is_set_up };
+                leaked.add(leak, &contexts);
             }
         }
         leaked
     }
 
-    fn add(&mut self, story: Story<'a>, contexts: &[&Object]) {
-        for context in contexts.iter().filter(|context| !story.is_set_up && context.context != 0) {
-            let (is_released, is_pile) = (context.refs == 0, story.pile.is_some());
-            self.causes.insert(context.context, Cause { site: story.site, device: story.device, is_released, is_pile });
+    fn add(&mut self, leak: ContextLeak<'a>, contexts: &[&Object]) {
+        for context in contexts.iter().filter(|context| !leak.is_set_up && context.context != 0) {
+            let (is_released, is_pile) = (context.refs == 0, leak.pile.is_some());
+            self.causes.insert(context.context, Cause { site: leak.site, device: leak.device, is_released, is_pile });
         }
-        self.stories.push(story);
+        self.leaks.push(leak);
     }
 
     pub fn cause_of(&self, context_slot: u32) -> Option<Cause> {
         self.causes.get(&context_slot).copied()
     }
-}
-
-fn lives_by_slot<'e>(evidence: &'e Evidence) -> HashMap<u32, &'e ContextLife> {
-    let by_slot = |life: &'e ContextLife| match life.end {
-        ContextEnd::Alive { slot } => Some((slot, life)),
-        ContextEnd::Freed { .. } => None,
-    };
-    evidence.snapshot.context_lives.iter().filter_map(by_slot).collect()
 }
 
 /// Whether the contexts of one site are a pool of workers, and not the start of a pile.

@@ -25,7 +25,7 @@ pub struct Evidence<'a> {
     /// By slot.
     pub contexts: HashMap<u32, &'a Object>,
     /// For each site that was symbolised, the first site that reads the same.
-    twins: HashMap<u32, u32>,
+    canonical_sites: HashMap<u32, u32>,
     no_history: SiteHistory,
 }
 
@@ -42,15 +42,15 @@ impl<'a> Evidence<'a> {
         ids.extend(ranked_sites.iter().take(MAX_ROWS));
         let sites = Sites::resolve(ledger, symbols, ids.iter().copied());
         let mut first_alike = HashMap::new();
-        let twin = |id: u32| {
+        let canonical = |id: u32| {
             let alike = (&sites.get(id).call, &sites.get(id).identity, sites.mex_path(id));
             (id, *first_alike.entry(alike).or_insert(id))
         };
-        let twins = ids.into_iter().map(twin).collect();
+        let canonical_sites = ids.into_iter().map(canonical).collect();
         let contexts = snapshot.objects.iter().filter(|object| object.kind == Kind::Context && object.context != 0);
         let contexts = contexts.map(|context| (context.context, context)).collect();
         let no_history = SiteHistory::default();
-        Evidence { ledger, snapshot, sites, finished, seconds, ranked_sites, contexts, twins, no_history }
+        Evidence { ledger, snapshot, sites, finished, seconds, ranked_sites, contexts, canonical_sites, no_history }
     }
 
     pub fn context_of(&self, object: &Object) -> Option<&'a Object> {
@@ -62,15 +62,16 @@ impl<'a> Evidence<'a> {
         let objects = &self.snapshot.objects;
         let next = move |child: &&'a Object| match objects.binary_search_by_key(&child.parent, |object| object.record) {
             Ok(parent) => Some(&objects[parent]),
-            Err(_) => self.context_of(child).filter(|_| child.kind != Kind::Context),
+            Err(_) if child.kind == Kind::Context => None,
+            Err(_) => self.context_of(child),
         };
         // The limit is for a damaged ledger, in which the chain could be a circle.
         std::iter::successors(Some(object), next).take(16)
     }
 
     /// Stacks that differ only in frames that the text leaves out are one site to the reader.
-    pub fn twin(&self, site: u32) -> u32 {
-        self.twins.get(&site).copied().unwrap_or(site)
+    pub fn canonical(&self, site: u32) -> u32 {
+        self.canonical_sites.get(&site).copied().unwrap_or(site)
     }
 
     pub fn gauge(&self, site: u32) -> Gauge {
@@ -154,4 +155,13 @@ fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
 /// The user's label, or else a kernel's name.
 pub fn label_of(object: &Object) -> u32 {
     if object.label == 0 && object.kind == Kind::Kernel { object.detail as u32 } else { object.label }
+}
+
+/// `held` by the program, `kept` by the manager alone, or released by both and `pinned` by other objects.
+pub fn state_of(object: &Object) -> &'static str {
+    match (object.refs, object.kept) {
+        (0, 0) => "pinned",
+        (0, _) => "kept",
+        _ => "held",
+    }
 }

@@ -45,7 +45,7 @@ pub fn held<'a>(evidence: &Evidence<'a>, cause_of: impl Fn(u32) -> Option<Cause>
     let mut groups = BTreeMap::new();
     for object in evidence.snapshot.objects.iter().filter(|object| object.refs > 0 && object.kind != Kind::Context) {
         let cause = cause_of(object.context);
-        let key = (evidence.twin(object.site), object.kind, object.marks.has(Marks::HOST), cause);
+        let key = (evidence.canonical(object.site), object.kind, object.marks.has(Marks::HOST), cause);
         groups.entry(key).or_insert_with(|| Group { cause, ..Group::new(object) }).add(object);
     }
     groups.into_values().collect()

@@ -11,4 +11,4 @@ pub mod retains;
 pub mod savings;
 pub mod trends;
 
-pub use evidence::{Evidence, POOLABLE_BYTES, label_of};
+pub use evidence::{Evidence, POOLABLE_BYTES, label_of, state_of};

@@ -27,9 +27,16 @@ pub struct Pile {
     ever_idle: u64,
 }
 
+/// A site whose objects kept the contexts of a pile alive, until they were freed.
+pub struct Keeper {
+    pub site: u32,
+    /// The bytes that its objects held in each context, on average.
+    pub bytes: f64,
+}
+
 pub fn find(evidence: &Evidence) -> Vec<Pile> {
     let lives: Vec<&ContextLife> = evidence.snapshot.context_lives.iter().collect();
-    let (mut piles, left) = piles_by(evidence, lives, |life| evidence.twin(life.site));
+    let (mut piles, left) = piles_by(evidence, lives, |life| evidence.canonical(life.site));
     // One line may be reached from many callers, with a context or two for each.
     piles.extend(
         piles_by(evidence, left, |life| (evidence.sites.place(life.site), evidence.sites.mex_path(life.site))).0,
@@ -54,6 +61,14 @@ fn piles_by<'l, Key: Ord>(
         }
     }
     (piles, left)
+}
+
+/// The context's slot in the ledger, if it is still alive.
+pub fn slot_of(life: &ContextLife) -> Option<u32> {
+    match life.end {
+        ContextEnd::Alive { slot } => Some(slot),
+        ContextEnd::Freed { .. } => None,
+    }
 }
 
 fn end_of(life: &ContextLife) -> u64 {
@@ -97,10 +112,7 @@ fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
         ContextEnd::Alive { .. } => None,
         ContextEnd::Freed { work, .. } => Some(work),
     };
-    let slot = |life: &&ContextLife| match life.end {
-        ContextEnd::Alive { slot } => Some(slot),
-        ContextEnd::Freed { .. } => None,
-    };
+
     Some(Pile {
         site: newest.site,
         sites: lives.iter().map(|life| life.site).collect(),
@@ -108,7 +120,7 @@ fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
         scope: newest.scope,
         count: alive.at(newest.born),
         idle: idle.at(newest.born),
-        alive: lives.iter().filter_map(slot).collect(),
+        alive: lives.iter().copied().filter_map(slot_of).collect(),
         was_freed_early: lives
             .iter()
             .filter(was_idle)
@@ -120,17 +132,16 @@ fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
 
 impl Pile {
     /// The sites of the objects that held the freed contexts, each with its objects and bytes for one context.
-    pub fn keepers(&self, evidence: &Evidence) -> Vec<(u32, f64, f64)> {
+    pub fn keepers(&self, evidence: &Evidence) -> Vec<Keeper> {
         let mut by_site: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
         for keeper in evidence.snapshot.keepers.iter().filter(|keeper| self.sites.contains(&keeper.context_site)) {
-            let (count, bytes) = by_site.entry(evidence.twin(keeper.site)).or_default();
+            let (count, bytes) = by_site.entry(evidence.canonical(keeper.site)).or_default();
             (*count, *bytes) = (count.saturating_add(keeper.count), bytes.saturating_add(keeper.bytes));
         }
         // A thread may clean up just after another has made a context. Such temporaries are few.
         let most = by_site.values().map(|&(count, _)| count).max().unwrap_or(0);
         let lasting =
             by_site.into_iter().filter(|&(_, (count, _))| count.saturating_mul(2) >= self.ever_idle.min(most));
-        let each = |sum: u64| sum as f64 / self.ever_idle.max(1) as f64;
-        lasting.map(|(site, (count, bytes))| (site, each(count), each(bytes))).collect()
+        lasting.map(|(site, (_, bytes))| Keeper { site, bytes: bytes as f64 / self.ever_idle.max(1) as f64 }).collect()
     }
 }

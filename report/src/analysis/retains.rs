@@ -28,13 +28,18 @@ pub fn balanced_late(evidence: &Evidence, context_sites: &BTreeSet<u32>) -> Vec<
     left_over(evidence, context_sites, false, true)
 }
 
-fn left_over(evidence: &Evidence, context_sites: &BTreeSet<u32>, counts_late: bool, drops_rare: bool) -> Vec<u32> {
+fn left_over(
+    evidence: &Evidence,
+    context_sites: &BTreeSet<u32>,
+    counts_late_releases: bool,
+    drops_rare: bool,
+) -> Vec<u32> {
     let mut left: Vec<(u32, u64)> = Vec::new();
     for &created_at in context_sites {
         // The manager's own reference is not the program's to release.
         let created = if evidence.ledger.is_managed(created_at) { 0 } else { evidence.gauge(created_at).objects };
-        for retain in unpaired(evidence, created_at, created, counts_late) {
-            match left.iter_mut().find(|(site, _)| evidence.twin(*site) == evidence.twin(retain.site)) {
+        for retain in unpaired(evidence, created_at, created, counts_late_releases) {
+            match left.iter_mut().find(|(site, _)| evidence.canonical(*site) == evidence.canonical(retain.site)) {
                 Some((_, count)) => *count = count.saturating_add(retain.count),
                 None => left.push((retain.site, retain.count)),
             }
@@ -46,7 +51,7 @@ fn left_over(evidence: &Evidence, context_sites: &BTreeSet<u32>, counts_late: bo
 }
 
 /// Other retains in the same call of the same function, any of which a release there may have been meant for.
-fn rivals(evidence: &Evidence, contexts: &Group, blamed: u32) -> BTreeSet<u32> {
+fn other_candidates(evidence: &Evidence, contexts: &Group, blamed: u32) -> BTreeSet<u32> {
     let frames = |site: u32| evidence.sites.get(site).frames.as_slice();
     let retains = evidence
         .snapshot
@@ -54,13 +59,18 @@ fn rivals(evidence: &Evidence, contexts: &Group, blamed: u32) -> BTreeSet<u32> {
         .iter()
         .filter(|entry| !entry.is_release && contexts.sites.contains(&entry.created_at));
     let alongside = retains.filter(|entry| divergence(frames(entry.site), frames(blamed)) == (0, 0));
-    alongside.map(|entry| evidence.twin(entry.site)).collect()
+    alongside.map(|entry| evidence.canonical(entry.site)).collect()
 }
 
-fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late: bool) -> Vec<ContextReferences> {
+fn unpaired(
+    evidence: &Evidence,
+    created_at: u32,
+    mut created: u64,
+    counts_late_releases: bool,
+) -> Vec<ContextReferences> {
     let of_site = evidence.snapshot.references.iter().filter(|entry| entry.created_at == created_at);
     let mut entries: Vec<_> = of_site.take(MAX_SITES).copied().collect();
-    for release in entries.iter_mut().filter(|entry| entry.is_release && !counts_late) {
+    for release in entries.iter_mut().filter(|entry| entry.is_release && !counts_late_releases) {
         release.count = release.count.saturating_sub(release.late);
     }
     let frames = |site: u32| evidence.sites.get(site).frames.as_slice();
@@ -78,6 +88,7 @@ fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late:
             // A persistent context is shared by MEX files, each of which releases its own references.
             let is_foreign =
                 evidence.sites.mex_path(entries[release].site) != evidence.sites.mex_path(entries[retain].site);
+            // The pairs are tried in the order of this tuple.
             pairs.push((!is_local, (is_foreign, apart), retain > release, order, release, retain));
         }
     }
@@ -120,9 +131,9 @@ pub fn lines(evidence: &Evidence, contexts: &Group, retains: &[u32]) -> Vec<Stri
         let is_request = evidence.sites.get(site).call.starts_with("clCreateContext");
         let what = if is_request { "created, and not released," } else { "unbalanced retain" };
         lines.push(format!("{what} at {}", evidence.sites.summary(site)));
-        let is_unnamed = |rival: &u32| retains.iter().all(|&named| evidence.twin(named) != *rival);
-        let rivals = rivals(evidence, contexts, site).into_iter().filter(is_unnamed).take(2);
-        lines.extend(rivals.map(|rival| format!("  or, less likely, at {}", evidence.sites.summary(rival))));
+        let is_unnamed = |other: &u32| retains.iter().all(|&named| evidence.canonical(named) != *other);
+        let other_candidates = other_candidates(evidence, contexts, site).into_iter().filter(is_unnamed).take(2);
+        lines.extend(other_candidates.map(|other| format!("  or, less likely, at {}", evidence.sites.summary(other))));
     }
     lines
 }

@@ -57,22 +57,22 @@ pub fn is_harmless(evidence: &Evidence, site: u32, is_all_it_made: bool) -> bool
 
 /// A site's rise, whether it goes on or has been recorded.
 #[derive(Clone, Copy)]
-pub struct Grown {
+pub struct Growth {
     pub site: u32,
     pub rise: Rise,
     pub past: Option<PastRise>,
 }
 
-impl Grown {
-    pub fn of(evidence: &Evidence, site: u32) -> Option<Grown> {
+impl Growth {
+    pub fn of(evidence: &Evidence, site: u32) -> Option<Growth> {
         let history = evidence.history(site);
         history.staircase.as_ref()?;
         if let Trend::Rising(rise) = trend_of(evidence, site) {
-            return Some(Grown { site, rise, past: None });
+            return Some(Growth { site, rise, past: None });
         }
         let past = history.past_rise.as_deref().copied();
         let past = past.filter(|past| past.is_watched || !is_a_cache(evidence, site, past.rise.to.sample.objects))?;
-        Some(Grown { site, rise: past.rise, past: Some(past) })
+        Some(Growth { site, rise: past.rise, past: Some(past) })
     }
 
     /// The objects and bytes of the pile. The last sample was taken before the last objects were made.
@@ -103,20 +103,20 @@ pub struct Rate {
 
 /// The rate of the sites that are still rising, if any is.
 pub fn rate_of(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Rate> {
-    let rising = sites.iter().filter_map(|&site| Grown::of(evidence, site)).filter(|grown| grown.past.is_none());
+    let rising = sites.iter().filter_map(|&site| Growth::of(evidence, site)).filter(|growth| growth.past.is_none());
     Rate::of(evidence, &rising.collect::<Vec<_>>())
 }
 
 impl Rate {
     /// Sites that read the same may take steps of their own. The steps of the one that rose most often stand for all.
-    pub fn of(evidence: &Evidence, sites: &[Grown]) -> Option<Rate> {
-        let leader = sites.iter().max_by_key(|grown| grown.rise.steps())?;
+    pub fn of(evidence: &Evidence, sites: &[Growth]) -> Option<Rate> {
+        let leader = sites.iter().max_by_key(|growth| growth.rise.steps())?;
         let is_per_call = leader.past.is_some_and(|past| past.is_watched);
-        let span = |grown: &Grown| grown.rise.gain(|it| it.work).max(1) as f64;
+        let span = |growth: &Growth| growth.rise.gain(|it| it.work).max(1) as f64;
         let steps = if is_per_call { span(leader) } else { leader.rise.steps().max(1) as f64 };
         let per_step = |field: fn(&clmem_ledger::trend::Sample) -> u64| {
-            let alike = sites.iter().filter(|grown| grown.past.is_some() == leader.past.is_some());
-            alike.map(|grown| grown.rise.gain(field) as f64 / span(grown)).sum::<f64>() * span(leader) / steps
+            let alike = sites.iter().filter(|growth| growth.past.is_some() == leader.past.is_some());
+            alike.map(|growth| growth.rise.gain(field) as f64 / span(growth)).sum::<f64>() * span(leader) / steps
         };
         Some(Rate {
             kind: evidence.history(leader.site).kind?,

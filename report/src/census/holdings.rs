@@ -6,7 +6,7 @@ use clmem_ledger::{Kind, Ledger, Object, Snapshot};
 use serde::Serialize;
 
 use crate::analysis::groups::Group;
-use crate::analysis::{Evidence, advice, retains};
+use crate::analysis::{Evidence, advice, retains, state_of};
 use crate::model::Totals;
 use crate::symbols::Symbols;
 
@@ -68,14 +68,6 @@ pub struct Details {
 /// The call, the site as it reads, the MEX file, the kind and the state.
 type Identity<'e> = (&'e str, &'e str, &'e str, Kind, &'static str);
 
-fn state(object: &Object) -> &'static str {
-    match (object.refs, object.kept) {
-        (0, 0) => "pinned",
-        (0, _) => "kept",
-        _ => "held",
-    }
-}
-
 fn key((call, site, mex, kind, state): Identity) -> String {
     format!("{}/{state}/{call}/{site}/{mex}", kind.key())
 }
@@ -108,13 +100,13 @@ fn holdings(evidence: &Evidence) -> Vec<Holding> {
             &site.identity,
             evidence.sites.mex_path(object.site).unwrap_or_default(),
             object.kind,
-            state(object),
+            state_of(object),
         )
     };
     let mut groups = BTreeMap::new();
     for object in &evidence.snapshot.objects {
-        let context = evidence.context_of(object).map(|context| (evidence.twin(context.site), state(context)));
-        let place = (evidence.twin(object.site), object.kind, state(object), context);
+        let context = evidence.context_of(object).map(|context| (evidence.canonical(context.site), state_of(context)));
+        let place = (evidence.canonical(object.site), object.kind, state_of(object), context);
         let (group, references) = groups.entry(place).or_insert_with(|| (Group::new(object), 0));
         group.add(object);
         *references += u64::from(object.refs);

@@ -7,7 +7,7 @@ use crate::model::Totals;
 
 /// The figures of one census that concern the whole process.
 #[derive(Clone, Default)]
-pub struct Mark {
+pub struct Checkpoint {
     pub totals: Totals,
     pub misuses: u64,
     pub allocated_bytes: u64,

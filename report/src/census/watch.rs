@@ -9,7 +9,7 @@ use clmem_ledger::trend::{Progress, Rise, Sample, Staircase, Trend};
 use clmem_ledger::{Kind, Ledger, Snapshot};
 
 use super::holdings::{Census, Holding};
-use super::outcome::{Change, Mark, Outcome};
+use super::outcome::{Change, Checkpoint, Outcome};
 use super::watch_text;
 use crate::analysis::Evidence;
 use crate::symbols::Symbols;
@@ -18,7 +18,7 @@ use crate::symbols::Symbols;
 const LEAST_RISES: u64 = 2;
 
 /// One row of the census over all the calls.
-struct Followed {
+struct RowHistory {
     latest: Holding,
     /// The count, bytes and references before the first call, and after the latest.
     before: [u64; 3],
@@ -28,10 +28,10 @@ struct Followed {
 }
 
 pub struct Watch {
-    rows: BTreeMap<String, Followed>,
+    rows: BTreeMap<String, RowHistory>,
     calls: u64,
     /// Before the first call, after it, and after the latest.
-    marks: [Mark; 3],
+    checkpoints: [Checkpoint; 3],
     /// The time of the first call, and of all the others.
     seconds: [f64; 2],
 }
@@ -40,10 +40,10 @@ fn amounts(row: &Holding) -> [u64; 3] {
     [row.count, row.bytes, row.references]
 }
 
-impl Mark {
-    fn of(ledger: &Ledger, snapshot: &Snapshot, census: &Census) -> Mark {
+impl Checkpoint {
+    fn of(ledger: &Ledger, snapshot: &Snapshot, census: &Census) -> Checkpoint {
         let allocated = snapshot.histories.iter().map(|history| history.allocated_bytes);
-        Mark {
+        Checkpoint {
             totals: census.totals.clone(),
             misuses: census.misuses,
             allocated_bytes: allocated.fold(0, u64::wrapping_add),
@@ -55,38 +55,40 @@ impl Mark {
 impl Watch {
     /// `census` is taken from `snapshot`, before the first call.
     pub fn begin(ledger: &Ledger, snapshot: &Snapshot, census: Census) -> Watch {
-        let mark = Mark::of(ledger, snapshot, &census);
-        let follow = |row: Holding| (row.key.clone(), Followed { before: amounts(&row), ..Followed::new(row) });
+        let checkpoint = Checkpoint::of(ledger, snapshot, &census);
+        let follow = |row: Holding| (row.key.clone(), RowHistory { before: amounts(&row), ..RowHistory::new(row) });
         let rows = census.holdings.into_iter().map(follow).collect();
-        Watch { rows, calls: 0, marks: [mark.clone(), mark.clone(), mark], seconds: [0.0; 2] }
+        Watch { rows, calls: 0, checkpoints: [checkpoint.clone(), checkpoint.clone(), checkpoint], seconds: [0.0; 2] }
     }
 
     /// `census` is taken after a call, which took `seconds`.
     pub fn add_call(&mut self, ledger: &Ledger, snapshot: &Snapshot, census: Census, seconds: f64) {
         self.calls += 1;
         self.seconds[usize::from(self.calls > 1)] += seconds;
-        let earlier_launches = self.marks[2].launches;
-        self.marks[2] = Mark::of(ledger, snapshot, &census);
+        let earlier_launches = self.checkpoints[2].launches;
+        self.checkpoints[2] = Checkpoint::of(ledger, snapshot, &census);
         if self.calls == 1 {
-            self.marks[1] = self.marks[2].clone();
+            self.checkpoints[1] = self.checkpoints[2].clone();
         }
-        self.rows.values_mut().for_each(|followed| followed.now = [0; 3]);
+        self.rows.values_mut().for_each(|history| history.now = [0; 3]);
         for row in census.holdings {
-            let followed = self.rows.entry(row.key.clone()).or_insert_with(|| {
+            let history = self.rows.entry(row.key.clone()).or_insert_with(|| {
                 // A row that is new was empty after the earlier calls.
-                let mut followed = Followed::new(row.clone());
-                (self.calls > 1).then(|| followed.sample(1, earlier_launches));
-                followed
+                let mut history = RowHistory::new(row.clone());
+                if self.calls > 1 {
+                    history.sample(1, earlier_launches);
+                }
+                history
             });
-            (followed.now, followed.latest) = (amounts(&row), row);
+            (history.now, history.latest) = (amounts(&row), row);
         }
-        self.rows.values_mut().for_each(|followed| followed.sample(self.calls, self.marks[2].launches));
+        self.rows.values_mut().for_each(|history| history.sample(self.calls, self.checkpoints[2].launches));
     }
 
     /// The answer as JSON. `name` is the function's. The ledger keeps each leak, so that later reports tell of it too.
     pub fn finish(self, ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, name: &str) -> String {
         let later_calls = self.calls.saturating_sub(1).max(1) as f64;
-        let [before, first, last] = &self.marks;
+        let [before, first, last] = &self.checkpoints;
         let mut outcome = Outcome {
             verdict: "clean",
             calls: self.calls,
@@ -100,7 +102,7 @@ impl Watch {
             setup: Vec::new(),
             message: String::new(),
         };
-        self.rows.into_values().for_each(|followed| followed.judge(ledger, &mut outcome));
+        self.rows.into_values().for_each(|history| history.judge(ledger, &mut outcome));
         for rows in [&mut outcome.leaks, &mut outcome.cached, &mut outcome.unclear, &mut outcome.setup] {
             // Contexts cost most on a GPU.
             rows.sort_by_key(|it| {
@@ -115,15 +117,15 @@ impl Watch {
             outcome.verdict = "unseen";
         }
         let evidence = Evidence::new(ledger, snapshot, symbols, false, self.seconds[0] + self.seconds[1]);
-        outcome.message = watch_text::explain(&evidence, &outcome, &self.marks, name);
+        outcome.message = watch_text::explain(&evidence, &outcome, &self.checkpoints, name);
         serde_json::to_string(&outcome).unwrap_or_default() + "\n"
     }
 }
 
-impl Followed {
-    fn new(latest: Holding) -> Followed {
+impl RowHistory {
+    fn new(latest: Holding) -> RowHistory {
         let (objects, references) = Default::default();
-        Followed { latest, before: [0; 3], now: [0; 3], objects, references }
+        RowHistory { latest, before: [0; 3], now: [0; 3], objects, references }
     }
 
     fn sample(&mut self, call: u64, launches: u64) {

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 
 use clmem_ledger::Kind;
 
-use super::outcome::{Change, Mark, Outcome};
+use super::outcome::{Change, Checkpoint, Outcome};
 use crate::analysis::{Evidence, advice};
 use crate::settings::REUSE_CONTEXTS;
 use crate::words::{bytes, counted, file_name, listed, printable_lines, seconds};
 
 const CAUSES_SHOWN: usize = 3;
 
-pub(super) fn explain(evidence: &Evidence, outcome: &Outcome, marks: &[Mark; 3], name: &str) -> String {
+pub(super) fn explain(evidence: &Evidence, outcome: &Outcome, checkpoints: &[Checkpoint; 3], name: &str) -> String {
     let calls = counted(outcome.calls, "call");
     let partial = if outcome.partial { " in the part that clmem saw" } else { "" };
     let mut lines = match outcome.verdict {
@@ -29,7 +29,7 @@ pub(super) fn explain(evidence: &Evidence, outcome: &Outcome, marks: &[Mark; 3],
         ],
         _ => vec![format!("{name} leaks nothing in {calls}{partial}")],
     };
-    lines.extend(asides(evidence, outcome, marks));
+    lines.extend(remarks(evidence, outcome, checkpoints));
     "clmem: ".to_owned() + &printable_lines(&lines)
 }
 
@@ -42,10 +42,9 @@ fn counted_part(count: f64, noun: &str) -> String {
 /// `1 context and 2 buffers (8 MiB)`
 fn inventory(changes: &[Change]) -> String {
     let mut counts: BTreeMap<Kind, f64> = BTreeMap::new();
-    changes
-        .iter()
-        .filter(|it| it.count > 0.0)
-        .for_each(|it| *counts.entry(it.row.details.kind).or_default() += it.count);
+    for change in changes.iter().filter(|change| change.count > 0.0) {
+        *counts.entry(change.row.details.kind).or_default() += change.count;
+    }
     let objects = listed(&counts.into_iter().map(|(kind, count)| counted_part(count, kind.noun())).collect::<Vec<_>>());
     match changes.iter().map(|change| change.bytes).sum::<f64>() as u64 {
         0 if objects.is_empty() => counted_part(changes.iter().map(|change| change.references).sum(), "reference"),
@@ -156,7 +155,7 @@ fn of_objects(evidence: &Evidence, leak: &Change) -> Vec<String> {
     retained.into_iter().chain([format!("fix: {fix}")]).collect()
 }
 
-fn asides(evidence: &Evidence, outcome: &Outcome, [before, first, last]: &[Mark; 3]) -> Vec<String> {
+fn remarks(evidence: &Evidence, outcome: &Outcome, [before, first, last]: &[Checkpoint; 3]) -> Vec<String> {
     let allocates = match outcome.allocated_bytes_per_call as u64 {
         0 => "no device memory".to_owned(),
         size => bytes(size),

@@ -27,13 +27,13 @@ fn matters(repeats: u64, wasted: f64) -> bool {
 }
 
 fn find(Facts { evidence, piles, .. }: &Facts) -> Vec<Finding> {
-    let mut twins: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
+    let mut alike_sites: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
     for &site in evidence.ranked_sites.iter().filter(|&&site| !evidence.ledger.is_managed(site)) {
-        twins.entry(evidence.twin(site)).or_default().insert(site);
+        alike_sites.entry(evidence.canonical(site)).or_default().insert(site);
     }
     // The finding on a pile has the same cure, and says what it would save.
     let is_piled = |site: &u32| piles.iter().any(|pile| pile.sites.contains(site));
-    let of_kind = |kind: Kind| twins.iter().filter(move |&(&site, _)| evidence.history(site).kind == Some(kind));
+    let of_kind = |kind: Kind| alike_sites.iter().filter(move |&(&site, _)| evidence.history(site).kind == Some(kind));
     let of_contexts = of_kind(Kind::Context).filter(|(_, sites)| !sites.iter().any(is_piled));
     let mut findings: Vec<_> = of_contexts.filter_map(|(_, sites)| contexts(evidence, sites)).collect();
 
@@ -61,15 +61,17 @@ fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
     if !matters(count.saturating_sub(alive.saturating_sub(1)), saving) {
         return None;
     }
-    let builds = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site));
+    let builds: Vec<_> = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site)).collect();
     let mut headline = format!("{} created", counted(count, "context"));
     let mut ways = vec!["make the context once (static)".to_owned()];
-    if let (sources @ 1.., times) = builds.fold((0, 0_u64), |sum, it| (sum.0 + 1, sum.1.saturating_add(it.count))) {
-        headline += &format!(", and {} built {times} times in them", counted(sources, "source"));
+    if !builds.is_empty() {
+        let times = builds.iter().map(|build| build.count).saturating_sum();
+        headline += &format!(", and {} built {times} times in them", counted(builds.len() as u64, "source"));
         ways[0] += " and keep its programs";
     }
-    let would_help = advice::can_share(evidence, site) && advice::is_worth_saving(evidence, saving);
-    ways.extend(would_help.then(|| "run with --reuse".to_owned()));
+    if advice::can_share(evidence, site) && advice::is_worth_saving(evidence, saving) {
+        ways.push("run with --reuse".to_owned());
+    }
     let fix = either(&ways) + &advice::would_save(evidence, saving);
     Some(Finding {
         sites: sites.iter().copied().collect(),
@@ -81,7 +83,7 @@ fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
 fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
     let mut by_site: BTreeMap<u32, Vec<&Build>> = BTreeMap::new();
     for build in repeated_builds(evidence).filter(|build| !evidence.ledger.is_managed(build.site)) {
-        by_site.entry(evidence.twin(build.site)).or_default().push(build);
+        by_site.entry(evidence.canonical(build.site)).or_default().push(build);
     }
     let finding = |(site, builds): (u32, Vec<&Build>)| {
         let count = builds.iter().map(|build| build.count).saturating_sum();
@@ -95,7 +97,9 @@ fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
             Some(library) => format!("keep the {} object that has the program, and use it again", library.name),
             None => "build once and keep the program".to_owned(),
         }];
-        ways.extend((!is_reused && advice::is_worth_saving(evidence, saving)).then(|| "run with --reuse".to_owned()));
+        if !is_reused && advice::is_worth_saving(evidence, saving) {
+            ways.push("run with --reuse".to_owned());
+        }
         let fix = either(&ways) + &advice::would_save(evidence, saving);
         let headline = format!("{} built {count} times", counted(sources, "source"));
         Some((builds[0].context_site, churn(evidence, Kind::Program, count, site, headline, &fix)))
@@ -103,11 +107,11 @@ fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
     by_site.into_iter().filter_map(finding).collect()
 }
 
-fn buffers(evidence: &Evidence, site: u32, twins: &BTreeSet<u32>) -> Option<Finding> {
-    let sum = |figure: &dyn Fn(u32) -> u64| twins.iter().map(|&site| figure(site)).saturating_sum();
+fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Option<Finding> {
+    let sum = |figure: &dyn Fn(u32) -> u64| alike_sites.iter().map(|&site| figure(site)).saturating_sum();
     let (brief, created) = (sum(&|site| evidence.gauge(site).brief), sum(&|site| evidence.gauge(site).objects));
     let allocated = sum(&|site| evidence.history(site).allocated_bytes);
-    let peak = twins.iter().map(|&site| evidence.gauge(site).peak_bytes).max()?;
+    let peak = alike_sites.iter().map(|&site| evidence.gauge(site).peak_bytes).max()?;
     let is_large = allocated / created.max(1) >= POOLABLE_BYTES;
     if brief < 2 * MANY_REPEATS || !is_large || allocated / LEAST_TURNOVER < peak {
         return None;

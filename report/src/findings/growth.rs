@@ -8,7 +8,7 @@ use clmem_ledger::{Kind, LEAST_RISES};
 use super::kind::{Facts, FindingKind};
 use crate::analysis::groups::{Group, in_scope};
 use crate::analysis::piles::Pile;
-use crate::analysis::trends::{Grown, Rate};
+use crate::analysis::trends::{Growth, Rate};
 use crate::analysis::{Evidence, advice};
 use crate::model::Finding;
 use crate::settings::FailOn;
@@ -24,39 +24,39 @@ pub const KIND: FindingKind = FindingKind {
 
 pub fn find(evidence: &Evidence, piles: &[Pile], groups: &[Group]) -> Vec<Finding> {
     // What lies in piled-up contexts rises because they do.
-    let mut explained: BTreeSet<u32> = piles.iter().flat_map(|pile| pile.keepers(evidence)).map(|it| it.0).collect();
+    let mut explained: BTreeSet<u32> = piles.iter().flat_map(|pile| pile.keepers(evidence)).map(|it| it.site).collect();
     let in_piles =
         groups.iter().filter(|group| group.cause.is_some_and(|cause| cause.is_pile) && group.contexts.len() > 1);
-    explained.extend(in_piles.map(|group| evidence.twin(group.first.site)));
+    explained.extend(in_piles.map(|group| evidence.canonical(group.first.site)));
     if evidence.snapshot.objects.is_empty() {
         let is_piled = |site: u32| piles.iter().any(|pile| !pile.alive.is_empty() && pile.sites.contains(&site));
         let members = (0..).zip(&evidence.snapshot.histories).filter(|(_, history)| is_piled(history.context_site));
-        explained.extend(members.map(|(site, _)| evidence.twin(site)));
+        explained.extend(members.map(|(site, _)| evidence.canonical(site)));
     }
     // Buffers that wait in clmem's pool still count under the site that last borrowed them.
     let pooled = evidence.snapshot.objects.iter().filter(|object| object.refs == 0 && object.kept > 0);
     let is_lent = |site: &u32| groups.iter().any(|group| group.count >= LEAST_RISES && group.sites.contains(site));
     let pool_sites: BTreeSet<u32> = pooled.map(|object| object.site).collect();
-    explained.extend(pool_sites.into_iter().filter(|site| !is_lent(site)).map(|site| evidence.twin(site)));
+    explained.extend(pool_sites.into_iter().filter(|site| !is_lent(site)).map(|site| evidence.canonical(site)));
 
-    let mut by_twin: BTreeMap<u32, Vec<Grown>> = BTreeMap::new();
-    for grown in (0..evidence.snapshot.histories.len() as u32).filter_map(|site| Grown::of(evidence, site)) {
-        let is_watched = grown.past.is_some_and(|past| past.is_watched);
-        let is_a_context = evidence.history(grown.site).kind == Some(Kind::Context);
+    let mut by_site: BTreeMap<u32, Vec<Growth>> = BTreeMap::new();
+    for growth in (0..evidence.snapshot.histories.len() as u32).filter_map(|site| Growth::of(evidence, site)) {
+        let is_watched = growth.past.is_some_and(|past| past.is_watched);
+        let is_a_context = evidence.history(growth.site).kind == Some(Kind::Context);
         // Contexts that are all in use are healthy, and the others have a finding of their own.
-        if !explained.contains(&evidence.twin(grown.site)) && (!is_a_context || is_watched && piles.is_empty()) {
-            by_twin.entry(evidence.twin(grown.site)).or_default().push(grown);
+        if !explained.contains(&evidence.canonical(growth.site)) && (!is_a_context || is_watched && piles.is_empty()) {
+            by_site.entry(evidence.canonical(growth.site)).or_default().push(growth);
         }
     }
-    let mut findings: Vec<_> = by_twin.values().filter_map(|sites| finding(evidence, sites, groups)).collect();
+    let mut findings: Vec<_> = by_site.values().filter_map(|sites| finding(evidence, sites, groups)).collect();
     findings.sort_by_key(|finding| Reverse((finding.bytes, finding.count)));
-    join_companions(evidence, &mut findings);
+    join_related(evidence, &mut findings);
     findings
 }
 
 /// One object of a library may own several handles, as an array owns its buffer and the event that filled it. They rise
 /// in step, from the same line of the user's, and the largest of them tells of the others.
-fn join_companions(evidence: &Evidence, findings: &mut [Finding]) {
+fn join_related(evidence: &Evidence, findings: &mut [Finding]) {
     let source = |finding: &Finding| {
         let site = finding.sites[0];
         evidence.sites.get(site).library.as_ref().map(|library| (&library.name, evidence.sites.place(site)))
@@ -68,8 +68,9 @@ fn join_companions(evidence: &Evidence, findings: &mut [Finding]) {
             let is_in_step = pace.is_some_and(|(head, part)| (head - part).abs() <= head / 10.0);
             head.part_of.is_none() && head.object != part.object && is_in_step && source(head) == source(part)
         };
-        if let Some(head) =
-            heads.iter_mut().find(is_its_head).filter(|_| source(part).is_some() && part.part_of.is_none())
+        if source(part).is_some()
+            && part.part_of.is_none()
+            && let Some(head) = heads.iter_mut().find(is_its_head)
         {
             let noun = evidence.history(part.sites[0]).kind.map_or("object", Kind::noun);
             let line = format!("\n  with them came {}\n  fix: ", counted(part.count, noun));
@@ -79,10 +80,10 @@ fn join_companions(evidence: &Evidence, findings: &mut [Finding]) {
     }
 }
 
-fn finding(evidence: &Evidence, sites: &[Grown], groups: &[Group]) -> Option<Finding> {
-    let leader = sites.iter().max_by_key(|grown| grown.rise.steps())?;
+fn finding(evidence: &Evidence, sites: &[Growth], groups: &[Group]) -> Option<Finding> {
+    let leader = sites.iter().max_by_key(|growth| growth.rise.steps())?;
     let (site, rate) = (leader.site, Rate::of(evidence, sites)?);
-    let piles = sites.iter().map(|grown| grown.pile(evidence));
+    let piles = sites.iter().map(|growth| growth.pile(evidence));
     let (count, size) = piles.fold((0_u64, 0_u64), |sum, it| (sum.0.saturating_add(it.0), sum.1.saturating_add(it.1)));
     let group = groups.iter().filter(|group| group.sites.contains(&site)).max_by_key(|group| group.count);
     let held = group.filter(|group| group.count >= leader.rise.to.sample.objects);
@@ -113,12 +114,12 @@ fn finding(evidence: &Evidence, sites: &[Grown], groups: &[Group]) -> Option<Fin
     let lines = [
         format!("{amount} {verdict}, growing by {}", rate.words()),
         origin,
-        story(evidence, leader, held.is_some()),
+        history_line(evidence, leader, held.is_some()),
         format!("fix: {fix}"),
     ];
     let mut finding = Finding {
         bytes: size,
-        sites: sites.iter().map(|grown| grown.site).collect(),
+        sites: sites.iter().map(|growth| growth.site).collect(),
         chain: held.map(|held| held.chain(evidence)).unwrap_or_default(),
         per_second: held.filter(|_| leader.past.is_none()).and_then(Group::per_second),
         part_of: held.and_then(|held| held.cause).map(|cause| cause.site),
@@ -129,25 +130,25 @@ fn finding(evidence: &Evidence, sites: &[Grown], groups: &[Group]) -> Option<Fin
 }
 
 /// How long it rose, and what became of it.
-fn story(evidence: &Evidence, grown: &Grown, is_held: bool) -> String {
-    let (kept, made) = (grown.rise.gain(|it| it.objects), grown.rise.gain(|it| it.created));
-    let is_watched = grown.past.is_some_and(|past| past.is_watched);
+fn history_line(evidence: &Evidence, growth: &Growth, is_held: bool) -> String {
+    let (kept, made) = (growth.rise.gain(|it| it.objects), growth.rise.gain(|it| it.created));
+    let is_watched = growth.past.is_some_and(|past| past.is_watched);
     let share = match kept {
         1.. if made / kept >= 3 && !is_watched => format!("about 1 in {} made here stayed; ", (made + kept / 2) / kept),
         _ => String::new(),
     };
-    let until = match grown.past {
+    let until = match growth.past {
         Some(_) if is_watched => "clmem's watch saw it rise",
         Some(_) => "it rose until its library was unloaded",
         None if evidence.finished => "it rose for as long as the program worked",
         None if is_held => "it is still rising",
         None => "it rose up to the latest work",
     };
-    let fate = match (is_held, evidence.finished) {
+    let ending = match (is_held, evidence.finished) {
         (true, true) => ", and was never released",
         (true, false) => "",
-        (false, _) if grown.past.is_some() => ", and has been freed since",
+        (false, _) if growth.past.is_some() => ", and has been freed since",
         (false, _) => ", and was freed only afterwards",
     };
-    format!("{share}{until}{fate}")
+    format!("{share}{until}{ending}")
 }

@@ -22,20 +22,23 @@ pub const KIND: FindingKind = FindingKind {
 /// At exit whatever is held is a leak. Before that, it takes several objects from a site that is still adding to them.
 fn find<'a>(facts: &Facts<'a>) -> Vec<Finding> {
     let evidence = facts.evidence;
-    let growth: Vec<_> = facts.earlier.iter().filter(|finding| finding.kind == growth::KIND.name).collect();
+    let growth_findings: Vec<_> = facts.earlier.iter().filter(|finding| finding.kind == growth::KIND.name).collect();
     let judge = |group: &Group<'a>| {
-        let grown = growth.iter().find(|finding| finding.sites.iter().any(|site| group.sites.contains(site)));
+        let growth = growth_findings.iter().find(|finding| finding.sites.iter().any(|site| group.sites.contains(site)));
         let is_adding =
             group.count > 1 && group.sites.iter().any(|&site| trends::trend_of(evidence, site) != Trend::Level);
         let is_leak = match group.cause {
             _ if evidence.finished => true,
             // The finding on a context that is still held tells of them, and they may yet be released with it.
             Some(cause) => cause.is_released,
-            None => is_adding && grown.is_none(),
+            None => is_adding && growth.is_none(),
         };
-        is_leak.then(|| Finding {
-            part_of: group.cause.map(|cause| cause.site).or(grown.map(|finding| finding.sites[0])),
-            made_once: group.cause.is_none() && grown.is_none() && !is_adding && is_made_once(evidence, group),
+        if !is_leak {
+            return None;
+        }
+        Some(Finding {
+            part_of: group.cause.map(|cause| cause.site).or(growth.map(|finding| finding.sites[0])),
+            made_once: group.cause.is_none() && growth.is_none() && !is_adding && is_made_once(evidence, group),
             ..finding(evidence, group)
         })
     };

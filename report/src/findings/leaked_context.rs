@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use clmem_ledger::Kind;
 
 use super::kind::{Facts, FindingKind};
-use crate::analysis::contexts::Story;
+use crate::analysis::contexts::ContextLeak;
 use crate::analysis::groups::{Group, in_scope};
-use crate::analysis::piles::Pile;
+use crate::analysis::piles::{Keeper, Pile};
 use crate::analysis::{Evidence, advice, retains, savings, trends};
 use crate::model::Finding;
 use crate::settings::FailOn;
@@ -35,7 +35,7 @@ fn find(Facts { evidence, contexts, groups, .. }: &Facts) -> Vec<Finding> {
         }
     }
     let mut findings = Vec::new();
-    for leak in &contexts.stories {
+    for leak in &contexts.leaks {
         let is_inside = |group: &&Group| leak.alive.iter().any(|alive| !alive.contexts.is_disjoint(&group.contexts));
         let members = by_cause.get(&(leak.site, leak.device)).into_iter().flatten().copied().filter(is_inside);
         findings.push(leak.finding(evidence, members.collect()));
@@ -54,7 +54,7 @@ struct Holders {
     bytes: u64,
 }
 
-impl<'a> Story<'a> {
+impl<'a> ContextLeak<'a> {
     fn alive_count(&self) -> u64 {
         self.alive.as_ref().map_or(0, |alive| alive.count)
     }
@@ -99,7 +99,7 @@ impl<'a> Story<'a> {
             sites: sites.into_iter().collect(),
             related_sites: holders.sites,
             chain: holders.chain,
-            per_second: alive.filter(|_| is_rising).and_then(Group::per_second),
+            per_second: if is_rising { alive.and_then(Group::per_second) } else { None },
             made_once: self.is_set_up && trends::is_harmless(evidence, self.site, is_used_once),
             pinned_group: Some((self.site, self.device)),
             ..KIND.finding(Some(Kind::Context), count, &lines)
@@ -197,10 +197,10 @@ impl<'a> Story<'a> {
 fn past_holders(evidence: &Evidence, pile: &Pile) -> Holders {
     let mut keepers = pile.keepers(evidence);
     let kind_of = |site: u32| evidence.history(site).kind.unwrap_or(Kind::Context);
-    keepers
-        .sort_by(|a, b| b.2.total_cmp(&a.2).then((kind_of(b.0) == Kind::Kernel).cmp(&(kind_of(a.0) == Kind::Kernel))));
+    let is_kernel = |keeper: &Keeper| kind_of(keeper.site) == Kind::Kernel;
+    keepers.sort_by(|a, b| b.bytes.total_cmp(&a.bytes).then(is_kernel(b).cmp(&is_kernel(a))));
     let retains = retains::balanced_late(evidence, &pile.sites);
-    let mut named: Vec<_> = keepers.iter().map(|&(site, ..)| (kind_of(site), site)).collect();
+    let mut named: Vec<_> = keepers.iter().map(|keeper| (kind_of(keeper.site), keeper.site)).collect();
     // A kernel keeps its program and an event its queue, whether the program held those itself or not.
     for (child, parent) in [(Kind::Kernel, Kind::Program), (Kind::Event, Kind::Queue)] {
         if named.iter().any(|&(kind, _)| kind == child) {
@@ -217,7 +217,7 @@ fn past_holders(evidence: &Evidence, pile: &Pile) -> Holders {
         lines,
         sites: named.iter().map(|&(_, site)| site).collect(),
         chain: named.first().filter(|it| it.0 != Kind::Context).map_or(Vec::new(), |it| usual_chain(it.0)),
-        bytes: (keepers.iter().map(|&(.., bytes)| bytes).sum::<f64>() * pile.count as f64) as u64,
+        bytes: (keepers.iter().map(|keeper| keeper.bytes).sum::<f64>() * pile.count as f64) as u64,
         named,
     }
 }
@@ -244,9 +244,13 @@ fn common_library(evidence: &Evidence, holders: &[(Kind, u32)]) -> Option<String
     let library = library_of(holders.first()?).filter(|it| !it.is_binding())?;
     let is_cache = holders.iter().any(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program));
     let has_cache = is_cache && library.known.is_some_and(|known| !known.purge_call.is_empty());
-    holders.iter().all(|holder| library_of(holder) == Some(library)).then(|| match has_cache {
-        true => format!("{}'s kernel cache", library.name),
-        false => format!("objects made in {}", library.name),
+    if holders.iter().any(|holder| library_of(holder) != Some(library)) {
+        return None;
+    }
+    Some(if has_cache {
+        format!("{}'s kernel cache", library.name)
+    } else {
+        format!("objects made in {}", library.name)
     })
 }
 

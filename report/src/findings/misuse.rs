@@ -29,7 +29,7 @@ pub const USE_AFTER_RELEASE: FindingKind = FindingKind {
 fn find(Facts { evidence, .. }: &Facts, misuse: Misuse) -> Vec<Finding> {
     let mut merged: BTreeMap<_, Incident> = BTreeMap::new();
     for incident in evidence.snapshot.incidents.iter().filter(|incident| incident.misuse == misuse) {
-        let sites = [incident.created_at, incident.released_at, incident.used_at].map(|site| evidence.twin(site));
+        let sites = [incident.created_at, incident.released_at, incident.used_at].map(|site| evidence.canonical(site));
         let add = |sum: &mut Incident| sum.count = sum.count.saturating_add(incident.count);
         merged.entry((incident.kind, sites)).and_modify(add).or_insert(*incident);
     }

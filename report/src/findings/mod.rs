@@ -86,10 +86,10 @@ pub fn one_for_each_cause<Row>(rows: &[Row], finding_of: impl Fn(&Row) -> &Findi
     let parts_of: HashSet<u32> = findings().filter_map(|finding| finding.part_of).collect();
     let heads: Vec<_> = findings().filter(|head| head.sites.iter().any(|site| parts_of.contains(site))).collect();
     let has_contexts = findings().any(|finding| finding.kind == "leaked-context");
-    let is_told = |finding: &Finding| match finding.part_of {
-        Some(_) => heads.iter().any(|head| head.tells_of(finding)),
+    let is_covered = |finding: &Finding| match finding.part_of {
+        Some(_) => heads.iter().any(|head| head.covers(finding)),
         // Reports of the first release have only this mark.
         None => has_contexts && finding.pins_leaked_context,
     };
-    rows.iter().filter(|row| !is_told(finding_of(row))).collect()
+    rows.iter().filter(|row| !is_covered(finding_of(row))).collect()
 }

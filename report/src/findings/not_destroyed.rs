@@ -22,7 +22,7 @@ fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
     let mut counts: BTreeMap<u32, u64> = BTreeMap::new();
     for object in &evidence.snapshot.lingering {
         if object.kind == Kind::Context && overdue(object.released_at) {
-            *counts.entry(evidence.twin(object.site)).or_default() += 1;
+            *counts.entry(evidence.canonical(object.site)).or_default() += 1;
         }
     }
     let finding = |(site, count): (u32, u64)| {

@@ -13,7 +13,7 @@ fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
     let Some(failure) = last.as_ref().or(first.as_ref()) else { return Vec::new() };
     let count = failures.count.max(1);
     let mut lines = vec![failure.message.clone()];
-    if let Some(first) = first.as_ref().filter(|_| last.is_some()) {
+    if let (Some(first), Some(_)) = (&first, &last) {
         let site = evidence.sites.summary(first.site);
         lines.push(format!("this was the last of {count} failures; the first was of {} at {site}", first.call));
     }

@@ -11,24 +11,23 @@ pub fn of_report(report: &Report) -> String {
     let Report { process, totals, .. } = report;
     let program = program_name(&process.command);
     let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
-    let fate = process.signal.map_or(process.state.clone(), |signal| format!("killed by signal {signal}"));
-    let subtitle = format!("pid {}{rank} on {}, {fate} after {}", process.pid, process.host, seconds(process.seconds));
-    let told = report.findings_to_tell();
+    let ending = process.signal.map_or(process.state.clone(), |signal| format!("killed by signal {signal}"));
+    let subtitle =
+        format!("pid {}{rank} on {}, {ending} after {}", process.pid, process.host, seconds(process.seconds));
+    let shown = report.findings_to_show();
     let end = if process.state == "running" { "At the last look" } else { "At the end" };
+    let harmful = shown.iter().filter(|finding| !finding.is_harmless()).count() as u64;
     let tiles = [
         ("peak", bytes(totals.peak_bytes)),
         ("live", bytes(totals.live_bytes)),
         ("live objects", totals.live.sum().to_string()),
-        (
-            "findings",
-            (told.iter().filter(|finding| !finding.is_harmless()).count() as u64)
-                .saturating_add(report.omitted.findings)
-                .to_string(),
-        ),
+        ("findings", harmful.saturating_add(report.omitted.findings).to_string()),
     ];
     let mut warnings = caveat_lines(&report.caveats);
     warnings.extend(report.notes.iter().map(|note| format!("Note: {note}")));
-    warnings.extend((!report.saw_calls && report.sites.is_empty()).then(|| report.headline()));
+    if !report.saw_calls && report.sites.is_empty() {
+        warnings.push(report.headline());
+    }
     warnings.extend(report.gate_text().lines().map(str::to_owned));
 
     let scopes = report.scopes.iter().map(|scope| {
@@ -50,12 +49,12 @@ pub fn of_report(report: &Report) -> String {
     });
     let failure = report.last_failure().map(|failure| failure.seconds);
     let chart = timeline::chart(&report.timeline, &report.scope_spans, process.seconds, failure);
-    let notes = [site_notes(told.iter().copied(), &report.sites), suppression_lines(&report.suppressions)].concat();
-    let told = told.into_iter().map(|finding| (finding, finding.message.clone())).collect();
+    let notes = [site_notes(shown.iter().copied(), &report.sites), suppression_lines(&report.suppressions)].concat();
+    let shown = shown.into_iter().map(|finding| (finding, finding.message.clone())).collect();
     let device_titles = ["device", "live", "peak", "in use by the driver's count", "size"];
     let body = [
         header(program, &subtitle, tiles, &warnings),
-        findings(told, notes),
+        findings(shown, notes),
         section("timeline", "Memory over time", "", &chart),
         flames(&report.sites, totals, ("At the peak", totals.peak_bytes), end),
         leaked_contexts(&chains::of_contexts(report)),

@@ -14,10 +14,10 @@ pub fn caveat_lines(caveats: &[String]) -> Vec<String> {
     caveats.iter().map(|caveat| format!("This report is {caveat}")).collect()
 }
 
-/// `told` has each finding with its text.
-pub fn findings(told: Vec<(&Finding, String)>, notes: Vec<String>) -> String {
+/// `shown` has each finding with its text.
+pub fn findings(shown: Vec<(&Finding, String)>, notes: Vec<String>) -> String {
     let mut html = String::new();
-    for (at, (finding, text)) in told.iter().enumerate().take(MAX_ROWS) {
+    for (at, (finding, text)) in shown.iter().enumerate().take(MAX_ROWS) {
         let mut lines = text.lines().map(|line| line.strip_prefix("  ").unwrap_or(line));
         let (headline, kind) = (escaped(lines.next().unwrap_or_default()), escaped(&finding.kind));
         let headline =
@@ -28,7 +28,7 @@ pub fn findings(told: Vec<(&Finding, String)>, notes: Vec<String>) -> String {
             preformatted(lines)
         );
     }
-    html += &rest_note(told.len());
+    html += &rest_note(shown.len());
     if !notes.is_empty() {
         html += &preformatted(notes.iter().map(String::as_str));
     }

@@ -9,8 +9,11 @@ pub struct Renamed(Vec<(String, String)>);
 impl Renamed {
     /// Folds the frames that match `patterns` too.
     pub fn in_sites(sites: &mut [Site], patterns: &[String]) -> Renamed {
+        if patterns.is_empty() {
+            return Renamed(Vec::new());
+        }
         let mut changes = Vec::new();
-        for site in sites.iter_mut().filter(|_| !patterns.is_empty()) {
+        for site in sites {
             let resolve = |patterns| ResolvedSite::new(String::new(), site.all_frames().cloned().collect(), patterns);
             let marked = resolve(patterns);
             if marked.summary != resolve(&[]).summary {
@@ -43,9 +46,8 @@ impl Report {
     pub fn mark_libraries(&mut self, patterns: &[String]) {
         let renamed = Renamed::in_sites(&mut self.sites, patterns);
         self.findings.iter_mut().for_each(|finding| renamed.apply(&mut finding.message));
-        self.out_of_memory
-            .iter_mut()
-            .chain(&mut self.last_out_of_memory)
-            .for_each(|failure| renamed.apply(&mut failure.message));
+        for failure in self.out_of_memory.iter_mut().chain(&mut self.last_out_of_memory) {
+            renamed.apply(&mut failure.message);
+        }
     }
 }

@@ -71,7 +71,7 @@ pub fn load(path: &Path) -> Result<Report, LoadError> {
 
 pub fn load_any<Merge: DeserializeOwned>(path: &Path) -> Result<Stored<Merge>, LoadError> {
     let bytes = read(path)?;
-    let (json, envelope) = unwrap(&bytes)?;
+    let (json, envelope) = validate(&bytes)?;
     match envelope.processes {
         Some(_) => serde_json::from_slice(json).map(Stored::Merged).map_err(damaged),
         None => serde_json::from_slice(json).map(Stored::One).map_err(damaged),
@@ -79,7 +79,7 @@ pub fn load_any<Merge: DeserializeOwned>(path: &Path) -> Result<Stored<Merge>, L
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Report, LoadError> {
-    serde_json::from_slice(unwrap(bytes)?.0).map_err(damaged)
+    serde_json::from_slice(validate(bytes)?.0).map_err(damaged)
 }
 
 fn damaged(error: serde_json::Error) -> LoadError {
@@ -98,7 +98,7 @@ fn read(path: &Path) -> Result<Vec<u8>, LoadError> {
 }
 
 /// The JSON in `bytes`, once it is known to be a report within the limits.
-fn unwrap(bytes: &[u8]) -> Result<(&[u8], Envelope), LoadError> {
+fn validate(bytes: &[u8]) -> Result<(&[u8], Envelope), LoadError> {
     if bytes.len() as u64 > MAX_REPORT_BYTES {
         return Err(LoadError::TooLarge);
     }

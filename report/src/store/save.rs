@@ -69,8 +69,8 @@ fn summary(report: &Report) -> String {
     let Some(failure) = report.last_failure().filter(|failure| failure.was_printed) else { return report.to_text() };
     let mut brief = report.clone();
     for finding in brief.findings.iter_mut().filter(|finding| finding.kind == "out-of-memory") {
-        let told = format!("{} failed, as told above", failure.call);
-        finding.message = finding.message.replacen(&failure.message, &told, 1);
+        let reminder = format!("{} failed, as told above", failure.call);
+        finding.message = finding.message.replacen(&failure.message, &reminder, 1);
     }
     brief.to_text()
 }

@@ -62,7 +62,9 @@ impl Symbols {
         let known = self.resolved.entry(module.clone()).or_default();
         let new: Vec<u64> = offsets.iter().copied().filter(|offset| !known.contains_key(offset)).collect();
         let mut read = |reader: Reader| {
-            self.changed.extend(reader.has_changed.then(|| module.path.clone()));
+            if reader.has_changed {
+                self.changed.insert(module.path.clone());
+            }
             known.extend(new.iter().map(|&offset| (offset, reader.frames(offset))));
         };
         if self.reads_no_files {

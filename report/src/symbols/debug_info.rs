@@ -67,7 +67,7 @@ impl DebugInfo {
         let mut dwarf = Dwarf::load(sections_of(&path, SectionId::dwo_name)?).ok()?;
         let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
         dwarf.make_dwo(&load.parent);
-        (id == Some(load.dwo_id)).then_some(dwarf)
+        if id == Some(load.dwo_id) { Some(dwarf) } else { None }
     }
 }
 
@@ -94,5 +94,5 @@ fn sections_of(
 
 /// Opening a pipe would block.
 pub fn open_regular(path: &Path) -> Option<File> {
-    path.is_file().then(|| File::open(path).ok())?
+    if path.is_file() { File::open(path).ok() } else { None }
 }

@@ -51,17 +51,21 @@ impl Reader {
         }
 
         let link = file.gnu_debuglink().ok().flatten().map(|(name, _)| String::from_utf8_lossy(name).into_owned());
-        let separate = build_id.and_then(|id| {
-            debug_candidates(path, &id, link).into_iter().find(|at| self.add_debug_file(at, &id).is_some())
-        });
+        let separate = build_id
+            .and_then(|id| debug_candidates(path, &id, link).into_iter().find(|at| self.add_debug_file(at, &id)));
         self.lines = DebugInfo::open(separate.as_deref().unwrap_or(path));
         Some(())
     }
 
-    fn add_debug_file(&mut self, path: &Path, build_id: &str) -> Option<()> {
-        let cache = ReadCache::new(open_regular(path)?);
-        let file = object::File::parse(&cache).ok()?;
-        (build_id_identity(file.build_id().ok()??) == build_id).then(|| self.add_functions(&file))
+    /// Adds the symbols of a separate debug file. Returns false if it is missing or belongs to another build.
+    fn add_debug_file(&mut self, path: &Path, build_id: &str) -> bool {
+        let Some(cache) = open_regular(path).map(ReadCache::new) else { return false };
+        let Ok(file) = object::File::parse(&cache) else { return false };
+        let is_same_build = file.build_id().ok().flatten().is_some_and(|id| build_id_identity(id) == build_id);
+        if is_same_build {
+            self.add_functions(&file);
+        }
+        is_same_build
     }
 
     fn add_functions<'f>(&mut self, file: &impl Object<'f>) {

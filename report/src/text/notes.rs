@@ -6,7 +6,7 @@ use clmem_ledger::Kind;
 
 use crate::model::{Finding, Site, Suppression};
 use crate::sites::describe_frame;
-use crate::sums::SaturatingSum;
+use crate::sums::{SaturatingSum, add, truncate};
 use crate::words::{bytes, counted, listed};
 
 const PATTERNS_SHOWN: usize = 10;
@@ -54,7 +54,7 @@ fn made_once_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
     let mut counts: BTreeMap<Kind, u64> = BTreeMap::new();
     for finding in findings {
         if let Some(&kind) = Kind::ALL.iter().find(|kind| kind.key() == finding.object) {
-            counts.entry(kind).and_modify(|sum| *sum = sum.saturating_add(finding.count)).or_insert(finding.count);
+            add(counts.entry(kind).or_default(), finding.count);
         }
     }
     // A context's bytes are those of its members, which have findings of their own.
@@ -84,10 +84,12 @@ pub fn suppression_lines(rows: &[Suppression]) -> Vec<String> {
     }));
     let mut unused: Vec<_> =
         rows.iter().filter(|row| !row.used).map(|row| format!("{} (line {})", row.pattern, row.line)).collect();
-    if unused.len() > PATTERNS_SHOWN {
-        let more = unused.split_off(PATTERNS_SHOWN).len();
+    let more = truncate(&mut unused, PATTERNS_SHOWN);
+    if more > 0 {
         unused.push(format!("{more} more"));
     }
-    lines.extend((!unused.is_empty()).then(|| format!("unused suppressions: {}", listed(&unused))));
+    if !unused.is_empty() {
+        lines.push(format!("unused suppressions: {}", listed(&unused)));
+    }
     lines
 }

@@ -53,14 +53,14 @@ impl Report {
         printable_lines(&lines) + &self.gate_text()
     }
 
-    pub fn findings_to_tell(&self) -> Vec<&Finding> {
+    pub fn findings_to_show(&self) -> Vec<&Finding> {
         one_for_each_cause(&self.findings, |finding| finding)
     }
 
     /// The findings to tell in full, and the harmless ones. Whoever has to mend a failed gate needs them all in full.
     fn findings_by_harm(&self) -> (Vec<&Finding>, Vec<&Finding>) {
         let wants_all = self.full_stacks || self.gates.iter().any(|gate| gate.name == "leaks" && !gate.passed);
-        self.findings_to_tell().into_iter().partition(|finding| !finding.recovered && (wants_all || !finding.made_once))
+        self.findings_to_show().into_iter().partition(|finding| !finding.recovered && (wants_all || !finding.made_once))
     }
 
     /// Whether the text says who held the memory at the peak.
@@ -91,13 +91,13 @@ impl Report {
         let process = &self.process;
         let program = program_name(&process.command);
         let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
-        let fate = match (process.signal, process.state.as_str()) {
+        let ending = match (process.signal, process.state.as_str()) {
             (Some(signal), _) => format!(", killed by signal {signal}"),
             (None, "ended") => ", ended abruptly".to_owned(),
             _ => String::new(),
         };
         let (live, peak) = (bytes(self.totals.live_bytes), bytes(self.totals.peak_bytes));
-        format!("clmem: {verdict} {program} (pid {}{rank}{fate}); {live} live, peak {peak}", process.pid)
+        format!("clmem: {verdict} {program} (pid {}{rank}{ending}); {live} live, peak {peak}", process.pid)
     }
 
     fn held_by_program(&self) -> Counts {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use crate::model::{Report, Site};
+use crate::sums::{add, truncate};
 use crate::words::{bytes, counted};
 
 const SITE_ROWS: usize = 3;
@@ -14,8 +15,7 @@ impl Report {
     fn largest_sites(&self, size: impl Fn(&Site) -> u64) -> impl Iterator<Item = (&str, u64)> {
         let mut sums: BTreeMap<&str, u64> = BTreeMap::new();
         for site in &self.sites {
-            let sum = sums.entry(&site.summary).or_default();
-            *sum = sum.saturating_add(size(site));
+            add(sums.entry(&site.summary).or_default(), size(site));
         }
         let mut rows: Vec<_> = sums.into_iter().filter(|&(_, size)| size > 0).collect();
         rows.sort_by_key(|&(_, size)| Reverse(size));
@@ -32,8 +32,8 @@ impl Report {
 
     /// The largest holders that no finding names.
     pub(super) fn holder_rows(&self) -> Vec<String> {
-        let told: HashSet<_> = self.findings.iter().flat_map(|it| it.sites.iter().chain(&it.related_sites)).collect();
-        let holders = self.largest_sites(|site| if told.contains(&site.id) { 0 } else { self.held_bytes(site) });
+        let named: HashSet<_> = self.findings.iter().flat_map(|it| it.sites.iter().chain(&it.related_sites)).collect();
+        let holders = self.largest_sites(|site| if named.contains(&site.id) { 0 } else { self.held_bytes(site) });
         holders.map(|(site, size)| format!("  {} still held from {site}", bytes(size))).collect()
     }
 
@@ -50,16 +50,18 @@ impl Report {
         let row = |live: &str, at_peak: &str, peak: &str, entered: &str, name: &str| {
             format!("{live:>11} {at_peak:>12} {peak:>10} {entered:>8}  {name}")
         };
-        let rows = scopes.iter().take(SCOPE_ROWS).map(|scope| {
+        if scopes.is_empty() {
+            return Vec::new();
+        }
+        let more = truncate(&mut scopes, SCOPE_ROWS);
+        let mut lines = vec![row("live", "at the peak", "own peak", "entered", "scope")];
+        for scope in scopes {
             let [live, at_peak, peak] = [scope.live_bytes, scope.bytes_at_peak, scope.peak_bytes].map(bytes);
-            row(&live, &at_peak, &peak, &scope.entered.to_string(), &format!("\"{}\"", scope.name))
-        });
-        let titles = (!scopes.is_empty()).then(|| row("live", "at the peak", "own peak", "entered", "scope"));
-        let more = scopes.len().saturating_sub(SCOPE_ROWS) as u64;
-        titles
-            .into_iter()
-            .chain(rows)
-            .chain((more > 0).then(|| format!("  and {}", counted(more, "more scope"))))
-            .collect()
+            lines.push(row(&live, &at_peak, &peak, &scope.entered.to_string(), &format!("\"{}\"", scope.name)));
+        }
+        if more > 0 {
+            lines.push(format!("  and {}", counted(more, "more scope")));
+        }
+        lines
     }
 }
