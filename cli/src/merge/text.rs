@@ -1,39 +1,23 @@
 //! A merge as text, which stays a screen or two for any number of ranks.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use clmem_report::words::{bytes, counted, listed, printable};
-use clmem_report::{harmless_lines, one_for_each_cause, site_notes, suppression_lines, with_stacks};
+use clmem_report::one_for_each_cause;
+use clmem_report::sums::truncate;
+use clmem_report::text::{harmless_lines, site_notes, suppression_lines, with_stacks};
+use clmem_report::words::{bytes, counted, printable_lines};
 
-use super::{Finding, Merged, Usage};
+use super::model::{Device, Finding, Merged, Usage};
+use super::names::processes;
 
 const ROWS: usize = 8;
-const RANGES: usize = 12;
-
-/// `ranks 0-3, 7`
-fn rank_ranges(ranks: impl IntoIterator<Item = u32>) -> String {
-    let mut ranges: Vec<(u32, u32)> = Vec::new();
-    for rank in ranks {
-        match ranges.last_mut() {
-            Some((_, last)) if last.checked_add(1) == Some(rank) => *last = rank,
-            _ => ranges.push((rank, rank)),
-        }
-    }
-    let range = |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
-    let noun = if matches!(ranges[..], [(first, last)] if first == last) { "rank" } else { "ranks" };
-    let more = if ranges.len() > RANGES { ", ..." } else { "" };
-    format!("{noun} {}{more}", ranges.iter().take(RANGES).map(range).collect::<Vec<_>>().join(", "))
-}
-
-fn processes(count: usize) -> String {
-    format!("{count} process{}", if count == 1 { "" } else { "es" })
-}
-
 /// The first rows, and a line that counts the others.
 fn first_rows(mut rows: Vec<String>) -> Vec<String> {
-    let more = rows.split_off(rows.len().min(ROWS)).len();
-    rows.extend((more > 0).then(|| format!("  and {more} more: see --json")));
+    let more = truncate(&mut rows, ROWS);
+    if more > 0 {
+        rows.push(format!("  and {more} more: see --json"));
+    }
     rows
 }
 
@@ -46,35 +30,7 @@ impl Usage {
 }
 
 impl Merged {
-    /// `rank 3 on node7 (pid 12)`
-    pub fn name(&self, at: usize) -> String {
-        let process = &self.processes[at].process;
-        match process.rank {
-            Some(rank) => format!("rank {rank} on {} (pid {})", process.host, process.pid),
-            None => format!("pid {} on {}", process.pid, process.host),
-        }
-    }
-
-    pub(super) fn name_all(&self, members: &[usize]) -> String {
-        let ranks: BTreeSet<u32> = members.iter().filter_map(|&at| self.processes[at].process.rank).collect();
-        let unranked: Vec<_> = members.iter().filter(|&&at| self.processes[at].process.rank.is_none()).collect();
-        let mut parts: Vec<_> = (!ranks.is_empty()).then(|| rank_ranges(ranks)).into_iter().collect();
-        match unranked[..] {
-            [] => {}
-            [&only] => parts.push(format!("pid {}", self.processes[only].process.pid)),
-            _ => parts.push(processes(unranked.len())),
-        }
-        listed(&parts)
-    }
-
-    pub(super) fn missing_sentence(&self) -> Option<String> {
-        let expected = self.expected_ranks.filter(|_| self.missing_count > 0)?;
-        let ranks = rank_ranges(self.missing_ranks.iter().copied());
-        let more = if self.missing_count > self.missing_ranks.len() as u64 { " and more" } else { "" };
-        Some(format!("incomplete: missing {ranks}{more} ({} of {expected})", self.missing_count))
-    }
-
-    pub fn findings_to_tell(&self) -> Vec<&Finding> {
+    pub fn findings_to_show(&self) -> Vec<&Finding> {
         one_for_each_cause(&self.findings, |row| &row.finding)
     }
 
@@ -93,7 +49,7 @@ impl Merged {
     }
 
     pub fn headline(&self) -> String {
-        let findings = self.findings_to_tell().iter().filter(|row| !row.finding.is_harmless()).count() as u64;
+        let findings = self.findings_to_show().iter().filter(|row| !row.finding.is_harmless()).count() as u64;
         let findings = findings.saturating_add(self.omitted.findings);
         let verdict = if findings == 0 { "no findings".to_owned() } else { counted(findings, "finding") };
         format!(
@@ -116,7 +72,7 @@ impl Merged {
         lines.extend(first_rows(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")).collect()));
         let mut paragraphs = self.overview();
         let (findings, harmless): (Vec<_>, Vec<_>) =
-            self.findings_to_tell().into_iter().partition(|row| full_stacks || !row.finding.is_harmless());
+            self.findings_to_show().into_iter().partition(|row| full_stacks || !row.finding.is_harmless());
         let (shown, stacks) = (findings.iter().take(ROWS), if full_stacks { &self.sites[..] } else { &[] });
         paragraphs.extend(shown.clone().map(|row| with_stacks(&self.finding_text(row), &row.finding, stacks)));
         if findings.len() > ROWS {
@@ -130,7 +86,7 @@ impl Merged {
             lines.push(String::new());
             lines.extend(paragraph);
         }
-        lines.iter().map(|line| printable(line) + "\n").collect()
+        printable_lines(&lines)
     }
 
     fn failures(&self) -> Vec<String> {
@@ -144,15 +100,17 @@ impl Merged {
                 lines.push("  of the ranks that left a report".to_owned());
             }
         }
-        let mut fates: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        let mut endings: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (at, member) in self.processes.iter().enumerate() {
             let gates =
                 member.gates.iter().filter(|gate| !gate.passed).map(|gate| format!("failed the {} gate", gate.name));
             let is_first = self.first_failure.as_ref().is_some_and(|first| first.process == at);
             let ending = member.bad_ending().filter(|_| !is_first);
-            ending.into_iter().chain(gates).for_each(|fate| fates.entry(fate).or_default().push(at));
+            ending.into_iter().chain(gates).for_each(|ending| endings.entry(ending).or_default().push(at));
         }
-        lines.extend(first_rows(fates.iter().map(|(fate, who)| format!("  {}: {fate}", self.name_all(who))).collect()));
+        lines.extend(first_rows(
+            endings.iter().map(|(ending, who)| format!("  {}: {ending}", self.name_all(who))).collect(),
+        ));
         lines
     }
 
@@ -189,7 +147,7 @@ impl Merged {
         lines
     }
 
-    fn device_line(&self, device: &super::Device) -> String {
+    fn device_line(&self, device: &Device) -> String {
         let (usage, size) = (&device.usage, bytes(device.global_bytes));
         let which = match device.uuid.as_str() {
             "" if usage.processes.len() > 1 => format!("{size}; no UUID, so it may be several alike"),

@@ -1,0 +1,32 @@
+//! Another process's ledger, read without its help and without stalling it.
+
+use std::fs::File;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use clmem_ledger::Ledger;
+use clmem_os::command::files::map_shared_memory;
+use clmem_report::symbols::Symbols;
+use clmem_report::{self as report, Ending, Report};
+
+pub struct LedgerFile(pub File);
+
+impl LedgerFile {
+    pub fn read<T>(&self, work: impl FnOnce(&Ledger) -> T) -> Result<T, String> {
+        let mut memory = map_shared_memory(&self.0).map_err(|error| error.to_string())?;
+        Ledger::open(&mut memory).map(|ledger| work(&ledger)).map_err(|error| error.to_string())
+    }
+
+    pub fn report(&self, symbols: &mut Symbols, ending: Ending) -> Result<Report, String> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        self.read(|ledger| {
+            let process = ledger.process();
+            report::assemble(
+                ledger,
+                ledger.snapshot_unlocked(),
+                symbols,
+                ending,
+                (now - process.started_unix_seconds).max(0.0),
+            )
+        })
+    }
+}
