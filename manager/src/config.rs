@@ -1,6 +1,9 @@
-//! The manager's settings.
+//! The manager's settings, and how they follow from the table of settings that all of clmem shares.
 
 use crate::{Error, Result};
+use clmem_os::files::user_cache_dir;
+use clmem_report::settings::{SETTINGS, Settings};
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 /// Where the manager keeps things, and how much. Start from a constructor and change fields.
@@ -15,14 +18,14 @@ pub struct Config {
     pub programs_per_context: usize,
     /// The most bytes that wait in the pool, over all contexts.
     pub pool_size: u64,
-    /// The selector that an empty one stands for.
+    /// The device selector to use when a caller passes an empty one.
     pub device: Option<String>,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
-            cache_dir: clmem_os::files::user_cache_dir().map(|folder| folder.join("clmem")),
+            cache_dir: user_cache_dir().map(|folder| folder.join("clmem")),
             cache_size: 1 << 30,
             programs_per_context: 256,
             pool_size: 1 << 30,
@@ -35,28 +38,38 @@ impl Config {
     /// The defaults, changed by `CLMEM_CACHE_DIR`, `CLMEM_CACHE_SIZE`, `CLMEM_POOL_SIZE` and
     /// `CLMEM_DEVICE`. An empty variable counts as unset.
     pub fn from_env() -> Result<Self> {
-        let default = Self::default();
-        Ok(Self {
-            cache_dir: variable("CLMEM_CACHE_DIR").map(PathBuf::from).or(default.cache_dir),
-            cache_size: size("CLMEM_CACHE_SIZE")?.unwrap_or(default.cache_size),
-            pool_size: size("CLMEM_POOL_SIZE")?.unwrap_or(default.pool_size),
-            device: variable("CLMEM_DEVICE").map(|text| text.to_string_lossy().into_owned()),
-            ..default
-        })
+        let mut settings = Settings::default();
+        for setting in SETTINGS.iter().filter(|row| ["cache-dir", "cache-size", "pool-size"].contains(&row.name)) {
+            let name = setting.variable();
+            let Some(value) = variable(&name) else { continue };
+            match setting.apply(&mut settings, &value) {
+                Ok(()) => {}
+                // The path is relative and the working folder is gone. Trouble with the disk never fails a call.
+                Err(_) if setting.name == "cache-dir" => settings.cache_dir = Some(value.into()),
+                Err(_) => {
+                    let text = value.display();
+                    let message = format!("{name} is \"{text}\", which is not a size; write it like 512M or 1.5 GiB");
+                    return Err(Error::Invalid(message));
+                }
+            }
+        }
+        let device = variable("CLMEM_DEVICE").map(|text| text.to_string_lossy().into_owned());
+        Ok(Self { device, ..Self::from_settings(&settings) })
     }
-}
 
-fn variable(name: &str) -> Option<std::ffi::OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
-}
-
-fn size(name: &str) -> Result<Option<u64>> {
-    let Some(value) = variable(name) else { return Ok(None) };
-    let text = value.to_string_lossy();
-    match parse_size::Config::new().with_binary().parse_size(text.trim()) {
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(_) => {
-            Err(Error::Invalid(format!("{name} is \"{text}\", which is not a size; write it like 512M or 1.5 GiB")))
+    /// For clmem's own layer: the defaults, changed by the cache's folder and size and by the pool's size.
+    #[doc(hidden)]
+    pub fn from_settings(settings: &Settings) -> Self {
+        let default = Self::default();
+        Self {
+            cache_dir: settings.cache_dir.clone().or(default.cache_dir),
+            cache_size: settings.cache_size.unwrap_or(default.cache_size),
+            pool_size: settings.pool_size.unwrap_or(default.pool_size),
+            ..default
         }
     }
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
