@@ -1,11 +1,14 @@
-//! Calls through a table of OpenCL functions, and references that release themselves.
+//! Every OpenCL call that the manager makes, as safe methods of `Driver`, and references that release themselves.
+//!
+//! The calls go through a table of functions, which comes from the system's loader or from clmem's layer.
 
-use crate::{Error, Result};
+use crate::{Error, Result, info};
+use clmem_os::fork;
 use opencl_sys::*;
 use std::ffi::{CStr, c_char, c_void};
-use std::ptr::{self, null, null_mut};
+use std::ptr::{null, null_mut};
 
-/// OpenCL's functions. Any of them may be missing.
+/// A table of OpenCL's functions. Any of them may be missing.
 pub type Table = opencl_sys::cl_icd::_cl_icd_dispatch;
 
 /// An OpenCL object that somebody else keeps alive.
@@ -13,14 +16,14 @@ pub type Table = opencl_sys::cl_icd::_cl_icd_dispatch;
 #[repr(transparent)]
 pub struct Handle(*mut c_void);
 
-// SAFETY: OpenCL objects belong to no thread, and the manager sets no kernel arguments.
+// SAFETY: an OpenCL object may be used and released on any thread.
 unsafe impl Send for Handle {}
-// SAFETY: as above.
+// SAFETY: OpenCL calls are thread-safe, except those that set a kernel's arguments, which the manager never makes.
 unsafe impl Sync for Handle {}
 
 impl Handle {
     /// # Safety
-    /// The object is alive, and of the kind expected, whenever the handle is passed to the manager.
+    /// The object must be alive, and of the expected kind, whenever the handle is passed to the manager.
     pub unsafe fn new(raw: *mut c_void) -> Self {
         Self(raw)
     }
@@ -56,7 +59,7 @@ impl Reference {
         self.handle
     }
 
-    /// Gives the reference away.
+    /// Returns the handle without releasing it. The caller now owns the reference.
     pub fn into_raw(self) -> *mut c_void {
         std::mem::ManuallyDrop::new(self).handle.0
     }
@@ -64,76 +67,61 @@ impl Reference {
 
 impl Drop for Reference {
     fn drop(&mut self) {
-        if !clmem_os::fork::is_child() {
+        // Drivers do not survive a fork, so a release in the child could hang.
+        if !fork::is_child() {
             self.driver.release(self.kind, self.handle);
         }
     }
 }
 
-/// Calls a function that returns a status.
-macro_rules! call {
-    ($driver:expr, $name:ident($($argument:expr),*)) => {{
-        let status = match $driver.0.$name {
-            // SAFETY: handles are alive by `Handle`'s contract; each pointer comes from a live
-            // value or slice, and is passed with its length.
-            Some(function) => unsafe { function($($argument),*) },
-            None => CL_INVALID_OPERATION,
-        };
-        check(stringify!($name), status)
-    }};
+/// Calls a function of the table, and evaluates to `None` if the table lacks it.
+macro_rules! invoke {
+    ($driver:expr, $name:ident($($argument:expr),*)) => {
+        // SAFETY: a `Handle` names a live object of the right kind. In this file, each pointer comes from a value or a
+        // slice that outlives the call, and is passed with its true length.
+        $driver.0.$name.map(|function| unsafe { function($($argument),*) })
+    };
 }
 
-/// Calls a function that returns an object, adding its last argument.
+/// Calls a function that returns a status.
+macro_rules! call {
+    ($driver:expr, $name:ident $arguments:tt) => {
+        check(stringify!($name), invoke!($driver, $name $arguments).unwrap_or(CL_INVALID_OPERATION))
+    };
+}
+
+/// Calls a function that returns a new object. The macro supplies the last argument, which receives the status.
 macro_rules! create {
     ($driver:expr, $kind:ident, $name:ident($($argument:expr),*)) => {{
         let mut status = CL_INVALID_OPERATION;
-        // SAFETY: as in `call`.
-        let raw = $driver.0.$name.map(|function| unsafe { function($($argument,)* &mut status) });
-        check(stringify!($name), status)
-            .map(|()| $driver.adopt(Kind::$kind, raw.unwrap_or(null_mut())))
+        let raw = invoke!($driver, $name($($argument,)* &mut status)).unwrap_or(null_mut());
+        check(stringify!($name), status).map(|()| $driver.adopt(Kind::$kind, raw))
     }};
 }
 
-/// Asks a `clGet*Info` function for a list.
-macro_rules! list {
-    ($driver:expr, $name:ident($($argument:expr),*), $zero:expr) => {{
-        let mut bytes = 0;
-        call!($driver, $name($($argument,)* 0, null_mut(), &mut bytes)).and_then(|()| {
-            let mut items = vec![$zero; bytes.div_ceil(size_of_val(&$zero))];
-            let out = items.as_mut_ptr().cast();
-            call!($driver, $name($($argument,)* bytes, out, null_mut())).map(|()| items)
+/// Calls a `clGet*Info` function through `info::$read`, which supplies the last three arguments.
+macro_rules! query {
+    ($driver:expr, $read:ident, $name:ident($($argument:expr),*) $(, $sizes:expr)?) => {
+        info::$read($($sizes,)? |room, answer, size| {
+            invoke!($driver, $name($($argument,)* room, answer, size)).unwrap_or(CL_INVALID_OPERATION)
         })
-    }};
-}
-
-/// Asks a `clGet*Info` function for one value.
-macro_rules! value {
-    ($driver:expr, $name:ident($($argument:expr),*), $zero:expr) => {{
-        let mut value = $zero;
-        let (size, out) = (size_of_val(&value), ptr::from_mut(&mut value).cast());
-        call!($driver, $name($($argument,)* size, out, null_mut())).map(|()| value)
-    }};
+        .map_err(|status| Error::OpenCl { call: stringify!($name), status })
+    };
 }
 
 fn check(call: &'static str, status: cl_int) -> Result<()> {
     if status == CL_SUCCESS { Ok(()) } else { Err(Error::OpenCl { call, status }) }
 }
 
-fn text(bytes: Result<Vec<u8>>) -> Result<String> {
-    Ok(String::from_utf8_lossy(&bytes?).trim_end_matches('\0').trim().to_owned())
-}
-
-const NONE: Handle = Handle(null_mut());
-
 #[derive(Clone, Copy)]
 pub(crate) struct Driver(pub &'static Table);
 
-// SAFETY: the table is never written, and holds only addresses of functions.
+// SAFETY: the table holds only the addresses of functions, which may be called on any thread.
 unsafe impl Send for Driver {}
-// SAFETY: as above.
+// SAFETY: the table is never written.
 unsafe impl Sync for Driver {}
 
-/// References.
+/// Reference counts and destructor callbacks.
 impl Driver {
     fn adopt(self, kind: Kind, raw: *mut c_void) -> Reference {
         Reference { handle: Handle(raw), kind, driver: self }
@@ -169,20 +157,18 @@ impl Driver {
         F: FnOnce() + Send + 'static,
     {
         unsafe extern "C" fn run<F: FnOnce()>(_: *mut c_void, data: *mut c_void) {
-            if !clmem_os::fork::is_child() {
-                // SAFETY: this is the box made below, and the driver calls once.
+            if !fork::is_child() {
+                // SAFETY: `data` is the box that `on_destroy` registered, and a driver runs a destructor callback once.
                 let notify = unsafe { Box::from_raw(data.cast::<F>()) };
                 let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(notify));
             }
         }
         let data = Box::into_raw(Box::new(notify));
         match kind {
-            Kind::Context => {
-                call!(self, clSetContextDestructorCallback(object.0, Some(run::<F>), data.cast()))
-            }
+            Kind::Context => call!(self, clSetContextDestructorCallback(object.0, Some(run::<F>), data.cast())),
             _ => call!(self, clSetMemObjectDestructorCallback(object.0, Some(run::<F>), data.cast())),
         }
-        // SAFETY: the driver has refused the box, so it is still ours.
+        // SAFETY: the driver refused the callback, so nothing else has a pointer to the box.
         .inspect_err(|_| drop(unsafe { Box::from_raw(data) }))
     }
 }
@@ -192,35 +178,35 @@ impl Driver {
     pub fn platforms(self) -> Result<Vec<Handle>> {
         let mut count = 0;
         call!(self, clGetPlatformIDs(0, null_mut(), &mut count))?;
-        let mut all = vec![NONE; count as usize];
+        let mut all = vec![Handle(null_mut()); count as usize];
         call!(self, clGetPlatformIDs(count, all.as_mut_ptr().cast(), null_mut())).map(|()| all)
     }
 
     pub fn devices(self, platform: Handle) -> Result<Vec<Handle>> {
         let (mut count, any) = (0, CL_DEVICE_TYPE_ALL);
         call!(self, clGetDeviceIDs(platform.0, any, 0, null_mut(), &mut count))?;
-        let mut all = vec![NONE; count as usize];
+        let mut all = vec![Handle(null_mut()); count as usize];
         let out = all.as_mut_ptr().cast();
         call!(self, clGetDeviceIDs(platform.0, any, count, out, null_mut())).map(|()| all)
     }
 
     pub fn platform_text(self, platform: Handle, what: cl_platform_info) -> Result<String> {
-        text(list!(self, clGetPlatformInfo(platform.0, what), 0u8))
+        query!(self, text, clGetPlatformInfo(platform.0, what))
     }
 
     pub fn device_text(self, device: Handle, what: cl_device_info) -> Result<String> {
-        text(list!(self, clGetDeviceInfo(device.0, what), 0u8))
+        query!(self, text, clGetDeviceInfo(device.0, what))
     }
 
     pub fn device_number(self, device: Handle, what: cl_device_info) -> Result<u64> {
-        value!(self, clGetDeviceInfo(device.0, what), 0u64)
+        query!(self, value, clGetDeviceInfo(device.0, what))
     }
 
     pub fn platform_of(self, device: Handle) -> Result<Handle> {
-        value!(self, clGetDeviceInfo(device.0, CL_DEVICE_PLATFORM), NONE)
+        query!(self, value, clGetDeviceInfo(device.0, CL_DEVICE_PLATFORM)).map(|address: usize| Handle(address as _))
     }
 
-    /// `properties` is empty or ends with a zero.
+    /// `properties` must be empty or end with a zero. The driver passes `data` to `notify` with each error.
     pub fn create_context(
         self,
         devices: &[Handle],
@@ -229,7 +215,7 @@ impl Driver {
         data: usize,
     ) -> Result<Reference> {
         type Notify = unsafe extern "C" fn(*const c_char, *const c_void, usize, *mut c_void);
-        // SAFETY: both are C's calling convention. The pointer is only passed on, and is never called from Rust.
+        // SAFETY: "C" and "C-unwind" pass arguments in the same way, and Rust never calls through the new pointer.
         let notify = unsafe { std::mem::transmute::<*const (), Notify>(notify as *const ()) };
         let properties = if properties.is_empty() { null() } else { properties.as_ptr() };
         let (count, devices) = (devices.len() as cl_uint, devices.as_ptr().cast());
@@ -237,7 +223,7 @@ impl Driver {
     }
 
     pub fn context_references(self, context: Handle) -> Result<u32> {
-        value!(self, clGetContextInfo(context.0, CL_CONTEXT_REFERENCE_COUNT), 0u32)
+        query!(self, value, clGetContextInfo(context.0, CL_CONTEXT_REFERENCE_COUNT))
     }
 
     pub fn create_queue(self, context: Handle, device: Handle) -> Result<Reference> {
@@ -248,7 +234,7 @@ impl Driver {
 /// Programs and kernels.
 impl Driver {
     pub fn program_from_source(self, context: Handle, source: &[u8]) -> Result<Reference> {
-        // A length of zero would mean "up to the terminator".
+        // A length of zero would make the driver look for a final NUL, which the slice does not have.
         let source = if source.is_empty() { b"\n" } else { source };
         let (mut start, length) = (source.as_ptr().cast(), source.len());
         create!(self, Program, clCreateProgramWithSource(context.0, 1, &raw mut start, &length))
@@ -260,7 +246,7 @@ impl Driver {
 
     pub fn program_from_binaries(self, context: Handle, devices: &[Handle], binaries: &[Vec<u8>]) -> Result<Reference> {
         if devices.len() != binaries.len() {
-            check("clCreateProgramWithBinary", CL_INVALID_BINARY)?;
+            return Err(Error::OpenCl { call: "clCreateProgramWithBinary", status: CL_INVALID_BINARY });
         }
         let lengths: Vec<_> = binaries.iter().map(Vec::len).collect();
         let mut starts: Vec<_> = binaries.iter().map(Vec::as_ptr).collect();
@@ -274,28 +260,24 @@ impl Driver {
     }
 
     pub fn build_log(self, program: Handle, device: Handle) -> Result<String> {
-        text(list!(self, clGetProgramBuildInfo(program.0, device.0, CL_PROGRAM_BUILD_LOG), 0u8))
+        query!(self, text, clGetProgramBuildInfo(program.0, device.0, CL_PROGRAM_BUILD_LOG))
     }
 
     pub fn kernel_names(self, program: Handle) -> Vec<String> {
-        let names = text(list!(self, clGetProgramInfo(program.0, CL_PROGRAM_KERNEL_NAMES), 0u8));
+        let names = query!(self, text, clGetProgramInfo(program.0, CL_PROGRAM_KERNEL_NAMES));
         names.unwrap_or_default().split_terminator(';').map(Into::into).collect()
     }
 
     /// The binary for each of `devices`, in that order.
     pub fn binaries(self, program: Handle, devices: &[Handle]) -> Result<Vec<Vec<u8>>> {
-        let order = list!(self, clGetProgramInfo(program.0, CL_PROGRAM_DEVICES), NONE)?;
-        let sizes = list!(self, clGetProgramInfo(program.0, CL_PROGRAM_BINARY_SIZES), 0usize)?;
-        let mut all: Vec<_> = sizes.iter().map(|&size| vec![0u8; size]).collect();
-        let mut starts: Vec<_> = all.iter_mut().map(Vec::as_mut_ptr).collect();
-        let (bytes, out) = (size_of_val(&starts[..]), starts.as_mut_ptr().cast());
-        call!(self, clGetProgramInfo(program.0, CL_PROGRAM_BINARIES, bytes, out, null_mut()))?;
-        let missing = Error::OpenCl { call: "clGetProgramInfo", status: CL_INVALID_BINARY };
-        let take = |device| {
-            let binary = all.get_mut(order.iter().position(|other| other == device)?)?;
-            Some(std::mem::take(binary)).filter(|binary| !binary.is_empty())
+        let order: Vec<usize> = query!(self, list, clGetProgramInfo(program.0, CL_PROGRAM_DEVICES))?;
+        let sizes = query!(self, list, clGetProgramInfo(program.0, CL_PROGRAM_BINARY_SIZES))?;
+        let mut all = query!(self, binaries, clGetProgramInfo(program.0, CL_PROGRAM_BINARIES), &sizes)?;
+        let take = |device: &Handle| match order.iter().zip(&mut all).find(|(other, _)| **other == device.address()) {
+            Some((_, binary)) if !binary.is_empty() => Ok(std::mem::take(binary)),
+            _ => Err(Error::OpenCl { call: "clGetProgramInfo", status: CL_INVALID_BINARY }),
         };
-        devices.iter().map(take).collect::<Option<_>>().ok_or(missing)
+        devices.iter().map(take).collect()
     }
 
     pub fn create_kernel(self, program: Handle, name: &CStr) -> Result<Reference> {
@@ -309,8 +291,8 @@ impl Driver {
         create!(self, Buffer, clCreateBuffer(context.0, CL_MEM_READ_WRITE, bytes, null_mut()))
     }
 
-    pub fn context_of(self, queue: Handle) -> Result<Handle> {
-        value!(self, clGetCommandQueueInfo(queue.0, CL_QUEUE_CONTEXT), NONE)
+    pub fn is_queue_of(self, context: Handle, queue: Handle) -> bool {
+        query!(self, value, clGetCommandQueueInfo(queue.0, CL_QUEUE_CONTEXT)).ok() == Some(context.address())
     }
 
     /// An event that completes once every command now in the queue has, even if they run out of order.
@@ -322,11 +304,11 @@ impl Driver {
     }
 
     pub fn event_status(self, event: Handle) -> Result<cl_int> {
-        value!(self, clGetEventInfo(event.0, CL_EVENT_COMMAND_EXECUTION_STATUS), 0)
+        query!(self, value, clGetEventInfo(event.0, CL_EVENT_COMMAND_EXECUTION_STATUS))
     }
 
     pub fn buffer_references(self, buffer: Handle) -> Result<u32> {
-        value!(self, clGetMemObjectInfo(buffer.0, CL_MEM_REFERENCE_COUNT), 0u32)
+        query!(self, value, clGetMemObjectInfo(buffer.0, CL_MEM_REFERENCE_COUNT))
     }
 
     /// Writes the first byte and waits, which makes a driver allocate the whole buffer.

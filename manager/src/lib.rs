@@ -48,11 +48,11 @@ pub mod raw {
     pub mod info {
         pub use crate::info::*;
     }
+    pub use crate::backing::{Recorder, Usage};
     pub use crate::loader::{loader, open_loader};
     pub use crate::observer::Silent;
     pub use crate::policy::Policy;
     pub use crate::programs::{Built, Origin, Request};
-    pub use crate::backing::{Usage, Recorder};
 }
 
 /// Locks a mutex. Every critical section leaves its data whole, so poison means nothing here.

@@ -1,77 +1,48 @@
-//! The system's OpenCL loader, as a table of functions.
+//! Opens the system's OpenCL loader at run time, so that clmem does not have to be linked against it.
 
 use crate::driver::Table;
 use crate::{Error, Result};
-use libloading::Library;
-use libloading::os::unix;
+use clmem_os::modules::LOADER_NAMES;
+use libloading::os::unix::{Library, RTLD_NOW};
 use once_cell::sync::OnceCell;
+use std::mem::ManuallyDrop;
 
-/// The core functions of the loader, which stays loaded from here on. A failure is not remembered.
+/// The table of the system's loader, as `open_loader` fills it. After a failure, the next call tries again.
 pub fn loader() -> Result<&'static Table> {
     static TABLE: OnceCell<Table> = OnceCell::new();
-    let [versioned, plain] = clmem_os::modules::LOADER_NAMES.map(|name| name.to_str().unwrap_or_default());
+    let [versioned, plain] = LOADER_NAMES.map(|name| name.to_str().unwrap_or_default());
     // SAFETY: a library of either name is an OpenCL loader.
     TABLE.get_or_try_init(|| unsafe { open_loader(versioned).or_else(|error| open_loader(plain).map_err(|_| error)) })
 }
 
-/// Opens a loader for good. Functions that it lacks, and extensions, are `None`.
+/// Opens a loader, which is never unloaded. The table holds only the functions that `Driver` calls and the two that
+/// set up and launch a kernel. All others are `None`, as are those that the loader lacks.
 ///
 /// # Safety
-/// `name` is an OpenCL loader.
+/// `name` must be the name or the path of an OpenCL loader.
 pub unsafe fn open_loader(name: &str) -> Result<Table> {
-    // SAFETY: a loader's initialisers are harmless, and its exports have the standard's types.
-    unsafe {
-        let library = unix::Library::open(Some(name), unix::RTLD_NOW).map(Library::from).map_err(|error| Error::NoLoader(error.to_string()))?;
-        Ok(fill(&std::mem::ManuallyDrop::new(library)))
-    }
-}
-
-/// # Safety
-/// `library` is an OpenCL loader that is never unloaded.
-unsafe fn fill(library: &Library) -> Table {
+    // SAFETY: the library is an OpenCL loader, and a loader's initialisers are safe to run at any time.
+    let library = unsafe { Library::open(Some(name), RTLD_NOW) };
+    let library = ManuallyDrop::new(library.map_err(|error| Error::NoLoader(error.to_string()))?);
     macro_rules! table {
         ($($name:ident)*) => {
-            // SAFETY: every slot is optional, so zeroes are valid. The caller vouches for the rest.
+            // SAFETY: every field is an optional function or a raw pointer, so zeros are valid. A loader's exports have
+            // the standard's types, and they stay valid because the library is never closed.
             unsafe {
                 let mut table: Table = std::mem::zeroed();
-                $(table.$name = library
-                    .get(concat!(stringify!($name), "\0").as_bytes())
-                    .ok()
-                    .map(|symbol| *symbol);)*
+                $(table.$name = library.get(stringify!($name).as_bytes()).ok().map(|symbol| *symbol);)*
                 table
             }
         };
     }
-    table! {
-        clGetPlatformIDs clGetPlatformInfo clGetDeviceIDs clGetDeviceInfo clCreateContext
-        clCreateContextFromType clRetainContext clReleaseContext clGetContextInfo
-        clCreateCommandQueue clRetainCommandQueue clReleaseCommandQueue clGetCommandQueueInfo
-        clSetCommandQueueProperty clCreateBuffer clCreateImage2D clCreateImage3D
-        clRetainMemObject clReleaseMemObject clGetSupportedImageFormats clGetMemObjectInfo
-        clGetImageInfo clCreateSampler clRetainSampler clReleaseSampler clGetSamplerInfo
-        clCreateProgramWithSource clCreateProgramWithBinary clRetainProgram clReleaseProgram
-        clBuildProgram clUnloadCompiler clGetProgramInfo clGetProgramBuildInfo clCreateKernel
-        clCreateKernelsInProgram clRetainKernel clReleaseKernel clSetKernelArg clGetKernelInfo
-        clGetKernelWorkGroupInfo clWaitForEvents clGetEventInfo clRetainEvent clReleaseEvent
-        clGetEventProfilingInfo clFlush clFinish clEnqueueReadBuffer clEnqueueWriteBuffer
-        clEnqueueCopyBuffer clEnqueueReadImage clEnqueueWriteImage clEnqueueCopyImage
-        clEnqueueCopyImageToBuffer clEnqueueCopyBufferToImage clEnqueueMapBuffer
-        clEnqueueMapImage clEnqueueUnmapMemObject clEnqueueNDRangeKernel clEnqueueTask
-        clEnqueueNativeKernel clEnqueueMarker clEnqueueWaitForEvents clEnqueueBarrier
-        clGetExtensionFunctionAddress clSetEventCallback clCreateSubBuffer
-        clSetMemObjectDestructorCallback clCreateUserEvent clSetUserEventStatus
-        clEnqueueReadBufferRect clEnqueueWriteBufferRect clEnqueueCopyBufferRect
-        clCreateSubDevices clRetainDevice clReleaseDevice clCreateImage
-        clCreateProgramWithBuiltInKernels clCompileProgram clLinkProgram
-        clUnloadPlatformCompiler clGetKernelArgInfo clEnqueueFillBuffer clEnqueueFillImage
-        clEnqueueMigrateMemObjects clEnqueueMarkerWithWaitList clEnqueueBarrierWithWaitList
-        clGetExtensionFunctionAddressForPlatform clCreateCommandQueueWithProperties clCreatePipe
-        clGetPipeInfo clSVMAlloc clSVMFree clEnqueueSVMFree clEnqueueSVMMemcpy
-        clEnqueueSVMMemFill clEnqueueSVMMap clEnqueueSVMUnmap clCreateSamplerWithProperties
-        clSetKernelArgSVMPointer clSetKernelExecInfo clCloneKernel clCreateProgramWithIL
-        clEnqueueSVMMigrateMem clGetDeviceAndHostTimer clGetHostTimer clGetKernelSubGroupInfo
-        clSetDefaultDeviceCommandQueue clSetProgramReleaseCallback
-        clSetProgramSpecializationConstant clCreateBufferWithProperties
-        clCreateImageWithProperties clSetContextDestructorCallback
-    }
+    Ok(table! {
+        clGetPlatformIDs clGetPlatformInfo clGetDeviceIDs clGetDeviceInfo
+        clCreateContext clRetainContext clReleaseContext clGetContextInfo clSetContextDestructorCallback
+        clCreateCommandQueue clRetainCommandQueue clReleaseCommandQueue clGetCommandQueueInfo clFlush clFinish
+        clCreateProgramWithSource clCreateProgramWithIL clCreateProgramWithBinary clRetainProgram clReleaseProgram
+        clBuildProgram clGetProgramInfo clGetProgramBuildInfo
+        clCreateKernel clRetainKernel clReleaseKernel clSetKernelArg clEnqueueNDRangeKernel
+        clCreateBuffer clRetainMemObject clReleaseMemObject clGetMemObjectInfo clSetMemObjectDestructorCallback
+        clEnqueueFillBuffer clEnqueueMarkerWithWaitList clRetainEvent clReleaseEvent clGetEventInfo
+    })
 }

@@ -204,7 +204,7 @@ impl Policy {
             Error::Foreign(format!("{buffer:p} is not a buffer from clmem's pool, or was already given back"))
         })?;
         let context = loan.block.owner.context;
-        if let Some(queue) = queues.iter().find(|&&queue| self.own.context_of(queue).ok() != Some(context)) {
+        if let Some(queue) = queues.iter().find(|&&queue| !self.own.is_queue_of(context, queue)) {
             self.lend(loan);
             return Err(Error::Foreign(format!("{:p} is not a queue in the buffer's context", queue.raw())));
         }

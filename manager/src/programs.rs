@@ -1,5 +1,6 @@
 //! Built programs: from memory, else from disk, else from source.
 
+use crate::backing::{Recorder, Usage};
 use crate::contexts::Persistent;
 use crate::disk::{Description, Entry};
 use crate::driver::{Handle, Kind, Reference};
@@ -7,7 +8,6 @@ use crate::key::{Input, Key, Target};
 use crate::miss::Miss;
 use crate::observer::{Held, Span, nanoseconds};
 use crate::policy::Policy;
-use crate::backing::{Usage, Recorder};
 use crate::{Error, Result, lock, slow_binaries};
 use lru::LruCache;
 use once_cell::sync::OnceCell;

@@ -2,8 +2,8 @@
 
 use crate::disk::{DiskCache, Entry, Tally};
 use crate::key::Key;
+use crate::lock;
 use crate::observer::{Observer, Span};
-use crate::{lock};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -26,7 +26,8 @@ impl Store {
     pub fn new(disk: Option<DiskCache>, observer: &'static dyn Observer) -> &'static Self {
         let (tally, stores, stores_at_last_flush) = Default::default();
         let last_count = Mutex::new(Instant::now());
-        let store: &Self = Box::leak(Box::new(Self { disk, tally, observer, stores, stores_at_last_flush, last_count }));
+        let store: &Self =
+            Box::leak(Box::new(Self { disk, tally, observer, stores, stores_at_last_flush, last_count }));
         clmem_os::process::at_exit(|_| store.flush_at_exit());
         store
     }

@@ -10,9 +10,9 @@ pub use entry::Entry;
 pub use inventory::{CacheStats, EntryInfo, Removed};
 pub(crate) use tally::Tally;
 
+use crate::Config;
 use crate::key::Key;
 use crate::miss::Miss;
-use crate::{Config};
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};

@@ -1,8 +1,8 @@
 //! The variables that drivers and their compilers read.
 
 use super::{Digest, Fields, options};
+use crate::lock;
 use crate::miss::Miss;
-use crate::{lock};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
