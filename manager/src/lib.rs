@@ -23,7 +23,6 @@ mod purge;
 mod safe;
 mod selector;
 mod slow_binaries;
-mod store;
 
 pub use config::Config;
 pub use devices::{DeviceInfo, DeviceKind, devices};

@@ -4,12 +4,12 @@
 //! hook. Threads that want the same context or build wait on that one object's cell.
 
 use crate::contexts::Contexts;
+use crate::disk::Writer;
 use crate::driver::{Driver, Table};
 use crate::hooks::Hooks;
 use crate::key::Environment;
 use crate::pool::Pool;
 use crate::slow_binaries::Budget;
-use crate::store::Store;
 use crate::{Config, DiskCache, Error, Observer, Result};
 use std::sync::Mutex;
 
@@ -20,7 +20,7 @@ pub struct Policy {
     pub(crate) config: Config,
     pub(crate) observer: &'static dyn Observer,
     pub(crate) environment: Environment,
-    pub(crate) store: &'static Store,
+    pub(crate) store: &'static Writer,
     pub(crate) budget: Budget,
     pub(crate) contexts: Mutex<Contexts>,
     pub(crate) pool: Mutex<Pool>,
@@ -52,7 +52,7 @@ impl Policy {
             config,
             observer,
             environment: Environment::new(),
-            store: Store::new(disk, observer),
+            store: Writer::new(disk, observer),
             budget: Budget::new(),
             contexts: Mutex::default(),
             pool: Mutex::default(),

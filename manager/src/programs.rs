@@ -216,8 +216,8 @@ impl Policy {
             }
             Err(reason) => reason,
         };
-        let salted = request.options.map(|options| key.salted(options));
-        let built = self.compile(request, target, salted.as_deref(), reason)?;
+        let options = request.options.map(|options| key.add_header_digest(options));
+        let built = self.compile(request, target, options.as_deref(), reason)?;
         // A header may have been saved while the compiler ran.
         let is_current = !key.has_headers() || self.key(request, target).as_ref() == Ok(key);
         if is_current {
@@ -265,7 +265,7 @@ impl Policy {
     pub(crate) fn key(&self, request: &Request<'_>, target: &Target) -> std::result::Result<Key, Miss> {
         let key = Key::new(target, &self.environment.now(), request.input, request.options().to_bytes())?;
         Ok(match request.recorder {
-            Some(recorder) => key.for_twin(recorder.format(), request.options.is_some()),
+            Some(recorder) => key.for_backing_program(recorder.format(), request.options.is_some()),
             None => key,
         })
     }
@@ -283,7 +283,7 @@ impl Policy {
         let program = self.own.program_from_binaries(request.context, &target.devices, &entry.binaries);
         let program = program.map_err(|_| Miss::Rejected)?;
         self.own.build(program.handle(), request.options).map_err(|_| Miss::Rejected)?;
-        Ok(Built::new(program, entry.build_time(), entry.metadata))
+        Ok(Built::new(program, Duration::from_nanos(entry.description.build_ns), entry.metadata))
     }
 
     /// Stores a program that has just been compiled, unless its binary would keep the caller waiting too long.
@@ -342,7 +342,7 @@ impl Policy {
     }
 
     pub(crate) fn count_hit(&self, origin: Origin) {
-        let tally = &self.store.tally;
+        let tally = &self.store.counts;
         let (hits, counter, saved) = match origin {
             Origin::Memory(saved) => (&tally.memory_hits, "cache.hits.memory", saved),
             Origin::Disk(saved) => (&tally.disk_hits, "cache.hits.disk", saved),
@@ -353,12 +353,12 @@ impl Policy {
         self.observer.add(counter, 1);
         self.observer.add("cache.saved_ns", nanoseconds(saved));
         if matches!(origin, Origin::Disk(_)) {
-            self.store.counts_changed();
+            self.store.write_counts_if_due();
         }
     }
 
     pub(crate) fn count_miss(&self, reason: Miss) {
-        self.store.tally.misses[reason as usize].fetch_add(1, Relaxed);
+        self.store.counts.misses[reason as usize].fetch_add(1, Relaxed);
         self.observer.add(reason.counter(), 1);
     }
 }

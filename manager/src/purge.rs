@@ -94,7 +94,7 @@ impl Policy {
         }
         if what.intersects(Purge::DISK) && only.is_none() {
             // The counts that have not been written go with those that have.
-            self.store.tally.take();
+            self.store.counts.take();
         } else if kernels || what.intersects(Purge::DISK) {
             self.store.flush();
         }

@@ -1,9 +1,8 @@
-//! The bytes of one entry. `docs/cache.md` describes the format.
+//! Encodes and decodes one entry. A checksum keeps damaged bytes away from the driver, which could crash on them.
 
 use crate::key::Digest;
 use crate::miss::Miss;
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
 
 const MAGIC: &[u8; 8] = b"CLMEMBIN";
 const FORMAT: u32 = 1;
@@ -21,18 +20,17 @@ pub(crate) struct Description {
 
 /// A built program, as it is stored.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
-    pub(crate) description: Description,
-    /// Whatever was stored with it. The manager itself stores nothing here.
+pub(crate) struct Entry {
+    pub description: Description,
+    /// What a `Recorder` noted about a backing program. It is empty for other programs.
     pub metadata: Vec<u8>,
     /// One for each device, in the target's order.
     pub binaries: Vec<Vec<u8>>,
 }
 
 impl Entry {
-    /// How long the build from source took.
-    pub fn build_time(&self) -> Duration {
-        Duration::from_nanos(self.description.build_ns)
+    pub fn binary_bytes(&self) -> usize {
+        self.binaries.iter().map(Vec::len).sum()
     }
 
     pub(super) fn encode(&self, key: &Digest) -> Vec<u8> {
@@ -45,7 +43,7 @@ impl Entry {
         [MAGIC, &FORMAT.to_le_bytes()[..], blake3::hash(&body).as_bytes(), &body].concat()
     }
 
-    /// The entry, and the key that it was stored under.
+    /// Returns the digest of the key that the entry was stored under, and the entry.
     pub(super) fn decode(bytes: &[u8]) -> Result<(Digest, Self), Miss> {
         let versioned = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
         let (&format, rest) = versioned.ok_or(Miss::Damaged)?;
@@ -71,6 +69,7 @@ impl Entry {
     }
 }
 
+/// Takes one section, which starts with its length, off the front of `bytes`.
 fn section<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (&length, rest) = bytes.split_first_chunk()?;
     let (section, rest) = rest.split_at_checked(u64::from_le_bytes(length).try_into().ok()?)?;

@@ -1,6 +1,8 @@
-//! The whole folder: counting, listing, evicting and purging.
+//! The operations that read the whole cache folder: statistics, listing, eviction and purge.
 
-use super::{DiskCache, Entry, names, tally};
+use super::cache::DiskCache;
+use super::entry::Entry;
+use super::{counts, names};
 use crate::key::Target;
 use crate::miss::Miss;
 use serde::Serialize;
@@ -9,9 +11,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// The age at which a temporary file is taken for a dead writer's.
+/// A temporary file of this age is deleted, because its writer has most likely died.
 const ABANDONED: Duration = Duration::from_secs(600);
-/// The age at which a marker is forgotten.
+/// A marker of this age is deleted.
 const STALE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// What a cache folder holds, and what it has done since it was last purged.
@@ -26,12 +28,12 @@ pub struct CacheStats {
     pub limit_bytes: u64,
     pub memory_hits: u64,
     pub disk_hits: u64,
-    /// By reason.
+    /// The number of misses for each reason.
     pub misses: BTreeMap<String, u64>,
     pub seconds_saved: f64,
 }
 
-/// One entry.
+/// A description of one entry of the cache.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct EntryInfo {
@@ -58,18 +60,19 @@ pub struct Removed {
     pub failed: u64,
 }
 
-struct Found {
+/// An entry, a marker, or the temporary file of an entry that is being written.
+struct CacheFile {
     path: PathBuf,
     bytes: u64,
     used: SystemTime,
-    finished: bool,
+    is_entry: bool,
     is_marker: bool,
 }
 
-impl Found {
+impl CacheFile {
     fn remove(&self) -> std::io::Result<()> {
         fs::remove_file(&self.path)?;
-        // This fails, as it should, unless the source's folder is now empty.
+        // The source's folder goes with its last file. While it holds others, this fails harmlessly.
         let _ = self.path.parent().map(fs::remove_dir);
         Ok(())
     }
@@ -81,18 +84,18 @@ fn children(folder: &Path) -> impl Iterator<Item = (String, fs::DirEntry)> + use
 }
 
 impl DiskCache {
-    /// Entries, unfinished entries and markers, the most recently used first. No link is followed.
-    fn files(&self) -> Vec<Found> {
+    /// The cache's files, the most recently used first. No link is followed, so nothing outside the folder is found.
+    fn files(&self) -> Vec<CacheFile> {
         let folders = children(&self.folder)
             .filter(|(name, child)| names::is_folder(name) && child.file_type().is_ok_and(|t| t.is_dir()));
         let mut files: Vec<_> = folders
             .flat_map(|(_, folder)| children(&folder.path()))
-            .filter(|(name, _)| names::is_marker(name) || names::is_entry(names::destination(name).unwrap_or(name)))
+            .filter(|(name, _)| names::is_marker(name) || names::is_entry(names::without_temporary_suffix(name)))
             .filter_map(|(name, child)| {
                 let found = child.metadata().ok().filter(fs::Metadata::is_file)?;
                 let (bytes, used) = (found.len(), found.modified().ok()?);
-                let (finished, is_marker) = (names::is_entry(&name), names::is_marker(&name));
-                Some(Found { path: child.path(), bytes, used, finished, is_marker })
+                let (is_entry, is_marker) = (names::is_entry(&name), names::is_marker(&name));
+                Some(CacheFile { path: child.path(), bytes, used, is_entry, is_marker })
             })
             .collect();
         files.sort_by_key(|file| std::cmp::Reverse(file.used));
@@ -100,8 +103,8 @@ impl DiskCache {
     }
 
     pub fn stats(&self) -> CacheStats {
-        let entries: Vec<_> = self.files().into_iter().filter(|file| file.finished).collect();
-        let counts = tally::read(&self.folder.join(tally::FILE));
+        let entries: Vec<_> = self.files().into_iter().filter(|file| file.is_entry).collect();
+        let counts = counts::read(&self.folder.join(counts::FILE));
         let problem = self.check_folder().err().filter(|&miss| miss != Miss::New);
         CacheStats {
             folder: self.folder.display().to_string(),
@@ -118,8 +121,8 @@ impl DiskCache {
 
     /// Reads and checks every entry. The most recently used comes first.
     pub fn list(&self) -> Vec<EntryInfo> {
-        let describe = |file: Found| {
-            let entry = self.read(&file.path).and_then(|(_, bytes)| Entry::decode(&bytes));
+        let describe = |file: CacheFile| {
+            let entry = Self::read(&file.path).and_then(|(_, bytes)| Entry::decode(&bytes));
             let problem = entry.as_ref().err().map_or("", |miss| miss.name()).into();
             let about = entry.map(|(_, entry)| entry.description).unwrap_or_default();
             EntryInfo {
@@ -134,13 +137,13 @@ impl DiskCache {
                 build_seconds: about.build_ns as f64 / 1e9,
             }
         };
-        self.files().into_iter().filter(|file| file.finished).map(describe).collect()
+        self.files().into_iter().filter(|file| file.is_entry).map(describe).collect()
     }
 
     /// Deletes clmem's entries and counts, and nothing else.
     pub fn purge(&self) -> Removed {
         for (name, child) in children(&self.folder) {
-            if names::destination(&name).unwrap_or(&name) == tally::FILE {
+            if names::without_temporary_suffix(&name) == counts::FILE {
                 let _ = fs::remove_file(child.path());
             }
         }
@@ -149,7 +152,7 @@ impl DiskCache {
 
     /// Deletes the entries for these devices.
     pub(crate) fn purge_target(&self, target: &Target) -> Removed {
-        self.remove_starting_with(&names::part(target.hardware()))
+        self.remove_starting_with(&names::part(&target.hardware))
     }
 
     fn remove_starting_with(&self, prefix: &str) -> Removed {
@@ -160,7 +163,7 @@ impl DiskCache {
             }
             match file.remove() {
                 Ok(()) => {
-                    removed.entries += u64::from(file.finished);
+                    removed.entries += u64::from(file.is_entry);
                     removed.bytes += file.bytes;
                 }
                 Err(error) => removed.failed += u64::from(error.kind() != std::io::ErrorKind::NotFound),
@@ -169,11 +172,11 @@ impl DiskCache {
         removed
     }
 
-    /// Evicts the least recently used entries beyond the limit, old markers, and what dead writers left.
-    pub(crate) fn trim(&self) {
+    /// Evicts the least recently used entries beyond the limit, old markers, and abandoned temporary files.
+    pub(super) fn trim(&self) {
         let mut total = 0;
         for file in self.files() {
-            let unwanted = if file.finished {
+            let unwanted = if file.is_entry {
                 total += file.bytes;
                 total > self.limit
             } else {

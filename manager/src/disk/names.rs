@@ -1,13 +1,10 @@
-//! What the cache's files are called. Nothing with another name is ever deleted.
+//! The names of the cache's files. The folder may hold the user's files too, so no other name is ever deleted.
 //!
 //! An entry is `INPUT/PARTS.clmem`: a folder for each source, and a file for each way to build it.
-//! A marker is an empty file, `INPUT/PARTS.clmem.seen`, for a build that was done and not stored.
+//! A marker is an empty file, `INPUT/PARTS.clmem.seen`, for a program that was built but not stored.
 
 use crate::key::{Digest, Key, hex};
 use crate::miss::Miss;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::SystemTime;
 
 const FOLDER_DIGITS: usize = 32;
 const PART_DIGITS: usize = 16;
@@ -15,11 +12,11 @@ const EXTENSION: &str = ".clmem";
 const MARKER_EXTENSION: &str = ".seen";
 
 pub fn folder(key: &Key) -> String {
-    hex(&key.input[..FOLDER_DIGITS / 2])
+    hex(&key.input, FOLDER_DIGITS)
 }
 
 pub fn part(digest: &Digest) -> String {
-    hex(&digest[..PART_DIGITS / 2])
+    hex(digest, PART_DIGITS)
 }
 
 pub fn file(key: &Key) -> String {
@@ -28,16 +25,6 @@ pub fn file(key: &Key) -> String {
 
 pub fn marker(key: &Key) -> String {
     file(key) + MARKER_EXTENSION
-}
-
-/// A name beside `path` that no other thread, process or host is using.
-pub fn temporary(path: &Path) -> PathBuf {
-    static COUNT: AtomicU64 = AtomicU64::new(0);
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-    let count = COUNT.fetch_add(1, Ordering::Relaxed);
-    let mut name = path.as_os_str().to_owned();
-    name.push(format!(".{:x}-{now:x}-{count:x}.tmp", std::process::id()));
-    name.into()
 }
 
 fn is_hex(text: &str, digits: usize) -> bool {
@@ -56,12 +43,12 @@ pub fn is_marker(name: &str) -> bool {
     name.strip_suffix(MARKER_EXTENSION).is_some_and(is_entry)
 }
 
-/// The name that a temporary file was to get.
-pub fn destination(temporary: &str) -> Option<&str> {
-    Some(temporary.strip_suffix(".tmp")?.rsplit_once('.')?.0)
+/// `NAME` for a temporary file called `NAME.TAG.tmp`, as `Draft` makes them. Any other name is returned as it is.
+pub fn without_temporary_suffix(name: &str) -> &str {
+    name.strip_suffix(".tmp").and_then(|tagged| tagged.rsplit_once('.')).map_or(name, |(name, _tag)| name)
 }
 
-/// What differs between two entries of one source.
+/// The parts of the key in which two entries of one source differ, given their file names.
 pub fn differences(one: &str, other: &str) -> Vec<Miss> {
     let pairs = one.as_bytes().chunks(PART_DIGITS).zip(other.as_bytes().chunks(PART_DIGITS));
     pairs.zip(Key::CHANGES).filter(|((a, b), _)| a != b).map(|(_, change)| change).collect()

@@ -1,13 +1,16 @@
-//! The variables that drivers and their compilers read.
+//! Hashes the environment variables that drivers and their compilers read, and finds the include folders in them.
 
-use super::{Digest, Fields, options};
+use super::digest::{Digest, Fields};
+use super::options;
 use crate::lock;
 use crate::miss::Miss;
+use clmem_os::files::path_from_bytes;
+use clmem_os::process::each_variable;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-/// Whole families count, so that a driver's next release cannot add a variable unnoticed.
-const FAMILIES: &[&str] = &[
+/// The prefixes of the variables that are part of the key. Prefixes also catch those that a later driver adds.
+const PREFIXES: &[&str] = &[
     "AMD_",
     "CLC_",
     "CLVK_",
@@ -27,7 +30,7 @@ const FAMILIES: &[&str] = &[
     "VOLCANO_",
 ];
 
-/// Members of those families that cannot change a binary, and often differ between processes.
+/// Variables that are left out all the same, because they cannot change a binary and often differ between processes.
 const HARMLESS: &[&str] = &[
     "CUDA_CACHE_",
     "CUDA_HOME=",
@@ -54,12 +57,13 @@ const OPTIONS: &[&str] = &[
 
 const SEARCH_PATHS: &[&str] = &["CPATH=", "C_INCLUDE_PATH="];
 
-/// The variables at one moment.
+/// A snapshot of the variables that are part of the key.
 pub(crate) struct Variables {
-    /// Each `NAME=value`, followed by a zero.
+    /// Each `NAME=value`, followed by a NUL.
     text: Vec<u8>,
     pub(super) digest: Digest,
-    search: Result<Vec<PathBuf>, Miss>,
+    /// The include folders that the variables add, or the reason why no build can be cached under them.
+    pub(super) search: Result<Vec<PathBuf>, Miss>,
 }
 
 impl Variables {
@@ -70,43 +74,39 @@ impl Variables {
         let search = search_path(&sorted);
         Self { text, digest, search }
     }
-
-    pub(super) fn add_search_path(&self, search: &mut Vec<PathBuf>) -> Result<(), Miss> {
-        search.extend_from_slice(self.search.as_ref().map_err(|&miss| miss)?);
-        Ok(())
-    }
 }
 
 fn search_path(variables: &[&[u8]]) -> Result<Vec<PathBuf>, Miss> {
     let mut search = Vec::new();
     for variable in variables {
-        if let Some(value) = after(variable, OPTIONS) {
+        if let Some(value) = strip_any_prefix(variable, OPTIONS) {
             options::read(value, &mut search)?;
-        } else if let Some(value) = after(variable, SEARCH_PATHS) {
-            search.extend(std::env::split_paths(clmem_os::files::path_from_bytes(value)));
+        } else if let Some(value) = strip_any_prefix(variable, SEARCH_PATHS) {
+            search.extend(std::env::split_paths(path_from_bytes(value)));
         }
     }
     Ok(search)
 }
 
-fn after<'a>(variable: &'a [u8], prefixes: &[&str]) -> Option<&'a [u8]> {
+fn strip_any_prefix<'a>(variable: &'a [u8], prefixes: &[&str]) -> Option<&'a [u8]> {
     prefixes.iter().find_map(|prefix| variable.strip_prefix(prefix.as_bytes()))
 }
 
 fn read() -> Vec<u8> {
+    // This runs on every request for a program, so most variables are skipped by their first letter alone.
     const INITIALS: [bool; 256] = {
         let (mut initials, mut at) = ([false; 256], 0);
-        while at < FAMILIES.len() {
-            initials[FAMILIES[at].as_bytes()[0] as usize] = true;
+        while at < PREFIXES.len() {
+            initials[PREFIXES[at].as_bytes()[0] as usize] = true;
             at += 1;
         }
         initials
     };
     let mut text = Vec::new();
-    clmem_os::process::each_variable(
+    each_variable(
         |initial| INITIALS[usize::from(initial)],
         |variable| {
-            if after(variable, FAMILIES).is_some() && after(variable, HARMLESS).is_none() {
+            if strip_any_prefix(variable, PREFIXES).is_some() && strip_any_prefix(variable, HARMLESS).is_none() {
                 text.extend_from_slice(variable);
                 text.push(0);
             }
@@ -115,10 +115,10 @@ fn read() -> Vec<u8> {
     text
 }
 
-/// Follows the variables through the life of the process.
+/// The latest snapshot of the variables.
 ///
-/// A driver may read a variable once or on each build. After a change nobody knows which value is
-/// in force, so the digest covers the earlier values too.
+/// A driver may read a variable only once, or on each build. After a change, clmem cannot know which value is in force,
+/// so the new digest covers the earlier values too.
 pub(crate) struct Environment(Mutex<Arc<Variables>>);
 
 impl Environment {

@@ -1,10 +1,11 @@
-//! Build options: which folders they add to the search, and whether they read other files.
+//! Reads build options, to find the include folders that they add and whether they make the compiler read other files.
 
 use super::scan;
 use crate::miss::Miss;
+use clmem_os::files::path_from_bytes;
 use std::path::PathBuf;
 
-/// Beginnings of options that name no file.
+/// The prefixes of options that name no file.
 const SELF_CONTAINED: &[&str] = &["-D", "-U", "-O", "-W", "-cl-", "-nv-", "-ze-", "-qcom-", "-spir-std="];
 
 /// Adds the `-I` folders to `search`. Fails on an option that might read a file, like `-include`.
@@ -12,26 +13,26 @@ pub(super) fn read(options: &[u8], search: &mut Vec<PathBuf>) -> Result<(), Miss
     if options.is_empty() {
         return Ok(());
     }
-    // A definition can smuggle in `__TIME__` or `__has_include`.
+    // The value of a `-D` option can contain `__TIME__` or `__has_include`, just as the source can.
     if !scan::includes(options)?.is_empty() {
         return Err(Miss::MacroInclude);
     }
     let mut words = split(options).into_iter();
     while let Some(word) = words.next() {
         match &word[..] {
-            b"-I" => search.extend(words.next().map(|folder| clmem_os::files::path_from_bytes(&folder).into())),
-            [b'-', b'I', folder @ ..] => search.push(clmem_os::files::path_from_bytes(folder).into()),
+            b"-I" => search.extend(words.next().map(|folder| path_from_bytes(&folder).into())),
+            [b'-', b'I', folder @ ..] => search.push(path_from_bytes(folder).into()),
             b"-D" | b"-U" | b"-x" => drop(words.next()),
             word if is_self_contained(word) => {}
             _ => return Err(Miss::UnknownOption),
         }
     }
-    // Drivers disagree about quotes and backslashes, so the plain reading is searched as well.
+    // Some drivers take quotes and backslashes literally, so the folders that they would see are added as well.
     if options.iter().any(|byte| b"\"'\\".contains(byte)) {
         let mut words = options.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         while let Some(word) = words.next() {
             let folder = if word == b"-I" { words.next() } else { word.strip_prefix(b"-I") };
-            search.extend(folder.map(|folder| clmem_os::files::path_from_bytes(folder).into()));
+            search.extend(folder.map(|folder| path_from_bytes(folder).into()));
         }
     }
     Ok(())
@@ -39,13 +40,13 @@ pub(super) fn read(options: &[u8], search: &mut Vec<PathBuf>) -> Result<(), Miss
 
 fn is_self_contained(word: &[u8]) -> bool {
     let starts = |prefix: &str| word.starts_with(prefix.as_bytes());
-    // "-Wp,-include,x" passes options on; "-fmodule-file=x" and "-fprofile-use" read files.
+    // "-fmodule-file=x" and "-fprofile-use" read files, and "-Wp,-include,x" passes any option to the preprocessor.
     let plain_flag = starts("-f") && !word.contains(&b'=') && !starts("-fprofile") && !starts("-fmodule");
     let passes_on = starts("-W") && word.contains(&b',');
     !passes_on && (matches!(word, b"-w" | b"-g") || plain_flag || SELF_CONTAINED.iter().any(|p| starts(p)))
 }
 
-/// Splits as a shell would.
+/// Splits the options into words, treating quotes and backslashes as a shell would.
 fn split(options: &[u8]) -> Vec<Vec<u8>> {
     let (mut words, mut word, mut quote) = (Vec::new(), Vec::new(), None);
     let mut bytes = options.iter().copied();

@@ -1,20 +1,21 @@
 //! Finds every header that a text could name, without running a preprocessor.
 //!
-//! It errs in one direction only: a directive in a block comment or a dead branch counts too.
+//! A missed header would let the cache return stale code, while an extra one costs only a look at a file. So a
+//! directive counts even inside a block comment or a branch that is never compiled.
 
 use crate::miss::Miss;
 use memchr::{memchr, memchr_iter, memchr2_iter, memmem};
 use std::borrow::Cow;
 
-const CLOCKS: [&[u8]; 3] = [b"__TIME__", b"__DATE__", b"__TIMESTAMP__"];
-const PROBES: [&[u8]; 3] = [b"__has_include", b"__has_include_next", b"__has_embed"];
+const TIME_MACROS: [&[u8]; 3] = [b"__TIME__", b"__DATE__", b"__TIMESTAMP__"];
+const FILE_TESTS: [&[u8]; 3] = [b"__has_include", b"__has_include_next", b"__has_embed"];
 const DIRECTIVES: [&[u8]; 4] = [b"include", b"include_next", b"import", b"embed"];
 
-/// The names between quotes or angle brackets.
+/// The names of the headers, without their quotes or angle brackets. Fails if the text cannot be cached at all.
 pub(super) fn includes(text: &[u8]) -> Result<Vec<Vec<u8>>, Miss> {
     let mut names = Vec::new();
     scan(&join_lines(text), &mut names)?;
-    // Whether trigraphs count depends on the language version, so both readings do.
+    // Only some language versions have trigraphs, so the text is scanned both with and without them.
     if memchr_iter(b'?', text).any(|at| text.get(at + 1) == Some(&b'?')) {
         scan(&join_lines(&replace_trigraphs(text)), &mut names)?;
     }
@@ -22,10 +23,10 @@ pub(super) fn includes(text: &[u8]) -> Result<Vec<Vec<u8>>, Miss> {
 }
 
 fn scan(text: &[u8], names: &mut Vec<Vec<u8>>) -> Result<(), Miss> {
-    let mut pastes = false;
+    let mut pastes_tokens = false;
     for at in memchr2_iter(b'#', b'%', text) {
         let Some(rest) = after_hash(&text[at..]) else { continue };
-        pastes |= after_hash(rest).is_some();
+        pastes_tokens |= after_hash(rest).is_some();
         if starts_line(&text[..at]) {
             let (directive, rest) = word(skip_blanks(rest));
             if DIRECTIVES.contains(&directive) {
@@ -38,33 +39,35 @@ fn scan(text: &[u8], names: &mut Vec<Vec<u8>>) -> Result<(), Miss> {
             continue;
         }
         let (name, rest) = word(&text[at..]);
-        let could_be = |whole: &&[u8]| *whole == name || pastes && whole.starts_with(name);
-        if CLOCKS.iter().any(could_be) {
+        // If the text uses `##`, the start of a name could be pasted together with its end.
+        let could_be = |whole: &&[u8]| *whole == name || pastes_tokens && whole.starts_with(name);
+        if TIME_MACROS.iter().any(could_be) {
             return Err(Miss::TimeMacro);
-        } else if PROBES.contains(&name) {
+        } else if FILE_TESTS.contains(&name) {
             match skip_blanks(rest).strip_prefix(b"(") {
                 Some(argument) => names.push(header_name(argument)?),
                 None if is_existence_test(&text[..at]) => {}
                 None => return Err(Miss::MacroInclude),
             }
-        } else if PROBES.iter().any(could_be) {
+        } else if FILE_TESTS.iter().any(could_be) {
             return Err(Miss::MacroInclude);
         }
     }
-    // Inline assembly can pull in a file as well.
+    // Inline assembly can include a file too, and such files are not followed.
     match memmem::find(text, b".incbin") {
         Some(_) => Err(Miss::UnreadableHeader),
         None => Ok(()),
     }
 }
 
+/// The text after a leading `#`, which may also be spelled `%:`.
 fn after_hash(text: &[u8]) -> Option<&[u8]> {
     text.strip_prefix(b"#").or_else(|| text.strip_prefix(b"%:"))
 }
 
 /// Whether a `#` that follows `before` may be the first token of its line.
 fn starts_line(before: &[u8]) -> bool {
-    // Compilers skip a byte order mark, zeroes and Unicode's spaces.
+    // Compilers skip a byte order mark, NULs and Unicode's spaces, so only visible ASCII counts as an earlier token.
     let last = before.iter().rposition(|&byte| byte.is_ascii_graphic() || is_newline(byte));
     last.is_none_or(|at| is_newline(before[at]) || before[..=at].ends_with(b"*/"))
 }

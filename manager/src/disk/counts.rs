@@ -1,20 +1,21 @@
 //! Hits and misses, summed over every process that has used a folder.
 //!
-//! Each process appends a line of JSON with what it has counted since its last one. That needs no
-//! lock, and a torn line costs only its own counts.
+//! Each process appends a line of JSON with what it has counted since its last line. That needs no lock, and a line
+//! that is cut short loses only its own counts.
 
-use super::names;
 use crate::miss::Miss;
+use clmem_os::{files, thread};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
 
 pub(super) const FILE: &str = "counts.clmem";
-/// The length at which the lines are replaced by their sum.
-const LONG: u64 = 64 << 10;
+/// Once the file is longer than this, its lines are replaced by their sum.
+const COMPACT_ABOVE: u64 = 64 << 10;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,17 +26,17 @@ pub(crate) struct Counts {
     pub misses: BTreeMap<String, u64>,
 }
 
-/// What this process has not yet written.
+/// The counts that this process has not yet written.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct PendingCounts {
     pub memory_hits: AtomicU64,
     pub disk_hits: AtomicU64,
     pub saved_ns: AtomicU64,
     pub misses: [AtomicU64; Miss::ALL.len()],
 }
 
-impl Tally {
-    /// Starts again from zero. `None` if nothing was counted.
+impl PendingCounts {
+    /// Returns the counts and resets them to zero, or returns `None` if nothing was counted.
     pub fn take(&self) -> Option<Counts> {
         let misses = Miss::ALL.iter().map(|&miss| (miss, self.misses[miss as usize].swap(0, Relaxed)));
         let counts = Counts {
@@ -44,14 +45,14 @@ impl Tally {
             saved_ns: self.saved_ns.swap(0, Relaxed),
             misses: misses.filter(|&(_, n)| n > 0).map(|(miss, n)| (miss.name().into(), n)).collect(),
         };
-        (counts != Counts::default()).then_some(counts)
+        if counts == Counts::default() { None } else { Some(counts) }
     }
 }
 
 pub(super) fn read(path: &Path) -> Counts {
     let mut text = Vec::new();
-    let file = clmem_os::files::private_file().read(true).open(path);
-    let _ = file.and_then(|file| file.take(16 * LONG).read_to_end(&mut text));
+    let file = files::private_file().read(true).open(path);
+    let _ = file.and_then(|file| file.take(16 * COMPACT_ABOVE).read_to_end(&mut text));
     let mut sum = Counts::default();
     let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
     for line in text.split(|&byte| byte == b'\n') {
@@ -67,9 +68,11 @@ pub(super) fn read(path: &Path) -> Counts {
 }
 
 pub(super) fn append(path: &Path, counts: &Counts) -> io::Result<()> {
-    if append_line(path, counts)? > LONG {
-        // Only one process wins the rename, so nothing is counted twice.
-        let claimed = names::temporary(path);
+    if append_line(path, counts)? > COMPACT_ABOVE {
+        // Two writers that summed the same lines would double them. So the file is first moved to a name that no other
+        // thread, process or host uses, which only one of them can do.
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let claimed = path.with_file_name(format!("{FILE}.{:x}-{now:x}-{:x}.tmp", std::process::id(), thread::id()));
         fs::rename(path, &claimed)?;
         let sum = read(&claimed);
         fs::remove_file(&claimed)?;
@@ -81,9 +84,9 @@ pub(super) fn append(path: &Path, counts: &Counts) -> io::Result<()> {
 /// Returns the file's new length.
 fn append_line(path: &Path, counts: &Counts) -> io::Result<u64> {
     let line = format!("\n{}", serde_json::to_string(counts)?);
-    let mut file = clmem_os::files::private_file().append(true).create(true).open(path)?;
+    let mut file = files::private_file().append(true).create(true).open(path)?;
     let length = file.metadata()?.len() + line.len() as u64;
-    clmem_os::files::check_file_size(length)?;
+    files::check_file_size(length)?;
     file.write_all(line.as_bytes()).map(|()| length)
 }
 
@@ -100,6 +103,6 @@ mod tests {
             append(&path, &Counts { disk_hits: 1, ..Counts::default() }).unwrap();
         }
         assert_eq!(read(&path).disk_hits, 3000);
-        assert!(fs::metadata(&path).unwrap().len() <= LONG);
+        assert!(fs::metadata(&path).unwrap().len() <= COMPACT_ABOVE);
     }
 }

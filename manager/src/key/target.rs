@@ -1,0 +1,51 @@
+//! The devices that a program is built for: their parts of the key, and the quirks of their driver.
+
+use super::digest::{Digest, Fields};
+use crate::driver::{Driver, Handle};
+use crate::{DeviceInfo, Error, Result, devices};
+use opencl_sys::*;
+
+pub(crate) struct Target {
+    pub devices: Vec<Handle>,
+    /// Describes the first device.
+    pub info: DeviceInfo,
+    /// Context destructor callbacks need OpenCL 3.0. They are avoided on NVIDIA's driver, where one can hang the
+    /// release that destroys the context.
+    pub has_context_destructors: bool,
+    /// True for PoCL, which compiles every kernel when it is asked for a binary.
+    pub binaries_are_slow: bool,
+    /// Covers the names of the platform and the devices.
+    pub hardware: Digest,
+    /// Covers their versions and extensions.
+    pub software: Digest,
+}
+
+impl Target {
+    pub fn new(driver: Driver, devices: &[Handle]) -> Result<Self> {
+        let &first = devices.first().ok_or_else(|| Error::Invalid("no device was given".into()))?;
+        let platform = driver.platform_of(first)?;
+        let version = driver.platform_text(platform, CL_PLATFORM_VERSION)?;
+        let info = devices::describe(driver, first)?;
+        let (mut hardware, mut software) = (Fields::default(), Fields::default());
+        hardware.add(&info.platform);
+        software.add(&version);
+        for &device in devices {
+            for what in [CL_DEVICE_NAME, CL_DEVICE_VENDOR] {
+                hardware.add(driver.device_text(device, what)?);
+            }
+            for what in [CL_DRIVER_VERSION, CL_DEVICE_VERSION, CL_DEVICE_EXTENSIONS] {
+                software.add(driver.device_text(device, what)?);
+            }
+        }
+        let major = version.strip_prefix("OpenCL ").and_then(|rest| rest.split('.').next());
+        Ok(Self {
+            devices: devices.to_vec(),
+            info,
+            has_context_destructors: major.and_then(|major| major.parse().ok()) >= Some(3u32)
+                && !version.contains(" CUDA "),
+            binaries_are_slow: version.to_lowercase().contains("pocl"),
+            hardware: hardware.finish(),
+            software: software.finish(),
+        })
+    }
+}
