@@ -27,7 +27,7 @@ fn main() -> Result<()> {
         config.cache_dir = Some(Path::new(folder).join("cache"));
         return first_kernels(config, mode, folder.as_ref());
     }
-    // Some loaders cut their variables short in place, which would hide drivers from a child.
+    // Some loaders truncate their variables in place, which would hide drivers from a child. So copy them first.
     let environment: Vec<_> = std::env::vars_os().collect();
     let folder = tempfile::tempdir()?;
     config.cache_dir = Some(folder.path().join("cache"));
@@ -66,7 +66,7 @@ fn plain_kernel(session: &Session, options: &str) -> Result<(Kernel, Program)> {
     Ok((Kernel::create(&program, "axpy")?, program))
 }
 
-/// Through the raw interface, as the C ABI calls it.
+/// Times cached contexts and kernels through the raw interface, which is what the C ABI calls.
 fn warm_calls(config: Config) -> Result<()> {
     let table = raw::loader()?;
     // SAFETY: the table is the loader's.
@@ -151,7 +151,7 @@ fn misses(manager: Manager, session: &Session) -> Result<()> {
             if cold { format!("-DOFFSET={unique}.0f") } else { OPTIONS.into() }
         };
         let (plain, miss) = compare(rounds, || {
-            // Each side gets the same pause.
+            // Both builds follow a purge, so that they start from the same conditions.
             manager.purge(Purge::KERNELS | Purge::DISK)?;
             let plain = time(1, || plain_kernel(session, &options()))?;
             manager.purge(Purge::KERNELS | Purge::DISK)?;

@@ -1,76 +1,62 @@
-//! Twins: built programs that stand in for the program objects of an unmodified application.
+//! Backing programs, which bring the program cache to an application that knows nothing of clmem.
+//!
+//! With `--reuse`, the layer never has the driver build the application's own program object. It asks here for a
+//! backing program, built from the same source and options, and takes the application's kernels from that.
 
 use crate::driver::Handle;
 use crate::key::Target;
 use crate::miss::Miss;
-use crate::policy::{Policy, check_process};
-use crate::programs::{Built, Origin, Request};
-use std::ffi::CStr;
+use crate::policy::Policy;
+use crate::programs::{Built, Origin, Request, Usage};
+use clmem_os::fork;
 use std::sync::Arc;
 
-/// How many program objects a twin can stand in for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Usage {
-    Shared,
-    /// One. Each request gets a new twin, from the binary.
-    Private,
-    /// None, for this reason. It is cached all the same, so that the next request finds that out at once.
-    Never(&'static str),
-}
-
-/// Notes what only a program built from source can tell.
-pub trait Recorder {
-    /// Names the layout of what `record` returns. Entries of different layouts never meet.
-    fn format(&self) -> &'static str;
-    /// The metadata for a program that has just been built, with these options.
-    fn record(&self, program: Handle, options: &CStr) -> Vec<u8>;
-    fn usage(&self, metadata: &[u8]) -> Usage;
-}
-
 impl Policy {
-    /// A twin for all the devices of a program, or the reason why the program has to be built itself.
+    /// A backing program for all the devices of a program, or the reason why the application's own has to be built.
     ///
-    /// Only a persistent context keeps twins in memory: they would pin any other. `note` is shown each
-    /// twin, even one that cannot be used.
+    /// Only a persistent context keeps backing programs in memory, because they would keep any other context alive.
+    /// `note` is called with the backing program even if it then turns out to be unusable.
     pub fn backing_program(
         &self,
         request: &Request<'_>,
         devices: &[Handle],
         note: impl FnOnce(&Arc<Built>),
     ) -> Result<(Arc<Built>, Origin), &'static str> {
-        check_process().map_err(|_| "no-manager")?;
-        let kept = self.find(request.context.raw()).ok().and_then(|(_, kept)| kept);
-        let kept = kept.filter(|kept| kept.identity.target.devices == devices);
-        let described;
+        if fork::is_child() {
+            return Err("no-manager");
+        }
+        let kept = self.contexts.find(request.context.raw()).ok().and_then(|(_, kept)| kept);
+        let kept = kept.filter(|kept| kept.info.target.devices == devices);
         let target = match &kept {
-            Some(kept) => &kept.identity.target,
+            Some(kept) => &kept.info.target,
             None if self.disk().is_none_or(|disk| disk.is_off()) => return Err(Miss::DiskOff.name()),
-            None => {
-                described = Target::new(self.own, devices).map_err(|_| "no-manager")?;
-                &described
-            }
+            None => &Target::new(self.own, devices).map_err(|_| "no-manager")?,
         };
-        let key = self.key(request, target).inspect_err(|&reason| self.count_miss(reason)).map_err(Miss::name)?;
+        let key = self.programs.key(request, target).map_err(|reason| {
+            self.programs.count_miss(reason);
+            reason.name()
+        })?;
         if key.has_headers() && request.options.is_none() {
-            // The definition that stands for the headers would turn no options into some.
+            // The headers' digest is passed as an option, and some drivers act differently once they have any options.
             return Err("headers-without-options");
         }
-        let (twin, origin) = self.fetch(kept.as_deref(), request, target, &key).map_err(|_| "build-failed")?;
-        note(&twin);
-        if let Usage::Never(reason) = request.usage(&twin) {
+        let memory = kept.as_ref().map(|kept| &kept.programs);
+        let fetched = self.programs.fetch(memory, request, target, &key).map_err(|_| "build-failed")?;
+        note(&fetched.built);
+        if let Usage::Never(reason) = request.usage(&fetched.built) {
             return Err(reason);
         }
-        self.count_hit(origin);
-        Ok((twin, origin))
+        self.programs.count_hit(fetched.origin);
+        Ok((fetched.built, fetched.origin))
     }
 
-    /// Comes before the application's own query for a twin's binaries, which has to pay for them anyway.
+    /// Call this before the application's own query for a backing program's binaries.
     ///
-    /// If the twin's store was put off, it is done now. Other threads wait for that, because PoCL cannot be asked
-    /// for a program's first binary by two threads at once.
-    pub fn prepare_binaries(&self, twin: &Built) {
-        if check_process().is_ok() {
-            self.store_binaries(twin);
+    /// If storing the program was put off as too slow, it is done now, since that query has to wait for the binaries
+    /// anyway. Other threads wait here meanwhile, because two threads must not ask PoCL for a first binary at once.
+    pub fn prepare_binaries(&self, built: &Built) {
+        if !fork::is_child() {
+            self.programs.store_binaries(built);
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The devices of this machine.
+//! Lists and describes the OpenCL devices of this machine.
 
 use crate::Result;
 use crate::driver::{Driver, Handle};
+use crate::loader::loader;
 use opencl_sys::*;
 use std::fmt;
 
@@ -42,14 +43,14 @@ pub struct DeviceInfo {
 
 /// Every device, in the loader's order. It makes no context.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
-    let driver = Driver(crate::loader::loader()?);
+    let driver = Driver(loader()?);
     Ok(list(driver).into_iter().map(|(_, info)| info).collect())
 }
 
-/// A platform or a device that does not answer is left out, so that it cannot hide the others.
+/// A platform or a device whose queries fail is left out, so that one broken driver does not hide the others.
 pub(crate) fn list(driver: Driver) -> Vec<(Handle, DeviceInfo)> {
     let platforms = driver.platforms().unwrap_or_default();
-    let devices = platforms.into_iter().flat_map(|p| driver.devices(p).unwrap_or_default());
+    let devices = platforms.into_iter().flat_map(|platform| driver.devices(platform).unwrap_or_default());
     devices.filter_map(|device| Some((device, describe(driver, device).ok()?))).collect()
 }
 

@@ -1,9 +1,12 @@
-//! What can go wrong.
+//! The errors that the manager returns, and their messages.
+
+use clmem_os::fork;
+use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
 
 /// The result of a call to the manager.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a call failed. Trouble with the disk cache is never one of these: it means a normal build.
+/// Why a call failed. Trouble with the disk cache never fails a call; the program is then compiled as usual.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -38,8 +41,14 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn is_out_of_memory(&self) -> bool {
-        matches!(self, Self::OpenCl { status: -6..=-4, .. })
+        let Self::OpenCl { status, .. } = *self else { return false };
+        [CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY].contains(&status)
     }
+}
+
+/// Call this before taking any lock. In a forked child, a lock may be held by a thread that no longer exists.
+pub(crate) fn check_not_forked() -> Result<()> {
+    if fork::is_child() { Err(Error::Forked) } else { Ok(()) }
 }
 
 fn status_name(status: i32) -> &'static str {
@@ -63,7 +72,7 @@ fn status_name(status: i32) -> &'static str {
 }
 
 fn advice(call: &str, status: i32) -> &'static str {
-    // What drivers return once a kernel has faulted; -9999 is NVIDIA's.
+    // Drivers return these statuses once a kernel has faulted. -9999 is NVIDIA's own.
     match (call, status) {
         ("clCreateContext", -9999) => {
             "; after a kernel has faulted, NVIDIA's driver gives this process no new context, so restart it"

@@ -1,7 +1,8 @@
-//! Other libraries' caches, which a purge clears too.
+//! Purge hooks: functions that other libraries register, so that a purge clears their caches too.
 
-use crate::policy::check_process;
+use crate::error::check_not_forked;
 use crate::{Result, lock};
+use clmem_os::thread;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,11 +15,11 @@ pub struct HookId(#[doc(hidden)] pub u64);
 struct Hook {
     id: HookId,
     call: Box<dyn Fn(*mut c_void) -> bool + Send + Sync>,
-    /// The threads that are inside it. A hook that purges is not called inside itself.
+    /// The threads that are running the hook now. If the hook starts a purge, that purge skips it.
     callers: Mutex<Vec<usize>>,
 }
 
-/// Apart from the manager, so that a static constructor can add one without starting OpenCL.
+/// The hooks are kept outside the manager, so that a static constructor can add one without starting OpenCL.
 #[derive(Default)]
 pub struct Hooks(Mutex<Vec<Arc<Hook>>>);
 
@@ -27,11 +28,11 @@ impl Hooks {
         Self(Mutex::new(Vec::new()))
     }
 
-    /// `call` gets the context being purged, or null for all. It returns false if it could not run
-    /// and never will, which removes it.
+    /// `call` gets the context that is being purged, or null for all. It returns false if it can never run again, as
+    /// when its library has been unloaded, and is then removed.
     pub fn add(&self, call: impl Fn(*mut c_void) -> bool + Send + Sync + 'static) -> Result<HookId> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        check_process()?;
+        check_not_forked()?;
         let id = HookId(NEXT.fetch_add(1, Ordering::Relaxed));
         lock(&self.0).push(Arc::new(Hook { id, call: Box::new(call), callers: Mutex::default() }));
         Ok(id)
@@ -39,18 +40,18 @@ impl Hooks {
 
     /// Returns whether there was such a hook.
     pub fn remove(&self, id: HookId) -> Result<bool> {
-        check_process()?;
+        check_not_forked()?;
         let mut hooks = lock(&self.0);
         let removed = hooks.iter().position(|hook| hook.id == id).map(|at| hooks.remove(at));
         drop(hooks);
         Ok(removed.is_some())
     }
 
-    /// Returns how many ran. A hook that is running on another thread is called here too: skipping it would leave
-    /// its cache full, and waiting for it could deadlock with a lock of the host's.
+    /// Calls the hooks, and returns how many ran. A hook that is running on another thread is called here too. Skipping
+    /// it could leave its cache full, and waiting for it could deadlock on one of the host's locks.
     pub fn call(&self, context: *mut c_void) -> u64 {
         let hooks = lock(&self.0).clone();
-        let thread = clmem_os::thread::id();
+        let thread = thread::id();
         let mut called = 0;
         for hook in hooks {
             // An earlier hook may have removed this one.

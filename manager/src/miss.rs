@@ -1,20 +1,20 @@
-//! Why a program had to be built.
+//! The reasons why a program had to be compiled. Every miss of the cache is counted under one of them.
 
 macro_rules! reasons {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+    ($($variant:ident = $name:literal,)*) => {
         /// The reason for a build from source. `docs/cache.md` explains each.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Miss { $($(#[$doc])* $variant,)* }
+        pub(crate) enum Miss { $($variant,)* }
 
         impl Miss {
-            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             /// The name that reports show.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            pub(crate) fn counter(self) -> &'static str {
+            pub fn counter(self) -> &'static str {
                 match self { $(Self::$variant => concat!("cache.misses.", $name),)* }
             }
         }

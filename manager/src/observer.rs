@@ -1,4 +1,4 @@
-//! Where the manager's statistics go.
+//! The `Observer` that receives the manager's statistics, and two guards that keep its spans and counters balanced.
 
 use std::time::Duration;
 
@@ -6,13 +6,13 @@ use std::time::Duration;
 ///
 /// `docs/manager.md` lists the names.
 pub trait Observer: Sync {
-    /// Changes a counter. Those that measure an amount held also go down.
+    /// Changes a counter. The change can be negative for a counter that measures an amount held.
     fn add(&self, _counter: &'static str, _change: i64) {}
     /// A piece of work starts on this thread. Spans nest.
     fn begin(&self, _span: &'static str, _bytes: u64) {}
     /// The innermost piece of work on this thread ends.
     fn end(&self, _span: &'static str, _bytes: u64) {}
-    /// For clmem's own layer: a number that tells the live context at this address from earlier and later ones.
+    /// For clmem's own layer: a number that identifies the live context at this address, which drivers reuse.
     #[doc(hidden)]
     fn context_serial(&self, _address: usize) -> Option<u64> {
         None
@@ -24,7 +24,7 @@ pub struct Silent;
 
 impl Observer for Silent {}
 
-/// Ends its span when dropped.
+/// A span that ends when this is dropped.
 pub(crate) struct Span {
     observer: &'static dyn Observer,
     name: &'static str,
@@ -45,14 +45,14 @@ impl Drop for Span {
     }
 }
 
-/// Adds to a counter for as long as it lives, so that no path can forget to subtract.
-pub(crate) struct Held {
+/// Adds an amount to a counter, and subtracts it again when it is dropped.
+pub(crate) struct Counted {
     observer: &'static dyn Observer,
     counter: &'static str,
     amount: i64,
 }
 
-impl Held {
+impl Counted {
     pub fn new(observer: &'static dyn Observer, counter: &'static str, amount: usize) -> Self {
         let amount = amount as i64;
         observer.add(counter, amount);
@@ -60,7 +60,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for Counted {
     fn drop(&mut self) {
         self.observer.add(self.counter, -self.amount);
     }

@@ -1,40 +1,48 @@
-//! The manager's state. Its methods are with their subjects: contexts, programs, pool and purge.
-//!
-//! No two of its locks are ever held together, and none across a driver call, the observer or a
-//! hook. Threads that want the same context or build wait on that one object's cell.
+//! `Policy`, the manager over raw handles. It owns the contexts, the program cache and the pool, and its methods are
+//! the way in for the Rust API, the C ABI and the layer. `purge.rs` and `backing.rs` add further methods.
 
-use crate::contexts::Contexts;
-use crate::disk::Writer;
-use crate::driver::{Driver, Table};
+use crate::contexts::{Contexts, Persistent};
+use crate::driver::{Driver, Handle, Kind, Reference, Table};
+use crate::error::check_not_forked;
 use crate::hooks::Hooks;
-use crate::key::Environment;
+use crate::key::Input;
 use crate::pool::Pool;
-use crate::slow_binaries::Budget;
+use crate::programs::{Built, Programs, Request};
+use crate::selector::Selectors;
 use crate::{Config, DiskCache, Error, Observer, Result};
-use std::sync::Mutex;
+use clmem_os::heap::keep_for_good;
+use clmem_os::{fork, modules};
+use opencl_sys::{CL_CONTEXT_PLATFORM, CL_INVALID_KERNEL_NAME, cl_context_properties};
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
 
 /// The manager, over tables of OpenCL functions. It is never dropped.
 pub struct Policy {
     pub(crate) own: Driver,
-    pub(crate) caller: Driver,
-    pub(crate) config: Config,
+    caller: Driver,
     pub(crate) observer: &'static dyn Observer,
-    pub(crate) environment: Environment,
-    pub(crate) store: &'static Writer,
-    pub(crate) budget: Budget,
-    pub(crate) contexts: Mutex<Contexts>,
-    pub(crate) pool: Mutex<Pool>,
     pub(crate) hooks: &'static Hooks,
+    selectors: Selectors,
+    pub(crate) contexts: &'static Contexts,
+    pub(crate) programs: Programs,
+    pub(crate) pool: Pool,
+}
+
+/// New references to a persistent context and its queue, which the caller owns, and their device.
+pub struct Handles {
+    pub context: Reference,
+    pub queue: Reference,
+    pub device: Handle,
 }
 
 impl Policy {
     /// Makes no OpenCL call.
     ///
-    /// `own` serves the references that the manager keeps for itself. `caller` creates or retains
-    /// those that it hands out, and releases those that it is handed back.
+    /// The manager's own references go through `own`. Those that it hands out or is handed back go through `caller`.
+    /// With two different tables, the layer can tell what the manager keeps from what the application has leaked.
     ///
     /// # Safety
-    /// Both tables hold the functions of one OpenCL implementation, callable from any thread.
+    /// Both tables must hold the functions of one OpenCL implementation, callable from any thread.
     pub unsafe fn new(
         own: &'static Table,
         caller: &'static Table,
@@ -42,35 +50,111 @@ impl Policy {
         observer: &'static dyn Observer,
         hooks: &'static Hooks,
     ) -> Result<&'static Self> {
-        check_process()?;
-        clmem_os::fork::mark_children();
-        clmem_os::modules::keep_own_code_loaded();
-        let disk = DiskCache::new(&config);
-        Ok(Box::leak(Box::new(Self {
-            own: Driver(own),
-            caller: Driver(caller),
-            config,
-            observer,
-            environment: Environment::new(),
-            store: Writer::new(disk, observer),
-            budget: Budget::new(),
-            contexts: Mutex::default(),
-            pool: Mutex::default(),
-            hooks,
-        })))
+        check_not_forked()?;
+        fork::mark_children();
+        // The driver's callbacks and the exit handler point into this library, so it must never be unloaded.
+        modules::keep_own_code_loaded();
+        let (own, caller) = (Driver(own), Driver(caller));
+        let contexts = keep_for_good(Box::new(Contexts::new(own, observer, config.programs_per_context)));
+        let programs = Programs::new(own, observer, DiskCache::new(&config));
+        let pool = Pool::new(own, caller, observer, contexts, config.pool_size);
+        let selectors = Selectors::new(config.device);
+        Ok(keep_for_good(Box::new(Self { own, caller, observer, hooks, selectors, contexts, programs, pool })))
+    }
+
+    /// The persistent context and in-order queue of the device that `selector` names.
+    pub fn context(&self, selector: &str) -> Result<Handles> {
+        check_not_forked()?;
+        let (device, platform) = self.selectors.resolve(self.own, selector)?;
+        let kept = self.contexts.shared(&[device], &[CL_CONTEXT_PLATFORM as _, platform.address() as _, 0])?;
+        let queue = kept.queue.get_or_try_init(|| self.own.create_queue(kept.context(), device))?;
+        let context = self.hand_out_context(&kept)?;
+        Ok(Handles { context, queue: self.caller.retain(Kind::Queue, queue.handle())?, device })
+    }
+
+    /// The persistent context for exactly these devices and properties. The properties are empty or end with a zero.
+    pub fn persistent(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
+        check_not_forked()?;
+        self.contexts.shared(devices, properties)
+    }
+
+    /// A new persistent context that no other caller is given. It is held until a purge or `give_up`.
+    pub fn private(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
+        check_not_forked()?;
+        self.contexts.private(devices, properties)
+    }
+
+    /// The persistent context with this serial, unless the manager has let go of it.
+    pub fn by_serial(&self, serial: usize) -> Option<Arc<Persistent>> {
+        self.contexts.by_serial(serial)
+    }
+
+    /// A new reference to the context, which the caller owns.
+    pub fn hand_out_context(&self, kept: &Persistent) -> Result<Reference> {
+        self.caller.retain(Kind::Context, kept.context())
+    }
+
+    /// Keeps a one-byte buffer on each NVIDIA device of the context, and returns how many such buffers it has.
+    ///
+    /// That driver cuts small buffers from a large block, which it frees with the last of them. Without this buffer, a
+    /// program that releases everything after each call would wait for a new block every time.
+    pub fn anchor(&self, kept: &Persistent) -> usize {
+        let create = |&device: &Handle| {
+            let queue = self.own.create_queue(kept.context(), device)?;
+            let buffer = self.own.create_buffer(kept.context(), 1)?;
+            self.own.touch(queue.handle(), buffer.handle()).map(|()| buffer)
+        };
+        let target = &kept.info.target;
+        let devices = if target.info.platform.contains("NVIDIA") { &target.devices[..] } else { &[] };
+        kept.anchors.get_or_init(|| devices.iter().flat_map(create).collect()).len()
+    }
+
+    /// A new kernel object, which the caller owns. `context` may be any pointer.
+    pub fn kernel(&self, context: *mut c_void, source: &[u8], options: &CStr, name: &CStr) -> Result<Reference> {
+        let built = self.built(context, source, options)?;
+        self.caller.create_kernel(built.program(), name).map_err(|error| match error {
+            Error::OpenCl { status: CL_INVALID_KERNEL_NAME, .. } => Error::NoKernel {
+                name: name.to_string_lossy().into(),
+                available: self.own.kernel_names(built.program()).join(", "),
+            },
+            other => other,
+        })
+    }
+
+    /// A new reference to the shared program. `context` may be any pointer.
+    pub fn program(&self, context: *mut c_void, source: &[u8], options: &CStr) -> Result<Reference> {
+        let built = self.built(context, source, options)?;
+        self.programs.forbid_rebuilds(&built);
+        self.caller.retain(Kind::Program, built.program())
+    }
+
+    fn built(&self, context: *mut c_void, source: &[u8], options: &CStr) -> Result<Arc<Built>> {
+        check_not_forked()?;
+        let (info, kept) = self.contexts.find(context)?;
+        let input = Input::Source(source);
+        let request = Request { context: info.context, input, options: Some(options), recorder: None };
+        self.programs.get(kept.as_ref().map(|kept| &kept.programs), &request, &info.target)
+    }
+
+    /// A read-write buffer of at least `bytes`, with unspecified contents. `context` may be any pointer.
+    pub fn acquire(&'static self, context: *mut c_void, bytes: usize) -> Result<Reference> {
+        check_not_forked()?;
+        self.pool.acquire(context, bytes)
+    }
+
+    /// Returns a buffer to the pool, and takes over the caller's reference unless it fails. `buffer` may be any
+    /// pointer. `queues` are the queues, besides the manager's, on which a command may still use the buffer.
+    pub fn recycle(&self, buffer: *mut c_void, queues: &[Handle]) -> Result<()> {
+        check_not_forked()?;
+        self.pool.recycle(buffer, queues)
     }
 
     pub fn disk(&self) -> Option<&DiskCache> {
-        self.store.disk.as_ref()
+        self.programs.writer.disk.as_ref()
     }
 
     /// Writes the counts to the disk cache, and brings it within its limit.
     pub fn flush(&self) -> Result<()> {
-        check_process().map(|()| self.store.flush())
+        check_not_forked().map(|()| self.programs.writer.flush())
     }
-}
-
-/// Comes before any lock, which a thread that did not survive the fork may hold.
-pub(crate) fn check_process() -> Result<()> {
-    if clmem_os::fork::is_child() { Err(Error::Forked) } else { Ok(()) }
 }

@@ -1,20 +1,21 @@
-//! Buffers that wait to be used again.
+//! The buffer pool, which lends buffers to callers and keeps recycled ones for the next request of their size.
 //!
-//! A recycled buffer waits behind a marker on each queue that may be using it. Nothing else tells on every
-//! driver: NVIDIA's counts no reference for a command, and destroys a sub-buffer while a kernel still runs on it.
+//! Commands may still be using a buffer when it is recycled, and lending it again would let them overwrite the next
+//! borrower's data. So the pool puts a marker on each queue that may be using it, and lends it only once those have
+//! completed. Nothing simpler works on NVIDIA's driver, which counts no reference for a command, and destroys a
+//! sub-buffer while a kernel is still running on it.
 //!
-//! Only the caller holds a lent buffer, so releasing it in the usual way simply frees it.
+//! The pool holds no reference to a lent buffer, so a caller who releases it in the usual way frees it.
 
-use crate::contexts::{Identity, Persistent};
-use crate::driver::{Handle, Kind, Reference};
-use crate::observer::{Held, Span};
-use crate::policy::{Policy, check_process};
+use crate::contexts::{ContextInfo, Contexts, Persistent};
+use crate::driver::{Driver, Handle, Kind, Reference};
+use crate::observer::{Counted, Observer, Span};
 use crate::{DeviceKind, Error, Result, lock};
 use opencl_sys::CL_COMPLETE;
 use std::collections::{HashMap, VecDeque};
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const SMALLEST: usize = 256;
@@ -24,68 +25,86 @@ const MOST_TRIES: usize = 4;
 
 /// One allocation, whether lent or idle.
 struct Block {
-    /// Unlike the buffer's address, this is never used again.
+    /// A number that, unlike the buffer's address, is never used for another buffer.
     serial: u64,
-    owner: Arc<Identity>,
+    owner: Arc<ContextInfo>,
     bytes: usize,
 }
 
 struct Loan {
     buffer: Handle,
     block: Block,
-    _counted: Held,
+    _counted: Counted,
 }
 
 struct Idle {
-    /// Those not yet seen to be complete.
+    /// The markers that have not yet been seen to complete.
     markers: Vec<Reference>,
     buffer: Reference,
     block: Block,
-    _counted: Held,
+    _counted: Counted,
 }
 
 enum Readiness {
     Ready,
     Busy,
-    /// A command has failed, so nothing says when the others end.
+    /// A marker or a query has failed, so the pool cannot know when the buffer is safe to lend, and frees it.
     Unknown,
 }
 
-#[derive(Default)]
 pub(crate) struct Pool {
-    /// The oldest first.
+    own: Driver,
+    caller: Driver,
+    observer: &'static dyn Observer,
+    contexts: &'static Contexts,
+    most_idle_bytes: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The oldest comes first.
     idle: VecDeque<Idle>,
     idle_bytes: u64,
-    /// By the address of the buffer.
+    /// The key is the buffer's address.
     lent: HashMap<usize, Loan>,
 }
 
-impl Pool {
+impl State {
     fn take(&mut self, at: usize) -> Option<Idle> {
         self.idle.remove(at).inspect(|idle| self.idle_bytes -= idle.block.bytes as u64)
     }
 }
 
-/// Four classes for each power of two, so that at most a fifth of a buffer is wasted.
+/// Rounds a size up to one of four classes for each power of two, which wastes at most a fifth of a buffer. A size is
+/// left as it is if its class would pass `largest`, the limit of the device.
 fn size_class(bytes: usize, largest: u64) -> usize {
     let bytes = bytes.max(SMALLEST);
     let class = bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 2));
     class.filter(|&class| class as u64 <= largest).unwrap_or(bytes)
 }
 
-/// How long a request waits for a busy buffer: about what a GPU's driver takes to allocate another.
+/// How long a request waits for a busy buffer, which is about as long as a GPU's driver takes to allocate another.
 ///
-/// A marker takes microseconds even on an idle queue, which should not cost a second large buffer.
-fn patience(bytes: usize) -> Duration {
+/// A marker takes some microseconds even on an idle queue. Without this wait, a loop would need two large buffers.
+fn wait_limit(bytes: usize) -> Duration {
     Duration::from_micros((bytes as u64 >> 20).min(1000))
 }
 
-impl Policy {
-    /// A read-write buffer of at least `bytes`, with unspecified contents. `context` may be any pointer.
+impl Pool {
+    pub fn new(
+        own: Driver,
+        caller: Driver,
+        observer: &'static dyn Observer,
+        contexts: &'static Contexts,
+        most_idle_bytes: u64,
+    ) -> Self {
+        Self { own, caller, observer, contexts, most_idle_bytes, state: Mutex::default() }
+    }
+
     pub fn acquire(&'static self, context: *mut c_void, bytes: usize) -> Result<Reference> {
-        check_process()?;
         let _span = Span::begin(self.observer, "pool acquire", bytes);
-        let (owner, kept) = self.find(context)?;
+        let (owner, kept) = self.contexts.find(context)?;
         if bytes == 0 {
             return Err(Error::Invalid("a buffer needs at least one byte".into()));
         }
@@ -96,58 +115,61 @@ impl Policy {
             Some(idle) => (idle.buffer, idle.block),
             None => {
                 let buffer = self.allocate_or_trim(&owner, kept.as_deref(), bytes)?;
-                let serial = self.watch(buffer.handle())?;
+                let serial = self.end_loan_when_freed(buffer.handle())?;
                 (buffer, Block { serial, owner, bytes })
             }
         };
         let lent = self.caller.retain(Kind::Buffer, buffer.handle())?;
-        let counted = Held::new(self.observer, "pool.in_use_bytes", bytes);
+        let counted = Counted::new(self.observer, "pool.in_use_bytes", bytes);
         self.lend(Loan { buffer: lent.handle(), block, _counted: counted });
         Ok(lent)
     }
 
     fn lend(&self, loan: Loan) {
-        let stale = lock(&self.pool).lent.insert(loan.buffer.address(), loan);
+        // A late destructor callback can leave an old loan at this address. It is dropped after the lock is released.
+        let stale = lock(&self.state).lent.insert(loan.buffer.address(), loan);
         drop(stale);
     }
 
-    /// Has a new buffer's loan end if the caller frees it. Returns its serial.
-    fn watch(&'static self, buffer: Handle) -> Result<u64> {
+    /// Makes a new buffer's loan end if the caller frees the buffer instead of recycling it. Returns its serial.
+    fn end_loan_when_freed(&'static self, buffer: Handle) -> Result<u64> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let (serial, address) = (SERIALS.fetch_add(1, Ordering::Relaxed), buffer.address());
         self.own.on_destroy(Kind::Buffer, buffer, move || {
-            let mut pool = lock(&self.pool);
-            // NVIDIA calls from another thread, perhaps after the address has gone to a new buffer.
-            let ours = pool.lent.get(&address).is_some_and(|loan| loan.block.serial == serial);
-            let ended = ours.then(|| pool.lent.remove(&address));
-            drop(pool);
+            let mut state = lock(&self.state);
+            // NVIDIA's driver calls this from another thread, perhaps after a new buffer has taken the same address.
+            // The serial keeps this from ending that buffer's loan.
+            let ours = state.lent.get(&address).is_some_and(|loan| loan.block.serial == serial);
+            let ended = if ours { state.lent.remove(&address) } else { None };
+            drop(state);
             drop(ended);
         })?;
         Ok(serial)
     }
 
-    fn take_ready(&self, owner: &Arc<Identity>, bytes: usize) -> Option<Idle> {
+    /// A buffer is taken out of the pool while the driver is asked about it, and put back if it is busy.
+    fn take_ready(&self, owner: &Arc<ContextInfo>, bytes: usize) -> Option<Idle> {
         let fits = |idle: &Idle| idle.block.bytes == bytes && Arc::ptr_eq(&idle.block.owner, owner);
         let mut busy = Vec::new();
         let mut ready = None;
         while ready.is_none() && busy.len() < MOST_TRIES {
-            let mut pool = lock(&self.pool);
-            let Some(mut idle) = pool.idle.iter().position(fits).and_then(|at| pool.take(at)) else { break };
-            drop(pool);
+            let mut state = lock(&self.state);
+            let Some(mut idle) = state.idle.iter().position(fits).and_then(|at| state.take(at)) else { break };
+            drop(state);
             match self.readiness(&mut idle) {
                 Readiness::Ready => ready = Some(idle),
                 Readiness::Busy => busy.push(idle),
                 Readiness::Unknown => {}
             }
         }
-        let ready = ready.or_else(|| self.wait_for_one(&mut busy, patience(bytes)));
-        busy.into_iter().for_each(|idle| self.shelve(idle));
+        let ready = ready.or_else(|| self.wait_for_one(&mut busy, wait_limit(bytes)));
+        busy.into_iter().for_each(|idle| self.add_idle(idle));
         ready
     }
 
-    fn wait_for_one(&self, busy: &mut Vec<Idle>, patience: Duration) -> Option<Idle> {
+    fn wait_for_one(&self, busy: &mut Vec<Idle>, limit: Duration) -> Option<Idle> {
         let start = Instant::now();
-        while !busy.is_empty() && start.elapsed() < patience {
+        while !busy.is_empty() && start.elapsed() < limit {
             if let Some(at) = busy.iter_mut().position(|idle| matches!(self.readiness(idle), Readiness::Ready)) {
                 return Some(busy.remove(at));
             }
@@ -164,7 +186,7 @@ impl Policy {
                 _ => return Readiness::Unknown,
             }
         }
-        // The last user may have kept a reference.
+        // The last borrower may still have another reference to the buffer, or a sub-buffer of it.
         match self.own.buffer_references(idle.buffer.handle()) {
             Ok(1) => Readiness::Ready,
             Ok(_) => Readiness::Busy,
@@ -172,9 +194,9 @@ impl Policy {
         }
     }
 
-    fn allocate_or_trim(&self, owner: &Identity, kept: Option<&Persistent>, bytes: usize) -> Result<Reference> {
+    fn allocate_or_trim(&self, owner: &ContextInfo, kept: Option<&Persistent>, bytes: usize) -> Result<Reference> {
         match self.allocate(owner, kept, bytes) {
-            Err(error) if error.is_out_of_memory() && self.drain_pool(None).0 > 0 => {
+            Err(error) if error.is_out_of_memory() && self.drain(None).0 > 0 => {
                 self.observer.add("pool.trims", 1);
                 self.allocate(owner, kept, bytes)
             }
@@ -182,24 +204,21 @@ impl Policy {
         }
     }
 
-    fn allocate(&self, owner: &Identity, kept: Option<&Persistent>, bytes: usize) -> Result<Reference> {
+    fn allocate(&self, owner: &ContextInfo, kept: Option<&Persistent>, bytes: usize) -> Result<Reference> {
         let buffer = self.own.create_buffer(owner.context, bytes)?;
-        // GPU drivers allocate at first use. A failure then would be too late to cure with a trim.
-        let could_trim = owner.target.info.kind != DeviceKind::Cpu && lock(&self.pool).idle_bytes > 0;
-        if let Some(kept) = kept.filter(|_| could_trim) {
+        // A GPU's driver allocates memory only at first use, when it is too late to empty the pool and try again. So if
+        // the pool has anything to give up, use the buffer now.
+        let could_trim = owner.target.info.kind != DeviceKind::Cpu && lock(&self.state).idle_bytes > 0;
+        if could_trim && let Some(kept) = kept {
             let create = || self.own.create_queue(owner.context, owner.target.devices[0]);
-            self.own.touch(kept.side_queue.get_or_try_init(create)?.handle(), buffer.handle())?;
+            self.own.touch(kept.pool_queue.get_or_try_init(create)?.handle(), buffer.handle())?;
         }
         Ok(buffer)
     }
 
-    /// Takes over the caller's reference, unless it fails. `buffer` may be any pointer.
-    ///
-    /// `queues` are those, besides the manager's, on which a command may still use it.
     pub fn recycle(&self, buffer: *mut c_void, queues: &[Handle]) -> Result<()> {
-        check_process()?;
         let mut span = Span::begin(self.observer, "pool recycle", 0);
-        let loan = lock(&self.pool).lent.remove(&(buffer as usize));
+        let loan = lock(&self.state).lent.remove(&(buffer as usize));
         let loan = loan.ok_or_else(|| {
             Error::Foreign(format!("{buffer:p} is not a buffer from clmem's pool, or was already given back"))
         })?;
@@ -211,56 +230,61 @@ impl Policy {
         let Loan { buffer, block, _counted: in_use } = loan;
         drop(in_use);
         span.bytes = block.bytes as u64;
-        let idle = self.fence(buffer, block, queues);
+        let idle = self.make_idle(buffer, block, queues);
         self.caller.release(Kind::Buffer, buffer);
-        idle.into_iter().for_each(|idle| self.shelve(idle));
+        if let Some(idle) = idle {
+            self.add_idle(idle);
+        }
         Ok(())
     }
 
-    /// `None` if the buffer is not to be kept. Freeing it is always safe, since the driver waits for its commands.
-    fn fence(&self, buffer: Handle, block: Block, queues: &[Handle]) -> Option<Idle> {
-        let kept = self.find(block.owner.context.raw()).ok()?.1?;
-        if block.bytes as u64 > self.config.pool_size {
+    /// Enqueues the markers and takes the pool's own reference, or returns `None` if the buffer cannot be kept. Freeing
+    /// it instead is always safe, because the driver waits for its commands.
+    fn make_idle(&self, buffer: Handle, block: Block, queues: &[Handle]) -> Option<Idle> {
+        let Ok((_, Some(kept))) = self.contexts.find(block.owner.context.raw()) else { return None };
+        if block.bytes as u64 > self.most_idle_bytes {
             return None;
         }
         let shared = kept.queue.get().map(Reference::handle).filter(|shared| !queues.contains(shared));
         let markers = shared.iter().chain(queues).map(|&queue| self.own.marker(queue).ok()).collect::<Option<_>>()?;
         let buffer = self.own.retain(Kind::Buffer, buffer).ok()?;
-        let counted = Held::new(self.observer, "pool.pooled_bytes", block.bytes);
+        let counted = Counted::new(self.observer, "pool.pooled_bytes", block.bytes);
         Some(Idle { markers, buffer, block, _counted: counted })
     }
 
-    fn shelve(&self, idle: Idle) {
-        // Declared before the guard, so released after it.
+    fn add_idle(&self, idle: Idle) {
+        // This is declared before the guard, so that its buffers are released after the lock is.
         let mut unwanted = Vec::new();
-        let mut pool = lock(&self.pool);
-        // A purge retires a context before it drains the pool, so this cannot slip in between.
+        let mut state = lock(&self.state);
+        // An idle buffer would keep a purged context alive. A purge retires the context before it takes this lock to
+        // drain the pool, so the buffer is either refused here or drained there.
         if idle.block.owner.retired.load(Ordering::Acquire) {
-            return unwanted.push(idle);
+            unwanted.push(idle);
+            return;
         }
-        pool.idle_bytes += idle.block.bytes as u64;
-        pool.idle.push_back(idle);
-        while pool.idle_bytes > self.config.pool_size || pool.idle.len() > MOST_BUFFERS {
-            unwanted.extend(pool.take(0));
+        state.idle_bytes += idle.block.bytes as u64;
+        state.idle.push_back(idle);
+        while state.idle_bytes > self.most_idle_bytes || state.idle.len() > MOST_BUFFERS {
+            unwanted.extend(state.take(0));
         }
     }
 
-    /// Releases the waiting buffers of one context or of all. Returns their number and bytes.
-    pub(crate) fn drain_pool(&self, only: Option<Handle>) -> (u64, u64) {
-        let mut pool = lock(&self.pool);
+    /// Releases the idle buffers of one context or of all, and returns their number and bytes.
+    pub fn drain(&self, only: Option<Handle>) -> (u64, u64) {
+        let mut state = lock(&self.state);
         let wanted = |idle: &Idle| only.is_some_and(|only| only != idle.block.owner.context);
-        let (kept, released): (VecDeque<_>, _) = pool.idle.drain(..).partition(wanted);
+        let (kept, released): (VecDeque<_>, _) = state.idle.drain(..).partition(wanted);
         let bytes = released.iter().map(|idle| idle.block.bytes as u64).sum();
-        pool.idle = kept;
-        pool.idle_bytes -= bytes;
-        drop(pool);
+        state.idle = kept;
+        state.idle_bytes -= bytes;
+        drop(state);
         (released.len() as u64, bytes)
     }
 
     /// The bytes that callers have acquired from one context or from all, and still hold.
-    pub(crate) fn lent_bytes(&self, only: Option<Handle>) -> u64 {
-        let pool = lock(&self.pool);
-        let loans = pool.lent.values().filter(|loan| only.is_none_or(|only| only == loan.block.owner.context));
+    pub fn lent_bytes(&self, only: Option<Handle>) -> u64 {
+        let state = lock(&self.state);
+        let loans = state.lent.values().filter(|loan| only.is_none_or(|only| only == loan.block.owner.context));
         loans.map(|loan| loan.block.bytes as u64).sum()
     }
 }

@@ -1,8 +1,10 @@
-//! Giving back what the manager keeps.
+//! Releases what the manager keeps, and reports what was freed and which contexts are still held by others.
 
+use crate::contexts::Persistent;
 use crate::driver::Handle;
+use crate::error::check_not_forked;
 use crate::observer::Span;
-use crate::policy::{Policy, check_process};
+use crate::policy::Policy;
 use crate::{Error, Removed, Result};
 use serde::Serialize;
 use std::ffi::c_void;
@@ -69,7 +71,7 @@ pub struct Purged {
     pub pinned: Vec<Pinned>,
 }
 
-/// A context that outlives its purge.
+/// A context that still exists after a purge, because something else holds it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Pinned {
@@ -83,47 +85,65 @@ pub struct Pinned {
 impl Policy {
     /// Purges everything, or what belongs to one context, which may be any pointer.
     pub fn purge(&self, what: Purge, context: Option<*mut c_void>) -> Result<Purged> {
-        check_process()?;
+        check_not_forked()?;
         let _span = Span::begin(self.observer, "purge", 0);
-        let identity = context.map(|context| self.find(context)).transpose()?.map(|found| found.0);
-        let only = identity.as_ref().map(|identity| identity.context);
+        let info = context.map(|context| self.contexts.find(context)).transpose()?.map(|found| found.0);
+        let only = info.as_ref().map(|info| info.context);
         let kernels = what.intersects(Purge::KERNELS | Purge::CONTEXTS);
         let mut purged = Purged::default();
+        // The hooks run first, because other libraries' caches may be what keeps a context alive.
         if kernels {
             purged.hooks = self.hooks.call(only.map_or(std::ptr::null_mut(), Handle::raw));
         }
         if what.intersects(Purge::DISK) && only.is_none() {
-            // The counts that have not been written go with those that have.
-            self.store.counts.take();
+            // The file of counts is about to be deleted, so the counts that have not reached it are discarded too.
+            self.programs.writer.counts.take();
         } else if kernels || what.intersects(Purge::DISK) {
-            self.store.flush();
+            self.programs.writer.flush();
         }
-        let held = self.held(only);
+        let held = self.contexts.held(only);
         if kernels {
-            purged.programs = held.iter().map(|kept| kept.clear_programs() as u64).sum();
+            purged.programs = held.iter().map(|kept| kept.programs.clear() as u64).sum();
         }
-        let retire = |kept: &_| what.intersects(Purge::CONTEXTS) && self.retire(kept);
+        let retire = |kept: &_| what.intersects(Purge::CONTEXTS) && self.contexts.retire(kept);
         let retired: Vec<_> = held.into_iter().filter(retire).collect();
         purged.contexts = retired.len() as u64;
         if what.intersects(Purge::POOL | Purge::CONTEXTS) {
-            (purged.buffers, purged.buffer_bytes) = self.drain_pool(only);
+            (purged.buffers, purged.buffer_bytes) = self.pool.drain(only);
         }
-        let mut pinned = self.lingering();
-        for survivor in retired.into_iter().filter_map(|kept| self.let_go(kept)) {
-            pinned.retain(|other| !Arc::ptr_eq(other, &survivor));
-            pinned.push(survivor);
+        // The programs and idle buffers are gone by now, so a context that survives its release is held by others.
+        let mut pinned = self.contexts.pinned();
+        for kept in retired {
+            let info = kept.info.clone();
+            if kept.release(self.own, || self.pool.lent_bytes(Some(info.context)) > 0) {
+                pinned.retain(|other| !Arc::ptr_eq(other, &info));
+                pinned.push(info);
+            }
         }
-        if let Some(disk) = self.disk().filter(|_| what.intersects(Purge::DISK)) {
-            purged.disk = identity.map_or_else(|| disk.purge(), |one| disk.purge_target(&one.target));
+        if what.intersects(Purge::DISK)
+            && let Some(disk) = self.disk()
+        {
+            purged.disk = info.map_or_else(|| disk.purge(), |one| disk.purge_target(&one.target));
         }
         pinned.retain(|old| old.exists() && only.is_none_or(|only| only == old.context));
-        purged.in_use_bytes = self.lent_bytes(only);
+        purged.in_use_bytes = self.pool.lent_bytes(only);
         purged.pinned.extend(pinned.iter().map(|old| Pinned {
             context: old.context.address(),
             device: old.target.info.name.clone(),
-            in_use_bytes: self.lent_bytes(Some(old.context)),
+            in_use_bytes: self.pool.lent_bytes(Some(old.context)),
         }));
         Ok(purged)
+    }
+
+    /// Lets go of one context. Unlike a purge, this calls no hook and waits for nothing.
+    pub fn give_up(&self, kept: Arc<Persistent>) {
+        if self.contexts.retire(&kept) {
+            let info = kept.info.clone();
+            self.pool.drain(Some(info.context));
+            drop(kept);
+            // If the context is gone now, note that, so that the list of retired contexts can forget it.
+            info.check_exists();
+        }
     }
 
     /// Writes the counts and releases everything. The next request starts afresh.

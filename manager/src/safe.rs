@@ -1,9 +1,11 @@
-//! The Rust API, over opencl3's types.
+//! The public Rust API, which wraps `Policy` in opencl3's types.
 
 use crate::driver::{Handle, Reference};
+use crate::error::check_not_forked;
 use crate::observer::Silent;
 use crate::policy::Policy;
 use crate::{Config, Error, HookId, Observer, Purge, Purged, Result, loader};
+use clmem_os::heap::keep_for_good;
 use once_cell::sync::OnceCell;
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
@@ -25,7 +27,7 @@ use std::ffi::CString;
 #[derive(Clone, Copy)]
 pub struct Manager(&'static Policy);
 
-/// References to a device's persistent context and queue. Dropping them leaves the manager's own.
+/// References to a device's persistent context and queue. The manager keeps its own when these are dropped.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Session {
@@ -38,7 +40,7 @@ pub struct Session {
 pub struct SharedProgram(Reference);
 
 impl SharedProgram {
-    /// The handle, valid while this lives.
+    /// The handle, which is valid until this is dropped.
     pub fn get(&self) -> cl_program {
         self.0.handle().raw()
     }
@@ -52,7 +54,7 @@ impl Manager {
     /// The manager that [`Config::from_env`] describes, made at the first call that succeeds.
     pub fn global() -> Result<Self> {
         static GLOBAL: OnceCell<Manager> = OnceCell::new();
-        crate::policy::check_process()?;
+        check_not_forked()?;
         GLOBAL.get_or_try_init(|| Self::new(Config::from_env()?)).copied()
     }
 
@@ -61,11 +63,11 @@ impl Manager {
         Self::with_observer(config, &Silent)
     }
 
-    /// Like [`Manager::new`], with statistics.
+    /// Like [`Manager::new`], but sends statistics to `observer`.
     pub fn with_observer(config: Config, observer: &'static dyn Observer) -> Result<Self> {
         let table = loader::loader()?;
-        // SAFETY: the table is the loader's.
-        unsafe { Policy::new(table, table, config, observer, Box::leak(Box::default())) }.map(Self)
+        // SAFETY: both tables hold the functions of the system's loader, which are thread-safe.
+        unsafe { Policy::new(table, table, config, observer, keep_for_good(Box::default())) }.map(Self)
     }
 
     /// The context and in-order queue of a device: `""`, `"gpu"`, `"cpu"`, `"gpu:1"` or part of a name.
@@ -87,7 +89,7 @@ impl Manager {
         Ok(Kernel::new(self.0.kernel(context.get(), source.as_bytes(), &options, &name)?.into_raw()))
     }
 
-    /// The built program itself.
+    /// The shared program that [`Manager::kernel`] takes its kernels from.
     pub fn program(&self, context: &Context, source: &str, options: &str) -> Result<SharedProgram> {
         self.0.program(context.get(), source.as_bytes(), &c_string("options", options)?).map(SharedProgram)
     }
@@ -103,7 +105,7 @@ impl Manager {
     /// Returns a buffer to the pool. It is lent again once the commands now in the session's queue and in
     /// `queues` have finished. Name every other queue on which a command may still use it.
     pub fn recycle<T>(&self, buffer: Buffer<T>, queues: &[&CommandQueue]) -> Result<()> {
-        // SAFETY: the queues are borrowed for the call.
+        // SAFETY: each handle is a queue that stays borrowed, and so alive, until this function returns.
         let queues: Vec<_> = queues.iter().map(|queue| unsafe { Handle::new(queue.get()) }).collect();
         self.0.recycle(buffer.get(), &queues)?;
         std::mem::forget(buffer);
@@ -120,10 +122,10 @@ impl Manager {
         self.0.purge(what, Some(context.get()))
     }
 
-    /// Has `hook` called at each purge of kernels or contexts, with the context if it is of only one.
+    /// Has `hook` called at each purge of kernels or contexts, with the context if only one is purged.
     pub fn add_purge_hook(&self, hook: impl Fn(Option<cl_context>) + Send + Sync + 'static) -> Result<HookId> {
         self.0.hooks.add(move |context| {
-            hook((!context.is_null()).then_some(context));
+            hook(if context.is_null() { None } else { Some(context) });
             true
         })
     }

@@ -1,24 +1,61 @@
-//! From what a person typed to a device.
+//! Finds the device that a selector, such as `gpu:1` or `h100`, names.
 
-use crate::{DeviceInfo, DeviceKind, Error, Result};
+use crate::driver::{Driver, Handle};
+use crate::{DeviceInfo, DeviceKind, Error, Result, devices, lock};
+use once_cell::sync::OnceCell;
+use std::sync::Mutex;
 
-/// The position in `devices` of the one that `selector` means.
-pub(crate) fn select(selector: &str, devices: &[DeviceInfo]) -> Result<usize> {
+const MOST_REMEMBERED: usize = 64;
+
+/// Remembers what each selector named, because listing the devices is slow.
+pub(crate) struct Selectors {
+    default: String,
+    known: Mutex<Vec<(String, Handle, Handle)>>,
+}
+
+impl Selectors {
+    pub fn new(default: Option<String>) -> Self {
+        Self { default: default.unwrap_or_default(), known: Mutex::default() }
+    }
+
+    /// Returns the device and its platform.
+    pub fn resolve(&self, driver: Driver, selector: &str) -> Result<(Handle, Handle)> {
+        let selector = if selector.trim().is_empty() { &self.default } else { selector.trim() };
+        if let Some(&(_, device, platform)) = lock(&self.known).iter().find(|known| known.0 == selector) {
+            return Ok((device, platform));
+        }
+        // Some loaders and drivers show a second thread no devices while the first is still starting them. So one
+        // thread starts them, and the others wait.
+        static STARTED: OnceCell<()> = OnceCell::new();
+        STARTED.get_or_init(|| drop(devices::list(driver)));
+        let (handles, infos): (Vec<_>, Vec<_>) = devices::list(driver).into_iter().unzip();
+        let device = handles[select(selector, &infos)?];
+        let platform = driver.platform_of(device)?;
+        let mut known = lock(&self.known);
+        known.truncate(MOST_REMEMBERED - 1);
+        known.push((selector.into(), device, platform));
+        Ok((device, platform))
+    }
+}
+
+/// The position in `devices` of the one that `selector` names.
+fn select(selector: &str, devices: &[DeviceInfo]) -> Result<usize> {
     find(&selector.trim().to_lowercase(), devices).ok_or_else(|| no_match(selector, devices))
 }
 
 fn find(selector: &str, devices: &[DeviceInfo]) -> Option<usize> {
     if selector.is_empty() {
         let gpu = devices.iter().position(|device| device.kind == DeviceKind::Gpu);
-        return gpu.or((!devices.is_empty()).then_some(0));
+        return if devices.is_empty() { None } else { gpu.or(Some(0)) };
     }
-    // A name may itself end like an index, as in "gfx90a:1", so the whole text goes first.
+    // A device's name may itself end like an index, as "gfx90a:1" does, so the whole text is tried first.
     nth(selector, 0, devices).or_else(|| {
         let (what, index) = selector.rsplit_once(':')?;
         nth(what.trim(), index.trim().parse().ok()?, devices)
     })
 }
 
+/// `what` is a kind of device, else part of a device's name, else part of a platform's name.
 fn nth(what: &str, index: usize, devices: &[DeviceInfo]) -> Option<usize> {
     let matching = |test: &dyn Fn(&DeviceInfo) -> bool| -> Vec<usize> {
         (0..devices.len()).filter(|&at| test(&devices[at])).collect()

@@ -40,7 +40,8 @@ fn it_reuses_within_a_class_and_keeps_to_its_cap() {
     assert_eq!((purged.buffers, purged.buffer_bytes, bytes()), (1, MIB as u64, [0, 0]));
 }
 
-/// PoCL counts a reference for each command, which alone would pass this test. NVIDIA's driver does not.
+/// PoCL counts a reference for each command, so this would pass even without markers. NVIDIA's driver does not count
+/// them, and the test imitates it by always reporting one reference.
 #[test]
 fn a_buffer_is_not_lent_while_any_queue_may_use_it() {
     unsafe extern "C" fn one_reference(_: cl_mem, what: u32, _: usize, out: *mut c_void, _: *mut usize) -> i32 {
@@ -135,7 +136,7 @@ fn a_buffer_whose_marker_fails_is_freed() {
     assert_eq!([counters.get("pool.hits"), counters.get("pool.pooled_bytes")], [0, 0]);
 }
 
-/// NVIDIA's driver may call after the buffer's address has been used again.
+/// NVIDIA's driver may run a buffer's destructor callback after a new buffer has taken its address.
 #[test]
 fn a_late_destructor_callback_ends_no_other_loan() {
     type Callback = unsafe extern "C" fn(cl_mem, *mut c_void);
@@ -222,7 +223,7 @@ fn a_gpu_that_fails_at_first_use_is_trimmed_too() {
         }
     }
     unsafe extern "C" fn out_of_memory(queue: cl_command_queue) -> i32 {
-        // SAFETY: forwards the call.
+        // SAFETY: the queue is the one that the manager passed, and is alive.
         assert_eq!(unsafe { raw::loader().unwrap().clFinish.unwrap()(queue) }, CL_SUCCESS);
         CL_MEM_OBJECT_ALLOCATION_FAILURE
     }

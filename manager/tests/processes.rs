@@ -1,4 +1,4 @@
-//! What takes a process of its own: exit, fork, death, the environment and a shared folder.
+//! Tests that need a process of their own: exit, fork, a killed writer, the environment and a shared folder.
 #![cfg(feature = "opencl3")]
 
 mod common;
@@ -31,20 +31,20 @@ fn role() -> String {
 }
 
 /// What happens halfway through writing an entry: a signal, or `-errno`.
-static MISHAP: AtomicI32 = AtomicI32::new(0);
+static FAULT: AtomicI32 = AtomicI32::new(0);
 
 /// Takes the place of the C library's `write` in this program.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn write(file: c_int, bytes: *const c_void, length: usize) -> isize {
-    // SAFETY: the caller passes `length` readable bytes.
+    // SAFETY: C's `write` requires `length` readable bytes at `bytes`.
     unsafe {
         let is_entry = length > 8 && *bytes.cast::<[u8; 8]>() == *b"CLMEMBIN";
-        let mishap = if is_entry { MISHAP.load(SeqCst) } else { 0 };
-        let written = libc::syscall(libc::SYS_write, file, bytes, if mishap == 0 { length } else { length / 2 });
-        match mishap {
+        let fault = if is_entry { FAULT.load(SeqCst) } else { 0 };
+        let written = libc::syscall(libc::SYS_write, file, bytes, if fault == 0 { length } else { length / 2 });
+        match fault {
             0 => return written as isize,
-            1.. => drop(libc::raise(mishap)),
-            _ => *libc::__errno_location() = -mishap,
+            1.. => drop(libc::raise(fault)),
+            _ => *libc::__errno_location() = -fault,
         }
         -1
     }
@@ -80,16 +80,16 @@ fn a_program_that_ends_at_once_leaves_its_entry() {
 #[test]
 fn a_writer_that_dies_stops_or_runs_out_of_space_harms_nobody() {
     if let Some(folder) = as_child() {
-        MISHAP.store(role().parse().unwrap(), SeqCst);
+        FAULT.store(role().parse().unwrap(), SeqCst);
         let rig = Rig::new(&folder);
         return assert_eq!((rig.answer(ANSWER, ONE), rig.counters.get("cache.store_failures")), (1, 1));
     }
     let folder = folder();
-    let writer = |mishap: i32| child(folder.path()).env("TEST_ROLE", mishap.to_string()).spawn().unwrap();
+    let writer = |fault: i32| child(folder.path()).env("TEST_ROLE", fault.to_string()).spawn().unwrap();
     assert!(writer(-libc::ENOSPC).wait().unwrap().success());
     assert_eq!(writer(libc::SIGKILL).wait().unwrap().signal(), Some(libc::SIGKILL));
     let (mut stopped, mut status) = (writer(libc::SIGSTOP), 0);
-    // SAFETY: waits for our own child to stop.
+    // SAFETY: `status` is a live local, and the process is a child of this one.
     unsafe { libc::waitpid(stopped.id() as i32, &mut status, libc::WUNTRACED) };
     let rig = Rig::new(folder.path());
     let answer = rig.answer(ANSWER, ONE);

@@ -56,7 +56,7 @@ impl Walk {
     }
 
     fn add_file(&mut self, path: &Path) -> Result<(), Miss> {
-        // If the header is a symbolic link, its own includes are searched beside the link. So only the folder is resolved.
+        // A compiler looks for the includes of a symbolic link beside the link, so only the folder is resolved.
         let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
         let (folder, name) = folder.zip(path.file_name()).ok_or(Miss::UnreadableHeader)?;
         let resolved = folder.join(name);

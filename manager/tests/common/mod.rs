@@ -39,7 +39,7 @@ impl Counters {
         self.0.lock().unwrap().get(counter).copied().unwrap_or(0)
     }
 
-    /// Each reason, as often as it was counted.
+    /// The reasons for the misses, each repeated as often as it was counted.
     pub fn misses(&self) -> Vec<&'static str> {
         let all = self.0.lock().unwrap();
         let reasons = all.iter().filter_map(|(&name, &n)| Some((name.strip_prefix("cache.misses.")?, n)));
@@ -116,7 +116,7 @@ pub fn run(session: &Session, kernel: &Kernel) -> i32 {
     answer[0]
 }
 
-/// Whether `condition` comes true. Drivers drop their references just after a command completes.
+/// Whether `condition` comes true within five seconds. A driver may hold its references briefly after a command ends.
 pub fn soon(mut condition: impl FnMut() -> bool) -> bool {
     (0..1000).any(|_| {
         std::thread::sleep(std::time::Duration::from_millis(5));

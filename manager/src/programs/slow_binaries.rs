@@ -7,23 +7,23 @@ use crate::lock;
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
-/// A program with more kernels is a library of them, of which a caller launches few. All of them can take minutes.
+/// A program with more kernels is usually a library, of which few are launched. Compiling them all can take minutes.
 const MOST_KERNELS: usize = 8;
-/// About what PoCL takes for a small kernel.
+/// Roughly how long PoCL takes to compile a small kernel.
 const TIME_PER_KERNEL: Duration = Duration::from_millis(250);
-/// A process spends one part in this many of its time on binaries that it did not ask for.
-const SHARE: u32 = 10;
-/// What even a short process may spend on programs that an earlier process has built too.
+/// A process may spend a tenth of its running time on binaries that it did not ask for.
+const TIME_SHARE_DIVISOR: u32 = 10;
+/// However short a process is, it may spend this long on programs that an earlier process has also built.
 const ALLOWANCE: Duration = Duration::from_secs(1);
 
-pub(crate) fn is_small(kernels: usize) -> bool {
+pub(super) fn is_small(kernels: usize) -> bool {
     kernels <= MOST_KERNELS
 }
 
-/// The time that binaries may take in a program that knows nothing of clmem.
-pub(crate) struct Budget {
+/// Limits the time that an unmodified application spends waiting for binaries.
+pub(super) struct Budget {
     start: Instant,
-    /// The same moment, to compare with the times of files.
+    /// The same moment by the wall clock, for comparing with the times of markers.
     start_date: SystemTime,
     spent: Mutex<Duration>,
 }
@@ -47,7 +47,7 @@ fn is_affordable(kernels: usize, is_from_earlier_run: bool, spent: Duration, ela
     if !is_small(kernels) {
         return false;
     }
-    let is_within_share = spent + TIME_PER_KERNEL * kernels as u32 <= elapsed / SHARE;
+    let is_within_share = spent + TIME_PER_KERNEL * kernels as u32 <= elapsed / TIME_SHARE_DIVISOR;
     is_within_share || is_from_earlier_run && spent < ALLOWANCE
 }
 

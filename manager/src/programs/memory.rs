@@ -1,0 +1,78 @@
+//! The built programs that one persistent context keeps in memory.
+
+use super::request::{Built, Fetched, Origin};
+use crate::key::Key;
+use crate::observer::{Counted, Observer};
+use crate::{Result, lock};
+use lru::LruCache;
+use once_cell::sync::OnceCell;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+pub(crate) struct MemoryCache {
+    capacity: usize,
+    observer: &'static dyn Observer,
+    state: Mutex<State>,
+}
+
+struct State {
+    ready: LruCache<Key, (Arc<Built>, Counted)>,
+    /// Threads that want a program that is being built wait on its cell.
+    building: HashMap<Key, Arc<OnceCell<Result<Fetched>>>>,
+}
+
+impl MemoryCache {
+    pub fn new(capacity: usize, observer: &'static dyn Observer) -> Self {
+        Self { capacity, observer, state: Mutex::new(State { ready: LruCache::unbounded(), building: HashMap::new() }) }
+    }
+
+    /// Returns the program kept under `key`, or else calls `build`. Threads that ask at the same time share one build,
+    /// or its failure. If the program turns out not to be shareable, each of them builds its own.
+    pub(super) fn get_or_build(
+        &self,
+        key: &Key,
+        can_share: impl Fn(&Built) -> bool,
+        build: impl Fn() -> Result<Fetched>,
+    ) -> Result<Fetched> {
+        let hit = |built: &Arc<Built>| {
+            Ok(Fetched { built: built.clone(), origin: Origin::Memory(built.build_time), matches_key: true })
+        };
+        let mut state = lock(&self.state);
+        if let Some((built, _)) = state.ready.get(key) {
+            return hit(built);
+        }
+        let cell = state.building.entry(key.clone()).or_default().clone();
+        drop(state);
+        let mut built_here = false;
+        let result = cell.get_or_init(|| {
+            built_here = true;
+            let result = build();
+            match &result {
+                Ok(Fetched { built, matches_key: true, .. }) if can_share(built) => self.insert(key, built.clone()),
+                _ => {}
+            }
+            lock(&self.state).building.remove(key);
+            result
+        });
+        match result {
+            Ok(fetched) if !built_here && can_share(&fetched.built) => hit(&fetched.built),
+            Ok(_) if !built_here => build(),
+            _ => result.clone(),
+        }
+    }
+
+    fn insert(&self, key: &Key, built: Arc<Built>) {
+        let counted = Counted::new(self.observer, "cache.programs", 1);
+        let mut state = lock(&self.state);
+        let replaced = state.ready.put(key.clone(), (built, counted));
+        let evicted = if state.ready.len() > self.capacity { state.ready.pop_lru() } else { None };
+        drop(state);
+        drop((replaced, evicted));
+    }
+
+    /// Releases all programs, and returns how many there were.
+    pub fn clear(&self) -> usize {
+        let released = std::mem::replace(&mut lock(&self.state).ready, LruCache::unbounded());
+        released.len()
+    }
+}
