@@ -94,10 +94,11 @@ impl Entry {
         let words_on_stack = (stack_end - at.sp) / 8;
         for read in self.reads.get(..get(&self.count) as usize)?.iter().map(get) {
             let distance = (read >> VALUE_BITS) as usize;
-            // SAFETY: the distance is checked first, so even an entry that is being written cannot lead off the stack.
-            if distance >= words_on_stack
-                || unsafe { (at.sp as *const u64).add(distance).read_volatile() } != read & VALUE_MASK
-            {
+            if distance >= words_on_stack {
+                return None;
+            }
+            // SAFETY: the distance has been checked, so even an entry that is being written cannot lead off the stack.
+            if unsafe { (at.sp as *const u64).add(distance).read_volatile() } != read & VALUE_MASK {
                 return None;
             }
         }
