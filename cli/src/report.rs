@@ -47,7 +47,7 @@ pub fn run(options: &Options) -> Outcome {
         },
         files => merge_files(files).map(|(merged, unreadable)| (Stored::Merged(merged), unreadable))?,
     };
-    let libraries = library_patterns(&options.library.join(",")).unwrap_or_default();
+    let libraries = library_patterns(options.library.join(",").as_ref()).unwrap_or_default();
     match &mut stored {
         Stored::One(report) => report.mark_libraries(&libraries),
         Stored::Merged(merged) => merged.mark_libraries(&libraries),

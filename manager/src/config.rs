@@ -3,35 +3,28 @@
 use crate::{Error, Result};
 use clmem_os::files::user_cache_dir;
 use clmem_report::settings::{SETTINGS, Settings};
+use smart_default::SmartDefault;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 /// Where the manager keeps things, and how much. Start from a constructor and change fields.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 #[non_exhaustive]
 pub struct Config {
     /// The folder of the disk cache, or `None` to keep programs in memory only.
+    #[default(user_cache_dir().map(|folder| folder.join("clmem")))]
     pub cache_dir: Option<PathBuf>,
     /// The most bytes on disk. Zero turns the disk cache off.
+    #[default(1 << 30)]
     pub cache_size: u64,
     /// The most built programs kept in memory for each context.
+    #[default(256)]
     pub programs_per_context: usize,
     /// The most bytes that wait in the pool, over all contexts.
+    #[default(1 << 30)]
     pub pool_size: u64,
     /// The device selector to use when a caller passes an empty one.
     pub device: Option<String>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            cache_dir: user_cache_dir().map(|folder| folder.join("clmem")),
-            cache_size: 1 << 30,
-            programs_per_context: 256,
-            pool_size: 1 << 30,
-            device: None,
-        }
-    }
 }
 
 impl Config {

@@ -12,7 +12,7 @@ pub const GATE_STATUS: u8 = 23;
 impl Report {
     /// Records the verdict of each gate that the settings ask for.
     pub fn judge(&mut self, settings: &Settings) {
-        let asked = FailOn::ALL.into_iter().filter(|&gate| settings.fails_on(gate));
+        let asked = FailOn::ALL.into_iter().filter(|gate| settings.fail_on.contains(gate));
         let faults = asked.map(|gate| (gate.name(), self.fault(gate)));
         let peak_fault = settings.max_peak.map(|most| ("max-peak", self.excess(most)));
         let gate = |(name, fault): (&str, Option<String>)| {

@@ -1,8 +1,7 @@
 //! The one table of settings. Each row is both an option of `clmem run` and a `CLMEM_*` variable.
 //!
-//! To add a setting, add a field to `Settings` and a row to `SETTINGS`. The option, the variable, `--help`, the manual
-//! page and the shell completions all follow from the row. A field whose default is not zero, false or empty says so
-//! with `#[default(...)]`.
+//! To add a setting, add a row to `settings!`. Its field in `Settings`, the option, the variable, `--help`, the manual
+//! page and the shell completions all follow from that row.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -18,37 +17,67 @@ const MAX_STACK_DEPTH: usize = 128;
 pub const REUSE_CONTEXTS: u32 = 1;
 pub const REUSE_PROGRAMS: u32 = 2;
 
-/// The `help` of each field's row in `SETTINGS` says what it means.
-#[derive(Clone, Debug, PartialEq, SmartDefault)]
-pub struct Settings {
-    pub report: Option<PathBuf>,
-    pub quiet: bool,
-    pub stack_depth: Option<usize>,
-    pub libraries: Vec<String>,
-    pub full_stacks: bool,
-    /// A sum of `REUSE_CONTEXTS` and `REUSE_PROGRAMS`.
-    pub reuse: u32,
-    pub cache_dir: Option<PathBuf>,
-    pub cache_size: Option<u64>,
-    pub pool_size: Option<u64>,
-    pub limit: Option<u64>,
-    pub check: bool,
-    pub fail_on_leaks: bool,
-    pub fail_on_growth: bool,
-    pub fail_on_misuse: bool,
-    pub max_peak: Option<u64>,
-    pub suppress: Option<PathBuf>,
-    pub log: bool,
-    pub trace: Option<PathBuf>,
-    pub dump_data: Option<PathBuf>,
-    #[default(1 << 30)]
-    pub dump_size: u64,
-    pub nvtx: bool,
+/// Declares `Settings` and `SETTINGS`. A row is the text for `--help`, and then `"option" => field: type = syntax`.
+macro_rules! settings {
+    ($(#[doc = $help:literal] $(#[default($default:expr)])? $name:literal => $field:ident: $type:ty = $syntax:expr,)*) => {
+        #[derive(Clone, Debug, PartialEq, SmartDefault)]
+        pub struct Settings {
+            $(#[doc = $help] $(#[default($default)])? pub $field: $type,)*
+        }
+
+        pub const SETTINGS: &[Setting] = &[$(Setting {
+            name: $name,
+            takes: $syntax.takes,
+            help: $help.trim_ascii_start(),
+            accepts: $syntax.accepts,
+            store: |to, value| ($syntax.parse)(value).map(|value| to.$field = value.into()),
+        }),*];
+    };
 }
 
-/// A gate of `--fail-on`. Each kind of finding names the gate that it fails.
-///
-/// A new gate needs a variant here, a field in `Settings`, and its word in the `fail-on` row.
+settings! {
+    /// Write the JSON report; %p is the pid, %r the MPI or Slurm rank, %h the host
+    "report" => report: Option<PathBuf> = FILE,
+    /// Print no summary on standard error
+    "quiet" => quiet: bool = SWITCH,
+    /// Most frames kept per site (default: as many as it takes to reach your code); 1 keeps only the caller
+    "stack-depth" => stack_depth: Option<usize> = DEPTH,
+    /// Treat frames whose function, file or module matches PATTERN as a library's, not yours
+    "library" => libraries: Vec<String> = PATTERNS,
+    /// Print every frame of each site that a finding names
+    "full-stacks" => full_stacks: bool = SWITCH,
+    /// Give the program persistent contexts and cached builds; both unless one is named
+    "reuse" => reuse: u32 = REUSE,
+    /// Folder of the program cache (default: clmem under the XDG cache folder)
+    "cache-dir" => cache_dir: Option<PathBuf> = FOLDER,
+    /// Most that the program cache keeps on disk
+    "cache-size" => cache_size: Option<u64> = SIZE,
+    /// Most that waits in the manager's buffer pool (default 1 GiB)
+    "pool-size" => pool_size: Option<u64> = SIZE,
+    /// Refuse allocations that would take a device past SIZE
+    "limit" => limit: Option<u64> = SIZE,
+    /// Check the handles passed to every call, and refuse released ones
+    "check" => check: bool = SWITCH,
+    /// Exit with 23 if the program leaks, keeps growing, or misuses a handle
+    "fail-on" => fail_on: Vec<FailOn> = GATES,
+    /// Exit with 23 if a process ever holds more than SIZE
+    "max-peak" => max_peak: Option<u64> = SIZE,
+    /// Leave out the findings that match the lines of FILE, such as leak:libfoo.so
+    "suppress" => suppress: Option<PathBuf> = Syntax { takes: Takes::Path("FILE"), ..FILE },
+    /// Print a line for each allocation and release, as it happens
+    "log" => log: bool = SWITCH,
+    /// Write every OpenCL call as JSON Lines; PATH takes %p, %r and %h
+    "trace" => trace: Option<PathBuf> = FILE,
+    /// Keep the bytes of each transfer and program in DIR, for the trace (default: DIR/trace.jsonl)
+    "dump-data" => dump_data: Option<PathBuf> = FOLDER,
+    /// Most that --dump-data keeps in its folder (default 1 GiB)
+    #[default(1 << 30)]
+    "dump-size" => dump_size: u64 = SIZE,
+    /// Show allocations, releases, the pool, builds and scopes as NVTX ranges
+    "nvtx" => nvtx: bool = SWITCH,
+}
+
+/// A gate of `--fail-on`. Each kind of finding names the gate that it fails. A new gate also needs its word in `GATES`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FailOn {
     Leaks,
@@ -87,149 +116,36 @@ pub struct Setting {
     pub name: &'static str,
     pub takes: Takes,
     pub help: &'static str,
-    /// Completes "expected ...".
-    pub accepts: &'static str,
+    accepts: &'static str,
     store: fn(&mut Settings, &OsStr) -> Option<()>,
 }
 
-const SWITCH: &str = "1, true, yes or on, or 0, false, no or off";
-const SIZE: &str = "a size such as 512M, 512 MiB or 1.5gb";
+/// How one sort of value is written.
+struct Syntax<T> {
+    takes: Takes,
+    /// This completes the sentence "expected ..." when a value is refused.
+    accepts: &'static str,
+    parse: fn(&OsStr) -> Option<T>,
+}
 
-pub const SETTINGS: &[Setting] = &[
-    Setting {
-        name: "report",
-        takes: Takes::Path("PATH"),
-        help: "Write the JSON report; %p is the pid, %r the MPI or Slurm rank, %h the host",
-        accepts: "a file name",
-        store: |to, value| path(value).map(|path| to.report = Some(path)),
-    },
-    Setting {
-        name: "quiet",
-        takes: Takes::Nothing,
-        help: "Print no summary on standard error",
-        accepts: SWITCH,
-        store: |to, value| switch(value).map(|on| to.quiet = on),
-    },
-    Setting {
-        name: "stack-depth",
-        takes: Takes::Value("N"),
-        help: "Most frames kept per site (default: as many as it takes to reach your code); 1 keeps only the caller",
-        accepts: "a whole number from 1 to 128",
-        store: |to, value| stack_depth(value).map(|depth| to.stack_depth = Some(depth)),
-    },
-    Setting {
-        name: "library",
-        takes: Takes::List("PATTERN"),
-        help: "Treat frames whose function, file or module matches PATTERN as a library's, not yours",
-        accepts: "a part of a name, such as mylib:: or libfft.so",
-        store: |to, value| library_patterns(value.to_str()?).map(|patterns| to.libraries = patterns),
-    },
-    Setting {
-        name: "full-stacks",
-        takes: Takes::Nothing,
-        help: "Print every frame of each site that a finding names",
-        accepts: SWITCH,
-        store: |to, value| switch(value).map(|on| to.full_stacks = on),
-    },
-    Setting {
-        name: "reuse",
-        takes: Takes::Optional("contexts,programs"),
-        help: "Give the program persistent contexts and cached builds; both unless one is named",
-        accepts: "contexts, programs, both with a comma between them, or on or off",
-        store: |to, value| reuse(value).map(|what| to.reuse = what),
-    },
-    Setting {
-        name: "cache-dir",
-        takes: Takes::Path("DIR"),
-        help: "Folder of the program cache (default: clmem under the XDG cache folder)",
-        accepts: "a folder",
-        store: |to, value| path(value).map(|path| to.cache_dir = Some(path)),
-    },
-    Setting {
-        name: "cache-size",
-        takes: Takes::Value("SIZE"),
-        help: "Most that the program cache keeps on disk",
-        accepts: SIZE,
-        store: |to, value| size(value).map(|size| to.cache_size = Some(size)),
-    },
-    Setting {
-        name: "pool-size",
-        takes: Takes::Value("SIZE"),
-        help: "Most that waits in the manager's buffer pool (default 1 GiB)",
-        accepts: SIZE,
-        store: |to, value| size(value).map(|size| to.pool_size = Some(size)),
-    },
-    Setting {
-        name: "limit",
-        takes: Takes::Value("SIZE"),
-        help: "Refuse allocations that would take a device past SIZE",
-        accepts: SIZE,
-        store: |to, value| size(value).map(|size| to.limit = Some(size)),
-    },
-    Setting {
-        name: "check",
-        takes: Takes::Nothing,
-        help: "Check the handles passed to every call, and refuse released ones",
-        accepts: SWITCH,
-        store: |to, value| switch(value).map(|on| to.check = on),
-    },
-    Setting {
-        name: "fail-on",
-        takes: Takes::Value("leaks,growth,misuse"),
-        help: "Exit with 23 if the program leaks, keeps growing, or misuses a handle",
-        accepts: "leaks, misuse or growth, or several with commas",
-        store: store_gates,
-    },
-    Setting {
-        name: "max-peak",
-        takes: Takes::Value("SIZE"),
-        help: "Exit with 23 if a process ever holds more than SIZE",
-        accepts: SIZE,
-        store: |to, value| size(value).map(|size| to.max_peak = Some(size)),
-    },
-    Setting {
-        name: "suppress",
-        takes: Takes::Path("FILE"),
-        help: "Leave out the findings that match the lines of FILE, such as leak:libfoo.so",
-        accepts: "a file name",
-        store: |to, value| path(value).map(|path| to.suppress = Some(path)),
-    },
-    Setting {
-        name: "log",
-        takes: Takes::Nothing,
-        help: "Print a line for each allocation and release, as it happens",
-        accepts: SWITCH,
-        store: |to, value| switch(value).map(|on| to.log = on),
-    },
-    Setting {
-        name: "trace",
-        takes: Takes::Path("PATH"),
-        help: "Write every OpenCL call as JSON Lines; PATH takes %p, %r and %h",
-        accepts: "a file name",
-        store: |to, value| path(value).map(|path| to.trace = Some(path)),
-    },
-    Setting {
-        name: "dump-data",
-        takes: Takes::Path("DIR"),
-        help: "Keep the bytes of each transfer and program in DIR, for the trace (default: DIR/trace.jsonl)",
-        accepts: "a folder",
-        store: |to, value| path(value).map(|path| to.dump_data = Some(path)),
-    },
-    Setting {
-        name: "dump-size",
-        takes: Takes::Value("SIZE"),
-        help: "Most that --dump-data keeps in its folder (default 1 GiB)",
-        accepts: SIZE,
-        store: |to, value| size(value).map(|size| to.dump_size = size),
-    },
-    Setting {
-        name: "nvtx",
-        takes: Takes::Nothing,
-        help: "Show allocations, releases, the pool, builds and scopes as NVTX ranges",
-        accepts: SWITCH,
-        store: |to, value| switch(value).map(|on| to.nvtx = on),
-    },
-];
+const fn syntax<T>(takes: Takes, parse: fn(&OsStr) -> Option<T>, accepts: &'static str) -> Syntax<T> {
+    Syntax { takes, accepts, parse }
+}
+
+const SWITCH: Syntax<bool> = syntax(Takes::Nothing, switch, "1, true, yes or on, or 0, false, no or off");
+const SIZE: Syntax<u64> = syntax(Takes::Value("SIZE"), size, "a size such as 512M, 512 MiB or 1.5gb");
+const FILE: Syntax<PathBuf> = syntax(Takes::Path("PATH"), path, "a file name");
+const FOLDER: Syntax<PathBuf> = syntax(Takes::Path("DIR"), path, "a folder");
+const DEPTH: Syntax<usize> = syntax(Takes::Value("N"), stack_depth, "a whole number from 1 to 128");
+const PATTERNS: Syntax<Vec<String>> =
+    syntax(Takes::List("PATTERN"), library_patterns, "a part of a name, such as mylib:: or libfft.so");
+const GATES: Syntax<Vec<FailOn>> =
+    syntax(Takes::Value("leaks,growth,misuse"), gates, "leaks, misuse or growth, or several with commas");
+const REUSE: Syntax<u32> = syntax(
+    Takes::Optional("contexts,programs"),
+    reuse,
+    "contexts, programs, both with a comma between them, or on or off",
+);
 
 impl Setting {
     /// `stack-depth` is `CLMEM_STACK_DEPTH`.
@@ -256,16 +172,8 @@ impl Setting {
 }
 
 impl Settings {
-    pub fn fails_on(&self, gate: FailOn) -> bool {
-        match gate {
-            FailOn::Leaks => self.fail_on_leaks,
-            FailOn::Growth => self.fail_on_growth,
-            FailOn::Misuse => self.fail_on_misuse,
-        }
-    }
-
     pub fn has_gates(&self) -> bool {
-        FailOn::ALL.iter().any(|&gate| self.fails_on(gate)) || self.max_peak.is_some()
+        !self.fail_on.is_empty() || self.max_peak.is_some()
     }
 
     /// The settings in the environment, and one warning for each bad value.
@@ -276,17 +184,11 @@ impl Settings {
     }
 }
 
-fn store_gates(to: &mut Settings, value: &OsStr) -> Option<()> {
+fn gates(value: &OsStr) -> Option<Vec<FailOn>> {
     let list = value.to_str()?.to_lowercase();
     let gate = |word| FailOn::ALL.into_iter().find(|gate| gate.name() == if word == "leak" { "leaks" } else { word });
     let gates = list.split([',', ' ']).filter(|word| !word.is_empty()).map(gate).collect::<Option<Vec<_>>>()?;
-    if gates.is_empty() {
-        return None;
-    }
-    to.fail_on_leaks = gates.contains(&FailOn::Leaks);
-    to.fail_on_growth = gates.contains(&FailOn::Growth);
-    to.fail_on_misuse = gates.contains(&FailOn::Misuse);
-    Some(())
+    if gates.is_empty() { None } else { Some(gates) }
 }
 
 fn stack_depth(value: &OsStr) -> Option<usize> {
@@ -294,7 +196,7 @@ fn stack_depth(value: &OsStr) -> Option<usize> {
 }
 
 fn path(value: &OsStr) -> Option<PathBuf> {
-    // Absolute at once: the program may change its folder before the path is used.
+    // The path is made absolute now, because the program may change its folder before the path is used.
     std::path::absolute(value).ok()
 }
 
@@ -302,14 +204,15 @@ fn path(value: &OsStr) -> Option<PathBuf> {
 pub fn limit(text: &str) -> Result<Option<u64>, String> {
     match size(text.as_ref()) {
         None if text.trim().eq_ignore_ascii_case("off") => Ok(None),
-        None => Err(format!("the limit cannot be \"{}\": expected {SIZE}, or off", printable(text))),
+        None => Err(format!("the limit cannot be \"{}\": expected {}, or off", printable(text), SIZE.accepts)),
         limit => Ok(limit),
     }
 }
 
-/// `None` if there is none.
-pub fn library_patterns(list: &str) -> Option<Vec<String>> {
-    let patterns: Vec<_> = list.split(',').map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect();
+/// Splits a list of patterns at its commas. Returns `None` if the list has no pattern.
+pub fn library_patterns(list: &OsStr) -> Option<Vec<String>> {
+    let parts = list.to_str()?.split(',').map(str::trim);
+    let patterns: Vec<_> = parts.filter(|part| !part.is_empty()).map(str::to_owned).collect();
     if patterns.is_empty() { None } else { Some(patterns) }
 }
 
@@ -321,6 +224,7 @@ fn switch(value: &OsStr) -> Option<bool> {
     }
 }
 
+/// Returns a sum of `REUSE_CONTEXTS` and `REUSE_PROGRAMS`.
 fn reuse(value: &OsStr) -> Option<u32> {
     let part = |all: u32, name: &str| match name.trim().to_lowercase().as_str() {
         "contexts" => Some(all | REUSE_CONTEXTS),

@@ -10,7 +10,7 @@ use clmem_report::settings::{SETTINGS, Setting, Settings, Takes};
 use crate::output::print_error;
 
 /// The options that come from the table of settings, as they were typed.
-pub struct GivenSettings(Vec<(&'static Setting, OsString)>);
+pub struct GivenSettings(ArgMatches);
 
 impl clap::Args for GivenSettings {
     fn augment_args(command: clap::Command) -> clap::Command {
@@ -24,11 +24,7 @@ impl clap::Args for GivenSettings {
 
 impl clap::FromArgMatches for GivenSettings {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = SETTINGS.iter().filter_map(|setting| {
-            let values: Vec<_> = matches.get_many::<OsString>(setting.name)?.cloned().collect();
-            Some((setting, values.join(",".as_ref())))
-        });
-        Ok(GivenSettings(given.collect()))
+        Ok(GivenSettings(matches.clone()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -58,11 +54,12 @@ fn argument(setting: &'static Setting) -> Arg {
 pub fn resolve(given: &GivenSettings, command: &mut Command) -> Result<Settings, String> {
     let mut settings = Settings::default();
     for setting in SETTINGS {
-        let typed = given.0.iter().find(|(row, _)| row.name == setting.name).map(|(_, value)| value.clone());
+        let typed = given.0.get_many::<OsString>(setting.name);
+        let typed = typed.map(|values| values.cloned().collect::<Vec<_>>().join(",".as_ref()));
         if let Some(value) = &typed {
             setting.apply(&mut settings, value)?;
         } else if let Err(warning) = setting.apply_variable(&mut settings) {
-            // Said once here, and not again by each process.
+            // The variable is removed, so that each process does not repeat the warning.
             print_error(&warning);
             command.env_remove(setting.variable());
             continue;
