@@ -80,16 +80,18 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         reuse: counters.reuse(),
         timeline: snapshot.timeline,
         omitted,
-        suppressions: Vec::new(),
-        gates: Vec::new(),
-        counters: snapshot.counters,
-        full_stacks: false,
+        ..Report::default()
     };
-    // What a hit saves is judged by the first, cold build, which a driver with its own cache would not repeat.
+    // A saving is estimated from the first build, which a driver with its own cache would not repeat. So the estimate
+    // can be too high, and is limited to the length of the run.
     for saved in [&mut report.cache.seconds_saved, &mut report.reuse.seconds_saved] {
         *saved = saved.min(seconds);
     }
     report
+}
+
+fn name_of(object: &live::Object) -> String {
+    object.kind.name(object.serial)
 }
 
 fn device_rows(snapshot: &Snapshot) -> Vec<Device> {
@@ -116,7 +118,7 @@ fn context_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Context> {
     contexts.sort_by_key(|context| (Reverse(gauge(context).live_bytes), context.serial));
     omitted.contexts = truncate(&mut contexts, MAX_ROWS);
     let row = |context: &live::Object| Context {
-        name: context.kind.name(context.serial),
+        name: name_of(context),
         device: u32::from(context.device),
         site: context.site,
         state: state_of(context).to_owned(),
@@ -124,12 +126,7 @@ fn context_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Context> {
         members: gauge(context).objects,
         live_bytes: gauge(context).live_bytes,
         peak_bytes: gauge(context).peak_bytes,
-        pinned_by: pins
-            .get(&context.context)
-            .into_iter()
-            .flat_map(|pin| evidence.chain(pin))
-            .map(|link| link.kind.name(link.serial))
-            .collect(),
+        pinned_by: pins.get(&context.context).into_iter().flat_map(|pin| evidence.chain(pin)).map(name_of).collect(),
     };
     contexts.into_iter().map(row).collect()
 }
@@ -142,9 +139,8 @@ fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Object> {
     }
     omitted.objects = truncate(&mut objects, MAX_ROWS);
     objects.sort_by_key(importance);
-    let name = |object: Option<&live::Object>| object.map(|object| object.kind.name(object.serial)).unwrap_or_default();
     let row = |object: &live::Object| Object {
-        name: name(Some(object)),
+        name: name_of(object),
         kind: object.kind.key().to_owned(),
         handle: format!("{:#x}", object.handle),
         label: evidence.ledger.label_text(label_of(object)),
@@ -152,8 +148,8 @@ fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Object> {
         host_pointer: object.marks.has(Marks::HOST),
         references: object.refs,
         kept: object.kept > 0,
-        parent: name(evidence.chain(object).nth(1)),
-        context: name(evidence.context_of(object)),
+        parent: evidence.chain(object).nth(1).map(name_of).unwrap_or_default(),
+        context: evidence.context_of(object).map(name_of).unwrap_or_default(),
         site: object.site,
         scope: evidence.ledger.scope_path(object.scope),
         created_seconds: object.born as f64 / 1e6,

@@ -40,12 +40,8 @@ impl Report {
     fn fault(&self, gate: FailOn) -> Option<String> {
         let mut counts = Vec::new();
         for kind in KINDS {
-            let findings = self.findings.iter().filter(|finding| finding.kind == kind.name);
-            let count = findings.map(|finding| finding.count).saturating_sum();
-            match kind.gate {
-                Some((its_gate, noun)) if its_gate == gate && count > 0 => counts.push((noun, count)),
-                _ => {}
-            }
+            let count = self.findings.iter().filter(|it| it.kind == kind.name).map(|it| it.count).saturating_sum();
+            counts.extend(kind.gate.filter(|&(own, _)| own == gate && count > 0).map(|(_, noun)| (noun, count)));
         }
         counts.sort_unstable();
         if !counts.is_empty() {

@@ -4,7 +4,7 @@
 //!
 //! | module | purpose |
 //! |---|---|
-//! | `sums`, `words` | small helpers for arithmetic and for English |
+//! | `sums`, `words` | small helpers for adding up and for English |
 //! | `model` | the report's data, which is also its JSON format |
 //! | `settings`, `ranks` | the options, and the MPI rank, as the environment gives them |
 //! | `symbols` | addresses to functions, files and lines |
@@ -48,5 +48,5 @@ pub use model::*;
 pub use post_mortem::{Failure, brief_post_mortem, post_mortem};
 pub use ranks::this_process;
 pub use sites::{Renamed, Sites};
-pub use store::{LoadError, MAX_DEPTH, MAX_REPORT_BYTES, Stored, deliver, load, load_any, parse, report_path, tagged};
+pub use store::{LoadError, MAX_REPORT_BYTES, Stored, deliver, load, load_any, parse, report_path, tagged};
 pub use suppress::Suppressions;

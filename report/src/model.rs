@@ -3,10 +3,8 @@
 //! Fields are only ever added. Each has a default, so that older reports load, and none is ever left
 //! out, so that MATLAB's `jsondecode` makes struct arrays.
 
-use std::collections::BTreeMap;
-
 pub use clmem_ledger::{BuildStats as Build, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint};
-use clmem_ledger::{Counts, Failures, Ledger};
+use clmem_ledger::{Counts, Failures, Ledger, json_structs};
 
 use crate::sums::add;
 
@@ -18,20 +16,10 @@ pub const MAX_ROWS: usize = 1000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Running,
-    /// Gone, as far as the ledger alone can tell how.
+    /// The process has ended, but its exit status is unknown.
     Gone,
     Exit(i32),
     Signal(i32),
-}
-
-/// Declares structs of a stored format. A field that a file lacks gets its default, so that older files still load.
-#[macro_export]
-macro_rules! json_structs {
-    ($($item:item)*) => {$(
-        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-        #[serde(default)]
-        $item
-    )*};
 }
 
 json_structs! {
@@ -67,10 +55,7 @@ json_structs! {
         pub omitted: Omitted,
         pub suppressions: Vec<Suppression>,
         pub gates: Vec<Gate>,
-        /// The ledger's named counters, from which other sections are made.
-        #[serde(skip)]
-        pub counters: BTreeMap<String, i64>,
-        /// The text is to have every frame of each site that a finding names.
+        /// Whether the text lists every frame of each site that a finding names.
         #[serde(skip)]
         pub full_stacks: bool,
     }
@@ -111,13 +96,13 @@ json_structs! {
         pub per_step: Option<f64>,
         pub bytes_per_step: Option<f64>,
         pub launches_per_step: Option<f64>,
-        /// A site of the finding that has the same cause and tells of this one too, so that the text leaves it out.
+        /// A site of another finding that has the same cause and covers this one. The text then leaves this one out.
         pub part_of: Option<u32>,
         /// The objects were made once and held to exit, which does no harm.
         pub made_once: bool,
         /// The program got over the lack of memory, and ended well or is still running.
         pub recovered: bool,
-        /// The same in such a leak and in that `leaked-context` finding: the contexts' site and device.
+        /// The site and the device of leaked contexts. They link a `leaked-context` finding to the leaks that pin it.
         #[serde(skip)]
         pub pinned_group: Option<(u32, u8)>,
     }
@@ -168,7 +153,6 @@ json_structs! {
         pub misses: u64,
         pub trims: u64,
     }
-
 
     /// What `--reuse` did for the program. docs/reuse.md describes the fields.
     pub struct Reuse {
@@ -304,10 +288,6 @@ impl Report {
     pub fn last_failure(&self) -> Option<&OutOfMemory> {
         self.last_out_of_memory.as_ref().or(self.out_of_memory.as_ref())
     }
-
-    pub fn site(&self, id: u32) -> Option<&Site> {
-        self.sites.iter().find(|site| site.id == id)
-    }
 }
 
 impl OutOfMemory {
@@ -330,12 +310,12 @@ impl Site {
         self.binding_frames.iter().chain(&self.frames)
     }
 
-    /// Beneath the user's entry point lies the interpreter or the C runtime.
+    /// The frames up to the user's entry point. The rest belong to the interpreter or the C runtime.
     pub fn frames_to_entry_point(&self) -> &[Frame] {
         &self.frames[..self.frames.iter().position(Frame::is_entry_point).map_or(self.frames.len(), |at| at + 1)]
     }
 
-    /// Adds up what can be added. Peaks cannot, so the larger one stands.
+    /// Adds the figures of another site to this one. Peaks cannot be added, so the larger one is kept.
     pub fn add(&mut self, other: &Site) {
         add(&mut self.live, other.live);
         add(&mut self.created, other.created);
@@ -354,7 +334,7 @@ impl Frame {
 }
 
 impl Finding {
-    /// The text has just one line for it, after the others.
+    /// The text mentions harmless findings only in one line, after the others.
     pub fn is_harmless(&self) -> bool {
         self.made_once || self.recovered
     }

@@ -1,15 +1,12 @@
 //! Explains a call that failed for lack of memory or resources.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
-use clmem_ledger::{DeviceState, Ledger, Snapshot};
+use clmem_ledger::{DeviceState, Kind, Ledger, Object, Snapshot};
 
 use crate::analysis::Evidence;
 use crate::findings;
 use crate::model::{Finding, OutOfMemory};
 use crate::sites::Sites;
-use crate::sums::SaturatingSum;
+use crate::sums::{SaturatingSum, largest_sums, sum_by_key};
 use crate::symbols::Symbols;
 use crate::words::{bytes, counted, driver_sentence, printable};
 
@@ -47,12 +44,10 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     let findings = findings::find(&evidence);
     let is_alive = |finding: &&Finding| finding.sites.iter().any(|&site| evidence.history(site).live > 0);
     let of_kind = |kind: &'static str| findings.iter().filter(move |finding| finding.kind == kind).filter(is_alive);
-    let growing = of_kind("growth").take(2).flat_map(|finding| finding.message.lines().map(str::to_owned));
-    lines.extend(titled("still growing:", growing.collect()));
-    let leaked: Vec<_> = of_kind("leaked-context").collect();
-    let leaked_count = leaked.iter().map(|finding| finding.count).sum();
-    let leaked_lines = leaked.iter().take(2).flat_map(|finding| finding.message.lines().map(str::to_owned));
-    lines.extend(titled("leaked contexts:", leaked_lines.collect()));
+    let lines_of = |kind| of_kind(kind).take(2).flat_map(|finding| finding.message.lines().map(str::to_owned));
+    lines.extend(titled("still growing:", lines_of("growth").collect()));
+    lines.extend(titled("leaked contexts:", lines_of("leaked-context").collect()));
+    let leaked_count = of_kind("leaked-context").map(|finding| finding.count).sum();
     let recent = snapshot.recent.iter().rev().take(ROWS);
     let recent = recent.map(|made| {
         format!("{} ({}) at {}", made.kind.name(made.serial), bytes(made.bytes), evidence.sites.summary(made.site))
@@ -63,7 +58,7 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     OutOfMemory { message: lines.join("\n  "), ..opening }
 }
 
-/// Only the call and the totals, which takes the same time however much is alive.
+/// Gives only the call and the totals, and so takes the same time however much is alive.
 pub fn brief_post_mortem(ledger: &Ledger, symbols: &mut Symbols, failure: &Failure) -> OutOfMemory {
     let stats = ledger.stats();
     opening(ledger, symbols, failure, failure.device.map(usize::from), stats.live_bytes, stats.peak_bytes)
@@ -111,27 +106,18 @@ fn device_lines(device: &DeviceState) -> impl Iterator<Item = String> {
 }
 
 fn largest_holders(evidence: &Evidence) -> Vec<String> {
-    let mut by_site: BTreeMap<_, (u64, u64)> = BTreeMap::new();
-    for object in evidence.snapshot.objects.iter().filter(|object| object.bytes > 0) {
-        let (held, count) =
-            by_site.entry((evidence.sites.summary(evidence.canonical(object.site)), object.kind)).or_default();
-        *held = held.saturating_add(object.bytes);
-        *count += 1;
-    }
-    let mut holders: Vec<_> = by_site.into_iter().collect();
-    holders.sort_by_key(|&(_, (held, _))| Reverse(held));
-    let row = |((site, kind), (held, count)): ((&str, clmem_ledger::Kind), (u64, u64))| {
-        format!("{} in {} from {site}", bytes(held), counted(count, kind.noun()))
+    let objects = || evidence.snapshot.objects.iter().filter(|object| object.bytes > 0);
+    let holder = |object: &Object| (evidence.sites.summary(evidence.canonical(object.site)), object.kind);
+    let counts = sum_by_key(objects().map(|object| (holder(object), 1)));
+    let row = |((site, kind), held): ((&str, Kind), u64)| {
+        format!("{} in {} from {site}", bytes(held), counted(counts[&(site, kind)], kind.noun()))
     };
-    holders.into_iter().take(ROWS).map(row).collect()
+    largest_sums(objects().map(|object| (holder(object), object.bytes))).take(ROWS).map(row).collect()
 }
 
 fn verdict(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked_contexts: u64) -> String {
-    if let Some(limit) = failure.limit {
-        return format!(
-            "fix: this would pass the --limit of {}; free some of the above, or raise the limit",
-            bytes(limit)
-        );
+    if let Some(limit) = failure.limit.map(bytes) {
+        return format!("fix: this would pass the --limit of {limit}; free some of the above, or raise the limit");
     }
     let Some(DeviceState { info, driver, .. }) = device.filter(|device| device.info.global_bytes > 0) else {
         return "clmem saw no device in use, so the cause is probably something else".to_owned();

@@ -1,4 +1,8 @@
-//! Arithmetic that cannot overflow. Figures may come from a damaged ledger or file, and must not cause a panic.
+//! Adding up and grouping. Sums saturate, because figures may come from a damaged ledger or file, and must not cause a
+//! panic. Groups are sorted by key, unlike those of `itertools`, so that a report reads the same on every run.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 pub trait SaturatingSum: Iterator<Item = u64> + Sized {
     fn saturating_sum(self) -> u64 {
@@ -10,6 +14,26 @@ impl<I: Iterator<Item = u64>> SaturatingSum for I {}
 
 pub fn add(sum: &mut u64, more: u64) {
     *sum = sum.saturating_add(more);
+}
+
+/// Gathers the values that have the same key, in the order in which they come.
+pub fn group_by_key<K: Ord, V>(pairs: impl IntoIterator<Item = (K, V)>) -> BTreeMap<K, Vec<V>> {
+    let mut groups: BTreeMap<K, Vec<V>> = BTreeMap::new();
+    pairs.into_iter().for_each(|(key, value)| groups.entry(key).or_default().push(value));
+    groups
+}
+
+pub fn sum_by_key<K: Ord>(pairs: impl IntoIterator<Item = (K, u64)>) -> BTreeMap<K, u64> {
+    let mut sums = BTreeMap::new();
+    pairs.into_iter().for_each(|(key, value)| add(sums.entry(key).or_default(), value));
+    sums
+}
+
+/// The sum for each key, from the largest down. Sums of zero are left out.
+pub fn largest_sums<K: Ord>(pairs: impl IntoIterator<Item = (K, u64)>) -> std::vec::IntoIter<(K, u64)> {
+    let mut sums: Vec<_> = sum_by_key(pairs).into_iter().filter(|&(_, sum)| sum > 0).collect();
+    sums.sort_by_key(|&(_, sum)| Reverse(sum));
+    sums.into_iter()
 }
 
 /// Keeps the first `most` rows, and returns how many it dropped.

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::findings::KINDS;
 use crate::model::{Finding, Report, Site, Suppression};
 use crate::sites::matches;
+use crate::sums::add;
 use crate::words::{bytes, printable};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -18,7 +19,6 @@ pub struct Suppressions(Vec<Rule>);
 struct Rule {
     line: u32,
     keyword: &'static str,
-
     pattern: String,
 }
 
@@ -87,9 +87,9 @@ impl Suppressions {
                 continue;
             };
             row.findings += 1;
-            row.count = row.count.saturating_add(finding.count);
+            add(&mut row.count, finding.count);
             // A context's bytes are those of its members, which have findings of their own.
-            row.bytes = row.bytes.saturating_add(if finding.kind == "leak" { finding.bytes } else { 0 });
+            add(&mut row.bytes, if finding.kind == "leak" { finding.bytes } else { 0 });
         }
         report.suppressions = rows;
     }

@@ -1,6 +1,8 @@
-//! Numbers and foreign text as a person reads them.
+//! Puts numbers and lists into words, and makes text from the user's program safe to print.
 
 use clmem_ledger::{Counts, DriverView, Kind};
+
+use crate::sums::sum_by_key;
 
 /// `1.5 MiB`
 pub fn bytes(count: u64) -> String {
@@ -44,8 +46,12 @@ pub fn listed(items: &[String]) -> String {
 
 /// `1 context and 3 kernels`
 pub fn inventory(counts: &Counts) -> String {
-    let present = Kind::ALL.iter().filter(|&&kind| counts[kind] > 0);
-    listed(&present.map(|&kind| counted(counts[kind], kind.noun())).collect::<Vec<_>>())
+    counted_kinds(Kind::ALL.iter().map(|&kind| (kind, counts[kind])).filter(|&(_, count)| count > 0))
+}
+
+/// Like `inventory`, for counts that have not been added up by kind yet.
+pub fn counted_kinds(counts: impl Iterator<Item = (Kind, u64)>) -> String {
+    listed(&sum_by_key(counts).into_iter().map(|(kind, count)| counted(count, kind.noun())).collect::<Vec<_>>())
 }
 
 /// `a, b, or c`

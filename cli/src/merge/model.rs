@@ -1,8 +1,7 @@
 //! The JSON of a merge, described in docs/ranks.md. As in a report, fields are only ever added.
 
-use clmem_report::{
-    self as report, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals, json_structs,
-};
+use clmem_ledger::json_structs;
+use clmem_report::{self as report, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals};
 
 json_structs! {
     pub struct Merged {

@@ -2,11 +2,11 @@
 //!
 //! Their fields are part of the report's format, so fields are only ever added, and each has a default.
 
-use serde::{Deserialize, Serialize};
-
+/// Declares structs of a stored format. A field that a file lacks gets its default, so that older files still load.
+#[macro_export]
 macro_rules! json_structs {
     ($($item:item)*) => {$(
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(default)]
         $item
     )*};

@@ -1,4 +1,6 @@
-//! What the user can do. A handle that a library keeps is never the user's to release.
+//! The advice at the end of a finding. It never tells the user to release a handle that a library keeps.
+
+use std::collections::BTreeSet;
 
 use clmem_ledger::Kind;
 
@@ -32,7 +34,7 @@ pub fn release_call(evidence: &Evidence, kind: Kind, site: u32) -> &'static str 
 /// How to stop `count` objects from staying alive.
 pub fn release(evidence: &Evidence, kind: Kind, site: u32, count: u64) -> String {
     let (call, each) = (release_call(evidence, kind, site), plural(count, "it", "each"));
-    if let Some(library) = &evidence.sites.get(site).library {
+    if let Some(library) = evidence.sites.library(site) {
         return release_through(library, kind, call, count);
     }
     let alternative = match kind {
@@ -53,9 +55,8 @@ fn release_through(library: &Library, kind: Kind, call: &str, count: u64) -> Str
             format!("{name} keeps {them} in its cache; call {} when you are done", known.purge_call)
         }
         Some(_) => format!(
-            "let go of the {name} {} when you are done: look for a list, a cache or a static that keeps {}",
-            plural(count, "object that owns it", "objects that own them"),
-            them
+            "let go of the {name} {} when you are done: look for a list, a cache or a static that keeps {them}",
+            plural(count, "object that owns it", "objects that own them")
         ),
         None => {
             format!("let go of whatever owns {them} in {name}; only if that code hands you the handle, call {call}")
@@ -65,35 +66,23 @@ fn release_through(library: &Library, kind: Kind, call: &str, count: u64) -> Str
 
 /// How to free leaked contexts. `holders` are the kinds and sites of the objects and retains that keep them alive.
 pub fn free_contexts(evidence: &Evidence, site: u32, count: u64, holders: &[(Kind, u32)], saving: f64) -> String {
-    let library_of = |site: u32| evidence.sites.get(site).library.as_ref();
-    let own = holders.iter().filter(|&&(_, site)| library_of(site).is_none());
-    let mut calls: Vec<_> = own.map(|&(kind, site)| release_call(evidence, kind, site)).collect();
-    calls.sort_unstable();
-    calls.dedup();
-    let library = holders.iter().find_map(|&(_, site)| library_of(site));
-
-    let mut ways = Vec::new();
-    if holders.is_empty() {
-        ways.push(match library_of(site) {
-            Some(library) => release_through(library, Kind::Context, "clReleaseContext", count),
-            None => "call clReleaseContext when you are done".to_owned(),
-        });
-    } else {
-        let own = match calls[..] {
-            [] => None,
-            ["clReleaseContext"] => {
-                Some("balance that retain with clReleaseContext (for a cache, drop the context's entries)".to_owned())
-            }
-            _ => Some(format!(
-                "release {} with the context ({})",
-                plural(count, "what it has", "them"),
-                calls.join(", ")
-            )),
-        };
-        ways.push(own.into_iter().chain(library.map(empty_cache)).collect::<Vec<_>>().join(" and "));
-    }
+    let own = holders.iter().filter(|&&(_, site)| evidence.sites.library(site).is_none());
+    let calls = Vec::from_iter(own.map(|&(kind, site)| release_call(evidence, kind, site)).collect::<BTreeSet<_>>());
+    let library = holders.iter().find_map(|&(_, site)| evidence.sites.library(site));
+    let own_part = match calls[..] {
+        [] => None,
+        ["clReleaseContext"] => {
+            Some("balance that retain with clReleaseContext (for a cache, drop the context's entries)".to_owned())
+        }
+        _ => Some(format!("release {} with the context ({})", plural(count, "what it has", "them"), calls.join(", "))),
+    };
+    let mut ways = vec![match (holders, evidence.sites.library(site)) {
+        ([], Some(maker)) => release_through(maker, Kind::Context, "clReleaseContext", count),
+        ([], None) => "call clReleaseContext when you are done".to_owned(),
+        _ => own_part.into_iter().chain(library.map(empty_cache)).collect::<Vec<_>>().join(" and "),
+    }];
     if count > 1 {
-        // Of a library's cache, the user has the least control, so the simplest cure comes first.
+        // The user has little control over a library's cache, so in that case the simplest cure comes first.
         let at = if calls.is_empty() && library.is_some() { 0 } else { 1 };
         ways.insert(at, "make the context once (static)".to_owned());
         let is_a_cache = holders.iter().all(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program | Kind::Context))
@@ -127,12 +116,18 @@ pub fn can_share(evidence: &Evidence, site: u32) -> bool {
     !evidence.reuses(REUSE_CONTEXTS) && !is_excluded && is_released
 }
 
-pub fn is_worth_saving(evidence: &Evidence, saving: f64) -> bool {
+fn is_worth_saving(evidence: &Evidence, saving: f64) -> bool {
     saving >= LEAST_SAVING_SECONDS && saving >= LEAST_SAVING_SHARE * evidence.seconds
 }
 
+/// Completes the advice on repeated work. It offers `--reuse`, and names the saving, only if that is worth a mention.
+pub fn ways_to_save(evidence: &Evidence, way: String, would_reuse_help: bool, saving: f64) -> String {
+    let offers_reuse = would_reuse_help && is_worth_saving(evidence, saving);
+    way + if offers_reuse { ", or run with --reuse" } else { "" } + &would_save(evidence, saving)
+}
+
 /// `, which would have saved about 1.3 s`, or nothing.
-pub fn would_save(evidence: &Evidence, saving: f64) -> String {
+fn would_save(evidence: &Evidence, saving: f64) -> String {
     match is_worth_saving(evidence, saving) {
         true => format!(", which would have saved about {}", seconds(saving)),
         false => String::new(),

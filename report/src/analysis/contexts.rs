@@ -18,11 +18,11 @@ pub struct ContextLeak<'a> {
     pub pile: Option<Pile>,
     /// Those that are alive now.
     pub alive: Option<Group<'a>>,
-    /// They are set-up that the program went on using, so what is in them has causes of its own.
+    /// The program made them at its start and went on using them, so they do not explain the leaks inside them.
     pub is_set_up: bool,
 }
 
-/// Every leaked context, sorted into stories.
+/// Every leaked context, grouped by cause.
 #[derive(Default)]
 pub struct LeakedContexts<'a> {
     pub leaks: Vec<ContextLeak<'a>>,
@@ -40,10 +40,9 @@ fn group_of<'a>(contexts: &[&'a Object]) -> Option<Group<'a>> {
 impl<'a> LeakedContexts<'a> {
     pub fn find(evidence: &Evidence<'a>, piles: &[Pile]) -> Self {
         let objects = &evidence.snapshot.objects;
-        let held_members = || objects.iter().filter(|object| object.kind != Kind::Context && object.refs > 0);
-        let pinned: HashSet<u32> = held_members().map(|member| member.context).collect();
-        let with_queue: HashSet<u32> =
-            held_members().filter(|it| it.kind == Kind::Queue).map(|it| it.context).collect();
+        let members = || objects.iter().filter(|object| object.kind != Kind::Context && object.refs > 0);
+        let pinned: HashSet<u32> = members().map(|member| member.context).collect();
+        let with_queue: HashSet<u32> = members().filter(|it| it.kind == Kind::Queue).map(|it| it.context).collect();
         let pile_of: HashMap<u32, usize> =
             piles.iter().enumerate().flat_map(|(at, pile)| pile.alive.iter().map(move |&slot| (slot, at))).collect();
 
@@ -61,11 +60,7 @@ impl<'a> LeakedContexts<'a> {
 
         let mut leaked = LeakedContexts::default();
         for (pile, contexts) in piles.iter().zip(piled) {
-            let alive = group_of(&contexts);
-            leaked.add(
-                ContextLeak { site: pile.site, device: pile.device, pile: Some(pile.clone()), alive, is_set_up: false },
-                &contexts,
-            );
+            leaked.add(pile.site, pile.device, Some(pile.clone()), &contexts, false);
         }
         let lives = evidence.snapshot.context_lives.iter().filter_map(|life| Some((slot_of(life)?, life))).collect();
         for ((_, device, is_held, is_kept), contexts) in others {
@@ -76,20 +71,18 @@ impl<'a> LeakedContexts<'a> {
             let is_usable = |context: &&Object| is_held || !evidence.finished && with_queue.contains(&context.context);
             let is_set_up = contexts.iter().all(is_usable) && are_all_in_use(&contexts, &lives);
             if evidence.finished || !is_set_up {
-                let leak =
-                    ContextLeak { site: contexts[0].site, device, pile: None, alive: group_of(&contexts), is_set_up };
-                leaked.add(leak, &contexts);
+                leaked.add(contexts[0].site, device, None, &contexts, is_set_up);
             }
         }
         leaked
     }
 
-    fn add(&mut self, leak: ContextLeak<'a>, contexts: &[&Object]) {
-        for context in contexts.iter().filter(|context| !leak.is_set_up && context.context != 0) {
-            let (is_released, is_pile) = (context.refs == 0, leak.pile.is_some());
-            self.causes.insert(context.context, Cause { site: leak.site, device: leak.device, is_released, is_pile });
+    fn add(&mut self, site: u32, device: u8, pile: Option<Pile>, contexts: &[&'a Object], is_set_up: bool) {
+        for context in contexts.iter().filter(|context| !is_set_up && context.context != 0) {
+            let cause = Cause { site, device, is_released: context.refs == 0, is_pile: pile.is_some() };
+            self.causes.insert(context.context, cause);
         }
-        self.leaks.push(leak);
+        self.leaks.push(ContextLeak { site, device, pile, alive: group_of(contexts), is_set_up });
     }
 
     pub fn cause_of(&self, context_slot: u32) -> Option<Cause> {

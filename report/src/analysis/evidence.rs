@@ -1,4 +1,4 @@
-//! What every kind of finding works from.
+//! `Evidence`, the facts from which every kind of finding is made.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -8,6 +8,7 @@ use clmem_ledger::{Gauge, Kind, Ledger, Marks, Object, SiteHistory, Snapshot};
 use crate::model::{MAX_ROWS, OutOfMemory, Totals};
 use crate::sites::Sites;
 use crate::symbols::Symbols;
+use crate::words::{file_name, printable};
 
 /// Smaller buffers come from the driver's own free lists, and a pool gains little.
 pub const POOLABLE_BYTES: u64 = 1 << 20;
@@ -22,7 +23,7 @@ pub struct Evidence<'a> {
     pub seconds: f64,
     /// The sites that have made objects, those that hold most first.
     pub ranked_sites: Vec<u32>,
-    /// By slot.
+    /// The live contexts, by their slot in the ledger.
     pub contexts: HashMap<u32, &'a Object>,
     /// For each site that was symbolised, the first site that reads the same.
     canonical_sites: HashMap<u32, u32>,
@@ -69,7 +70,7 @@ impl<'a> Evidence<'a> {
         std::iter::successors(Some(object), next).take(16)
     }
 
-    /// Stacks that differ only in frames that the text leaves out are one site to the reader.
+    /// The one site that stands for all whose stacks differ only in frames that the text leaves out.
     pub fn canonical(&self, site: u32) -> u32 {
         self.canonical_sites.get(&site).copied().unwrap_or(site)
     }
@@ -111,29 +112,26 @@ impl<'a> Evidence<'a> {
 
     /// ` by solver.mex`, or nothing.
     pub fn by_mex(&self, site: u32) -> String {
-        self.sites.mex_file(site).map(|name| format!(" by {name}")).unwrap_or_default()
+        self.sites.mex_path(site).map(|path| format!(" by {}", printable(file_name(path)))).unwrap_or_default()
     }
 
     /// ` in solver.mex`, or nothing.
     pub fn in_mex(&self, site: u32) -> String {
-        self.sites.mex_file(site).map(|name| format!(" in {name}")).unwrap_or_default()
+        self.sites.mex_path(site).map(|path| format!(" in {}", printable(file_name(path)))).unwrap_or_default()
     }
 }
 
 fn ranked_sites(snapshot: &Snapshot) -> Vec<u32> {
     let all = (0..).zip(snapshot.sites.iter().zip(&snapshot.histories));
     let used = all.filter(|(_, ((gauge, _), history))| gauge.objects > 0 || history.live > 0);
-    let mut ranked: Vec<_> = used
-        .map(|(id, ((gauge, _), history))| {
-            (Reverse((gauge.live_bytes.max(gauge.bytes_at_peak), history.live, gauge.objects)), id)
-        })
-        .collect();
+    let rank = |gauge: &Gauge, live| Reverse((gauge.live_bytes.max(gauge.bytes_at_peak), live, gauge.objects));
+    let mut ranked: Vec<_> = used.map(|(id, ((gauge, _), history))| (rank(gauge, history.live), id)).collect();
     ranked.sort_unstable();
     ranked.into_iter().map(|(_, id)| id).collect()
 }
 
-/// The sites that a finding or a row could name. In a long session most others have come and gone without a trace,
-/// and naming those would take most of a report's time and memory.
+/// The sites that a finding or a row could name. In a long run most others have left nothing behind, and symbolising
+/// those would take most of a report's time and memory.
 fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
     let is_notable = |&(_, history): &(u32, &SiteHistory)| {
         history.live > 0

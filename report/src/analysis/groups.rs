@@ -31,7 +31,7 @@ pub struct Group<'a> {
     pub sites: BTreeSet<u32>,
     /// The slots of their contexts.
     pub contexts: BTreeSet<u32>,
-    /// The leaked contexts that they are in, where those are the story to tell.
+    /// The leaked contexts that they are in, if those explain why the objects are alive.
     pub cause: Option<Cause>,
     pub most_references: u32,
     /// The bytes and the objects in each scope. Scope 0 is the outside.
@@ -52,7 +52,7 @@ pub fn held<'a>(evidence: &Evidence<'a>, cause_of: impl Fn(u32) -> Option<Cause>
 }
 
 impl<'a> Group<'a> {
-    /// It is empty until `first` has been added too.
+    /// Makes an empty group. The caller must then `add` every object, including `first`.
     pub fn new(first: &'a Object) -> Self {
         let (sites, contexts, scopes, labels) = Default::default();
         let born = (u64::MAX, 0);

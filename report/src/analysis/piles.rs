@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use clmem_ledger::{ContextEnd, ContextLife, LEAST_PILE};
 
 use super::evidence::Evidence;
+use crate::sums::group_by_key;
 
 #[derive(Clone)]
 pub struct Pile {
@@ -38,9 +39,8 @@ pub fn find(evidence: &Evidence) -> Vec<Pile> {
     let lives: Vec<&ContextLife> = evidence.snapshot.context_lives.iter().collect();
     let (mut piles, left) = piles_by(evidence, lives, |life| evidence.canonical(life.site));
     // One line may be reached from many callers, with a context or two for each.
-    piles.extend(
-        piles_by(evidence, left, |life| (evidence.sites.place(life.site), evidence.sites.mex_path(life.site))).0,
-    );
+    let line = |life: &ContextLife| (evidence.sites.place(life.site), evidence.sites.mex_path(life.site));
+    piles.extend(piles_by(evidence, left, line).0);
     piles
 }
 
@@ -50,9 +50,8 @@ fn piles_by<'l, Key: Ord>(
     lives: Vec<&'l ContextLife>,
     key: impl Fn(&ContextLife) -> Key,
 ) -> (Vec<Pile>, Vec<&'l ContextLife>) {
-    let mut groups: BTreeMap<_, Vec<&ContextLife>> = BTreeMap::new();
-    // By device too: one context for each of several cards is no pile.
-    lives.into_iter().for_each(|life| groups.entry((key(life), life.device)).or_default().push(life));
+    // The device is part of the key, because one context for each of several cards is no pile.
+    let groups = group_by_key(lives.into_iter().map(|life| ((key(life), life.device), life)));
     let (mut piles, mut left) = (Vec::new(), Vec::new());
     for lives in groups.into_values() {
         match highest_pile(evidence, &lives) {
@@ -108,11 +107,8 @@ fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
     let newest = lives.iter().filter(is_pile).max_by_key(|newest| (idle.at(newest.born), newest.born))?;
 
     let was_idle = |life: &&&ContextLife| idle_span(life).is_some_and(|(start, end)| start <= end);
-    let freed_at_work = |life: &&ContextLife| match life.end {
-        ContextEnd::Alive { .. } => None,
-        ContextEnd::Freed { work, .. } => Some(work),
-    };
-
+    let was_freed_early =
+        |life: &&ContextLife| matches!(life.end, ContextEnd::Freed { work, .. } if work < evidence.snapshot.work);
     Some(Pile {
         site: newest.site,
         sites: lives.iter().map(|life| life.site).collect(),
@@ -121,17 +117,13 @@ fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
         count: alive.at(newest.born),
         idle: idle.at(newest.born),
         alive: lives.iter().copied().filter_map(slot_of).collect(),
-        was_freed_early: lives
-            .iter()
-            .filter(was_idle)
-            .filter_map(freed_at_work)
-            .any(|work| work < evidence.snapshot.work),
+        was_freed_early: lives.iter().filter(was_idle).any(was_freed_early),
         ever_idle: lives.iter().filter(was_idle).count() as u64,
     })
 }
 
 impl Pile {
-    /// The sites of the objects that held the freed contexts, each with its objects and bytes for one context.
+    /// The sites of the objects that kept the freed contexts of this pile alive.
     pub fn keepers(&self, evidence: &Evidence) -> Vec<Keeper> {
         let mut by_site: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
         for keeper in evidence.snapshot.keepers.iter().filter(|keeper| self.sites.contains(&keeper.context_site)) {

@@ -1,4 +1,4 @@
-//! Which retain of a context has no release?
+//! Finds the retains of a context that have no release.
 //!
 //! OpenCL does not say which reference a release gives up, so this pairs them by where they happen:
 //! 1. a release pairs with a retain whose stack is closer to it than the creation's is;
@@ -28,17 +28,12 @@ pub fn balanced_late(evidence: &Evidence, context_sites: &BTreeSet<u32>) -> Vec<
     left_over(evidence, context_sites, false, true)
 }
 
-fn left_over(
-    evidence: &Evidence,
-    context_sites: &BTreeSet<u32>,
-    counts_late_releases: bool,
-    drops_rare: bool,
-) -> Vec<u32> {
+fn left_over(evidence: &Evidence, context_sites: &BTreeSet<u32>, counts_late: bool, drops_rare: bool) -> Vec<u32> {
     let mut left: Vec<(u32, u64)> = Vec::new();
     for &created_at in context_sites {
         // The manager's own reference is not the program's to release.
         let created = if evidence.ledger.is_managed(created_at) { 0 } else { evidence.gauge(created_at).objects };
-        for retain in unpaired(evidence, created_at, created, counts_late_releases) {
+        for retain in unpaired(evidence, created_at, created, counts_late) {
             match left.iter_mut().find(|(site, _)| evidence.canonical(*site) == evidence.canonical(retain.site)) {
                 Some((_, count)) => *count = count.saturating_add(retain.count),
                 None => left.push((retain.site, retain.count)),
@@ -53,24 +48,18 @@ fn left_over(
 /// Other retains in the same call of the same function, any of which a release there may have been meant for.
 fn other_candidates(evidence: &Evidence, contexts: &Group, blamed: u32) -> BTreeSet<u32> {
     let frames = |site: u32| evidence.sites.get(site).frames.as_slice();
-    let retains = evidence
-        .snapshot
-        .references
-        .iter()
-        .filter(|entry| !entry.is_release && contexts.sites.contains(&entry.created_at));
+    let of_contexts = evidence.snapshot.references.iter().filter(|entry| contexts.sites.contains(&entry.created_at));
+    let retains = of_contexts.filter(|entry| !entry.is_release);
     let alongside = retains.filter(|entry| divergence(frames(entry.site), frames(blamed)) == (0, 0));
     alongside.map(|entry| evidence.canonical(entry.site)).collect()
 }
 
-fn unpaired(
-    evidence: &Evidence,
-    created_at: u32,
-    mut created: u64,
-    counts_late_releases: bool,
-) -> Vec<ContextReferences> {
+/// The retains that have no release, for the contexts of one site. `created` is the number of references that the program
+/// got by creating them, and `counts_late` says whether the release of a context that was already idle counts.
+fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late: bool) -> Vec<ContextReferences> {
     let of_site = evidence.snapshot.references.iter().filter(|entry| entry.created_at == created_at);
     let mut entries: Vec<_> = of_site.take(MAX_SITES).copied().collect();
-    for release in entries.iter_mut().filter(|entry| entry.is_release && !counts_late_releases) {
+    for release in entries.iter_mut().filter(|entry| entry.is_release && !counts_late) {
         release.count = release.count.saturating_sub(release.late);
     }
     let frames = |site: u32| evidence.sites.get(site).frames.as_slice();

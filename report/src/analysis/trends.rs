@@ -38,7 +38,7 @@ pub fn is_a_cache(evidence: &Evidence, site: u32, objects: u64) -> bool {
     variety > 1 && 2 * variety > objects
 }
 
-/// A MEX file is a program of its own: it has not stopped leaking just because the session went on with other files.
+/// A MEX file is a program of its own: it has not stopped leaking just because the host went on with other files.
 fn end_of_work(evidence: &Evidence, site: u32) -> u64 {
     let Some(file) = evidence.sites.mex_path(site) else { return evidence.snapshot.work };
     let queues = (0..).zip(&evidence.snapshot.histories).filter(|(_, history)| history.last_work > 0);
@@ -48,10 +48,10 @@ fn end_of_work(evidence: &Evidence, site: u32) -> u64 {
     latest.filter(|&latest| latest >= evidence.history(site).last_active).unwrap_or(evidence.snapshot.work)
 }
 
-/// Whether objects that were made once do no harm by lasting until exit. A MEX file's own may just as well be what each
-/// call leaks, seen after a single call.
+/// Whether objects that were made once do no harm by lasting until exit. Those of a MEX file never count as harmless,
+/// because a leak on every call looks the same if the file was called only once.
 pub fn is_harmless(evidence: &Evidence, site: u32, is_all_it_made: bool) -> bool {
-    let by_library = evidence.sites.get(site).library.as_ref().is_some_and(|library| !library.is_binding());
+    let by_library = evidence.sites.library(site).is_some_and(|library| !library.is_binding());
     evidence.finished && (by_library || is_all_it_made && evidence.sites.mex_path(site).is_none())
 }
 
@@ -85,10 +85,8 @@ impl Growth {
         // Where the site's own peak is about that high, it is the exact figure.
         let peak = evidence.gauge(self.site).peak_bytes;
         let is_the_peak = peak.checked_sub(top.bytes).is_some_and(|rest| rest <= more_bytes.saturating_mul(2));
-        (
-            top.objects.saturating_add(kept(objects)),
-            if is_the_peak { peak } else { top.bytes.saturating_add(more_bytes) },
-        )
+        let all_bytes = if is_the_peak { peak } else { top.bytes.saturating_add(more_bytes) };
+        (top.objects.saturating_add(kept(objects)), all_bytes)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clmem_ledger::{Kind, Ledger, Object, Snapshot};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::analysis::groups::Group;
 use crate::analysis::{Evidence, advice, retains, state_of};
@@ -29,7 +29,8 @@ pub struct Census {
 pub struct Holding {
     /// Names this row in every census of the process.
     pub key: String,
-    pub kind: &'static str,
+    #[serde(serialize_with = "by_key")]
+    pub kind: Kind,
     /// `held` by the program, `kept` by the manager alone, or released and `pinned` by other objects.
     pub state: &'static str,
     pub count: u64,
@@ -52,17 +53,15 @@ pub struct Holding {
     /// For contexts: an estimate of what each takes on the device, or 0.
     pub context_cost_bytes: u64,
     pub release_call: &'static str,
-    /// What `watch` needs besides.
     #[serde(skip)]
-    pub details: Details,
+    pub site_id: u32,
+    /// For contexts: the site of `retained_at`.
+    #[serde(skip)]
+    pub retain: Option<u32>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Details {
-    pub kind: Kind,
-    pub site: u32,
-    /// For contexts: the site of `retained_at`.
-    pub retain: Option<u32>,
+fn by_key<S: Serializer>(kind: &Kind, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(kind.key())
 }
 
 /// The call, the site as it reads, the MEX file, the kind and the state.
@@ -94,14 +93,8 @@ impl Census {
 
 fn holdings(evidence: &Evidence) -> Vec<Holding> {
     let identity = |object: &Object| -> Identity {
-        let site = evidence.sites.get(object.site);
-        (
-            &site.call,
-            &site.identity,
-            evidence.sites.mex_path(object.site).unwrap_or_default(),
-            object.kind,
-            state_of(object),
-        )
+        let (site, mex) = (evidence.sites.get(object.site), evidence.sites.mex_path(object.site));
+        (&site.call, &site.identity, mex.unwrap_or_default(), object.kind, state_of(object))
     };
     let mut groups = BTreeMap::new();
     for object in &evidence.snapshot.objects {
@@ -124,7 +117,7 @@ fn holdings(evidence: &Evidence) -> Vec<Holding> {
         let context_key = context.map(key).unwrap_or_default();
         rows.push(Holding {
             key: if is_context { key(own) } else { format!("{} in {context_key}", key(own)) },
-            kind: group.first.kind.key(),
+            kind: group.first.kind,
             state: own.4,
             count: group.count,
             bytes: group.bytes,
@@ -139,13 +132,15 @@ fn holdings(evidence: &Evidence) -> Vec<Holding> {
             retained_at: retains.first().map(|&site| evidence.sites.summary(site).to_owned()).unwrap_or_default(),
             context_cost_bytes: device.and_then(|device| device.driver.context_cost_bytes).unwrap_or(0),
             release_call: advice::release_call(evidence, group.first.kind, group.first.site),
-            details: Details { kind: group.first.kind, site: group.first.site, retain: retains.first().copied() },
+            site_id: group.first.site,
+            retain: retains.first().copied(),
         });
     }
     rows
 }
 
-/// A persistent context and its queue are made for whoever asks first, who need not be the one that holds them.
+/// The MEX files that hold a group's references. A persistent context and its queue are made for whichever file asks
+/// first, which need not be the one that holds them now.
 fn owners(evidence: &Evidence, group: &Group) -> BTreeSet<String> {
     let first = group.first;
     let same_call = |context: &&Object| evidence.sites.summary(context.site) == evidence.sites.summary(first.site);

@@ -24,7 +24,7 @@ pub struct Change {
 }
 
 /// Described in docs/matlab.md. Fields are only ever added.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Outcome {
     pub verdict: &'static str,
     pub calls: u64,

@@ -85,7 +85,7 @@ impl Watch {
         self.rows.values_mut().for_each(|history| history.sample(self.calls, self.checkpoints[2].launches));
     }
 
-    /// The answer as JSON. `name` is the function's. The ledger keeps each leak, so that later reports tell of it too.
+    /// The answer as JSON. `name` is the function's. The ledger keeps each leak, so that later reports show it too.
     pub fn finish(self, ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, name: &str) -> String {
         let later_calls = self.calls.saturating_sub(1).max(1) as f64;
         let [before, first, last] = &self.checkpoints;
@@ -96,18 +96,12 @@ impl Watch {
             seconds_per_call: self.seconds[1] / later_calls,
             first_call_seconds: self.seconds[0],
             allocated_bytes_per_call: last.allocated_bytes.wrapping_sub(first.allocated_bytes) as f64 / later_calls,
-            leaks: Vec::new(),
-            cached: Vec::new(),
-            unclear: Vec::new(),
-            setup: Vec::new(),
-            message: String::new(),
+            ..Outcome::default()
         };
         self.rows.into_values().for_each(|history| history.judge(ledger, &mut outcome));
         for rows in [&mut outcome.leaks, &mut outcome.cached, &mut outcome.unclear, &mut outcome.setup] {
-            // Contexts cost most on a GPU.
-            rows.sort_by_key(|it| {
-                Reverse((it.row.details.kind == Kind::Context, it.bytes as u64, (it.count * 1e3) as u64))
-            });
+            // Contexts come first, because they cost most on a GPU.
+            rows.sort_by_key(|it| Reverse((it.row.kind == Kind::Context, it.bytes as u64, (it.count * 1e3) as u64)));
         }
         if !outcome.leaks.is_empty() {
             outcome.verdict = "leak";
@@ -139,14 +133,13 @@ impl RowHistory {
         let now = Progress { created: outcome.calls, last_active: outcome.calls, work: outcome.calls };
         let trends = [&self.objects, &self.references].map(|staircase| staircase.judge(now, LEAST_RISES));
         let [objects, references] = trends.map(|trend| if let Trend::Rising(rise) = trend { Some(rise) } else { None });
+        let calls_since = |rise: Rise| now.work.saturating_sub(rise.from.sample.work).max(1) as f64;
         let per_call = |rise: Option<Rise>, field: fn(&Sample) -> u64| {
-            rise.map_or(0.0, |rise| {
-                rise.gain(field) as f64 / now.work.saturating_sub(rise.from.sample.work).max(1) as f64
-            })
+            rise.map_or(0.0, |rise| rise.gain(field) as f64 / calls_since(rise))
         };
         let is_kept = self.latest.state == "kept";
         if let Some(rise) = objects.filter(|_| self.latest.state == "held") {
-            ledger.add_watched_rise(self.latest.details.site, rise);
+            ledger.add_watched_rise(self.latest.site_id, rise);
         }
         if objects.or(references).is_some() {
             let (count, bytes) = (per_call(objects, |it| it.objects), per_call(objects, |it| it.bytes));

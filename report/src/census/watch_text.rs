@@ -43,7 +43,7 @@ fn counted_part(count: f64, noun: &str) -> String {
 fn inventory(changes: &[Change]) -> String {
     let mut counts: BTreeMap<Kind, f64> = BTreeMap::new();
     for change in changes.iter().filter(|change| change.count > 0.0) {
-        *counts.entry(change.row.details.kind).or_default() += change.count;
+        *counts.entry(change.row.kind).or_default() += change.count;
     }
     let objects = listed(&counts.into_iter().map(|(kind, count)| counted_part(count, kind.noun())).collect::<Vec<_>>());
     match changes.iter().map(|change| change.bytes).sum::<f64>() as u64 {
@@ -55,7 +55,7 @@ fn inventory(changes: &[Change]) -> String {
 }
 
 fn amount(change: &Change) -> String {
-    let (amount, noun) = (inventory(std::slice::from_ref(change)), change.row.details.kind.noun());
+    let (amount, noun) = (inventory(std::slice::from_ref(change)), change.row.kind.noun());
     match (change.count > 0.0, change.bytes > 0.0) {
         (true, _) => amount,
         (false, true) => format!("{amount} in the size of a {noun}"),
@@ -82,10 +82,10 @@ fn headline(leaks: &[Change], name: &str) -> String {
     }
 }
 
-/// What is pinned is only a consequence, and what lies in a leaked context has the same cause as the context.
+/// Explains the leaks that cause the others. Pinned objects, and those inside a leaked context, are only consequences.
 fn causes(evidence: &Evidence, outcome: &Outcome) -> Vec<String> {
     let leaks = &outcome.leaks;
-    let is_new_context = |leak: &Change| leak.row.details.kind == Kind::Context && leak.count > 0.0;
+    let is_new_context = |leak: &Change| leak.row.kind == Kind::Context && leak.count > 0.0;
     let contexts: HashSet<_> = leaks.iter().filter(|leak| is_new_context(leak)).map(|leak| &leak.row.key).collect();
     let is_root =
         |leak: &&Change| is_new_context(leak) || leak.row.state == "held" && !contexts.contains(&leak.row.context);
@@ -101,32 +101,30 @@ fn causes(evidence: &Evidence, outcome: &Outcome) -> Vec<String> {
         lines.extend(details.into_iter().map(|line| format!("    {line}")));
     }
     if roots.len() > CAUSES_SHOWN {
-        lines.push(format!(
-            "  and {}, in the result's leaks",
-            counted((roots.len() - CAUSES_SHOWN) as u64, "smaller leak")
-        ));
+        let more = counted((roots.len() - CAUSES_SHOWN) as u64, "smaller leak");
+        lines.push(format!("  and {more}, in the result's leaks"));
     }
     let mut seen = HashSet::new();
-    let notes = roots.iter().map(|root| &evidence.sites.get(root.row.details.site).note);
+    let notes = roots.iter().map(|root| &evidence.sites.get(root.row.site_id).note);
     lines.extend(notes.filter(|note| !note.is_empty() && seen.insert(*note)).map(|note| format!("  note: {note}")));
     lines
 }
 
 fn of_contexts(evidence: &Evidence, contexts: &Change, outcome: &Outcome) -> Vec<String> {
     let is_member = |leak: &&Change| {
-        leak.row.state == "held" && leak.row.details.kind != Kind::Context && leak.row.context == contexts.row.key
+        leak.row.state == "held" && leak.row.kind != Kind::Context && leak.row.context == contexts.row.key
     };
     let members: Vec<&Change> = outcome.leaks.iter().filter(is_member).collect();
-    let mut holders: Vec<_> = members.iter().map(|member| (member.row.details.kind, member.row.details.site)).collect();
+    let mut holders: Vec<_> = members.iter().map(|member| (member.row.kind, member.row.site_id)).collect();
     let kept_by = |member: &&Change| {
         format!("kept alive by {} ({}), made at {}", amount(member), member.row.chain.join(" -> "), member.row.site)
     };
     let mut lines: Vec<_> = members.iter().take(CAUSES_SHOWN).map(kept_by).collect();
-    let site = contexts.row.details.site;
-    match contexts.row.details.retain {
+    let site = contexts.row.site_id;
+    match contexts.row.retain {
         Some(retain) => {
             // A library's own reference adds nothing to the objects that it keeps beside it.
-            if members.is_empty() || evidence.sites.get(retain).library.is_none() {
+            if members.is_empty() || evidence.sites.library(retain).is_none() {
                 lines.push(format!("kept alive by the reference taken at {}", contexts.row.retained_at));
             }
             holders.push((Kind::Context, retain));
@@ -139,19 +137,17 @@ fn of_contexts(evidence: &Evidence, contexts: &Change, outcome: &Outcome) -> Vec
 }
 
 fn of_objects(evidence: &Evidence, leak: &Change) -> Vec<String> {
-    let (details, call) = (&leak.row.details, leak.row.release_call);
-    let site = details.retain.unwrap_or(details.site);
-    let fix = match details.retain {
+    let (row, call) = (&leak.row, leak.row.release_call);
+    let site = row.retain.unwrap_or(row.site_id);
+    let fix = match row.retain {
         _ if leak.count == 0.0 && leak.bytes > 0.0 => {
             "each call replaces it with a larger one; check how its size is worked out".to_owned()
         }
-        _ if leak.count > 0.0 || evidence.sites.get(site).library.is_some() => {
-            advice::release(evidence, details.kind, site, 2)
-        }
+        _ if leak.count > 0.0 || evidence.sites.library(site).is_some() => advice::release(evidence, row.kind, site, 2),
         Some(_) => format!("balance it with {call}"),
         None => format!("each call retains it once more; balance that with {call}"),
     };
-    let retained = details.retain.map(|_| format!("kept alive by the reference taken at {}", leak.row.retained_at));
+    let retained = row.retain.map(|_| format!("kept alive by the reference taken at {}", leak.row.retained_at));
     retained.into_iter().chain([format!("fix: {fix}")]).collect()
 }
 
@@ -166,10 +162,8 @@ fn remarks(evidence: &Evidence, outcome: &Outcome, [before, first, last]: &[Chec
         lines.push(format!("one-off set-up, which is no leak: {}", inventory(&outcome.setup)));
     }
     if !outcome.cached.is_empty() {
-        lines.push(format!(
-            "clmem's own caches grow by {} a call, up to their limits or a purge",
-            inventory(&outcome.cached)
-        ));
+        let cached = inventory(&outcome.cached);
+        lines.push(format!("clmem's own caches grow by {cached} a call, up to their limits or a purge"));
     }
     let contexts = last.totals.created.context.saturating_sub(first.totals.created.context);
     if outcome.verdict == "clean" && contexts > 0 && contexts + 1 >= outcome.calls {

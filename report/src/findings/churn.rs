@@ -10,8 +10,8 @@ use crate::analysis::savings::{repeated_builds, saving, saving_with_one_context,
 use crate::analysis::{Evidence, POOLABLE_BYTES, advice};
 use crate::model::{Build, Finding};
 use crate::settings::REUSE_PROGRAMS;
-use crate::sums::SaturatingSum;
-use crate::words::{bytes, counted, either};
+use crate::sums::{SaturatingSum, group_by_key};
+use crate::words::{bytes, counted};
 
 pub const KIND: FindingKind =
     FindingKind { name: "churn", suppression: Some("churn"), gate: None, needs_exact_counts: false, find };
@@ -63,44 +63,34 @@ fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
     }
     let builds: Vec<_> = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site)).collect();
     let mut headline = format!("{} created", counted(count, "context"));
-    let mut ways = vec!["make the context once (static)".to_owned()];
+    let mut way = "make the context once (static)".to_owned();
     if !builds.is_empty() {
         let times = builds.iter().map(|build| build.count).saturating_sum();
         headline += &format!(", and {} built {times} times in them", counted(builds.len() as u64, "source"));
-        ways[0] += " and keep its programs";
+        way += " and keep its programs";
     }
-    if advice::can_share(evidence, site) && advice::is_worth_saving(evidence, saving) {
-        ways.push("run with --reuse".to_owned());
-    }
-    let fix = either(&ways) + &advice::would_save(evidence, saving);
-    Some(Finding {
-        sites: sites.iter().copied().collect(),
-        ..churn(evidence, Kind::Context, count, site, headline, &fix)
-    })
+    let fix = advice::ways_to_save(evidence, way, advice::can_share(evidence, site), saving);
+    let finding = churn(evidence, Kind::Context, count, site, headline, &fix);
+    Some(Finding { sites: sites.iter().copied().collect(), ..finding })
 }
 
-/// Each with the site of its contexts.
+/// The findings on repeated builds. Each comes with the site that made the contexts of those builds.
 fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
-    let mut by_site: BTreeMap<u32, Vec<&Build>> = BTreeMap::new();
-    for build in repeated_builds(evidence).filter(|build| !evidence.ledger.is_managed(build.site)) {
-        by_site.entry(evidence.canonical(build.site)).or_default().push(build);
-    }
+    let own = repeated_builds(evidence).filter(|build| !evidence.ledger.is_managed(build.site));
+    let by_site = group_by_key(own.map(|build| (evidence.canonical(build.site), build)));
     let finding = |(site, builds): (u32, Vec<&Build>)| {
         let count = builds.iter().map(|build| build.count).saturating_sum();
         let (sources, saving) = (builds.len() as u64, saving(evidence, builds.iter().copied().map(wasted_on).sum()));
         let is_reused = evidence.reuses(REUSE_PROGRAMS);
-        // Builds that reuse serves are many, but cost next to nothing.
+        // With reuse, repeated builds come from the cache and cost next to nothing.
         if !matters(count / sources, saving) || is_reused && saving < NOTICEABLE_SECONDS {
             return None;
         }
-        let mut ways = vec![match &evidence.sites.get(site).library {
+        let way = match evidence.sites.library(site) {
             Some(library) => format!("keep the {} object that has the program, and use it again", library.name),
             None => "build once and keep the program".to_owned(),
-        }];
-        if !is_reused && advice::is_worth_saving(evidence, saving) {
-            ways.push("run with --reuse".to_owned());
-        }
-        let fix = either(&ways) + &advice::would_save(evidence, saving);
+        };
+        let fix = advice::ways_to_save(evidence, way, !is_reused, saving);
         let headline = format!("{} built {count} times", counted(sources, "source"));
         Some((builds[0].context_site, churn(evidence, Kind::Program, count, site, headline, &fix)))
     };
@@ -116,7 +106,7 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
     if brief < 2 * MANY_REPEATS || !is_large || allocated / LEAST_TURNOVER < peak {
         return None;
     }
-    let how = match &evidence.sites.get(site).library {
+    let how = match evidence.sites.library(site) {
         Some(library) if library.name == "pyopencl" => {
             "give pyopencl an allocator, a pyopencl.tools.MemoryPool".to_owned()
         }

@@ -55,11 +55,11 @@ pub fn find(evidence: &Evidence, piles: &[Pile], groups: &[Group]) -> Vec<Findin
 }
 
 /// One object of a library may own several handles, as an array owns its buffer and the event that filled it. They rise
-/// in step, from the same line of the user's, and the largest of them tells of the others.
+/// in step, from the same line of the user's, so the finding on the largest of them covers the others.
 fn join_related(evidence: &Evidence, findings: &mut [Finding]) {
     let source = |finding: &Finding| {
         let site = finding.sites[0];
-        evidence.sites.get(site).library.as_ref().map(|library| (&library.name, evidence.sites.place(site)))
+        evidence.sites.library(site).map(|library| (&library.name, evidence.sites.place(site)))
     };
     for part in 1..findings.len() {
         let (heads, [part, ..]) = findings.split_at_mut(part) else { continue };

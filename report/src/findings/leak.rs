@@ -29,7 +29,7 @@ fn find<'a>(facts: &Facts<'a>) -> Vec<Finding> {
             group.count > 1 && group.sites.iter().any(|&site| trends::trend_of(evidence, site) != Trend::Level);
         let is_leak = match group.cause {
             _ if evidence.finished => true,
-            // The finding on a context that is still held tells of them, and they may yet be released with it.
+            // Objects in a context that is still held may yet be released with it, and its own finding lists them.
             Some(cause) => cause.is_released,
             None => is_adding && growth.is_none(),
         };
@@ -70,20 +70,14 @@ fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>) -> Finding {
         group.origin(evidence),
     ];
     if pins.is_some() {
-        lines.push(format!(
-            "{} a released context alive: {}",
-            plural(group.count, "it keeps", "they keep"),
-            chain.join(" -> ")
-        ));
+        let keep = plural(group.count, "it keeps", "they keep");
+        lines.push(format!("{keep} a released context alive: {}", chain.join(" -> ")));
     } else if !evidence.finished {
         lines.push("too little work has followed to tell a leak from set-up".to_owned());
     }
     if group.most_references > 1 {
-        lines.push(format!(
-            "the program retained {} too, and holds up to {} references",
-            plural(group.count, "it", "some"),
-            group.most_references
-        ));
+        let some = plural(group.count, "it", "some");
+        lines.push(format!("the program retained {some} too, and holds up to {} references", group.most_references));
     }
     lines.push(format!("fix: {}", advice::release(evidence, kind, site, group.count)));
     let mut finding = Finding {

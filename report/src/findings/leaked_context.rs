@@ -3,7 +3,7 @@
 //! `analysis/contexts.rs` decides which contexts those are. This file explains what keeps them alive.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use clmem_ledger::Kind;
 
@@ -14,8 +14,8 @@ use crate::analysis::piles::{Keeper, Pile};
 use crate::analysis::{Evidence, advice, retains, savings, trends};
 use crate::model::Finding;
 use crate::settings::FailOn;
-use crate::sums::SaturatingSum;
-use crate::words::{bytes, counted, listed, plural};
+use crate::sums::{SaturatingSum, group_by_key};
+use crate::words::{bytes, counted, counted_kinds, plural};
 
 pub const KIND: FindingKind = FindingKind {
     name: "leaked-context",
@@ -28,12 +28,7 @@ pub const KIND: FindingKind = FindingKind {
 const HOLDERS_SHOWN: usize = 4;
 
 fn find(Facts { evidence, contexts, groups, .. }: &Facts) -> Vec<Finding> {
-    let mut by_cause: HashMap<(u32, u8), Vec<&Group>> = HashMap::new();
-    for group in groups {
-        if let Some(cause) = group.cause {
-            by_cause.entry((cause.site, cause.device)).or_default().push(group);
-        }
-    }
+    let by_cause = group_by_key(groups.iter().filter_map(|it| it.cause.map(|cause| ((cause.site, cause.device), it))));
     let mut findings = Vec::new();
     for leak in &contexts.leaks {
         let is_inside = |group: &&Group| leak.alive.iter().any(|alive| !alive.contexts.is_disjoint(&group.contexts));
@@ -48,7 +43,7 @@ fn find(Facts { evidence, contexts, groups, .. }: &Facts) -> Vec<Finding> {
 struct Holders {
     lines: Vec<String>,
     named: Vec<(Kind, u32)>,
-    /// Every site of theirs, also those that read the same.
+    /// Every site that made a holder, including those that read the same as a named one.
     sites: Vec<u32>,
     chain: Vec<String>,
     bytes: u64,
@@ -79,12 +74,10 @@ impl<'a> ContextLeak<'a> {
 
         let mut lines = vec![self.headline(evidence, alive, &holders)];
         lines.extend(holders.lines);
-        let scopes = alive.map_or_else(
-            || in_scope(evidence, self.pile.as_ref().map_or(0, |it| it.scope)),
-            |it| it.in_scopes(evidence),
-        );
+        let pile_scope = self.pile.as_ref().map_or(0, |pile| pile.scope);
+        let scopes = alive.map_or_else(|| in_scope(evidence, pile_scope), |alive| alive.in_scopes(evidence));
         // A pile's headline has the user's line, and the library's way from there to the call adds nothing.
-        let has_more = !scopes.is_empty() || evidence.sites.get(self.site).library.is_none();
+        let has_more = !scopes.is_empty() || evidence.sites.library(self.site).is_none();
         if self.pile.is_none() || has_more && evidence.sites.summary(self.site) != evidence.sites.place(self.site) {
             let were = plural(count, "the context was", "the contexts were");
             lines.push(format!("{were} created at {}{scopes}", evidence.sites.summary(self.site)));
@@ -157,9 +150,7 @@ impl<'a> ContextLeak<'a> {
             holders.sites.clear();
         }
 
-        let mut by_kind: BTreeMap<Kind, u64> = BTreeMap::new();
-        members.iter().for_each(|member| *by_kind.entry(member.first.kind).or_default() += member.count);
-        let kinds = listed(&by_kind.iter().map(|(kind, &count)| counted(count, kind.noun())).collect::<Vec<_>>());
+        let kinds = counted_kinds(members.iter().map(|member| (member.first.kind, member.count)));
         let (each, count) = (plural(contexts.count, "it", "each"), contexts.count);
         let library = common_library(evidence, &holders.named);
         // What a library still holds at exit is not its cache but its leak, and then every detail helps.
@@ -193,7 +184,7 @@ impl<'a> ContextLeak<'a> {
     }
 }
 
-/// For a pile that has been freed, usually by the destructors that run at exit.
+/// Explains a pile that has since been freed, usually by the destructors that run at exit.
 fn past_holders(evidence: &Evidence, pile: &Pile) -> Holders {
     let mut keepers = pile.keepers(evidence);
     let kind_of = |site: u32| evidence.history(site).kind.unwrap_or(Kind::Context);
@@ -240,18 +231,15 @@ fn in_use(pile: &Pile) -> String {
 
 /// `VexCL's kernel cache`, if one library made all of the holders, and it is not just a wrapper.
 fn common_library(evidence: &Evidence, holders: &[(Kind, u32)]) -> Option<String> {
-    let library_of = |&(_, site): &(Kind, u32)| evidence.sites.get(site).library.as_ref();
+    let library_of = |&(_, site): &(Kind, u32)| evidence.sites.library(site);
     let library = library_of(holders.first()?).filter(|it| !it.is_binding())?;
     let is_cache = holders.iter().any(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program));
     let has_cache = is_cache && library.known.is_some_and(|known| !known.purge_call.is_empty());
     if holders.iter().any(|holder| library_of(holder) != Some(library)) {
         return None;
     }
-    Some(if has_cache {
-        format!("{}'s kernel cache", library.name)
-    } else {
-        format!("objects made in {}", library.name)
-    })
+    let name = &library.name;
+    Some(if has_cache { format!("{name}'s kernel cache") } else { format!("objects made in {name}") })
 }
 
 /// One line for each of the user's places that made a holder.

@@ -44,11 +44,9 @@ pub const KINDS: &[FindingKind] = &[
 /// The findings of every kind, with the most urgent first.
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
     let mut facts = Facts::gather(evidence);
-    for kind in KINDS {
-        if !(kind.needs_exact_counts && evidence.snapshot.unreliable) {
-            let found = (kind.find)(&facts);
-            facts.earlier.extend(found);
-        }
+    for kind in KINDS.iter().filter(|kind| !(kind.needs_exact_counts && evidence.snapshot.unreliable)) {
+        let found = (kind.find)(&facts);
+        facts.earlier.extend(found);
     }
     facts.earlier.sort_by_key(Finding::rank);
     facts.earlier
@@ -80,7 +78,7 @@ pub fn what_piles_up(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols
     of_contexts.chain(of_growth).collect()
 }
 
-/// One finding for each cause: all but those that another one in the list already tells of.
+/// Leaves out each finding that another one in the list already covers, so that one cause gives one finding.
 pub fn one_for_each_cause<Row>(rows: &[Row], finding_of: impl Fn(&Row) -> &Finding) -> Vec<&Row> {
     let findings = || rows.iter().map(&finding_of);
     let parts_of: HashSet<u32> = findings().filter_map(|finding| finding.part_of).collect();
@@ -88,7 +86,7 @@ pub fn one_for_each_cause<Row>(rows: &[Row], finding_of: impl Fn(&Row) -> &Findi
     let has_contexts = findings().any(|finding| finding.kind == "leaked-context");
     let is_covered = |finding: &Finding| match finding.part_of {
         Some(_) => heads.iter().any(|head| head.covers(finding)),
-        // Reports of the first release have only this mark.
+        // Older stored reports have no `part_of`, but only this mark.
         None => has_contexts && finding.pins_leaked_context,
     };
     rows.iter().filter(|row| !is_covered(finding_of(row))).collect()

@@ -1,11 +1,10 @@
 //! `not-destroyed`: the program released a context and everything in it, but the driver has not destroyed it.
 
-use std::collections::BTreeMap;
-
 use clmem_ledger::Kind;
 
 use super::kind::{Facts, FindingKind};
 use crate::model::Finding;
+use crate::sums::sum_by_key;
 use crate::words::counted;
 
 pub const KIND: FindingKind =
@@ -19,12 +18,8 @@ fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
         true => released_at <= evidence.snapshot.settled,
         false => evidence.seconds - released_at as f64 / 1e6 > GRACE_SECONDS,
     };
-    let mut counts: BTreeMap<u32, u64> = BTreeMap::new();
-    for object in &evidence.snapshot.lingering {
-        if object.kind == Kind::Context && overdue(object.released_at) {
-            *counts.entry(evidence.canonical(object.site)).or_default() += 1;
-        }
-    }
+    let contexts = evidence.snapshot.lingering.iter().filter(|it| it.kind == Kind::Context && overdue(it.released_at));
+    let counts = sum_by_key(contexts.map(|context| (evidence.canonical(context.site), 1)));
     let finding = |(site, count): (u32, u64)| {
         let lines = [
             format!("{} released by the program, but not destroyed by the driver", counted(count, "context")),

@@ -6,7 +6,7 @@ use crate::model::{Finding, OutOfMemory};
 pub const KIND: FindingKind =
     FindingKind { name: "out-of-memory", suppression: None, gate: None, needs_exact_counts: false, find };
 
-/// It tells of the last failure, since that is the one which ends a program.
+/// The finding describes the last failure, since that is the one which ends a program.
 fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
     let failures = &evidence.snapshot.failures;
     let [first, last] = OutOfMemory::first_and_last(failures);

@@ -42,13 +42,9 @@ pub fn of_contexts(report: &Report) -> String {
         let mut links = link("the program", "", "");
         let pins = context.pinned_by.iter().filter(|name| !is_held && **name != context.name);
         for name in pins.clone() {
-            let label =
-                objects.get(name.as_str()).map(|object| object.label.as_str()).filter(|label| !label.is_empty());
-            links += &link(
-                name,
-                &label.map(|label| format!("\"{label}\"")).unwrap_or_default(),
-                &origin(name).unwrap_or_default(),
-            );
+            let labelled = objects.get(name.as_str()).filter(|object| !object.label.is_empty());
+            let label = labelled.map(|object| format!("\"{}\"", object.label)).unwrap_or_default();
+            links += &link(name, &label, &origin(name).unwrap_or_default());
         }
         let state = if is_held { counted(context.references.into(), "reference") } else { "released".to_owned() };
         let size = if context.live_bytes > 0 { format!(", {}", bytes(context.live_bytes)) } else { String::new() };

@@ -19,7 +19,7 @@ struct Node {
     children: BTreeMap<(String, String), Node>,
 }
 
-/// Frames of one function are one box, but for the innermost and the user's innermost, whose lines are the site.
+/// The name and the place of a frame's box. An innermost frame is named with its line, and any other by its function.
 fn name_of(frame: &Frame, is_innermost: bool) -> (String, String) {
     let described = describe_frame(frame, false);
     let place = if frame.file.is_empty() { &frame.module } else { &frame.file };

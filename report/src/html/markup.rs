@@ -7,7 +7,7 @@ const STYLE: &str = include_str!("style.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 pub const MAX_ROWS: usize = 100;
 
-/// Safe between tags and inside a quoted attribute.
+/// Makes text safe to put between tags or inside a quoted attribute.
 pub fn escaped(text: &str) -> String {
     let mut html = String::with_capacity(text.len());
     for letter in printable(text).chars() {
@@ -27,7 +27,7 @@ pub fn preformatted<'t>(lines: impl IntoIterator<Item = &'t str>) -> String {
     format!("<pre>{}</pre>", lines.into_iter().map(escaped).collect::<Vec<_>>().join("\n"))
 }
 
-/// Nothing if `body` is empty.
+/// Returns an empty string if `body` is empty.
 pub fn section(id: &str, title: &str, note: &str, body: &str) -> String {
     if body.is_empty() {
         return String::new();
@@ -48,10 +48,9 @@ pub fn table<const COLUMNS: usize>(titles: [&str; COLUMNS], rows: Vec<[String; C
 }
 
 pub fn rest_note(rows: usize) -> String {
-    if rows > MAX_ROWS {
-        format!("<p class=\"note\">and {} more in the JSON</p>", rows - MAX_ROWS)
-    } else {
-        String::new()
+    match rows.saturating_sub(MAX_ROWS) {
+        0 => String::new(),
+        more => format!("<p class=\"note\">and {more} more in the JSON</p>"),
     }
 }
 

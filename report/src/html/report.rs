@@ -3,7 +3,7 @@
 use super::markup::{header, page, section, table};
 use super::sections::{caveat_lines, findings, flames, leaked_contexts, site_table};
 use super::{chains, timeline};
-use crate::model::Report;
+use crate::model::{Device, Report};
 use crate::text::{site_notes, suppression_lines};
 use crate::words::{bytes, program_name, seconds};
 
@@ -33,15 +33,9 @@ pub fn of_report(report: &Report) -> String {
     let scopes = report.scopes.iter().map(|scope| {
         [scope.name.clone(), bytes(scope.live_bytes), bytes(scope.bytes_at_peak), scope.entered.to_string()]
     });
-    let devices = report.devices.iter().map(|device| {
-        let driver = device.driver.used_bytes.map_or("unknown".to_owned(), bytes);
-        [
-            format!("{}: {}", device.id, device.info.name),
-            bytes(device.live_bytes),
-            bytes(device.peak_bytes),
-            driver,
-            bytes(device.info.global_bytes),
-        ]
+    let devices = report.devices.iter().map(|Device { id, info, live_bytes, peak_bytes, driver }| {
+        let used = driver.used_bytes.map_or("unknown".to_owned(), bytes);
+        [format!("{id}: {}", info.name), bytes(*live_bytes), bytes(*peak_bytes), used, bytes(info.global_bytes)]
     });
     let objects = report.objects.iter().map(|object| {
         let label = if object.label.is_empty() { String::new() } else { format!(" \"{}\"", object.label) };

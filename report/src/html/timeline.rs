@@ -9,7 +9,7 @@ const RIGHT: f64 = 1036.0;
 const TOP: f64 = 18.0;
 const BOTTOM: f64 = 158.0;
 const HEIGHT: f64 = 180.0;
-/// Twice what a ledger keeps. More points than this are merged, and keep their peaks.
+/// This is twice what a ledger keeps. If a stored report has more points, they are merged and keep their peaks.
 const MAX_POINTS: usize = 2048;
 const MAX_SPANS: usize = 512;
 const SPAN_ROWS: usize = 3;
@@ -39,7 +39,7 @@ pub fn chart(points: &[TimelinePoint], spans: &[ScopeSpan], end: f64, failure: O
     let highest =
         |points: &[TimelinePoint]| points.iter().map(|at| at.peak_bytes.max(at.live_bytes)).max().unwrap_or(0);
     let peak = highest(points);
-    // A power of two, so that each label is a round size.
+    // The step is a power of two, so that each label is a round size.
     let step = (peak / 5).max(1).next_power_of_two();
     let scale =
         Scale { seconds: end.max(last.seconds).max(1e-6), bytes: peak.div_ceil(step).max(1) as f64 * step as f64 };
@@ -104,7 +104,7 @@ fn axes(scale: &Scale, step: u64) -> String {
     svg
 }
 
-/// On a scale of its own, named at the right.
+/// Draws the number of contexts on a scale of its own, whose top is labelled at the right.
 fn contexts(steps: &[Step]) -> String {
     let most = steps.iter().map(|(point, ..)| point.contexts).max().unwrap_or(0);
     if most == 0 {

@@ -18,7 +18,7 @@ const CALLED_BY: &str = " <- ";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Library {
     pub name: String,
-    /// Of any other, clmem cannot tell whether it keeps its handles or hands them to its caller.
+    /// If this is `None`, clmem cannot tell whether the library keeps its handles or hands them to its caller.
     pub known: Option<&'static Known>,
 }
 
@@ -32,7 +32,7 @@ impl Library {
 pub struct ResolvedSite {
     pub call: String,
     pub summary: String,
-    /// The summary without the details of the way through the library. Sites that share it are one to the reader.
+    /// The summary without the details of the way through the library. Sites that share it are reported as one.
     pub identity: String,
     /// Every frame, from the innermost.
     pub frames: Vec<Frame>,
@@ -76,11 +76,12 @@ impl Sites {
         place_in(self.summary(id))
     }
 
-    /// The name of the MEX file that the site was called from.
-    pub fn mex_file(&self, id: u32) -> Option<String> {
-        self.mex_path(id).map(|path| printable(file_name(path)))
+    /// The library that made the site's call on the user's behalf, if one did.
+    pub fn library(&self, id: u32) -> Option<&Library> {
+        self.get(id).library.as_ref()
     }
 
+    /// The path of the MEX file that the site was called from, if there is one.
     pub fn mex_path(&self, id: u32) -> Option<&str> {
         self.get(id).mex_path.as_deref()
     }
@@ -124,7 +125,7 @@ impl ResolvedSite {
         ResolvedSite { frames, ..site }
     }
 
-    /// Says why the user's line is missing, where it is.
+    /// If the summary lacks the user's line, this adds a note that says why.
     fn explain(&mut self, end: StackEnd, symbols: &Symbols) {
         let user = self.user_frame.map(|at| &self.frames[at]);
         let note = match (user, end) {
@@ -155,7 +156,7 @@ impl ResolvedSite {
 
     /// The row of the JSON report, without its figures.
     pub fn row(&self) -> Site {
-        // `frames` has always begun after the frames of the bindings, and programs rely on that.
+        // In the JSON format, `frames` begins after the frames of the bindings.
         let owners = libraries::owners(&self.frames, &[]);
         let is_binding = |owner: &Owner| match owner {
             Owner::Known(known) => known.is_binding || known.name == "Boost.Compute",

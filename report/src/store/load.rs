@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use crate::model::{FORMAT, Report};
 
 pub const MAX_REPORT_BYTES: u64 = 128 << 20;
-pub const MAX_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// Two bytes of JSON make a row of hundreds, so the size alone does not bound the memory.
 const MAX_ROWS: usize = 2_000_000;
 /// Likewise, two bytes make a number that can take dozens, and three make a string that does.
@@ -50,7 +50,7 @@ struct Envelope {
     processes: Option<IgnoredAny>,
 }
 
-/// A foreign file may have anything under that name.
+/// A file that is not a report may have any value under the name `format`.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Format {

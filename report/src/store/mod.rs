@@ -3,5 +3,5 @@
 mod load;
 mod save;
 
-pub use load::{LoadError, MAX_DEPTH, MAX_REPORT_BYTES, Stored, load, load_any, parse};
+pub use load::{LoadError, MAX_REPORT_BYTES, Stored, load, load_any, parse};
 pub use save::{deliver, report_path, tagged};

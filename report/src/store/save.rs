@@ -10,7 +10,7 @@ use crate::settings::Settings;
 
 /// Fills in `%p`, `%r` and `%h`, and adds what is needed to keep processes from overwriting each other.
 ///
-/// `is_first` is true for the one process, of those started together, that may take the plain name.
+/// `is_first` is true for the one process, of those started together, whose file gets no pid added to its name.
 pub fn report_path(pattern: &Path, process: &Process, is_first: bool) -> PathBuf {
     let (pid, rank) = (process.pid.to_string(), process.rank.unwrap_or(0).to_string());
     let mut path = pattern.to_owned();
@@ -51,20 +51,13 @@ pub fn deliver(report: &Report, settings: &Settings, is_first: bool) -> String {
     let summary = if settings.quiet { report.gate_text() } else { summary(report) };
     let Some(pattern) = &settings.report else { return summary };
     let path = report_path(pattern, &report.process, is_first);
-    match write_whole(&path, report.to_json().as_bytes()) {
-        Ok(()) => summary,
-        Err(error) => {
-            let json = serde_json::to_string(report).unwrap_or_default();
-            format!(
-                "{}clmem: cannot write {}: {error}. Here is the report instead:\n{json}\n",
-                report.to_text(),
-                path.display()
-            )
-        }
-    }
+    let Err(error) = write_whole(&path, report.to_json().as_bytes()) else { return summary };
+    let json = serde_json::to_string(report).unwrap_or_default();
+    report.to_text()
+        + &format!("clmem: cannot write {}: {error}. Here is the report instead:\n{json}\n", path.display())
 }
 
-/// The post-mortem went to the same place when the call failed, so it is not repeated.
+/// The report as text. A post-mortem that was already printed when its call failed is not repeated.
 fn summary(report: &Report) -> String {
     let Some(failure) = report.last_failure().filter(|failure| failure.was_printed) else { return report.to_text() };
     let mut brief = report.clone();

@@ -16,7 +16,7 @@ pub struct Symbols {
     /// The patterns of `--library`.
     pub libraries: Vec<String>,
     resolved: HashMap<Module, HashMap<u64, Vec<Frame>>>,
-    /// The paths at which a module was looked for in vain.
+    /// The paths of the modules whose file is gone, or has been rebuilt since it was loaded.
     changed: HashSet<String>,
     reads_no_files: bool,
 }
@@ -57,7 +57,7 @@ impl Symbols {
         stacks.iter().map(|stack| stack.iter().flat_map(|frame| found[frame].iter().cloned()).collect()).collect()
     }
 
-    /// What is known of a module's offsets, once `offsets` are among them.
+    /// Resolves those of `offsets` that are new, and returns the frames of every offset known in the module.
     fn learn(&mut self, module: Module, offsets: &HashSet<u64>) -> &HashMap<u64, Vec<Frame>> {
         let known = self.resolved.entry(module.clone()).or_default();
         let new: Vec<u64> = offsets.iter().copied().filter(|offset| !known.contains_key(offset)).collect();

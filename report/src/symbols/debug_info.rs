@@ -92,7 +92,7 @@ fn sections_of(
     })
 }
 
-/// Opening a pipe would block.
+/// Opens only a regular file, because opening a pipe would block.
 pub fn open_regular(path: &Path) -> Option<File> {
     if path.is_file() { File::open(path).ok() } else { None }
 }

@@ -45,7 +45,7 @@ impl Reader {
         self.is_layer =
             file.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("clGetLayerInfo"));
         self.add_functions(&file);
-        // Nobody needs its lines, and unpacking its debug file would take longer than the rest of a report.
+        // No report shows the lines of these modules, and unpacking their debug files would take most of its time.
         if is_runtime(&module.path) || interpreter_of(&module.path).is_some() {
             return Some(());
         }
@@ -69,16 +69,14 @@ impl Reader {
     }
 
     fn add_functions<'f>(&mut self, file: &impl Object<'f>) {
-        let functions = file
-            .symbols()
-            .chain(file.dynamic_symbols())
-            .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
+        let symbols = file.symbols().chain(file.dynamic_symbols());
+        let functions = symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
         self.functions.extend(functions.filter_map(|symbol| {
             Some((symbol.address(), symbol.address().saturating_add(symbol.size()), symbol.name().ok()?.to_owned()))
         }));
     }
 
-    /// Only a symbol that contains the offset: in a stripped library the nearest one is usually another function.
+    /// The symbol must contain the offset, because in a stripped library the nearest one is usually another function.
     fn function_at(&self, offset: u64) -> Option<String> {
         let after = self.functions.partition_point(|(start, ..)| *start <= offset);
         let (_, end, name) = self.functions.get(after.checked_sub(1)?)?;

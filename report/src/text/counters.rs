@@ -4,7 +4,7 @@ use crate::model::{Cache, Misses, Pool, Reuse};
 use crate::words::{bytes, counted, listed, seconds};
 
 impl Cache {
-    /// Nothing if the cache was not used.
+    /// There are no lines if the cache was not used.
     pub(super) fn lines(&self, run_seconds: f64) -> Vec<String> {
         let hits = self.memory_hits.saturating_add(self.disk_hits);
         if hits == 0 && self.misses.is_empty() {
@@ -37,7 +37,7 @@ impl Pool {
 }
 
 impl Reuse {
-    /// Nothing unless reuse is on or has done something.
+    /// There are no lines unless reuse is on or has done something.
     pub(super) fn lines(&self, run_seconds: f64) -> Vec<String> {
         if *self == Reuse::default() {
             return Vec::new();
@@ -58,8 +58,8 @@ impl Reuse {
         lines.extend(reasons_line("contexts not shared", &self.contexts_not_shared));
         lines.extend(reasons_line("built normally", &self.builds_not_served));
         if self.contexts_replaced > 0 {
-            lines
-                .push(format!("  {} replaced after a fault on the device", counted(self.contexts_replaced, "context")));
+            let contexts = counted(self.contexts_replaced, "context");
+            lines.push(format!("  {contexts} replaced after a fault on the device"));
         }
         lines
     }

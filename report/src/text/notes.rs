@@ -1,13 +1,13 @@
 //! What a report and a merge both say around their findings.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use clmem_ledger::Kind;
 
 use crate::model::{Finding, Site, Suppression};
 use crate::sites::describe_frame;
-use crate::sums::{SaturatingSum, add, truncate};
-use crate::words::{bytes, counted, listed};
+use crate::sums::{SaturatingSum, truncate};
+use crate::words::{bytes, counted, counted_kinds, listed};
 
 const PATTERNS_SHOWN: usize = 10;
 const NOTES_SHOWN: usize = 3;
@@ -51,12 +51,8 @@ pub fn harmless_lines(findings: &[&Finding], sites: &[Site]) -> Vec<String> {
 }
 
 fn made_once_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
-    let mut counts: BTreeMap<Kind, u64> = BTreeMap::new();
-    for finding in findings {
-        if let Some(&kind) = Kind::ALL.iter().find(|kind| kind.key() == finding.object) {
-            add(counts.entry(kind).or_default(), finding.count);
-        }
-    }
+    let kind_of = |finding: &Finding| Kind::ALL.iter().copied().find(|kind| kind.key() == finding.object);
+    let objects = counted_kinds(findings.iter().filter_map(|finding| Some((kind_of(finding)?, finding.count))));
     // A context's bytes are those of its members, which have findings of their own.
     let of_members = findings.iter().filter(|finding| finding.kind == "leak");
     let size = of_members.map(|finding| finding.bytes).saturating_sum();
@@ -67,8 +63,7 @@ fn made_once_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
         Some(site) => format!(", such as from {}", site.summary),
         None => String::new(),
     };
-    let objects: Vec<_> = counts.into_iter().map(|(kind, count)| counted(count, kind.noun())).collect();
-    Some(format!("harmless, as they were made once and held to exit: {}{size}{from}", listed(&objects)))
+    Some(format!("harmless, as they were made once and held to exit: {objects}{size}{from}"))
 }
 
 /// What was suppressed, and which patterns did nothing.

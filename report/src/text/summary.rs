@@ -36,10 +36,8 @@ impl Report {
         }
         let more = ((findings.len() - shown) as u64).saturating_add(self.omitted.findings);
         if more > 0 {
-            lines.extend([
-                String::new(),
-                format!("and {}: see the JSON report (--report)", counted(more, "smaller finding")),
-            ]);
+            lines.push(String::new());
+            lines.push(format!("and {}: see the JSON report (--report)", counted(more, "smaller finding")));
         }
         let mut details = site_notes(findings.iter().take(shown).copied(), &self.sites);
         details.extend(self.details(!findings.is_empty()));
@@ -49,7 +47,7 @@ impl Report {
         }
         lines.extend(details);
         lines.extend(suppression_lines(&self.suppressions));
-        // A stored report is foreign text from start to end.
+        // Any part of a stored report could hold characters that a terminal would obey.
         printable_lines(&lines) + &self.gate_text()
     }
 
@@ -57,7 +55,7 @@ impl Report {
         one_for_each_cause(&self.findings, |finding| finding)
     }
 
-    /// The findings to tell in full, and the harmless ones. Whoever has to mend a failed gate needs them all in full.
+    /// The findings to show in full, and the harmless ones. Objects that were made once are shown if they failed a gate.
     fn findings_by_harm(&self) -> (Vec<&Finding>, Vec<&Finding>) {
         let wants_all = self.full_stacks || self.gates.iter().any(|gate| gate.name == "leaks" && !gate.passed);
         self.findings_to_show().into_iter().partition(|finding| !finding.recovered && (wants_all || !finding.made_once))
@@ -75,17 +73,13 @@ impl Report {
         }
         let findings = self.findings_by_harm().0.len() as u64;
         let held = self.held_by_program();
+        let has_only_churn = self.findings.iter().all(|it| it.kind == "churn" || it.recovered);
         let verdict = match findings {
             0 if !self.caveats.is_empty() => "nothing found in the part that clmem saw of".to_owned(),
             0 if self.suppressions.iter().any(|row| row.findings > 0) => "only suppressed findings in".to_owned(),
             0 if held.sum() > 0 => "nothing is piling up in".to_owned(),
             0 => "no leaks in".to_owned(),
-            _ if self.complete
-                && held.sum() == 0
-                && self.findings.iter().all(|it| it.kind == "churn" || it.recovered) =>
-            {
-                "no leaks, but repeated work in".to_owned()
-            }
+            _ if self.complete && held.sum() == 0 && has_only_churn => "no leaks, but repeated work in".to_owned(),
             _ => format!("{} in", counted(findings.saturating_add(self.omitted.findings), "finding")),
         };
         let process = &self.process;
@@ -118,11 +112,8 @@ impl Report {
             lines.extend(self.holder_rows());
         }
         if self.totals.kept.sum() > 0 {
-            lines.push(format!(
-                "kept by clmem until a purge: {}, {}",
-                inventory(&self.totals.kept),
-                bytes(self.totals.kept_bytes)
-            ));
+            let (objects, size) = (inventory(&self.totals.kept), bytes(self.totals.kept_bytes));
+            lines.push(format!("kept by clmem until a purge: {objects}, {size}"));
         }
         lines.extend(self.reuse.lines(self.process.seconds));
         lines.extend(self.cache.lines(self.process.seconds).into_iter().chain(self.pool.line()));
@@ -139,15 +130,9 @@ impl Report {
             lines.extend(self.peak_table());
         }
         lines.extend(self.scope_table());
-        if !has_findings {
-            return lines;
-        }
-        for device in &self.devices {
-            let requested = bytes(device.live_bytes);
-            lines.extend(
-                driver_sentence(&device.driver)
-                    .map(|view| format!("{}: {requested} requested; {view}", device.info.name)),
-            );
+        for device in self.devices.iter().filter(|_| has_findings) {
+            let Some(view) = driver_sentence(&device.driver) else { continue };
+            lines.push(format!("{}: {} requested; {view}", device.info.name, bytes(device.live_bytes)));
         }
         lines
     }

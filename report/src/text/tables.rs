@@ -1,10 +1,10 @@
 //! The tables of the text report: who holds memory now, who held it at the peak, and the scopes.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use crate::model::{Report, Site};
-use crate::sums::{add, truncate};
+use crate::sums::{largest_sums, truncate};
 use crate::words::{bytes, counted};
 
 const SITE_ROWS: usize = 3;
@@ -13,13 +13,7 @@ const SCOPE_ROWS: usize = 8;
 impl Report {
     /// The sites with the largest `size`. Those that read the same are one row.
     fn largest_sites(&self, size: impl Fn(&Site) -> u64) -> impl Iterator<Item = (&str, u64)> {
-        let mut sums: BTreeMap<&str, u64> = BTreeMap::new();
-        for site in &self.sites {
-            add(sums.entry(&site.summary).or_default(), size(site));
-        }
-        let mut rows: Vec<_> = sums.into_iter().filter(|&(_, size)| size > 0).collect();
-        rows.sort_by_key(|&(_, size)| Reverse(size));
-        rows.into_iter().take(SITE_ROWS)
+        largest_sums(self.sites.iter().map(|site| (site.summary.as_str(), size(site)))).take(SITE_ROWS)
     }
 
     /// A site's bytes, less those that wait in the pool. The list of objects may have been cut short.
