@@ -39,7 +39,7 @@ fn grouped(sides: Match, depth: usize) -> impl Iterator<Item = Match> {
     groups.into_values()
 }
 
-/// By their whole chain of functions first, and what is left by the innermost one, in case a caller changed.
+/// Pairs the sites by their whole chain of functions. The rest are paired by the innermost one, in case a caller changed.
 fn matches(old: &Report, new: &Report) -> Vec<Match> {
     let (mut found, mut left) = (Vec::new(), Match::default());
     for group in grouped([old.sites.clone(), new.sites.clone()], usize::MAX) {
@@ -71,47 +71,38 @@ fn by_place(group: Match) -> Vec<Match> {
         pairs.extend(old.into_values().map(|site| [vec![site], Vec::new()]));
         pairs
     } else {
-        // Calls were both moved and added. Any pairing would be a guess, so they are told as one.
+        // Calls were both moved and added. Any pairing would be a guess, so they are shown as one.
         vec![[old.into_values().collect(), new.into_values().collect()]]
     }
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Change {
     live_bytes: i128,
     live: i128,
     bytes_at_peak: i128,
-    place: String,
 }
 
 impl Change {
-    fn of([old, new]: &Match) -> Option<Change> {
-        let sum = |sites: &[Site], field: fn(&Site) -> u64| sites.iter().map(|site| i128::from(field(site))).sum();
-        let growth = |field| -> i128 { i128::saturating_sub(sum(new, field), sum(old, field)) };
-        let site = new.iter().max_by_key(|site| site.live_bytes).or(old.first())?;
-        let note = match (old.len(), new.len()) {
-            (0, _) => " (new)".to_owned(),
-            (_, 0) => " (gone)".to_owned(),
-            (1, 1) => String::new(),
-            (before, after) => format!(" (and nearby: {before} -> {after} calls)"),
-        };
-        let change = Change {
-            live_bytes: growth(|site| site.live_bytes),
-            live: growth(|site| site.live),
-            bytes_at_peak: growth(|site| site.bytes_at_peak),
-            place: format!("{} at {}{note}", site.call, site.summary),
-        };
-        if change.weight() == (0, 0, 0) { None } else { Some(change) }
+    fn add(&mut self, [old, new]: &Match) {
+        let sum = |sites: &[Site], field: fn(&Site) -> u64| sites.iter().map(field).map(i128::from).sum::<i128>();
+        let growth = |field| sum(new, field) - sum(old, field);
+        self.live_bytes += growth(|site| site.live_bytes);
+        self.live += growth(|site| site.live);
+        self.bytes_at_peak += growth(|site| site.bytes_at_peak);
     }
+}
 
-    fn add(&mut self, other: &Change) {
-        self.live_bytes += other.live_bytes;
-        self.live += other.live;
-        self.bytes_at_peak += other.bytes_at_peak;
-    }
-
-    fn weight(&self) -> (i128, i128, i128) {
-        (self.live_bytes, self.live, self.bytes_at_peak)
-    }
+/// The text that names a match in the table.
+fn place_of([old, new]: &Match) -> Option<String> {
+    let site = new.iter().max_by_key(|site| site.live_bytes).or(old.first())?;
+    let note = match (old.len(), new.len()) {
+        (0, _) => " (new)".to_owned(),
+        (_, 0) => " (gone)".to_owned(),
+        (1, 1) => String::new(),
+        (before, after) => format!(" (and nearby: {before} -> {after} calls)"),
+    };
+    Some(format!("{} at {}{note}", site.call, site.summary))
 }
 
 fn signed(change: i128, unit: fn(u64) -> String) -> String {
@@ -168,20 +159,22 @@ fn describe(old: &Report, new: &Report) -> Vec<String> {
 fn site_table(old: &Report, new: &Report) -> Vec<String> {
     // Stacks that read the same are one row.
     let mut alike: BTreeMap<String, Change> = BTreeMap::new();
-    for change in matches(old, new).iter().filter_map(Change::of) {
-        alike.entry(change.place.clone()).and_modify(|sum| sum.add(&change)).or_insert(change);
+    for sites in matches(old, new) {
+        if let Some(place) = place_of(&sites) {
+            alike.entry(place).or_default().add(&sites);
+        }
     }
-    let mut changes: Vec<_> = alike.into_values().filter(|change| change.weight() != (0, 0, 0)).collect();
+    let mut changes: Vec<_> = alike.into_iter().filter(|(_, change)| *change != Change::default()).collect();
     if changes.is_empty() {
         return vec!["no site changed".to_owned()];
     }
     // The largest changes either way are shown, growth first.
-    changes.sort_by_key(|change| Reverse((change.live_bytes.abs().max(change.bytes_at_peak.abs()), change.live.abs())));
+    changes.sort_by_key(|(_, it)| Reverse((it.live_bytes.abs().max(it.bytes_at_peak.abs()), it.live.abs())));
     let more = truncate(&mut changes, MAX_SITES);
-    changes.sort_by_key(|change| Reverse(change.weight()));
+    changes.sort_by_key(|&(_, change)| Reverse(change));
     let row = |live: &str, objects: &str, peak: &str, site: &str| format!("{live:>11} {objects:>9} {peak:>11}  {site}");
     let mut lines = vec![String::new(), row("live", "objects", "at peak", "site")];
-    lines.extend(changes.iter().map(|Change { live_bytes, live, bytes_at_peak, place }| {
+    lines.extend(changes.iter().map(|(place, Change { live_bytes, live, bytes_at_peak })| {
         row(&signed(*live_bytes, bytes), &signed(*live, number), &signed(*bytes_at_peak, bytes), place)
     }));
     if more > 0 {

@@ -19,14 +19,8 @@ impl LedgerFile {
     pub fn report(&self, symbols: &mut Symbols, ending: Ending) -> Result<Report, String> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         self.read(|ledger| {
-            let process = ledger.process();
-            report::assemble(
-                ledger,
-                ledger.snapshot_unlocked(),
-                symbols,
-                ending,
-                (now - process.started_unix_seconds).max(0.0),
-            )
+            let seconds = (now - ledger.process().started_unix_seconds).max(0.0);
+            report::assemble(ledger, ledger.snapshot_unlocked(), symbols, ending, seconds)
         })
     }
 }

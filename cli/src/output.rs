@@ -9,7 +9,7 @@ use clmem_report::words::printable;
 /// How a subcommand ends. An error is a sentence for standard error.
 pub type Outcome = Result<ExitCode, String>;
 
-/// Standard output. A reader that has seen enough, such as `head`, is no error.
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> Outcome {
     let mut out = std::io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
@@ -23,7 +23,7 @@ pub fn about(file: &Path, what: impl std::fmt::Display) -> String {
     printable(&format!("{} {what}", file.display()))
 }
 
-/// Standard error.
+/// Writes to standard error, and ignores a failure.
 pub fn print_error(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }

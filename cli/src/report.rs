@@ -1,5 +1,6 @@
 //! `clmem report`
 
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -35,15 +36,15 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Outcome {
-    // As in `--html r*.json`, where the shell makes the first report the page.
+    // With `--html r*.json`, the shell puts the first report in the place of the page.
     if let Some(page) = options.html.as_deref().filter(|page| page.is_file() && report::load(page).is_ok()) {
         return Err(about(page, "is a report, and --html would overwrite it; name the page first"));
     }
     let (mut stored, unreadable) = match &options.files[..] {
         [file] => match load(file)? {
-            Stored::One(report) => (Stored::One(report), 0),
             // The merge is made again, which checks the indices in a file that may be damaged.
             Stored::Merged(part) => (Stored::Merged(merge_of_one(part)?), 0),
+            one => (one, 0),
         },
         files => merge_files(files).map(|(merged, unreadable)| (Stored::Merged(merged), unreadable))?,
     };
@@ -79,7 +80,7 @@ fn merge_of_one(part: Merged) -> Result<Merged, String> {
     merge::merge(vec![(String::new(), part)]).map(|(merged, _)| merged)
 }
 
-/// One damaged file does not keep the others from being read. Returns how many there were.
+/// Merges the files that can be read, and returns how many others there were.
 fn merge_files(files: &[PathBuf]) -> Result<(Merged, usize), String> {
     let part = |file: &PathBuf| {
         let merged = match load(file)? {
@@ -92,15 +93,10 @@ fn merge_files(files: &[PathBuf]) -> Result<(Merged, usize), String> {
     let loaded: Vec<Result<_, String>> = std::thread::scope(|scope| {
         let shares = files.chunks(files.len().div_ceil(threads));
         let workers: Vec<_> = shares.map(|share| scope.spawn(|| share.iter().map(part).collect::<Vec<_>>())).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
+        workers.into_iter().flat_map(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
     });
-    let mut parts: Vec<_> = loaded
-        .into_iter()
-        .filter_map(|part| part.inspect_err(|error| print_error(&format!("clmem: {error}\n"))).ok())
-        .collect();
+    let complain = |error: &String| print_error(&format!("clmem: {error}\n"));
+    let mut parts: Vec<_> = loaded.into_iter().filter_map(|part| part.inspect_err(complain).ok()).collect();
     if parts.is_empty() {
         return Err("none of the files can be read".to_owned());
     }

@@ -3,6 +3,7 @@
 #[allow(unsafe_code)]
 mod probes;
 
+use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
@@ -27,10 +28,10 @@ pub fn run(options: &Options) -> Outcome {
     if let Some(probe) = options.probe {
         return probes::answer(probe, options.subject.as_deref().unwrap_or(Path::new("")));
     }
-    let loader = ask(Probe::Loader, Path::new(""), |_| Ok(()));
+    let loader = ask(Probe::Loader, Path::new(""), &[]);
     print(&format!("Loader\n  {}\n", text_of(&loader)))?;
     let is_registered = show_vendors()?;
-    let devices = ask(Probe::Devices, Path::new(""), |_| Ok(()));
+    let devices = ask(Probe::Devices, Path::new(""), &[]);
     print(&format!("\nDevices\n  {}\n", text_of(&devices).replace('\n', "\n  ")))?;
     print(&format!("\nCache\n  {}\n", cache()))?;
 
@@ -51,12 +52,8 @@ fn text_of(answer: &Result<String, String>) -> &str {
     answer.as_ref().unwrap_or_else(|cause| cause)
 }
 
-/// Runs a probe in a child process, whose environment `prepare` can change. An error says why the probe failed.
-fn ask(
-    probe: Probe,
-    subject: &Path,
-    prepare: impl FnOnce(&mut Command) -> Result<(), String>,
-) -> Result<String, String> {
+/// Runs a probe in a child process that has these further `variables`. An error says why the probe failed.
+fn ask(probe: Probe, subject: &Path, variables: &[(&str, OsString)]) -> Result<String, String> {
     let mut command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
     command.args(["doctor", "--probe", &format!("{probe:?}").to_lowercase(), "--"]).stdin(Stdio::null());
     if !subject.as_os_str().is_empty() {
@@ -66,7 +63,7 @@ fn ask(
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CLMEM_")) {
         command.env_remove(name);
     }
-    prepare(command.env("CLMEM_QUIET", "1").env_remove("OCL_ICD_LAYERS"))?;
+    command.env("CLMEM_QUIET", "1").env_remove("OCL_ICD_LAYERS").envs(variables.iter().cloned());
     let output = command.output().map_err(|error| error.to_string())?;
     let answer = String::from_utf8_lossy(&output.stdout);
     // Drivers print things of their own.
@@ -79,7 +76,7 @@ fn ask(
     }
 }
 
-/// True if clmem is among them.
+/// Checks and prints each vendor file, and returns whether clmem is registered in one.
 fn show_vendors() -> Result<bool, String> {
     let folder = register::vendors_dir();
     print(&format!("\nVendor files in {}\n", folder.display()))?;
@@ -88,22 +85,22 @@ fn show_vendors() -> Result<bool, String> {
     files.sort();
     let mut is_registered = false;
     for file in &files {
-        let verdict =
-            match std::fs::read_to_string(file).as_deref().map(|text| text.split('\n').next().unwrap_or_default()) {
-                Err(error) => format!("cannot be read: {error}"),
-                Ok("") => "is empty; it should name a driver's library".to_owned(),
-                Ok(name) if name.trim() != name => format!(
-                    "{name:?} has a stray space or a Windows line ending, which loaders take as part of the name"
-                ),
-                Ok(name) if register::names_clmem(name) && Path::new(name).exists() => {
-                    is_registered = true;
-                    format!("{name}: clmem's registration")
-                }
-                Ok(name) => format!(
-                    "{name}: {}",
-                    ask(Probe::Vendor, Path::new(name), |_| Ok(())).unwrap_or_else(|cause| format!("fails: {cause}"))
-                ),
-            };
+        let text = std::fs::read_to_string(file);
+        let verdict = match text.as_deref().map(|text| text.split('\n').next().unwrap_or_default()) {
+            Err(error) => format!("cannot be read: {error}"),
+            Ok("") => "is empty; it should name a driver's library".to_owned(),
+            Ok(name) if name.trim() != name => {
+                format!("{name:?} has a stray space or a Windows line ending, which loaders take as part of the name")
+            }
+            Ok(name) if register::names_clmem(name) && Path::new(name).exists() => {
+                is_registered = true;
+                format!("{name}: clmem's registration")
+            }
+            Ok(name) => match ask(Probe::Vendor, Path::new(name), &[]) {
+                Ok(platforms) => format!("{name}: {platforms}"),
+                Err(cause) => format!("{name}: fails: {cause}"),
+            },
+        };
         let line = format!("{}: {verdict}", file.file_name().unwrap_or_default().display());
         print(&format!("  {}\n", printable(&line)))?;
     }
@@ -133,23 +130,17 @@ fn cache() -> String {
 /// Makes a buffer under each way of attaching. The inner result is the closing advice.
 fn prove_attachment(library: &Path, is_registered: bool) -> Result<Result<String, String>, String> {
     print(&format!("\nAttachment of {}, tried by making a buffer\n", library.display()))?;
-    let try_way = |way: &str, prepare: &dyn Fn(&mut Command) -> Result<(), String>| {
-        let verdict = ask(Probe::Buffer, library, prepare);
+    let try_way = |way: &str, variables: Result<Vec<(&str, OsString)>, String>| {
+        let verdict = variables.and_then(|variables| ask(Probe::Buffer, library, &variables));
         print(&format!("  {way}: {}\n", text_of(&verdict))).map(|_| verdict.is_ok())
     };
-    let setting = |variable: &'static str, value: PathBuf| {
-        move |command: &mut Command| {
-            command.env(variable, &value);
-            Ok(())
-        }
-    };
-    let has_layers = try_way("OPENCL_LAYERS", &setting("OPENCL_LAYERS", library.to_owned()))?;
-    let old_variable_works =
-        is_registered && try_way("OCL_ICD_LAYERS", &setting("OCL_ICD_LAYERS", library::NAME.into()))?;
+    let try_variable = |name: &'static str, value: OsString| try_way(name, Ok(vec![(name, value)]));
+    let has_layers = try_variable("OPENCL_LAYERS", library.into())?;
+    let old_variable_works = is_registered && try_variable("OCL_ICD_LAYERS", library::NAME.into())?;
     if has_layers && !is_registered {
         print("  OCL_ICD_LAYERS: needs `clmem register` first\n")?;
     }
-    if !try_way("clmem run", &|command| library::attach(command, library))? {
+    if !try_way("clmem run", library::attaching_variables(library))? {
         return Ok(Err("clmem cannot attach on this machine; the lines above say why.".to_owned()));
     }
     let by_hand = match (old_variable_works, has_layers) {

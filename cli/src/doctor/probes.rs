@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::ptr::{null, null_mut};
 
+use clmem_manager::DeviceInfo;
 use clmem_os::files::path_from_bytes;
 use clmem_os::modules::Module;
 use clmem_report::words::{bytes, counted};
@@ -70,15 +71,8 @@ fn vendor(name: &Path) -> Answer {
 }
 
 fn devices() -> Answer {
-    let line = |device: &clmem_manager::DeviceInfo| {
-        format!(
-            "{}: {} ({}, driver {}), {}\n",
-            device.kind,
-            device.name,
-            device.platform,
-            device.driver_version,
-            bytes(device.memory_bytes)
-        )
+    let line = |DeviceInfo { kind, name, platform, driver_version, memory_bytes, .. }: &DeviceInfo| {
+        format!("{kind}: {name} ({platform}, driver {driver_version}), {}\n", bytes(*memory_bytes))
     };
     let lines: String = clmem_manager::devices()?.iter().map(line).collect();
     if lines.is_empty() { Err("none".into()) } else { Ok(lines) }
@@ -108,15 +102,12 @@ fn buffer(library: &Path) -> Answer {
             return Err(format!("no buffer could be made (status {status})").into());
         }
         let library = Library::new(library)?;
-        library.get::<unsafe extern "C" fn(*mut u64, u32) -> i32>(b"clmem_stats")?(
-            stats.as_mut_ptr(),
-            size_of_val(&stats) as u32,
-        );
+        let get_stats = library.get::<unsafe extern "C" fn(*mut u64, u32) -> i32>(b"clmem_stats")?;
+        get_stats(stats.as_mut_ptr(), size_of_val(&stats) as u32);
     }
-    match stats {
-        [way, live] if live == TEST_BYTES as u64 => {
-            Ok(format!("counted, {}", if way == 2 { "as a layer" } else { "by interposition" }))
-        }
-        _ => Err("not counted".into()),
+    let [way, live] = stats;
+    if live != TEST_BYTES as u64 {
+        return Err("not counted".into());
     }
+    Ok(format!("counted, {}", if way == 2 { "as a layer" } else { "by interposition" }))
 }

@@ -4,14 +4,13 @@ mod unpack;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use clmem_os::command::files::create_in_memory;
 use clmem_os::process::user_id;
 
 pub const NAME: &str = "libclmem.so";
 
-/// Empty, unless the command was installed alone. See build.rs.
+/// The bytes of the library if the command was installed alone, and otherwise none. build.rs explains this.
 static CARRIED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/carried"));
 const CARRIED_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("CARRIED_LIBRARY_HASH"));
 
@@ -20,7 +19,7 @@ pub fn find() -> Result<PathBuf, String> {
     if CARRIED.is_empty() { installed() } else { unpacked(own_stores()) }
 }
 
-/// The same, or else at a path that lasts as long as this process.
+/// Like `find`, but settles for a path that lasts only as long as this process.
 pub fn find_for_one_run() -> Result<PathBuf, String> {
     match find() {
         Err(cause) if !CARRIED.is_empty() => create_in_memory(NAME, CARRIED).map_err(|_| cause),
@@ -28,7 +27,7 @@ pub fn find_for_one_run() -> Result<PathBuf, String> {
     }
 }
 
-/// For a vendor file. What root registers, every user loads, and they cannot read root's home.
+/// The library to name in a vendor file. What root registers, every user loads, and they cannot read root's home.
 pub fn find_to_register() -> Result<PathBuf, String> {
     if CARRIED.is_empty() || user_id() != 0 {
         return find();
@@ -36,7 +35,7 @@ pub fn find_to_register() -> Result<PathBuf, String> {
     unpacked(["/usr/local/lib/clmem", "/var/lib/clmem"].map(PathBuf::from).into())
 }
 
-/// Beside the command in a build, or in its prefix once installed.
+/// Looks beside the command, where a build puts the library, and then in the prefix where it is installed.
 fn installed() -> Result<PathBuf, String> {
     let command = std::env::current_exe().map_err(|error| format!("cannot find my own path: {error}"))?;
     let candidates =
@@ -51,7 +50,7 @@ fn installed() -> Result<PathBuf, String> {
     })
 }
 
-/// Not the cache folder, which people empty.
+/// The folders that may keep the unpacked library. The cache folder is not among them, because people empty it.
 fn own_stores() -> Vec<PathBuf> {
     let folder = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     let in_home = [folder("XDG_DATA_HOME"), folder("HOME").map(|home| home.join(".local/share"))];
@@ -70,36 +69,31 @@ fn unpacked(stores: Vec<PathBuf>) -> Result<PathBuf, String> {
     Err(format!("no folder can keep {NAME}:\n{errors}Set XDG_DATA_HOME to one that is writable and not noexec."))
 }
 
-/// Asks for both ways in. The library prefers the layer, and counts each call once.
-pub fn attach(command: &mut Command, library: &Path) -> Result<(), String> {
+/// The variables that attach the library in both ways. The library prefers the layer, and counts each call once.
+pub fn attaching_variables(library: &Path) -> Result<Vec<(&'static str, OsString)>, String> {
     let path = library.as_os_str();
     if path.as_encoded_bytes().contains(&b':') {
         return Err(format!("{} cannot be loaded, because its path has a colon; move it", library.display()));
     }
-    // Last in the list of layers is nearest to the program, so clmem sees the program's calls and no layer's.
-    append(command, "OPENCL_LAYERS", path);
-    // Last here is nearest to the loader, so the user's own preloads go on seeing every call first.
-    if path.as_encoded_bytes().contains(&b' ')
-        && let Some(folder) = library.parent()
-    {
+    // The last layer in the list is nearest to the program, so clmem sees the program's calls and no layer's.
+    let mut variables = vec![appended("OPENCL_LAYERS", path)];
+    // The last preload is nearest to the loader, so the user's own preloads go on seeing every call first.
+    match library.parent().filter(|_| path.as_encoded_bytes().contains(&b' ')) {
         // A space separates the entries of LD_PRELOAD, but not those of the search path.
-        append(command, "LD_LIBRARY_PATH", folder.as_os_str());
-        append(command, "LD_PRELOAD", OsStr::new(NAME));
-    } else {
-        append(command, "LD_PRELOAD", path);
+        Some(folder) => variables.extend([appended("LD_LIBRARY_PATH", folder), appended("LD_PRELOAD", NAME)]),
+        None => variables.push(appended("LD_PRELOAD", path)),
     }
     // AddressSanitizer refuses to start behind any preload.
-    append(command, "ASAN_OPTIONS", OsStr::new("verify_asan_link_order=0"));
-    Ok(())
+    variables.push(appended("ASAN_OPTIONS", "verify_asan_link_order=0"));
+    Ok(variables)
 }
 
-fn append(command: &mut Command, variable: &str, item: &OsStr) {
-    let mut list: OsString = std::env::var_os(variable).unwrap_or_default();
-    if !list.is_empty() {
-        list.push(":");
+/// A variable that holds a list, with its present value and then `item`.
+fn appended(variable: &'static str, item: impl AsRef<OsStr>) -> (&'static str, OsString) {
+    match std::env::var_os(variable).filter(|list| !list.is_empty()) {
+        Some(list) => (variable, [&*list, item.as_ref()].join(OsStr::new(":"))),
+        None => (variable, item.as_ref().to_owned()),
     }
-    list.push(item);
-    command.env(variable, list);
 }
 
 /// A path as it has to be typed in a shell.

@@ -49,7 +49,7 @@ fn own_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-/// By renaming, because many ranks can start at once, and a process may have the old file mapped.
+/// Replaces the file by renaming, because many ranks can start at once, and a process may have the old file mapped.
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut draft = Draft::create(path, 0o644)?;
     draft.file.write_all(bytes)?;

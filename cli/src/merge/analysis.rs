@@ -31,7 +31,7 @@ pub fn analyse(merged: &mut Merged) {
     merged.complete = merged.saw_calls && merged.caveats.is_empty();
 }
 
-/// Each completes "this report is ...".
+/// Each of these completes the sentence "this report is ...".
 fn caveats(merged: &Merged) -> Vec<String> {
     let mut affected: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (at, member) in merged.processes.iter().enumerate() {
@@ -90,7 +90,7 @@ fn hosts(members: &[Member]) -> Vec<Host> {
     hosts.into_iter().map(host).collect()
 }
 
-/// By the clock: a failed allocation counts from the call, and any other failure from the process's end.
+/// The earliest failure. A failed allocation is dated by its call, and any other failure by the end of its process.
 fn first_failure(members: &[Member]) -> Option<Failure> {
     let failure = |(at, member): (usize, &Member)| {
         let (seconds, cause) = match (&member.out_of_memory, member.bad_ending()) {
@@ -120,7 +120,7 @@ fn median(mut values: Vec<u64>) -> u64 {
     *values.select_nth_unstable(middle).1
 }
 
-/// Far from the median, both against the median itself and against how much the others scatter.
+/// The processes whose distance from the median is large, compared both with the median and with the usual distance.
 fn outliers(members: &[Member]) -> Vec<Outlier> {
     type Measure = (&'static str, fn(&Member) -> u64, u64);
     let measures: [Measure; 3] = [

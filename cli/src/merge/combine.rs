@@ -1,10 +1,10 @@
 //! Adds reports and earlier merges up into one merge, joining the sites and findings that are the same in each.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use clmem_ledger::Kind;
-use clmem_report::sums::{add, truncate};
+use clmem_report::sums::{add, sum_by_key, truncate};
 use clmem_report::{FORMAT, MAX_ROWS, Process, Renamed, Report, Site, Suppression, Totals};
 
 use super::analysis;
@@ -13,10 +13,7 @@ use crate::site_key::{functions, places};
 
 impl From<Report> for Merged {
     fn from(report: Report) -> Merged {
-        let mut counts: BTreeMap<String, u64> = BTreeMap::new();
-        for finding in &report.findings {
-            add(counts.entry(finding.kind.clone()).or_default(), finding.count);
-        }
+        let counts = sum_by_key(report.findings.iter().map(|finding| (finding.kind.clone(), finding.count)));
         // A failure that the program got over is not why a job failed.
         let has_recovered = report.findings.iter().any(|finding| finding.recovered);
         let out_of_memory = if has_recovered { None } else { report.last_failure().cloned() };
@@ -45,7 +42,7 @@ impl From<Report> for Merged {
 
 /// Merges the parts, each with the name of its file, and says which of them repeated a process.
 pub fn merge(mut parts: Vec<(String, Merged)>) -> Result<(Merged, Vec<String>), String> {
-    // Of two reports on one process, the one in the larger merge stands, or else the later.
+    // Of two reports on one process, the one in the larger merge is kept, or else the later one.
     let seconds = |part: &Merged| part.processes.first().map_or(0.0, |member| member.process.seconds);
     parts.sort_by(|(_, a), (_, b)| b.processes.len().cmp(&a.processes.len()).then(seconds(b).total_cmp(&seconds(a))));
     let (mut seen, mut repeats, mut fresh) = (HashSet::new(), Vec::new(), Vec::new());
@@ -64,7 +61,7 @@ pub fn merge(mut parts: Vec<(String, Merged)>) -> Result<(Merged, Vec<String>), 
 }
 
 fn identity(process: &Process) -> (Option<u32>, String, u32, u64) {
-    // In milliseconds, because the last digits do not survive JSON.
+    // The start is rounded to milliseconds, because its last digits do not survive JSON.
     (process.rank, process.host.clone(), process.pid, (process.started_unix_seconds * 1e3) as u64)
 }
 
@@ -126,12 +123,8 @@ impl Sum {
             Some(site) => format!("{} {}", site.call, site.summary),
             None => finding.message.clone(),
         };
-        let key = (
-            finding.kind.clone(),
-            finding.object.clone(),
-            finding.pins_leaked_context || finding.part_of.is_some(),
-            place,
-        );
+        let is_part = finding.pins_leaked_context || finding.part_of.is_some();
+        let key = (finding.kind.clone(), finding.object.clone(), is_part, place);
         let at = *self.findings.entry(key).or_insert(merged.findings.len());
         let Some(sum) = merged.findings.get_mut(at) else { return merged.findings.push(row) };
         add(&mut sum.finding.count, finding.count);

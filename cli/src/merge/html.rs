@@ -11,6 +11,7 @@ use super::model::Merged;
 pub fn page(merged: &Merged) -> String {
     let Merged { totals, processes, .. } = merged;
     let title = format!("{} merged", counted(processes.len() as u64, "report"));
+    let subtitle = format!("from {}", counted(merged.hosts.len() as u64, "host"));
     let shown = merged.findings_to_show();
     let tiles = [
         ("highest peak of one process", bytes(totals.peak_bytes)),
@@ -33,12 +34,7 @@ pub fn page(merged: &Merged) -> String {
     let shown = shown.into_iter().map(|row| (&row.finding, merged.finding_text(row))).collect();
     let peaks = ("Each at its own peak, added up", merged.sum_of_peaks_bytes);
     let body = [
-        html::header(
-            &title,
-            &format!("from {}", counted(merged.hosts.len() as u64, "host")),
-            tiles,
-            &html::caveat_lines(&merged.caveats),
-        ),
+        html::header(&title, &subtitle, tiles, &html::caveat_lines(&merged.caveats)),
         section("job", "The job", "", &overview),
         html::findings(shown, suppression_lines(&merged.suppressions)),
         highest.unwrap_or_default(),

@@ -1,12 +1,11 @@
 //! `clmem report --openmetrics`. Each process is its own series, so that no peak is ever a sum.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use clmem_ledger::Kind;
-use clmem_report::FINDING_KINDS;
-use clmem_report::sums::add;
+use clmem_ledger::{Counts, Kind};
+use clmem_report::sums::largest_sums;
 use clmem_report::words::{printable, program_name};
+use clmem_report::{Device, FINDING_KINDS, Site};
 
 use super::model::{Member, Merged};
 
@@ -55,10 +54,9 @@ pub fn render(merged: &Merged) -> String {
     };
     let one = |value: u64| vec![(String::new(), value)];
     let of_kind = |kind: &str, value: u64| (format!(",{}", label("kind", kind)), value);
-    let by_kind =
-        |counts: clmem_ledger::Counts| Kind::ALL.iter().map(|&kind| of_kind(kind.key(), counts[kind])).collect();
-    let by_device = |member: &Member, value: fn(&clmem_report::Device) -> u64| {
-        let sample = |device: &clmem_report::Device| {
+    let by_kind = |counts: Counts| Kind::ALL.iter().map(|&kind| of_kind(kind.key(), counts[kind])).collect();
+    let by_device = |member: &Member, value: fn(&Device) -> u64| {
+        let sample = |device: &Device| {
             let (name, uuid) = (label("device", &device.info.name), label("uuid", &device.info.uuid));
             (format!(",{name},{uuid},device_id=\"{}\"", device.id), value(device))
         };
@@ -73,7 +71,7 @@ pub fn render(merged: &Merged) -> String {
     each("objects_made_total", "OpenCL objects ever created.", &|member| by_kind(member.totals.created));
     each("findings", "The objects or calls that findings count.", &|member| {
         let found = member.finding_counts.iter().map(|row| of_kind(&row.kind, row.count));
-        // Given even when they are zero, so that an alert has a series to watch.
+        // Every kind is listed even when its count is zero, so that an alert has a series to watch.
         FINDING_KINDS.iter().map(|kind| of_kind(kind.name, 0)).chain(found).collect()
     });
     each("report_complete", "1 if clmem saw OpenCL calls, and all of them.", &|member| {
@@ -97,12 +95,6 @@ pub fn render(merged: &Merged) -> String {
 }
 
 fn sites(merged: &Merged) -> Samples {
-    let mut sums = Samples::new();
-    for site in merged.sites.iter().filter(|site| site.live_bytes > 0) {
-        let labels = format!("{},{}", label("call", &site.call), label("site", &site.summary));
-        add(sums.entry(labels).or_default(), site.live_bytes);
-    }
-    let mut largest: Vec<_> = sums.into_iter().collect();
-    largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
-    largest.into_iter().take(MAX_SITES).collect()
+    let labels = |site: &Site| format!("{},{}", label("call", &site.call), label("site", &site.summary));
+    largest_sums(merged.sites.iter().map(|site| (labels(site), site.live_bytes))).take(MAX_SITES).collect()
 }

@@ -12,6 +12,7 @@ use super::model::{Device, Finding, Merged, Usage};
 use super::names::processes;
 
 const ROWS: usize = 8;
+
 /// The first rows, and a line that counts the others.
 fn first_rows(mut rows: Vec<String>) -> Vec<String> {
     let more = truncate(&mut rows, ROWS);
@@ -108,9 +109,8 @@ impl Merged {
             let ending = member.bad_ending().filter(|_| !is_first);
             ending.into_iter().chain(gates).for_each(|ending| endings.entry(ending).or_default().push(at));
         }
-        lines.extend(first_rows(
-            endings.iter().map(|(ending, who)| format!("  {}: {ending}", self.name_all(who))).collect(),
-        ));
+        let rows = endings.iter().map(|(ending, who)| format!("  {}: {ending}", self.name_all(who)));
+        lines.extend(first_rows(rows.collect()));
         lines
     }
 

@@ -50,14 +50,10 @@ impl Collector {
     pub fn finish(mut self, child: u32, ending: Ending) -> (Vec<Report>, usize) {
         self.listener.stop();
         let Ok(mut collection) = self.collection.lock() else { return (Vec::new(), 1) };
-        collection.close(|pid| {
-            Some(if pid == child {
-                ending
-            } else if processes::is_running(pid) {
-                Ending::Running
-            } else {
-                Ending::Gone
-            })
+        collection.close(|pid| match pid {
+            _ if pid == child => Some(ending),
+            _ if processes::is_running(pid) => Some(Ending::Running),
+            _ => Some(Ending::Gone),
         });
         for pid in &collection.awaited {
             print_error(&format!(

@@ -39,9 +39,9 @@ pub fn run(options: Options) -> Outcome {
     command.args(&options.program[1..]);
     let settings = settings::resolve(&options.given, &mut command)?;
     let suppressions = settings.suppress.as_deref().map(Suppressions::load).transpose()?.unwrap_or_default();
-    library::attach(&mut command, &library::find_for_one_run()?)?;
+    command.envs(library::attaching_variables(&library::find_for_one_run()?)?);
 
-    // Before any thread starts, so that they all leave signals to `Supervised`.
+    // This comes before any thread starts, so that all threads leave signals to `Supervised`.
     let signals = hold_signals();
     let is_rank = report::this_process(String::new()).rank.is_some();
     let started = SystemTime::now();
@@ -88,7 +88,7 @@ fn write_reports(
             _ => reports.push(silent),
         }
     }
-    // The program itself takes the plain name; behind a wrapper script, the first process that used OpenCL.
+    // The file without a pid in its name is for the program, or for the first user of OpenCL behind a wrapper script.
     let first = reports.iter().rposition(|report| report.process.pid == pid).unwrap_or(0);
     let is_name_taken =
         written_by_program.is_some_and(|made| reports.iter().all(|own| own.process.pid != made.process.pid));
@@ -108,8 +108,8 @@ fn write_reports(
     !is_blind && !reports.iter().any(Report::fails_a_gate)
 }
 
-/// The report under the plain name, if it is of a process that began during this run. One that cannot reach the
-/// collector, such as one in a sandbox or of another user, writes its own there.
+/// The report that is already at the `--report` path, if its process began during this run. A process that cannot
+/// reach the collector, such as one in a sandbox or of another user, writes its own report there.
 fn report_written_by_program(program: &Process, started: SystemTime, settings: &Settings) -> Option<Report> {
     let path = report::report_path(settings.report.as_ref()?, program, true);
     let started = started.duration_since(UNIX_EPOCH).ok()?.as_secs_f64();
@@ -137,7 +137,7 @@ fn report_without_calls(program: &[OsString], pid: u32, status: Option<ExitStatu
     Report::without_calls(Attachment::None, process)
 }
 
-/// The statuses are the shell's.
+/// Says why the program did not start, and returns the status that a shell would.
 fn cannot_start(program: &OsString, error: &std::io::Error) -> ExitCode {
     let is_missing = error.kind() == ErrorKind::NotFound;
     let cause = if is_missing { "program not found".to_owned() } else { error.to_string() };

@@ -133,19 +133,13 @@ impl<W: Write> Events<W> {
             _ => ("call", call.into()),
         };
         let Some(duration) = record.duration else {
-            return self.event(
-                "B",
-                &name,
-                thread,
-                record.start,
-                format_args!("\"cat\":\"{category}\",\"args\":{text}"),
-            );
+            let rest = format_args!("\"cat\":\"{category}\",\"args\":{text}");
+            return self.event("B", &name, thread, record.start, rest);
         };
         let rest = format_args!("\"dur\":{},\"cat\":\"{category}\",\"args\":{text}", Micros(duration));
         self.event("X", &name, thread, record.start, rest)?;
-        record
-            .live_bytes
-            .map_or(Ok(()), |bytes| self.counter("live", "bytes", record.start.saturating_add(duration), bytes))
+        let end = record.start.saturating_add(duration);
+        record.live_bytes.map_or(Ok(()), |bytes| self.counter("live", "bytes", end, bytes))
     }
 
     /// Perfetto shows the unit after the name of the track.

@@ -17,7 +17,7 @@ use crate::output::{Outcome, print_error};
 use events::{Events, Header};
 use progress::Progress;
 
-/// What bounds the memory. A launch takes a few KiB.
+/// Longer lines are cut, which bounds the memory. The line of a launch takes a few KiB.
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -51,11 +51,9 @@ pub fn run(options: &Options) -> Outcome {
     let mut bytes = read_line(&mut reader, &mut line).map_err(cannot_read)?;
     let header =
         header_in(&line).ok_or_else(|| format!("{trace} is not a trace; make one with `clmem run --trace PATH`"))?;
-    if header.format > FORMAT {
-        return Err(format!(
-            "{trace} has format {}, and this clmem reads up to {FORMAT}; upgrade clmem",
-            header.format
-        ));
+    let format = header.format;
+    if format > FORMAT {
+        return Err(format!("{trace} has format {format}, and this clmem reads up to {FORMAT}; upgrade clmem"));
     }
 
     // It holds the same arguments as the trace, so it is as private.
@@ -80,19 +78,14 @@ pub fn run(options: &Options) -> Outcome {
     events.finish().map_err(cannot_write)?;
 
     if let Some(first) = first_bad {
-        print_error(&format!(
-            "clmem: skipped {} of {trace}; the first is line {first}\n",
-            counted(bad, "damaged line")
-        ));
+        let lines = counted(bad, "damaged line");
+        print_error(&format!("clmem: skipped {lines} of {trace}; the first is line {first}\n"));
     }
+    let warn = |fault: &str| print_error(&format!("clmem: {trace} {fault}\n"));
     match &header.ending {
-        None => print_error(&format!("clmem: {trace} has no recorded ending, so its last calls may be missing\n")),
-        Some(ending) if ending.how == "cut" => {
-            print_error(&format!("clmem: {trace} stops early: {}\n", printable(&ending.cause)))
-        }
-        Some(ending) if ending.bytes > bytes => {
-            print_error(&format!("clmem: {trace} is shorter than when it was written\n"))
-        }
+        None => warn("has no recorded ending, so its last calls may be missing"),
+        Some(ending) if ending.how == "cut" => warn(&format!("stops early: {}", printable(&ending.cause))),
+        Some(ending) if ending.bytes > bytes => warn("is shorter than when it was written"),
         Some(_) => {}
     }
     Ok(ExitCode::SUCCESS)

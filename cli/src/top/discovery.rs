@@ -20,7 +20,7 @@ pub struct Found {
     pub file: LedgerFile,
 }
 
-/// Those that `holder` has open: its own, or its children's if it is a `clmem run`.
+/// The ledgers that `holder` has open: its own, or its children's if it is a `clmem run`.
 /// A ledger of another version of clmem is an error only if there is no other.
 fn ledgers_of(holder: u32) -> io::Result<Vec<Found>> {
     let (mut found, mut fault) = (Vec::new(), None);
@@ -39,7 +39,7 @@ fn ledgers_of(holder: u32) -> io::Result<Vec<Found>> {
     }
 }
 
-/// Those that `pid` holds or, if it has none, its children: a wrapper script's, or a rank's `clmem run`'s.
+/// The ledgers that `pid` holds. If it has none, as a wrapper script does, those of its children are taken.
 pub fn ledgers_under(pid: u32) -> io::Result<Vec<Found>> {
     let own = ledgers_of(pid)?;
     if !own.is_empty() {
@@ -48,7 +48,7 @@ pub fn ledgers_under(pid: u32) -> io::Result<Vec<Found>> {
     Ok(held_by(processes::of_this_user()?.filter(|&child| processes::parent(child) == Some(pid))))
 }
 
-/// Those of all this user's processes.
+/// The ledgers of all this user's processes.
 pub fn all_ledgers() -> io::Result<Vec<Found>> {
     processes::of_this_user().map(held_by)
 }

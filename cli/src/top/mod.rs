@@ -13,7 +13,7 @@ use crate::output::{self, Outcome};
 use watch::{Order, Watch};
 
 const REFRESH: Duration = Duration::from_secs(1);
-/// Growth needs two looks.
+/// Without a terminal, growth is measured between two readings that are this far apart.
 const SNAPSHOT_GAP: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
@@ -26,9 +26,8 @@ pub fn run(options: &Options) -> Outcome {
     let mut watch = Watch::new(options.pid);
     watch.refresh()?;
     if Terminal::is_available() {
-        return interact(watch)
-            .map(|()| ExitCode::SUCCESS)
-            .map_err(|error| format!("cannot use the terminal: {error}"));
+        interact(watch).map_err(|error| format!("cannot use the terminal: {error}"))?;
+        return Ok(ExitCode::SUCCESS);
     }
     if !watch.processes.is_empty() {
         watch.read_sites(None);

@@ -64,7 +64,7 @@ fn site_rows(watched: &Watched) -> impl Iterator<Item = String> {
     watched.sites.iter().map(|(site, usage)| format!("{}  {site}", columns(cells(usage))))
 }
 
-/// Live bytes at each of the latest looks.
+/// Live bytes at each of the latest readings.
 fn history(watched: &Watched, width: usize) -> String {
     let sizes = watched.samples.iter().skip(watched.samples.len().saturating_sub(width)).map(|(_, (size, _))| *size);
     let most = sizes.clone().max().unwrap_or(0).max(1);

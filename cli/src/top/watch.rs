@@ -1,4 +1,4 @@
-//! Successive looks at the processes, and the growth between them.
+//! Reads the processes again and again, and measures the growth between the readings.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
@@ -12,7 +12,7 @@ use super::discovery::{self, Found};
 use crate::ledger_file::LedgerFile;
 
 const SAMPLES_KEPT: usize = 120;
-/// Growth is the mean over this long, or over as long as there have been looks.
+/// Growth is the mean over this long, or over all the readings so far.
 const GROWTH_WINDOW: Duration = Duration::from_secs(5);
 /// Only this many sites of a process are given names.
 const SITES_NAMED: usize = 200;
@@ -53,6 +53,7 @@ impl Usage {
     }
 }
 
+#[derive(Default)]
 pub struct Watched {
     pub pid: u32,
     pub inode: u64,
@@ -110,34 +111,16 @@ impl Watch {
             let Ok((stats, is_unreliable)) = file.read(|ledger| (ledger.stats(), ledger.is_unreliable())) else {
                 continue;
             };
-            let (mut samples, sites, piles, site_samples) = known
-                .remove(&inode)
-                .map(|old| (old.samples, old.sites, old.piles, old.site_samples))
-                .unwrap_or_default();
-            let (now, held) = (Instant::now(), (stats.live_bytes, stats.live.sum()));
-            let &(then, earlier) = samples.iter().find(|(at, _)| now - *at <= GROWTH_WINDOW).unwrap_or(&(now, held));
-            samples.push_back((now, held));
-            samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT));
-            let usage = Usage::between(earlier, held, now - then);
-            self.processes.push(Watched {
-                pid,
-                inode,
-                process,
-                stats,
-                is_unreliable,
-                usage,
-                samples,
-                sites,
-                piles,
-                site_samples,
-                file: Some(file),
-            });
+            let earlier = known.remove(&inode).unwrap_or_default();
+            let mut watched = Watched { pid, inode, process, stats, is_unreliable, file: Some(file), ..earlier };
+            watched.add_sample();
+            self.processes.push(watched);
         }
         self.processes.sort_by_key(|watched| (watched.usage.rank(self.order), watched.pid));
         Ok(())
     }
 
-    /// Of the process at `only`, or of all. This names their sites, so the screen asks for one process alone.
+    /// Reads the sites of the process at `only`, or of all. Symbolising is slow, so the screen asks for just one.
     pub fn read_sites(&mut self, only: Option<usize>) {
         for (_, watched) in self.processes.iter_mut().enumerate().filter(|(at, _)| only.is_none_or(|only| only == *at))
         {
@@ -155,6 +138,14 @@ impl Watch {
 }
 
 impl Watched {
+    fn add_sample(&mut self) {
+        let (now, held) = (Instant::now(), (self.stats.live_bytes, self.stats.live.sum()));
+        let &(then, earlier) = self.samples.iter().find(|(at, _)| now - *at <= GROWTH_WINDOW).unwrap_or(&(now, held));
+        self.usage = Usage::between(earlier, held, now - then);
+        self.samples.push_back((now, held));
+        self.samples.drain(..self.samples.len().saturating_sub(SAMPLES_KEPT));
+    }
+
     pub fn has_ended(&self) -> bool {
         self.file.is_none()
     }
@@ -167,12 +158,8 @@ fn read_sites(
     symbols: &mut Symbols,
     order: Order,
 ) -> Vec<(String, Usage)> {
-    let held: Vec<Held> = snapshot
-        .sites
-        .iter()
-        .zip(&snapshot.histories)
-        .map(|((gauge, _), history)| (gauge.live_bytes, history.live))
-        .collect();
+    let figures = snapshot.sites.iter().zip(&snapshot.histories);
+    let held: Vec<Held> = figures.map(|((gauge, _), history)| (gauge.live_bytes, history.live)).collect();
     let now = Instant::now();
     samples.retain(|(at, _)| now - *at <= GROWTH_WINDOW);
     let (apart, earlier) = samples.front().map_or((Duration::ZERO, &held), |(then, earlier)| (now - *then, earlier));
