@@ -8,6 +8,7 @@ use std::ffi::c_int;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use super::masks::change_mask;
 use super::processes::status_field;
 
 /// The process is `None` if it could not be started. Every signal then counts as sent to this process alone.
@@ -32,10 +33,10 @@ impl IdleMember {
     pub fn start(blocked: libc::sigset_t) -> IdleMember {
         let mut command = Command::new("cat");
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).env_remove("LD_PRELOAD");
-        // SAFETY: the closure calls only `pthread_sigmask`, which is async-signal-safe, as code after a fork must be.
+        // SAFETY: the closure calls only `change_mask`, which is async-signal-safe, as code after a fork must be.
         unsafe {
             command.pre_exec(move || {
-                libc::pthread_sigmask(libc::SIG_SETMASK, &raw const blocked, std::ptr::null_mut());
+                change_mask(libc::SIG_SETMASK, &blocked);
                 Ok(())
             });
         }

@@ -7,6 +7,7 @@ mod detached;
 pub mod files;
 mod group_signals;
 mod listener;
+mod masks;
 pub mod processes;
 mod supervise;
 mod terminal;

@@ -9,13 +9,13 @@ use std::io;
 use std::mem::zeroed;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus};
-use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use libc::*;
 
 use super::group_signals::{IdleMember, Pending};
+use super::masks::{change_mask, set_of};
 
 /// `timeout` signals its child and then the group, and a service manager signals each process in turn. A signal waits
 /// this long before it is passed on, to see whether the program gets it anyway.
@@ -58,17 +58,11 @@ pub struct Signals {
 
 /// Blocks the signals that `Supervised::wait` takes. Call it before any thread starts, so that all threads block them.
 pub fn hold_signals() -> Signals {
-    // SAFETY: a zeroed set is empty, and no handler is installed.
-    unsafe {
-        // An ignored SIGCHLD would throw the child's status away.
-        let mut signals =
-            Signals { held: zeroed(), inherited_mask: zeroed(), inherited_sigchld: signal(SIGCHLD, SIG_DFL) };
-        for number in RELAYED.into_iter().chain([SIGCHLD, SIGXFSZ]).chain(SIGRTMIN()..=SIGRTMAX()) {
-            sigaddset(&raw mut signals.held, number);
-        }
-        pthread_sigmask(SIG_BLOCK, &raw const signals.held, &raw mut signals.inherited_mask);
-        signals
-    }
+    let held = set_of(RELAYED.into_iter().chain([SIGCHLD, SIGXFSZ]).chain(SIGRTMIN()..=SIGRTMAX()));
+    // An ignored SIGCHLD would throw the child's status away.
+    // SAFETY: restoring the default action installs no handler.
+    let inherited_sigchld = unsafe { signal(SIGCHLD, SIG_DFL) };
+    Signals { held, inherited_mask: change_mask(SIG_BLOCK, &held), inherited_sigchld }
 }
 
 pub struct Supervised {
@@ -84,7 +78,7 @@ impl Supervised {
             command.pre_exec(move || {
                 signal(SIGCHLD, signals.inherited_sigchld);
                 signal(SIGPIPE, INHERITED_SIGPIPE.load(Ordering::Relaxed));
-                pthread_sigmask(SIG_SETMASK, &raw const signals.inherited_mask, null_mut());
+                change_mask(SIG_SETMASK, &signals.inherited_mask);
                 Ok(())
             });
         }
@@ -115,7 +109,7 @@ impl Supervised {
             while member.pending() != Pending::default() {
                 let old = std::mem::replace(&mut member, IdleMember::start(self.signals.held));
                 for number in old.pending().numbers() {
-                    arrived.extend(std::iter::from_fn(|| take(&only(number), 0)).map(|info| (info, true)));
+                    arrived.extend(std::iter::from_fn(|| take(&set_of([number]), 0)).map(|info| (info, true)));
                 }
             }
             // A SIGCONT that has come meanwhile cancels a stop, as it does in the kernel.
@@ -148,15 +142,6 @@ impl Supervised {
     }
 }
 
-fn only(number: c_int) -> sigset_t {
-    // SAFETY: a zeroed set is empty.
-    unsafe {
-        let mut set: sigset_t = zeroed();
-        sigaddset(&raw mut set, number);
-        set
-    }
-}
-
 fn is_pending(number: c_int) -> bool {
     // SAFETY: zeros are a valid `sigset_t`, and both calls are given a pointer to that local variable.
     unsafe {
@@ -177,14 +162,13 @@ fn take(signals: &sigset_t, seconds: time_t) -> Option<siginfo_t> {
 
 /// Takes a held signal's default action.
 fn act_by_default(number: c_int) {
-    let only = only(number);
-    // SAFETY: the set is initialised, and no handler is installed.
+    // SAFETY: neither call takes a pointer, and restoring the default action installs no handler.
     unsafe {
         signal(number, SIG_DFL);
         raise(number);
-        pthread_sigmask(SIG_UNBLOCK, &raw const only, null_mut());
-        pthread_sigmask(SIG_BLOCK, &raw const only, null_mut());
     }
+    change_mask(SIG_UNBLOCK, &set_of([number]));
+    change_mask(SIG_BLOCK, &set_of([number]));
 }
 
 /// If a signal killed the child, this kills this process with the same signal. Otherwise it returns the child's status.

@@ -4,12 +4,13 @@
 //! `crossterm` crate leaves both to its user, and they are most of this file.
 
 use std::io::{self, IsTerminal, Write};
-use std::mem::zeroed;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::ptr::null_mut;
 use std::time::Duration;
 
 use libc::*;
+use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
+
+use super::masks::{change_mask, set_of};
 
 /// Switches to the alternate screen, hides the cursor and turns off wrapping, so that a line of wide letters is cut
 /// too.
@@ -25,7 +26,7 @@ pub enum Input {
 
 pub struct Terminal {
     /// The modes to restore, or `None` if standard input is not a terminal.
-    modes: Option<termios>,
+    modes: Option<Termios>,
     signals: OwnedFd,
 }
 
@@ -35,39 +36,33 @@ impl Terminal {
     }
 
     pub fn open() -> io::Result<Terminal> {
-        // SAFETY: zeroed sets and modes are valid, each call is given writable memory, and the descriptor is new.
-        let terminal = unsafe {
-            let (mut set, mut modes) = (zeroed(), zeroed());
-            for number in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT, SIGWINCH] {
-                sigaddset(&raw mut set, number);
+        let set = set_of([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT, SIGWINCH]);
+        // SAFETY: `set` is initialised, and nothing else owns the descriptor that the call has just made.
+        let signals = unsafe {
+            match signalfd(-1, &raw const set, SFD_CLOEXEC | SFD_NONBLOCK) {
+                -1 => return Err(io::Error::last_os_error()),
+                descriptor => OwnedFd::from_raw_fd(descriptor),
             }
-            let signals = signalfd(-1, &raw const set, SFD_CLOEXEC | SFD_NONBLOCK);
-            if signals < 0 {
-                return Err(io::Error::last_os_error());
-            }
-            pthread_sigmask(SIG_BLOCK, &raw const set, null_mut());
-            let has_keys = tcgetattr(STDIN_FILENO, &raw mut modes) == 0;
-            Terminal { modes: if has_keys { Some(modes) } else { None }, signals: OwnedFd::from_raw_fd(signals) }
         };
+        change_mask(SIG_BLOCK, &set);
+        let terminal = Terminal { modes: termios::tcgetattr(io::stdin()).ok(), signals };
         terminal.enter();
         Ok(terminal)
     }
 
     fn enter(&self) {
-        let keys_at_once = self.modes.map(|mut modes| {
-            modes.c_lflag &= !(ICANON | ECHO);
-            (modes.c_cc[VMIN], modes.c_cc[VTIME]) = (1, 0);
+        let keys_at_once = self.modes.clone().map(|mut modes| {
+            modes.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
+            (modes.special_codes[SpecialCodeIndex::VMIN], modes.special_codes[SpecialCodeIndex::VTIME]) = (1, 0);
             modes
         });
-        switch(keys_at_once, ENTER);
+        switch(&keys_at_once, ENTER);
     }
 
-    /// Columns and rows.
+    /// Returns the columns and the rows.
     pub fn size(&self) -> (usize, usize) {
-        let mut size = winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-        // SAFETY: this request writes one `winsize`, and `size` is one.
-        unsafe { ioctl(STDOUT_FILENO, TIOCGWINSZ, &raw mut size) };
-        if size.ws_col == 0 || size.ws_row == 0 { (80, 24) } else { (size.ws_col.into(), size.ws_row.into()) }
+        let size = termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col != 0 && size.ws_row != 0);
+        size.map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into()))
     }
 
     /// Each line overwrites its row, so nothing flickers.
@@ -87,7 +82,7 @@ impl Terminal {
             // The record starts with the signal's number.
             match c_int::from_ne_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]) {
                 SIGTSTP => {
-                    switch(self.modes, LEAVE);
+                    switch(&self.modes, LEAVE);
                     // SAFETY: SIGSTOP runs no handler. It only pauses this process until SIGCONT.
                     unsafe { raise(SIGSTOP) };
                 }
@@ -105,14 +100,13 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        switch(self.modes, LEAVE);
+        switch(&self.modes, LEAVE);
     }
 }
 
-fn switch(modes: Option<termios>, sequence: &str) {
+fn switch(modes: &Option<Termios>, sequence: &str) {
     if let Some(modes) = modes {
-        // SAFETY: the call only reads `modes`, which is a valid `termios`.
-        unsafe { tcsetattr(STDIN_FILENO, TCSANOW, &raw const modes) };
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, modes);
     }
     let _ = write(sequence);
 }
