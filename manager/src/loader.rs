@@ -10,9 +10,9 @@ use std::mem::ManuallyDrop;
 /// The table of the system's loader, as `open_loader` fills it. After a failure, the next call tries again.
 pub fn loader() -> Result<&'static Table> {
     static TABLE: OnceCell<Table> = OnceCell::new();
-    let [versioned, plain] = LOADER_NAMES.map(|name| name.to_str().unwrap_or_default());
+    let [versioned, bare] = LOADER_NAMES.map(|name| name.to_str().unwrap_or_default());
     // SAFETY: a library of either name is an OpenCL loader.
-    TABLE.get_or_try_init(|| unsafe { open_loader(versioned).or_else(|error| open_loader(plain).map_err(|_| error)) })
+    TABLE.get_or_try_init(|| unsafe { open_loader(versioned).or_else(|error| open_loader(bare).map_err(|_| error)) })
 }
 
 /// Opens a loader, which is never unloaded. The table holds only the functions that `Driver` calls and the two that

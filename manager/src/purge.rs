@@ -28,9 +28,8 @@ impl Purge {
     /// From the C ABI's `CLMEM_PURGE_*` bits.
     pub fn from_bits(bits: u32) -> Result<Self> {
         if bits & !Self::ALL.0 != 0 {
-            return Err(Error::Invalid(format!(
-                "cannot purge {bits}: add up KERNELS (1), POOL (2), CONTEXTS (4) and DISK (8)"
-            )));
+            let message = format!("cannot purge {bits}: add up KERNELS (1), POOL (2), CONTEXTS (4) and DISK (8)");
+            return Err(Error::Invalid(message));
         }
         Ok(Self(bits))
     }

@@ -12,8 +12,6 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::ptr::{null, null_mut};
 
-const ONE: &str = "-DVALUE=1";
-
 #[test]
 fn a_program_comes_from_memory_and_then_from_disk() {
     let folder = folder();

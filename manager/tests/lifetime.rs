@@ -14,9 +14,6 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc;
 
-const ONE: &str = "-DVALUE=1";
-const MIB: usize = 1 << 20;
-
 #[test]
 fn every_thread_and_spelling_gets_the_same_context() {
     let counters = Counters::leaked();

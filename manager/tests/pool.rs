@@ -16,8 +16,6 @@ use std::ptr::{null, null_mut};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 
-const MIB: usize = 1 << 20;
-
 #[test]
 fn it_reuses_within_a_class_and_keeps_to_its_cap() {
     let folder = folder();

@@ -11,8 +11,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
-const ONE: &str = "-DVALUE=1";
-
 /// The cache folder, if this process is a test's child.
 fn as_child() -> Option<PathBuf> {
     std::env::var_os("TEST_CHILD_FOLDER").map(Into::into)

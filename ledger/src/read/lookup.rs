@@ -109,14 +109,8 @@ impl Ledger<'_> {
         let known = known?;
         let add = |count: u32, change: i64| (i64::from(count) + change).clamp(0, u32::MAX.into()) as u32;
         let (refs, kept) = (add(known.refs, refs), add(known.kept, kept));
-        Some(Known {
-            refs,
-            kept,
-            marks: known.marks.with(marks),
-            alive: known.alive || is_retained,
-            certainty,
-            ..known
-        })
+        let (marks, alive) = (known.marks.with(marks), known.alive || is_retained);
+        Some(Known { refs, kept, marks, alive, certainty, ..known })
     }
 
     /// How many live objects a context has, whoever holds them.

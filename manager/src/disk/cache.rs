@@ -144,12 +144,13 @@ impl DiskCache {
 /// Why there is no entry called `name`, judging by the most similar one for the same source.
 fn nearest_change(folder: &Path, name: &str) -> Miss {
     // An autotuner builds one source in thousands of ways. A miss must stay cheap, so only a few are compared.
-    let others = fs::read_dir(folder).into_iter().flatten().flatten().take(128);
-    others
-        .filter_map(|other| other.file_name().into_string().ok())
-        .filter(|other| names::is_entry(other))
-        .map(|other| names::differences(name, &other))
-        .min_by_key(Vec::len)
-        .and_then(|changes| changes.first().copied())
-        .unwrap_or(Miss::New)
+    let others = children(folder).take(128).filter(|(other, _)| names::is_entry(other));
+    let fewest = others.map(|(other, _)| names::differences(name, &other)).min_by_key(Vec::len);
+    fewest.and_then(|changes| changes.first().copied()).unwrap_or(Miss::New)
+}
+
+/// The name and the entry of everything in a folder. An unreadable folder counts as empty.
+pub(super) fn children(folder: &Path) -> impl Iterator<Item = (String, fs::DirEntry)> + use<> {
+    let all = fs::read_dir(folder).into_iter().flatten().flatten();
+    all.filter_map(|child| Some((child.file_name().into_string().ok()?, child)))
 }

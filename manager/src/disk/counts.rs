@@ -5,6 +5,7 @@
 
 use crate::miss::Miss;
 use clmem_os::{files, thread};
+use clmem_report::sums::add;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs;
@@ -54,7 +55,6 @@ pub(super) fn read(path: &Path) -> Counts {
     let file = files::private_file().read(true).open(path);
     let _ = file.and_then(|file| file.take(16 * COMPACT_ABOVE).read_to_end(&mut text));
     let mut sum = Counts::default();
-    let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
     for line in text.split(|&byte| byte == b'\n') {
         let Ok(counts) = serde_json::from_slice::<Counts>(line) else { continue };
         add(&mut sum.memory_hits, counts.memory_hits);

@@ -1,6 +1,6 @@
 //! The operations that read the whole cache folder: statistics, listing, eviction and purge.
 
-use super::cache::DiskCache;
+use super::cache::{DiskCache, children};
 use super::entry::Entry;
 use super::{counts, names};
 use crate::key::Target;
@@ -8,7 +8,7 @@ use crate::miss::Miss;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 /// A temporary file of this age is deleted, because its writer has most likely died.
@@ -62,11 +62,10 @@ pub struct Removed {
 
 /// An entry, a marker, or the temporary file of an entry that is being written.
 struct CacheFile {
+    name: String,
     path: PathBuf,
     bytes: u64,
     used: SystemTime,
-    is_entry: bool,
-    is_marker: bool,
 }
 
 impl CacheFile {
@@ -76,11 +75,6 @@ impl CacheFile {
         let _ = self.path.parent().map(fs::remove_dir);
         Ok(())
     }
-}
-
-fn children(folder: &Path) -> impl Iterator<Item = (String, fs::DirEntry)> + use<> {
-    let all = fs::read_dir(folder).into_iter().flatten().flatten();
-    all.filter_map(|child| Some((child.file_name().into_string().ok()?, child)))
 }
 
 impl DiskCache {
@@ -93,9 +87,7 @@ impl DiskCache {
             .filter(|(name, _)| names::is_marker(name) || names::is_entry(names::without_temporary_suffix(name)))
             .filter_map(|(name, child)| {
                 let found = child.metadata().ok().filter(fs::Metadata::is_file)?;
-                let (bytes, used) = (found.len(), found.modified().ok()?);
-                let (is_entry, is_marker) = (names::is_entry(&name), names::is_marker(&name));
-                Some(CacheFile { path: child.path(), bytes, used, is_entry, is_marker })
+                Some(CacheFile { name, path: child.path(), bytes: found.len(), used: found.modified().ok()? })
             })
             .collect();
         files.sort_by_key(|file| std::cmp::Reverse(file.used));
@@ -103,7 +95,7 @@ impl DiskCache {
     }
 
     pub fn stats(&self) -> CacheStats {
-        let entries: Vec<_> = self.files().into_iter().filter(|file| file.is_entry).collect();
+        let entries: Vec<_> = self.files().into_iter().filter(|file| names::is_entry(&file.name)).collect();
         let counts = counts::read(&self.folder.join(counts::FILE));
         let problem = self.check_folder().err().filter(|&miss| miss != Miss::New);
         CacheStats {
@@ -137,7 +129,7 @@ impl DiskCache {
                 build_seconds: about.build_ns as f64 / 1e9,
             }
         };
-        self.files().into_iter().filter(|file| file.is_entry).map(describe).collect()
+        self.files().into_iter().filter(|file| names::is_entry(&file.name)).map(describe).collect()
     }
 
     /// Deletes clmem's entries and counts, and nothing else.
@@ -157,13 +149,10 @@ impl DiskCache {
 
     fn remove_starting_with(&self, prefix: &str) -> Removed {
         let mut removed = Removed::default();
-        for file in self.files() {
-            if !file.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix)) {
-                continue;
-            }
+        for file in self.files().into_iter().filter(|file| file.name.starts_with(prefix)) {
             match file.remove() {
                 Ok(()) => {
-                    removed.entries += u64::from(file.is_entry);
+                    removed.entries += u64::from(names::is_entry(&file.name));
                     removed.bytes += file.bytes;
                 }
                 Err(error) => removed.failed += u64::from(error.kind() != std::io::ErrorKind::NotFound),
@@ -176,11 +165,11 @@ impl DiskCache {
     pub(super) fn trim(&self) {
         let mut total = 0;
         for file in self.files() {
-            let unwanted = if file.is_entry {
+            let unwanted = if names::is_entry(&file.name) {
                 total += file.bytes;
                 total > self.limit
             } else {
-                file.used.elapsed().is_ok_and(|age| age > if file.is_marker { STALE } else { ABANDONED })
+                file.used.elapsed().is_ok_and(|age| age > if names::is_marker(&file.name) { STALE } else { ABANDONED })
             };
             if unwanted {
                 let _ = file.remove();

@@ -26,20 +26,11 @@ pub enum Input<'a> {
 }
 
 /// Identifies one build. Its parts are hashed separately, so that a miss can say which of them changed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     pub input: Digest,
     /// In the order of [`Key::CHANGES`].
     pub parts: [Digest; 5],
-}
-
-/// The parts are digests already, so eight bytes of each are enough for a hash table.
-impl std::hash::Hash for Key {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        let parts = std::iter::once(&self.input).chain(&self.parts);
-        let words = parts.filter_map(|part| part.first_chunk().copied().map(u64::from_le_bytes));
-        state.write_u64(words.fold(0, |all, word| all.rotate_left(7) ^ word));
-    }
 }
 
 // Positions in `Key::parts`.

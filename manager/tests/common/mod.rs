@@ -11,6 +11,8 @@ use std::ptr::{null, null_mut};
 use std::sync::Mutex;
 
 pub const ANSWER: &str = "kernel void answer(global int *out) { *out = VALUE; }";
+pub const ONE: &str = "-DVALUE=1";
+pub const MIB: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Counters(Mutex<BTreeMap<&'static str, i64>>);
