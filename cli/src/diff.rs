@@ -39,7 +39,7 @@ fn grouped(sides: Match, depth: usize) -> impl Iterator<Item = Match> {
     groups.into_values()
 }
 
-/// Pairs the sites by their whole chain of functions. The rest are paired by the innermost one, in case a caller changed.
+/// Pairs sites by their whole chain of functions, and the rest by the innermost one, in case a caller changed.
 fn matches(old: &Report, new: &Report) -> Vec<Match> {
     let (mut found, mut left) = (Vec::new(), Match::default());
     for group in grouped([old.sites.clone(), new.sites.clone()], usize::MAX) {

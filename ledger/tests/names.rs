@@ -1,4 +1,4 @@
-//! Scopes and labels in a session that names more of them than the ledger can hold at once.
+//! Scopes and labels in a run that names more of them than the ledger can hold at once.
 
 use clmem_ledger::{Command, ContextEnd, Creation, Holder, Kind, Ledger, Moment};
 use memmap2::MmapMut;

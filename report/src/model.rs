@@ -90,7 +90,7 @@ json_structs! {
         pub chain: Vec<String>,
         /// For objects that are still held and still rising: how many are made per second, if that can be told.
         pub per_second: Option<f64>,
-        /// A `leaked-context` finding already tells of this leak, so the text leaves it out.
+        /// A `leaked-context` finding already covers this leak, so the text leaves it out.
         pub pins_leaked_context: bool,
         /// For what keeps rising: the objects and bytes that each step adds, and the launches from one to the next.
         pub per_step: Option<f64>,
@@ -228,7 +228,7 @@ json_structs! {
         pub live_bytes: u64,
         pub peak_bytes: u64,
         pub bytes_at_peak: u64,
-        /// From the innermost outwards, after the `binding_frames`.
+        /// The frames that follow the `binding_frames`, from the innermost outwards.
         pub frames: Vec<Frame>,
         /// The innermost frames, where they belong to the C++ or Rust bindings.
         pub binding_frames: Vec<Frame>,

@@ -24,7 +24,8 @@ const HEADER_START: &str = r#"{"type":"trace","ending":"#;
 const ENDING_WIDTH: usize = 128;
 const PIPE_TIMEOUT_MILLIS: usize = 10_000;
 
-// Places of words. `WRITTEN` and `TOTAL` count from the start of the trace; the buffer holds what lies between.
+// These are the offsets of words in the spool. `WRITTEN` and `TOTAL` hold positions in the trace, and the buffer has
+// the bytes between those two.
 const STATE: usize = 0;
 const WRITTEN: usize = 8;
 const TOTAL: usize = 16;
@@ -34,13 +35,13 @@ const BUFFER_AT: usize = 64;
 const SLOTS_AT: usize = 128 << 10;
 const SLOTS: usize = 1024;
 const SLOT_BYTES: usize = 16 << 10;
-// Within a slot. It is open while it has a length, until the trace reaches `SLOT_DONE_AT`.
+// These offsets are within a slot. A slot is open while it has a length, until the trace reaches `SLOT_DONE_AT`.
 const SLOT_LENGTH: usize = 0;
 const SLOT_START: usize = 8;
 const SLOT_DONE_AT: usize = 16;
 const SLOT_TEXT: usize = 24;
 
-// States, which also change with the layout.
+// These are the values of `STATE`. Change them whenever the layout changes.
 const OPEN_FILE: u64 = u64::from_le_bytes(*b"spool\x01\0f");
 const OPEN_STREAM: u64 = u64::from_le_bytes(*b"spool\x01\0s");
 
@@ -207,7 +208,7 @@ impl<'m> Spool<'m> {
             tail.extend(b",\"unfinished\":true}\n");
         }
         self.flush_with(file, &[], None)?;
-        // Past the spool, so that a death just now leaves the same work to do again.
+        // This bypasses the buffer, so that if the process dies now, `clmem run` can simply do the same again.
         self.write(file, &tail).inspect_err(|error| self.cut(file, &error.to_string()))?;
         let ending = match ending {
             Ending::Signal(signal) => json!({"how": "signal", "signal": signal}),
@@ -227,7 +228,7 @@ impl<'m> Spool<'m> {
         self.abandon();
     }
 
-    /// Nothing more is written, by anyone.
+    /// Closes the spool, so that no process writes any more of the trace.
     pub fn abandon(&mut self) {
         self.set(STATE, 0);
     }

@@ -10,7 +10,7 @@ json_structs! {
         pub saw_calls: bool,
         pub complete: bool,
         pub caveats: Vec<String>,
-        /// Sums, but for the peak, which is the highest of any one process.
+        /// These are sums over the processes, except for the peak, which is the highest of any one process.
         pub totals: Totals,
         /// What the processes would have held had they all peaked at once.
         pub sum_of_peaks_bytes: u64,
@@ -23,7 +23,7 @@ json_structs! {
         pub hosts: Vec<Host>,
         pub findings: Vec<Finding>,
         pub sites: Vec<Site>,
-        /// That of the process with the highest peak.
+        /// This is the timeline of the process with the highest peak.
         pub timeline: Vec<TimelinePoint>,
         pub suppressions: Vec<Suppression>,
         pub omitted: Omitted,

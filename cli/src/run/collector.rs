@@ -1,6 +1,6 @@
 //! Holds the ledger of each process that uses OpenCL under `clmem run`, and makes reports from those ledgers.
 //!
-//! A ledger is shared memory, and holding it here keeps it alive. That is how a process gets a report even after SIGKILL.
+//! A ledger is shared memory, and holding it here keeps it alive. So a process gets a report even after SIGKILL.
 
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex, PoisonError};

@@ -15,7 +15,7 @@ use super::collector::Collector;
 
 const POLL: Duration = Duration::from_millis(10);
 
-/// `WriteReports` is given the collector, the program's pid and its status if known. It returns whether the gates passed.
+/// `WriteReports` is given the collector, the program's pid and its status if known. It returns true if all gates pass.
 pub enum Reporter<WriteReports> {
     Here(Collector, WriteReports),
     /// The copy sends the name of its socket over the link. It then receives the program's pid and, later, its status.

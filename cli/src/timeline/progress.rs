@@ -10,7 +10,7 @@ const WIDTH: usize = 30;
 const STEP_BYTES: u64 = 4 << 20;
 
 pub struct Progress {
-    /// 0 for a pipe.
+    /// The size of the input, or 0 if it is a pipe.
     total: u64,
     next: u64,
     is_shown: bool,

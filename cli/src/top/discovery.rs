@@ -12,7 +12,7 @@ use crate::ledger_file::LedgerFile;
 
 /// The ledger of a process that is still running.
 pub struct Found {
-    /// As this command sees it. In a container, the process itself sees another.
+    /// The pid as this command sees it. In a container, the process itself sees another.
     pub pid: u32,
     /// Tells ledgers apart, even when a pid is used again.
     pub inode: u64,

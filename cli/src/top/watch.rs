@@ -61,7 +61,7 @@ pub struct Watched {
     pub stats: Stats,
     pub is_unreliable: bool,
     pub usage: Usage,
-    /// Oldest first.
+    /// The latest readings, with the oldest first.
     pub samples: VecDeque<(Instant, Held)>,
     pub sites: Vec<(String, Usage)>,
     /// The headline and the site of each finding on what piles up.

@@ -1,6 +1,6 @@
 //! A lock-free table of names that forgets unused ones when it needs their room. Labels and scopes each have one.
 //!
-//! A long session can therefore name each of its steps, up to two billion names in all. The name that has been unused
+//! A long run can therefore name each of its steps, up to two billion names in all. The name that has been unused
 //! for longest is evicted first. A name's number combines its slot with the slot's generation, so a number that is kept
 //! after the eviction finds no name, and never another's. An LRU crate would need a lock and the heap.
 

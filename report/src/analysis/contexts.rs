@@ -16,7 +16,7 @@ pub struct ContextLeak<'a> {
     pub site: u32,
     pub device: u8,
     pub pile: Option<Pile>,
-    /// Those that are alive now.
+    /// The contexts that are still alive, if any are.
     pub alive: Option<Group<'a>>,
     /// The program made them at its start and went on using them, so they do not explain the leaks inside them.
     pub is_set_up: bool,

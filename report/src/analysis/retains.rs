@@ -54,8 +54,8 @@ fn other_candidates(evidence: &Evidence, contexts: &Group, blamed: u32) -> BTree
     alongside.map(|entry| evidence.canonical(entry.site)).collect()
 }
 
-/// The retains that have no release, for the contexts of one site. `created` is the number of references that the program
-/// got by creating them, and `counts_late` says whether the release of a context that was already idle counts.
+/// The retains that have no release, for the contexts of one site. `created` is the number of references that the
+/// program got by creating them, and `counts_late` says whether the release of a context that was already idle counts.
 fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late: bool) -> Vec<ContextReferences> {
     let of_site = evidence.snapshot.references.iter().filter(|entry| entry.created_at == created_at);
     let mut entries: Vec<_> = of_site.take(MAX_SITES).copied().collect();

@@ -30,7 +30,7 @@ struct RowHistory {
 pub struct Watch {
     rows: BTreeMap<String, RowHistory>,
     calls: u64,
-    /// Before the first call, after it, and after the latest.
+    /// The figures before the first call, after it, and after the latest call.
     checkpoints: [Checkpoint; 3],
     /// The time of the first call, and of all the others.
     seconds: [f64; 2],

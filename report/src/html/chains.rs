@@ -63,7 +63,7 @@ pub fn of_contexts(report: &Report) -> String {
     folded(chains) + &note + &of_kinds(leaks().filter(|finding| !is_alive(finding)), &report.sites)
 }
 
-/// Where there are no single objects, as in a merge or once the contexts are freed, each finding gives its chain of kinds.
+/// Draws each finding's chain of kinds. A merge has no single objects to draw, nor has a report on freed contexts.
 pub fn of_kinds<'f>(findings: impl Iterator<Item = &'f Finding>, sites: &[Site]) -> String {
     let row = |finding: &Finding| {
         let pins = finding.chain.iter().filter(|kind| *kind != "context").map(|kind| link(kind, "", ""));

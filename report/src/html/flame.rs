@@ -15,7 +15,7 @@ const FINEST: u64 = 2000;
 #[derive(Default)]
 struct Node {
     weight: u64,
-    /// By name and then by place, which is the file or the module.
+    /// The key is the name and then the place, which is the file or the module.
     children: BTreeMap<(String, String), Node>,
 }
 

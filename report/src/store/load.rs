@@ -10,9 +10,9 @@ use crate::model::{FORMAT, Report};
 
 pub const MAX_REPORT_BYTES: u64 = 128 << 20;
 const MAX_DEPTH: usize = 32;
-/// Two bytes of JSON make a row of hundreds, so the size alone does not bound the memory.
+/// Two bytes of JSON can become a struct of hundreds of bytes, so a file's size alone does not bound the memory.
 const MAX_ROWS: usize = 2_000_000;
-/// Likewise, two bytes make a number that can take dozens, and three make a string that does.
+/// Likewise, a number or a string of two or three bytes can take dozens of bytes in memory.
 const MAX_VALUES: usize = 8_000_000;
 const MAX_STRINGS_IN_ARRAYS: usize = 2_000_000;
 /// One array or object grows in one block of memory, which doubles.
@@ -42,7 +42,7 @@ pub enum LoadError {
     Newer(u64),
 }
 
-/// Just enough to tell what a file is, whatever else a later format changes.
+/// The few fields that tell what a file is, whatever else a later format changes.
 #[derive(Deserialize)]
 struct Envelope {
     format: Option<Format>,

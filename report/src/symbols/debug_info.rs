@@ -33,7 +33,7 @@ impl DebugInfo {
         Some(DebugInfo { context: Context::from_dwarf(dwarf).ok()?, package })
     }
 
-    /// From the innermost inlined call outwards. `bare` has the module and the offset.
+    /// The frames at an offset, from the innermost inlined call outwards. `bare` supplies their module and offset.
     pub fn frames(&self, offset: u64, bare: &Frame) -> Vec<Frame> {
         let mut lookup = self.context.find_frames(offset);
         let found = loop {

@@ -22,8 +22,8 @@ fn cpp(symbol: &str) -> Option<String> {
     parsed.demangle_with_options(&DemangleOptions::default().recursion_limit(MAX_NESTING)).ok()
 }
 
-/// For a name that has such a signature inside it, as a lambda's has: the namespaces and the class or function that
-/// it starts with.
+/// A lambda's name has such a signature inside it, and cannot be demangled. This reads just the namespaces and the
+/// class or function that it starts with.
 fn leading_names(symbol: &str) -> Option<String> {
     let mut rest = symbol.trim_start_matches(['_', 'Z', 'N', 'K', 'L']);
     let mut names = Vec::new();

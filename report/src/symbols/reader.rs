@@ -14,7 +14,7 @@ use crate::model::Frame;
 pub struct Reader {
     path: String,
     is_layer: bool,
-    /// Start, end and name, by start.
+    /// The start, the end and the name of each function, sorted by start.
     functions: Vec<(u64, u64, String)>,
     lines: Option<DebugInfo>,
     /// The file is no longer the one that was loaded.

@@ -9,7 +9,7 @@ use crate::sums::SaturatingSum;
 use crate::words::{bytes, counted, driver_sentence, inventory, printable_lines, program_name};
 
 const MAX_FINDING_LINES: usize = 50;
-/// From this peak on, even a clean program is told who held it.
+/// From this peak on, the text lists who held the memory even if there is no finding.
 const LARGE_PEAK_BYTES: u64 = 100 << 20;
 /// Up to this peak, its holders would only distract from the findings.
 const SMALL_PEAK_BYTES: u64 = 1 << 20;
