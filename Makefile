@@ -23,10 +23,11 @@ test: setup-test
 lint: setup-test
 	$(CARGO) fmt --all --check
 	packaging/licences.py check
+	scripts/check_layout.py
 	$(CARGO) check --locked --workspace
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	target/venv/bin/ruff check --no-cache --exclude target .
-	target/venv/bin/mypy --strict --cache-dir target/mypy --ignore-missing-imports $(wildcard bench/*.py packaging/*.py)
+	target/venv/bin/mypy --strict --cache-dir target/mypy --ignore-missing-imports $(wildcard bench/*.py packaging/*.py scripts/*.py)
 	target/venv/bin/mh_style --brief matlab tests/fixtures/toolbox bench
 	target/venv/bin/mh_lint --brief matlab tests/fixtures/toolbox bench
 

@@ -10,7 +10,7 @@ use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_HANDLE, CLMEM_ERROR_STATE,
 /// # Safety
 /// `name` is null or a C string.
 unsafe fn push_scope(name: *const c_char, location: &str) -> Result<(), Error> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the name is null or a C string, and is used only during this call.
     match unsafe { text_argument(name, "name") }? {
         "" => Err(Error::new(CLMEM_ERROR_ARGUMENT, "a scope's name cannot be empty")),
         name => process()?.push_scope(name, location).map_err(|cause| Error::new(CLMEM_ERROR_STATE, cause)),

@@ -2,9 +2,9 @@
 
 use std::ffi::{CStr, c_char};
 
-use clmem_layer::process::{self, Process};
-
-use crate::linux::ThreadText;
+use clmem_layer::attach;
+use clmem_layer::process::Process;
+use clmem_os::thread::ThreadText;
 
 /// A null pointer, text that is not UTF-8, or a value out of range.
 pub const CLMEM_ERROR_ARGUMENT: i32 = 1;
@@ -21,7 +21,7 @@ pub const CLMEM_ERROR_BUILD: i32 = 6;
 /// The driver returned an error.
 pub const CLMEM_ERROR_OPENCL: i32 = 7;
 
-static LAST_ERROR: ThreadText = ThreadText::new();
+static LAST_ERROR: ThreadText = ThreadText::empty();
 
 pub struct Error {
     code: i32,
@@ -41,7 +41,7 @@ pub fn remember(error: Error) -> i32 {
 }
 
 pub fn process() -> Result<&'static Process, Error> {
-    process::get().ok_or_else(|| Error::new(CLMEM_ERROR_INTERNAL, "there is no memory for the ledger"))
+    attach::process().ok_or_else(|| Error::new(CLMEM_ERROR_INTERNAL, "there is no memory for the ledger"))
 }
 
 /// Reads the argument called `name`.
@@ -52,7 +52,7 @@ pub unsafe fn text_argument<'a>(text: *const c_char, name: &str) -> Result<&'a s
     if text.is_null() {
         return Err(Error::new(CLMEM_ERROR_ARGUMENT, format!("{name} is a null pointer")));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the pointer is not null, so it is a C string that outlives the result.
     unsafe { CStr::from_ptr(text) }
         .to_str()
         .map_err(|_| Error::new(CLMEM_ERROR_ARGUMENT, format!("{name} is not valid UTF-8")))

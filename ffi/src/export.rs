@@ -11,7 +11,7 @@ macro_rules! exports {
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             type Export = unsafe extern "C" fn($($type),*) -> $result;
-            let work = || match clmem_layer::attach::primary_export(concat!(stringify!($name), "\0")) {
+            let work = || match clmem_layer::loaders::primary_export(concat!(stringify!($name), "\0")) {
                 // SAFETY: the ABI never changes, so the other copy's export has this signature.
                 Some(primary) => unsafe { std::mem::transmute::<usize, Export>(primary)($($argument),*) },
                 None => {
@@ -21,8 +21,8 @@ macro_rules! exports {
                 }
             };
             let result = match $crate::export::CALLERS_OF_HOOKS.contains(&stringify!($name)) {
-                true => clmem_layer::boundary::sheltered_in_place(work),
-                false => clmem_layer::boundary::sheltered(work),
+                true => clmem_layer::boundary::guarded_on_host_stack(work),
+                false => clmem_layer::boundary::guarded_heavy(work),
             };
             result.unwrap_or_else($crate::export::Returned::after_fault)
         }

@@ -2,17 +2,15 @@
 
 use std::ffi::c_void;
 
-use clmem_layer::abi::*;
-use clmem_layer::attach::join_chain;
-use clmem_layer::dispatch::entry;
-use clmem_layer::routes::{EXPORTED, TABLE_SLOTS};
+use clmem_layer::attach::{entry, join_chain};
+use clmem_layer::cl::*;
 use opencl_sys::cl_layer::{CL_LAYER_API_VERSION, CL_LAYER_API_VERSION_100, CL_LAYER_NAME};
 use opencl_sys::{CL_INVALID_VALUE, CL_OUT_OF_RESOURCES};
 
 use crate::errors::Error;
 
 /// # Safety
-/// As for `clInitLayer`.
+/// Each pointer is null or valid, and `target` has `count` slots.
 unsafe fn init(
     count: u32,
     target: *const usize,
@@ -22,11 +20,11 @@ unsafe fn init(
     if target.is_null() || count_out.is_null() || table_out.is_null() {
         return Err(Error::new(CL_INVALID_VALUE, "the loader passed a null pointer"));
     }
-    // Never `*target`: an older loader's table is shorter than ours.
+    // An older loader's table is shorter than clmem's, so no more than `count` slots may be read.
     let count = TABLE_SLOTS.min(count as usize);
     // SAFETY: the loader's table has at least `count` slots, and the outputs are writable.
     unsafe {
-        let table = join_chain(array(target, count))
+        let table = join_chain(std::slice::from_raw_parts(target, count))
             .ok_or_else(|| Error::new(CL_OUT_OF_RESOURCES, "cannot join this loader"))?;
         (*count_out, *table_out) = (count as u32, table.as_ptr());
     }
@@ -55,13 +53,13 @@ exports! {
     }
 
     fn clInitLayer(count: u32, target: *const usize, count_out: *mut u32, table_out: *mut *const usize) -> i32 {
-        // SAFETY: the loader's promise.
+        // SAFETY: cl_loader_layers has a loader pass its table with its length, and two writable pointers.
         unsafe { init(count, target, count_out, table_out) }
     }
 
     /// No property is defined yet.
     fn clInitLayerWithProperties(count: u32, target: *const usize, count_out: *mut u32, table_out: *mut *const usize, _properties: *const u64) -> i32 {
-        // SAFETY: the loader's promise.
+        // SAFETY: these arguments are the same as those of `clInitLayer`.
         unsafe { init(count, target, count_out, table_out) }
     }
 
@@ -72,10 +70,10 @@ exports! {
 }
 
 macro_rules! interposed_symbols {
-    (core { $($name:ident($($argument:ident: $type:ty),*) -> $result:ty => $hook:expr;)* } extensions $extensions:tt) => {$(
+    (core { $($name:ident($($argument:ident: $type:ty $([$length:expr])?),*) -> $result:ty => $hooking:ident: $operation:expr;)* } extensions $extensions:tt) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
-            // SAFETY: the host's promise to OpenCL.
+            // SAFETY: the host calls this as the OpenCL function of the same name, and so with arguments that are valid for it.
             unsafe { entry::$name::<EXPORTED>($($argument),*) }
         }
     )*};

@@ -6,7 +6,7 @@ mod export;
 mod accounting;
 mod errors;
 mod layer;
-mod linux;
+mod library;
 mod manager;
 mod purge;
 mod purge_hooks;

@@ -2,8 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use clmem_layer::managed;
-use clmem_manager::raw::{Handle, Reference};
+use clmem_layer::{attach, managed};
+use clmem_manager::raw::{Handle, Handles, Reference};
 
 use crate::errors::*;
 
@@ -34,7 +34,7 @@ pub fn required<T>(pointer: *mut T, name: &str) -> Result<*mut T, Error> {
 /// # Safety
 /// `text` is null, or a C string that outlives the result.
 unsafe fn c_text<'a>(text: *const c_char, name: &str) -> Result<&'a CStr, Error> {
-    // SAFETY: the caller's promise; `text_argument` refuses null.
+    // SAFETY: `text_argument` refuses null, and anything else is a C string that outlives the result.
     unsafe { text_argument(text, name).map(|_| CStr::from_ptr(text)) }
 }
 
@@ -53,8 +53,16 @@ unsafe fn hand_over(
     make: impl FnOnce() -> Result<Reference, Error>,
 ) -> Result<(), Error> {
     let out = required(out, name)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `required` has refused null, and anything else is writable.
     make().map(|reference| unsafe { out.write(reference.into_raw()) })
+}
+
+/// `CLMEM_DEVICE` is read on each call, so that a wrong value can be put right without a restart.
+fn context_for(selector: &str) -> clmem_manager::Result<Handles> {
+    match selector.trim() {
+        "" => attach::manager()?.context(&std::env::var_os("CLMEM_DEVICE").unwrap_or_default().to_string_lossy()),
+        given => attach::manager()?.context(given),
+    }
 }
 
 exports! {
@@ -65,7 +73,7 @@ exports! {
         // SAFETY: the caller passes null or a C string, and pointers that are null or writable.
         unsafe {
             hand_over(context, "context", || {
-                let handles = managed::context(text_argument(or_empty(selector), "selector")?)?;
+                let handles = context_for(text_argument(or_empty(selector), "selector")?)?;
                 if !queue.is_null() {
                     queue.write(handles.queue.into_raw());
                 }
@@ -84,7 +92,7 @@ exports! {
         unsafe {
             let (context, source) = (required(context, "context")?, text_argument(source, "source")?);
             let (options, name) = (c_text(or_empty(options), "options")?, c_text(name, "name")?);
-            hand_over(kernel, "kernel", || Ok(managed::get()?.kernel(context, source.as_bytes(), options, name)?))
+            hand_over(kernel, "kernel", || Ok(attach::manager()?.kernel(context, source.as_bytes(), options, name)?))
         }
     }
 
@@ -94,7 +102,7 @@ exports! {
         unsafe {
             let (context, source) = (required(context, "context")?, text_argument(source, "source")?);
             let options = c_text(or_empty(options), "options")?;
-            hand_over(program, "program", || Ok(managed::get()?.program(context, source.as_bytes(), options)?))
+            hand_over(program, "program", || Ok(attach::manager()?.program(context, source.as_bytes(), options)?))
         }
     }
 
@@ -103,7 +111,7 @@ exports! {
     fn clmem_buffer_acquire(context: *mut c_void, bytes: u64, buffer: *mut *mut c_void) -> i32 {
         let (context, bytes) = (required(context, "context")?, usize::try_from(bytes).unwrap_or(usize::MAX));
         // SAFETY: the caller passes a pointer that is null or writable.
-        unsafe { hand_over(buffer, "buffer", || Ok(managed::get()?.acquire(context, bytes)?)) }
+        unsafe { hand_over(buffer, "buffer", || Ok(attach::manager()?.acquire(context, bytes)?)) }
     }
 
     /// Releases the caller's reference. The buffer is lent again once the commands now in clmem_context's queue
@@ -113,8 +121,6 @@ exports! {
         // SAFETY: the caller passes null, or that many queues, each of them null or alive.
         let queue = |at| unsafe { Ok(Handle::new(required(*required(queues, "queues")?.add(at), "a queue")?)) };
         let queues = (0..queue_count as usize).map(queue).collect::<Result<Vec<_>, Error>>()?;
-        let manager = managed::get()?;
-        clmem_layer::trace::before_recycling(buffer.addr() as u64);
-        Ok(manager.recycle(buffer, &queues)?)
+        Ok(managed::recycle(attach::manager()?, buffer, &queues)?)
     }
 }

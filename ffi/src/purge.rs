@@ -2,12 +2,12 @@
 
 use std::ffi::{c_char, c_void};
 
-use clmem_layer::boundary::with_room;
-use clmem_layer::managed;
+use clmem_layer::{attach, managed};
 use clmem_manager::Purge;
+use clmem_os::stack::with_room;
+use clmem_os::thread::ThreadText;
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_STATE, Error, text_argument};
-use crate::linux::ThreadText;
 use crate::manager::required;
 
 /// Built programs in memory. It also calls the purge hooks.
@@ -26,11 +26,11 @@ const _: () = assert!(
         && CLMEM_PURGE_DISK == Purge::DISK.bits()
 );
 
-static TEXT: ThreadText = ThreadText::new();
-static JSON: ThreadText = ThreadText::new();
+static TEXT: ThreadText = ThreadText::empty();
+static JSON: ThreadText = ThreadText::empty();
 
 fn purge(what: u32, context: Option<*mut c_void>) -> Result<(), Error> {
-    let report = managed::purge(Purge::from_bits(what)?, context)?;
+    let report = managed::purge(Purge::from_bits(what)?, context, attach::manager)?;
     with_room(|| {
         TEXT.replace(&report.to_text());
         JSON.replace(&report.to_json());
@@ -72,7 +72,7 @@ exports! {
         unsafe {
             let count = match text_argument(name, "name")? {
                 "" => return Err(Error::new(CLMEM_ERROR_ARGUMENT, "a scope's name cannot be empty")),
-                name => managed::reclaim(name).map_err(|cause| Error::new(CLMEM_ERROR_STATE, cause))?,
+                name => attach::reclaim(name).map_err(|cause| Error::new(CLMEM_ERROR_STATE, cause))?,
             };
             released.as_mut().into_iter().for_each(|released| *released = count);
         }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use clmem_layer::managed::HOOKS;
 use clmem_manager::HookId;
-use clmem_manager::raw::Module;
+use clmem_os::modules::CodeOwner;
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_HANDLE, Error};
 
@@ -16,7 +16,7 @@ exports! {
         let user_data = user_data.expose_provenance();
         // SAFETY: the hook's module is loaded now, and is held in memory for each call. `id` is null or writable.
         unsafe {
-            let module = Module::containing(hook as *const c_void);
+            let module = CodeOwner::of(hook as usize);
             let added = HOOKS.add(move |context| module.while_loaded(|| hook(context, user_data as *mut c_void)).is_some())?;
             id.as_mut().into_iter().for_each(|id| *id = added.0);
         }

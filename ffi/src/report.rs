@@ -2,16 +2,16 @@
 
 use std::ffi::c_char;
 
-use clmem_layer::{process, reporting};
+use clmem_layer::{loaders, process, reporting};
 use clmem_ledger::Kind;
+use clmem_os::thread::ThreadText;
 use clmem_report::html;
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, Error};
-use crate::linux::ThreadText;
 
-static TEXT: ThreadText = ThreadText::new();
-static JSON: ThreadText = ThreadText::new();
-static HTML: ThreadText = ThreadText::new();
+static TEXT: ThreadText = ThreadText::empty();
+static JSON: ThreadText = ThreadText::empty();
+static HTML: ThreadText = ThreadText::empty();
 
 /// The report's totals. Fields are only ever added at the end.
 #[repr(C)]
@@ -74,7 +74,7 @@ exports! {
         }
         let now = process::existing().map(|process| process.ledger.stats()).unwrap_or_default();
         let figures = clmem_stats_t {
-            attached: reporting::attachment() as u64,
+            attached: loaders::attachment() as u64,
             live_bytes: now.live_bytes,
             peak_bytes: now.peak_bytes,
             contexts: now.live[Kind::Context],

@@ -1,6 +1,7 @@
 //! The switch for reuse.
 
-use clmem_layer::{attach, managed, reuse};
+use clmem_layer::{attach, managed};
+use clmem_report::settings::{REUSE_CONTEXTS, REUSE_PROGRAMS};
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, Error, process};
 
@@ -9,7 +10,7 @@ pub const CLMEM_REUSE_CONTEXTS: u32 = 1;
 /// For clmem_reuse: a build is served from the program cache.
 pub const CLMEM_REUSE_PROGRAMS: u32 = 2;
 
-const _: () = assert!(CLMEM_REUSE_CONTEXTS == reuse::REUSE_CONTEXTS && CLMEM_REUSE_PROGRAMS == reuse::REUSE_PROGRAMS);
+const _: () = assert!(CLMEM_REUSE_CONTEXTS == REUSE_CONTEXTS && CLMEM_REUSE_PROGRAMS == REUSE_PROGRAMS);
 
 exports! {
     /// Serves the process's own OpenCL calls from the manager, attaching first if need be. `what` is a sum of
@@ -23,7 +24,7 @@ exports! {
             managed::existing()?;
             attach::start();
         }
-        reuse::switch(&process()?.ledger, what);
+        process()?.set_reuse(what);
         Ok(())
     }
 }

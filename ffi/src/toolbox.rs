@@ -2,25 +2,25 @@
 
 use std::ffi::c_char;
 
-use clmem_layer::{environment, reporting};
+use clmem_layer::reporting;
+use clmem_os::thread::ThreadText;
 
 use crate::errors::process;
-use crate::linux::ThreadText;
 use crate::manager::required;
 
-static CENSUS: ThreadText = ThreadText::new();
-static ENVIRONMENT: ThreadText = ThreadText::new();
+static CENSUS: ThreadText = ThreadText::empty();
+static ENVIRONMENT: ThreadText = ThreadText::empty();
 
 exports! {
     /// Everything alive, by site, as JSON whose rows can be subtracted. Valid until this thread's next snapshot.
     fn clmem_snapshot_json() -> *const c_char {
-        Ok(CENSUS.replace(&reporting::census(process()?).to_json()))
+        Ok(CENSUS.replace(&process()?.census().to_json()))
     }
 
     /// This process's loaders, devices and cache folder, as JSON. It starts the drivers, but makes no context.
     /// Valid until this thread calls it again.
     fn clmem_environment_json() -> *const c_char {
-        Ok(ENVIRONMENT.replace(&environment::describe().to_json()))
+        Ok(ENVIRONMENT.replace(&reporting::environment_json()))
     }
 
     /// How many scopes are open on this thread, for a caller that has to end those that an error left open.

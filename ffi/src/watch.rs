@@ -2,11 +2,12 @@
 
 use std::ffi::c_char;
 
+use clmem_os::thread::ThreadText;
+
 use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_STATE, Error, process, text_argument};
-use crate::linux::ThreadText;
 use crate::manager::required;
 
-static ANSWER: ThreadText = ThreadText::new();
+static ANSWER: ThreadText = ThreadText::empty();
 
 fn refused(cause: String) -> Error {
     Error::new(CLMEM_ERROR_STATE, cause)

@@ -1,11 +1,14 @@
-//! The one panic boundary. After a fault clmem forwards every call untouched, and reports say so.
+//! The one panic boundary. After a fault clmem forwards every call without counting it, and reports say so.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use crate::stack::with_room;
-use crate::{linux, process};
+use clmem_os::stack::with_room;
+use clmem_os::stderr;
+use clmem_os::thread::Uncancellable;
+
+use crate::process;
 
 static FAULT: OnceLock<String> = OnceLock::new();
 
@@ -15,19 +18,19 @@ pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(stop_accounting).ok()
 }
 
-/// `guarded`, for work off the hot path, which may open files, wait, or need much stack.
-pub fn sheltered<T>(work: impl FnOnce() -> T) -> Option<T> {
-    sheltered_in_place(|| with_room(work))
+/// Like `guarded`, for work that may open files, wait, or need much stack.
+pub fn guarded_heavy<T>(work: impl FnOnce() -> T) -> Option<T> {
+    guarded_on_host_stack(|| with_room(work))
 }
 
-/// `sheltered`, for work that calls the host's code, which has to run on the host's stack.
-pub fn sheltered_in_place<T>(work: impl FnOnce() -> T) -> Option<T> {
-    let _uncancellable = linux::Uncancellable::begin();
+/// Like `guarded_heavy`, for work that calls the host's code, which has to run on the host's stack.
+pub fn guarded_on_host_stack<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let _uncancellable = Uncancellable::begin();
     guarded(work)
 }
 
-/// Replaces Rust's panic message, which reads files and can raise SIGPIPE. The host has its own runtime,
-/// so this touches only clmem's.
+/// Replaces Rust's panic message, which reads files and can raise SIGPIPE. A host that is written in Rust has a runtime
+/// of its own, and is not affected.
 pub(crate) fn install() {
     std::panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(|at| format!(" at {}:{}", at.file(), at.line())).unwrap_or_default();
@@ -37,19 +40,19 @@ pub(crate) fn install() {
 
 #[cold]
 fn stop_accounting(payload: Box<dyn std::any::Any + Send>) {
-    static TOLD: AtomicBool = AtomicBool::new(false);
-    // Dropping it could panic again.
+    static HAS_TOLD: AtomicBool = AtomicBool::new(false);
+    // Dropping the payload could panic again.
     std::mem::forget(payload);
     let _ = catch_unwind(|| {
         let cause = FAULT.get().map_or("panic", String::as_str);
         if let Some(process) = process::existing() {
-            process.stop();
+            process.switches.stop();
             process.ledger.add_caveat(&format!("incomplete: clmem stopped counting after an internal fault ({cause})"));
             process.ledger.mark_unreliable();
-            process.tracer.iter().for_each(|tracer| tracer.cut_after_fault());
+            process.observer.get().inspect(|observer| observer.stop());
         }
-        if !TOLD.swap(true, Ordering::Relaxed) {
-            linux::write_stderr(&format!(
+        if !HAS_TOLD.swap(true, Ordering::Relaxed) {
+            stderr::write(&format!(
                 "clmem: internal fault ({cause}); the program goes on, but is no longer accounted\n"
             ));
         }

@@ -60,6 +60,3 @@ pub use tables::{
 
 /// The name of the memfd that holds a process's ledger.
 pub const MEMFD_NAME: &str = "clmem-ledger";
-
-/// The environment variable that names the abstract socket on which `clmem run` collects ledgers.
-pub const SUPERVISOR_VARIABLE: &str = "CLMEM_RUN_SOCKET";

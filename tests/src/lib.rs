@@ -23,13 +23,22 @@ pub fn repository() -> &'static Path {
 /// The folder of an up-to-date release build.
 pub fn release() -> &'static Path {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
-    BUILT.get_or_init(|| {
-        let target = repository().join("target");
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--release", "--quiet", "--target-dir"]).arg(&target).current_dir(repository());
-        assert!(cargo.status().expect("cargo runs").success(), "the product does not build");
-        target.join("release")
-    })
+    BUILT.get_or_init(|| build(&["--release"]).join("release"))
+}
+
+/// The folder of the debug build, which alone can be made to panic.
+fn debug() -> &'static Path {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    // With these targets, cargo can reuse what it has compiled for the tests.
+    BUILT.get_or_init(|| build(&["--workspace", "--lib", "--bins", "--tests"]).join("debug"))
+}
+
+fn build(options: &[&str]) -> PathBuf {
+    let target = repository().join("target");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--target-dir"]).arg(&target).args(options).current_dir(repository());
+    assert!(cargo.status().expect("cargo runs").success(), "the product does not build");
+    target
 }
 
 pub fn library() -> PathBuf {

@@ -2,12 +2,13 @@
 
 use std::ffi::OsStr;
 use std::io::{Read, Seek};
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::{Driver, cuda_loader, library, release, scratch};
+use crate::{Driver, cuda_loader, debug, library, release, scratch};
 
 /// Only there to turn a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(240);
@@ -63,6 +64,8 @@ pub struct Reported {
 pub trait Run {
     fn on(&mut self, driver: Driver) -> &mut Self;
     fn on_cuda_loader(&mut self) -> &mut Self;
+    /// Switches to the debug build of clmem, and has that panic in this OpenCL call.
+    fn with_fault_in(&mut self, call: &str) -> &mut Self;
     fn finishes(&mut self) -> Finished;
     fn succeeds(&mut self) -> Finished;
     /// Runs with `CLMEM_REPORT` set to `report.json` in a new folder, whatever the status.
@@ -79,6 +82,21 @@ impl Run for Command {
 
     fn on_cuda_loader(&mut self) -> &mut Self {
         self.env("LD_LIBRARY_PATH", cuda_loader())
+    }
+
+    fn with_fault_in(&mut self, call: &str) -> &mut Self {
+        let swap =
+            |path: &OsStr| Path::new(path).strip_prefix(release()).map_or(path.into(), |file| debug().join(file));
+        let mut faulty = Command::new(swap(self.get_program()));
+        faulty.args(self.get_args()).stdin(Stdio::null()).env("CLMEM_INJECT_FAULT", call);
+        for (name, value) in self.get_envs() {
+            match value {
+                Some(value) => faulty.env(name, swap(value)),
+                None => faulty.env_remove(name),
+            };
+        }
+        *self = faulty;
+        self
     }
 
     fn finishes(&mut self) -> Finished {

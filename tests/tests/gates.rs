@@ -88,7 +88,7 @@ fn a_gate_does_not_pass_on_what_it_did_not_see() {
     let mut script = under_run(&["--fail-on", "leaks"], "sh");
     fails(script.args(["-c", "$0 cut_short; true"]).arg(program("gated.c")), "was cut short with 2 objects live");
     for mut command in both_ways(&[("fail-on", "leaks")], "pinned") {
-        fails(command.env("CLMEM_INJECT_FAULT", "clCreateBuffer"), "cannot tell, because the report is incomplete");
+        fails(command.with_fault_in("clCreateBuffer"), "cannot tell, because the report is incomplete");
     }
     // A helper that only inherits the variables, such as a driver's linker, is left alone.
     bare("true").env("LD_PRELOAD", library()).env("CLMEM_FAIL_ON", "leaks").succeeds();

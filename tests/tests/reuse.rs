@@ -177,7 +177,7 @@ fn callbacks_never_reach_an_unloaded_module() {
 
 #[test]
 fn what_was_served_survives_an_internal_fault_and_a_fork() {
-    let run = scenario("fault", &["--reuse"]).0.env("CLMEM_INJECT_FAULT", "clFlush").succeeds();
+    let run = scenario("fault", &["--reuse"]).0.with_fault_in("clFlush").succeeds();
     assert_has(&run.stderr, "internal fault");
     scenario("forking", &["--reuse"]).0.succeeds();
 }

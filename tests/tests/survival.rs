@@ -176,10 +176,17 @@ fn the_host_may_close_every_descriptor() {
 }
 
 #[test]
+fn the_release_build_cannot_be_made_to_panic() {
+    let mut command = layered(program("faults.c"));
+    assert_eq!(command.arg("clean").env("CLMEM_INJECT_FAULT", "clCreateBuffer").report()["complete"], true);
+    assert!(!std::fs::read(library()).unwrap().windows(12).any(|bytes| bytes == b"INJECT_FAULT"));
+}
+
+#[test]
 fn after_a_panic_calls_are_forwarded_and_the_report_is_incomplete() {
     for call in ["clCreateBuffer", "clReleaseMemObject", "clBuildProgram"] {
         for mut command in each_way(program("faults.c")) {
-            let Reported { run, reports } = command.arg("clean").env("CLMEM_INJECT_FAULT", call).reports();
+            let Reported { run, reports } = command.arg("clean").with_fault_in(call).reports();
             assert!(run.status.success() && run.stdout == "the program's own output\n", "{run:?}");
             assert_eq!((&reports[0].1["complete"], &reports[0].1["findings"]), (&json!(false), &json!([])));
             assert_has(&run.stderr, "this report is incomplete");

@@ -59,7 +59,9 @@ fn a_million_objects_are_counted_by_site() {
 
 #[test]
 fn figures_that_no_longer_count_are_marked() {
-    let running = Running::start(layered(client("watched.c")).env("CLMEM_INJECT_FAULT", "clCreateBuffer"), "grows");
+    // The program links the library, and would otherwise load the release build.
+    let mut command = layered(client("watched.c"));
+    let running = Running::start(command.env("LD_PRELOAD", library()).with_fault_in("clCreateBuffer"), "grows");
     assert_has(&clmem(&["top", &running.pid()]).succeeds().stdout, "[counting stopped] watched grows");
 }
 

@@ -92,7 +92,7 @@ fn a_descriptor_that_the_program_took_over_is_left_alone() {
 
 #[test]
 fn an_internal_fault_is_recorded() {
-    let trace = Trace::of_any(layered(program("traced.c")).arg("allocations").env("CLMEM_INJECT_FAULT", "clSVMAlloc"));
+    let trace = Trace::of_any(layered(program("traced.c")).arg("allocations").with_fault_in("clSVMAlloc"));
     assert!(trace.run.status.success());
     assert_eq!(trace.records[0]["ending"]["cause"], "an internal fault in clmem");
     assert_eq!(trace.records.last().unwrap()["call"], "clCreateSubBuffer");

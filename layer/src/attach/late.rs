@@ -1,47 +1,46 @@
 //! Attaching inside a process that is already running: by `clmem_start`, or by being linked into a plugin.
 //!
-//! The imports of OpenCL's users are pointed at clmem. So is `dlsym`: a host calls it on each plugin that it
-//! loads, which is the moment to do the same for the newcomer.
+//! The imports of OpenCL's users are pointed at clmem. So is `dlsym`, because a host calls that on each plugin that it
+//! loads, which is the moment to do the same for the new plugin.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use clmem_ledger::Attachment;
+use clmem_os::modules::*;
+use clmem_os::stack::with_room;
+use clmem_os::stderr;
 
-use super::{manager, primary, primary_export};
-use crate::dispatch::CallId;
-use crate::linux::{self, Import, Library, Module, Role};
-use crate::process;
-use crate::routes::EXPORTED;
-use crate::stack::with_room;
+use super::entry::{self, entry_point};
+use super::start::pipeline;
+use crate::boundary::guarded;
+use crate::cl::{CallId, EXPORTED};
+use crate::loaders::{self, IS_INTERPOSING, primary, primary_export, route_into};
+use crate::managed;
 
-static PRELOADED: AtomicBool = AtomicBool::new(false);
-static STARTED: AtomicBool = AtomicBool::new(false);
+static HAS_STARTED_LATE: AtomicBool = AtomicBool::new(false);
 static LOADS_REBOUND: AtomicU64 = AtomicU64::new(0);
 
-/// True if the program's OpenCL calls come to clmem's exports.
-pub fn is_interposing() -> bool {
-    STARTED.load(Ordering::Relaxed) || PRELOADED.load(Ordering::Relaxed)
-}
-
-fn is_clmem(function: usize) -> bool {
-    Module::containing(function).is_some_and(|module| module.role == Role::Clmem)
+fn any_module(mut test: impl FnMut(Image) -> bool) -> bool {
+    let mut is_found = false;
+    Module::each(|image| is_found |= test(image));
+    is_found
 }
 
 pub(super) fn on_load() {
-    // Only a library that was there from the start comes before the C library.
-    if Library::GLOBAL.symbol(c"dlsym").is_some_and(is_clmem)
-        && Library::GLOBAL.symbol(c"clFinish").is_some_and(is_clmem)
-    {
-        linux::remember_stderr();
-        return PRELOADED.store(true, Ordering::Relaxed);
+    let is_clmem = |function| Module::containing(function).is_some_and(|module| module.role == Role::Clmem);
+    // Only a library that was preloaded comes before the C library.
+    if [c"dlsym", c"clFinish"].iter().all(|name| Library::GLOBAL.symbol(name).is_some_and(is_clmem)) {
+        stderr::remember();
+        return IS_INTERPOSING.store(true, Relaxed);
     }
-    let mut is_linked = false;
-    // SAFETY: a module stays loaded while it is being visited.
-    Module::each(|module| is_linked |= unsafe { module.needs(Role::Clmem) });
-    if is_linked && primary().is_none() {
+    if !any_module(|image| image.needs(Role::Clmem)) {
+        return;
+    }
+    if primary().is_none() {
         take_over();
-    } else if let Some(start) = primary_export("clmem_start\0").filter(|_| is_linked) {
-        // SAFETY: the other copy's export has this signature.
+    } else if let Some(start) = primary_export("clmem_start\0") {
+        // SAFETY: the ABI never changes, so the other copy's export has this signature.
         unsafe { std::mem::transmute::<usize, extern "C" fn() -> i32>(start)() };
     }
 }
@@ -49,64 +48,87 @@ pub(super) fn on_load() {
 /// `clmem_start`. It can be called any number of times.
 pub fn start() {
     if take_over() {
-        // So that a new plugin's static constructors are seen too; they run before the host's dlsym.
+        // A new plugin's static constructors run before the host's dlsym. This way they find clmem's exports.
         Module::own().inspect(Library::make_global);
     }
 }
 
-/// False if there was nothing to do.
+/// False if clmem was attached in another way already.
 fn take_over() -> bool {
-    linux::remember_stderr();
-    let is_layer = process::existing().is_some_and(|process| process.ledger.attachment() == Attachment::Layer);
-    if is_layer || PRELOADED.load(Ordering::Relaxed) {
+    stderr::remember();
+    let has_started = HAS_STARTED_LATE.load(Relaxed);
+    if loaders::attachment() == Attachment::Layer || IS_INTERPOSING.load(Relaxed) && !has_started {
         return false;
     }
-    if !STARTED.load(Ordering::Relaxed) {
-        let mut has_driver = false;
-        // SAFETY: a module stays loaded while it is being visited.
-        Module::each(|module| has_driver |= unsafe { module.is_driver() });
-        if let Some(process) = has_driver.then(process::get).flatten() {
-            process
-                .ledger
-                .add_caveat("partial: OpenCL was in use before clmem attached, so earlier objects are not counted");
-        }
+    if !has_started
+        && any_module(|image| image.is_driver())
+        && let Some(pipeline) = pipeline(entry_point)
+    {
+        let caveat = "partial: OpenCL was in use before clmem attached, so earlier objects are not counted";
+        pipeline.process.ledger.add_caveat(caveat);
     }
-    STARTED.store(true, Ordering::Relaxed);
-    manager::start_counting();
+    HAS_STARTED_LATE.store(true, Relaxed);
+    IS_INTERPOSING.store(true, Relaxed);
+    managed::start_counting();
     rebind_new_modules();
     true
 }
 
-pub fn rebind_new_modules() {
-    if STARTED.load(Ordering::Relaxed) && linux::loads_so_far() != LOADS_REBOUND.load(Ordering::Relaxed) {
+fn rebind_new_modules() {
+    if HAS_STARTED_LATE.load(Relaxed) && loads_so_far() != LOADS_REBOUND.load(Relaxed) {
         with_room(rebind);
     }
 }
 
+fn core_call(name: &[u8]) -> Option<CallId> {
+    CallId::named(name).filter(|call| call.slot().is_some())
+}
+
 fn rebind() {
-    let real_dlsym = linux::real_dlsym().map(|real| real as usize);
-    let dlsym_is_plain = Library::GLOBAL.symbol(c"dlsym") == real_dlsym;
-    let choose = |module: &Module, import: &Import, target: usize| {
+    let real_dlsym = real_dlsym().map(|real| real as usize);
+    let dlsym_has_no_interposer = Library::GLOBAL.symbol(c"dlsym") == real_dlsym;
+    let choose = |image: Image, import: &Import, target: usize| {
         // Until its first call, a lazy import points back into its own module.
-        let is_unbound = || module.contains(target);
-        if module.role != Role::Other {
+        let is_unbound = || image.contains(target);
+        if image.role != Role::Other {
             return None;
         }
         if import.name == b"dlsym" {
-            return (Some(target) == real_dlsym || dlsym_is_plain && is_unbound())
-                .then_some(linux::dlsym_hook as *const () as usize);
+            let leads_to_glibc = Some(target) == real_dlsym || dlsym_has_no_interposer && is_unbound();
+            return leads_to_glibc.then_some(dlsym_hook::<Dlsym> as *const () as usize);
         }
-        let call = CallId::named(import.name).filter(|call| call.is_core())?;
-        // An import that leads to some other library's stand-in stays as it is.
-        let is_loaders = if is_unbound() {
-            // SAFETY: a module stays loaded while it is being visited.
-            unsafe { module.needs(Role::Loader) }
-        } else {
-            Module::containing(target)?.role == Role::Loader
-        };
-        is_loaders.then(|| call.entry::<EXPORTED>())
+        let call = core_call(import.name)?;
+        // An import that leads to some other library's interposer stays as it is.
+        let leads_to_loader =
+            if is_unbound() { image.needs(Role::Loader) } else { Module::containing(target)?.role == Role::Loader };
+        leads_to_loader.then(|| entry::address::<EXPORTED>(call))
     };
-    // SAFETY: each import is replaced by clmem's function of the same name.
-    let done = unsafe { linux::rebind_imports(LOADS_REBOUND.load(Ordering::Relaxed), choose) };
-    LOADS_REBOUND.fetch_max(done, Ordering::Relaxed);
+    // SAFETY: each import is replaced by clmem's function of the same name, and `choose` opens no library.
+    let done = unsafe { rebind_imports(LOADS_REBOUND.load(Relaxed), choose) };
+    LOADS_REBOUND.fetch_max(done, Relaxed);
+}
+
+/// clmem's `dlsym`. It gives an entry point to a program that looks up a loader's function.
+pub struct Dlsym;
+
+impl DlsymFilter for Dlsym {
+    fn answer(lookup: &Lookup) -> Option<usize> {
+        guarded(|| {
+            rebind_new_modules();
+            let name = lookup.name_in_library()?;
+            let call = core_call(name.to_bytes()).filter(|_| primary().is_none())?;
+            with_room(|| entry_point_for(lookup, name, call))
+        })?
+    }
+}
+
+fn entry_point_for(lookup: &Lookup, name: &CStr, call: CallId) -> Option<usize> {
+    // A loader that looks into a driver, or an interposer beneath the exports, has to get the real function.
+    let is_beneath = |caller: &Module| Library::NEXT.symbol(name).is_some_and(|function| caller.contains(function));
+    if Module::containing(lookup.caller).is_some_and(|caller| caller.role != Role::Other || is_beneath(&caller)) {
+        return None;
+    }
+    let function = lookup.real_answer()?;
+    let route = route_into(&Module::containing(function).filter(|module| module.role == Role::Loader)?)?;
+    (route.next(call) == function).then(|| entry_point(route, call))
 }

@@ -7,26 +7,21 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::is_interposing;
-use crate::abi::Text;
-use crate::linux::{self, Module, Role};
+use clmem_os::modules::{Module, Role, keep_vendor_list_whole};
+use clmem_os::{process, stderr};
+
+use crate::loaders::IS_INTERPOSING;
 
 const OLD_VARIABLE: &str = "OCL_ICD_LAYERS";
 const VARIABLE: &str = "OPENCL_LAYERS";
 
 /// True if this look-up is a loader asking for a driver's entry points, to which the answer is null.
-///
-/// # Safety
-/// `name` is null or a C string, and `caller` stays loaded.
-pub unsafe fn answers(caller: &Module, name: Text) -> bool {
-    // SAFETY: the caller's promise.
-    let name = unsafe { name.read() };
+pub fn is_asked_as_driver(caller: &Module, name: &str) -> bool {
     if name == "clIcdGetPlatformIDsKHR" && caller.role == Role::Loader {
-        // SAFETY: the caller's promise.
-        let mentions = |text| unsafe { caller.mentions(text) };
+        let mentions = |text| caller.with_image(|image| image.mentions(text)) == Some(true);
         // Only ocl-icd reads this variable.
         if mentions("OCL_ICD_ASSUME_ICD_EXTENSION") {
-            linux::keep_vendor_list_whole(caller);
+            keep_vendor_list_whole(caller);
         }
         translate(|| mentions(VARIABLE));
     }
@@ -42,14 +37,14 @@ fn translate(loader_has_layers: impl FnOnce() -> bool) {
     static TOLD: AtomicBool = AtomicBool::new(false);
     let wanted = layers_in(OLD_VARIABLE);
     let is_clmem = |layer: &PathBuf| layer.file_name().is_some_and(|name| name == "libclmem.so");
-    let Some(own) = (wanted.iter().any(is_clmem) && !linux::is_privileged()).then(Module::own).flatten() else {
+    if !wanted.iter().any(is_clmem) || process::is_privileged() {
         return;
-    };
-    let own = own.path();
+    }
+    let Some(own) = Module::own().map(|own| own.path()) else { return };
     if !loader_has_layers() {
-        if !is_interposing() && !TOLD.swap(true, Ordering::Relaxed) {
-            let program = linux::command_line();
-            linux::write_stderr(&format!(
+        if !IS_INTERPOSING.load(Ordering::Relaxed) && !TOLD.swap(true, Ordering::Relaxed) {
+            let program = process::command_line();
+            stderr::write(&format!(
                 "clmem: this OpenCL loader has no layers, so run this instead: LD_PRELOAD={own} {program}\n"
             ));
         }
@@ -63,7 +58,7 @@ fn translate(loader_has_layers: impl FnOnce() -> bool) {
         }
     }
     let list: OsString = std::env::join_paths(layers).unwrap_or_default();
-    // SAFETY: the variable is the only way to tell a loader. glibc never frees the old strings; what remains is
-    // the race of any setenv with another thread's getenv, once, and only when the user has asked for clmem.
+    // SAFETY: glibc never frees the old strings. Like any setenv, this can still race with another thread's getenv. It
+    // is the only way to tell a loader, and happens only when the user has asked for clmem.
     unsafe { std::env::set_var(VARIABLE, list) };
 }

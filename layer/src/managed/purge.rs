@@ -4,16 +4,17 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
-use clmem_ledger::{Counts, Kind};
-use clmem_ledger::{Snapshot, Stats};
+use clmem_ledger::{Attachment, Counts, Kind, Snapshot, Stats};
+use clmem_manager::raw::Policy;
 use clmem_manager::{DiskCache, Pinned, Purge, Purged, Result};
+use clmem_os::stack::with_room;
 use clmem_report::Sites;
 use clmem_report::words::{bytes, counted, inventory, listed, printable};
 use serde::Serialize;
 
-use super::HOOKS;
+use super::manager::{HOOKS, config, existing};
+use crate::loaders;
 use crate::process::{self, Process};
-use crate::stack::with_room;
 
 const HOLDERS_SHOWN: usize = 5;
 
@@ -53,12 +54,16 @@ struct Holders {
     noun: &'static str,
 }
 
-/// Purges everything, or what belongs to one context, which may be any pointer.
-pub fn purge(what: Purge, context: Option<*mut c_void>) -> Result<PurgeReport> {
+/// Purges everything, or what belongs to one context, which may be any pointer. `manager` gets the manager.
+pub fn purge(
+    what: Purge,
+    context: Option<*mut c_void>,
+    manager: fn() -> Result<&'static Policy>,
+) -> Result<PurgeReport> {
     let before = with_room(stats);
-    let purged = match (with_room(super::existing)?, context) {
+    let purged = match (with_room(existing)?, context) {
         (None, None) => purge_without_manager(what),
-        _ => with_room(super::get)?.purge(what, context)?,
+        _ => with_room(manager)?.purge(what, context)?,
     };
     Ok(with_room(|| account_for(&purged, &before)))
 }
@@ -99,7 +104,7 @@ fn purge_without_manager(what: Purge) -> Purged {
         purged.hooks = HOOKS.call(std::ptr::null_mut());
     }
     if what.intersects(Purge::DISK) {
-        purged.disk = with_room(|| DiskCache::new(&super::config()).map(|disk| disk.purge())).unwrap_or_default();
+        purged.disk = with_room(|| DiskCache::new(&config()).map(|disk| disk.purge())).unwrap_or_default();
     }
     purged
 }
@@ -174,7 +179,7 @@ impl PinnedContext {
             _ => format!("  {} created at {}", counted(holders.count, holders.noun), holders.site),
         }));
         lines.push(match self.holders.len() {
-            0 if crate::reporting::attachment() == clmem_ledger::Attachment::None => {
+            0 if loaders::attachment() == Attachment::None => {
                 "  handles that the program holds; call clmem_start() first to see which".to_owned()
             }
             0 => "  nothing that clmem can see: a call or a queued command in progress, or the driver".to_owned(),

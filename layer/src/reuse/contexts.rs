@@ -1,252 +1,183 @@
-//! Requests for a context, answered with a persistent one that has no other user.
+//! Answers a request for a context with a persistent one that has no other user.
 
-use std::ptr::{null, null_mut};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use clmem_ledger::Kind;
-use clmem_manager::raw::{self, Persistent, Policy};
+use clmem_manager::raw::{Persistent, Policy};
+use clmem_os::modules::Loading;
+use clmem_report::settings::REUSE_CONTEXTS;
 use opencl_sys::*;
 
-use super::callbacks::{Callback, Function};
-use super::shared::{self, Found, Wanted, own_objects, references};
-use super::sharing::{shareable_properties, works};
-use super::{Plan, REUSE_CONTEXTS, Reply, count, count_saving, destructors, errors, for_manager, from_manager, lock};
-use crate::abi::*;
-use crate::dispatch::{Arguments, CallId, arguments};
-use crate::driver::Driver;
-use crate::routes::Route;
-use crate::{managed, thread};
+use super::callbacks::{Due, loading_of, relay_errors};
+use super::plan::Plan;
+use super::shared::{Found, Wanted};
+use super::state::Reuse;
+use crate::boundary::guarded_heavy;
+use crate::call::Call;
+use crate::cl::{
+    AnyHandle, Callback, Context, ContextRequest, Device, Driver, ErrorMessage, Outcome, Reply, Status, Subject,
+};
+use crate::{cl, managed, thread};
 
-/// A request by type, and the devices that the driver chose for it.
-type Choice = (u64, Vec<isize>, Vec<u64>);
+/// NVIDIA's status for a kernel that has touched memory which it should not have.
+const NVIDIA_FAULT: Status = -9999;
 
-static CHOICES: Mutex<Vec<Choice>> = Mutex::new(Vec::new());
-
-/// # Safety
-/// The device is live.
-pub(super) unsafe fn is_sub_device(route: &'static Route, device: u64) -> bool {
-    // SAFETY: the caller's promise.
-    let parent =
-        unsafe { Driver::beneath(route) }.number::<u64>(CallId::clGetDeviceInfo, device, CL_DEVICE_PARENT_DEVICE);
-    parent.is_some_and(|parent| parent != 0)
-}
-
-fn count_not_shared(reason: &str) {
-    count(&format!("reuse.contexts.normal.{reason}"), 1);
-}
-
-/// A request that the driver refuses is not counted.
-fn made_normally<A: Arguments<Result = Context>>(call: A, reason: &'static str) -> Plan<A> {
-    Plan::forward(call).then(move |_, status| {
-        if status == CL_SUCCESS {
-            count_not_shared(reason);
+impl Reuse {
+    pub(super) fn create_context(&'static self, call: Call, request: &ContextRequest) -> Plan {
+        let ordinary = || Plan::forward_with(relay_errors(request.callback));
+        if !self.process.switches.reuses(REUSE_CONTEXTS) {
+            return ordinary();
         }
-        Vec::new()
-    })
-}
-
-pub(super) unsafe fn create(
-    route: &'static Route,
-    call: arguments::clCreateContext,
-) -> Option<Plan<arguments::clCreateContext>> {
-    fn ordinary(call: arguments::clCreateContext) -> arguments::clCreateContext {
-        let (callback, user_data) = errors::relayed(call.callback, call.user_data);
-        arguments::clCreateContext { callback, user_data, ..call }
-    }
-    if !super::is_on(REUSE_CONTEXTS) {
-        return Some(Plan::forward(ordinary(call)));
-    }
-    // SAFETY: OpenCL requires a list of that many live devices, and properties that end with a zero.
-    let shared = unsafe {
-        let devices = array(call.devices.0.cast::<u64>(), call.num_devices as usize);
-        shareable_properties(call.properties)
-            .and_then(|properties| share(route, Wanted { devices, properties }, call.callback, call.user_data))
-    };
-    Some(shared.map_or_else(|reason| made_normally(ordinary(call), reason), Plan::made))
-}
-
-pub(super) unsafe fn create_from_type(
-    route: &'static Route,
-    call: arguments::clCreateContextFromType,
-) -> Option<Plan<arguments::clCreateContextFromType>> {
-    fn ordinary(call: arguments::clCreateContextFromType) -> arguments::clCreateContextFromType {
-        let (callback, user_data) = errors::relayed(call.callback, call.user_data);
-        arguments::clCreateContextFromType { callback, user_data, ..call }
-    }
-    if !super::is_on(REUSE_CONTEXTS) {
-        return Some(Plan::forward(ordinary(call)));
-    }
-    // SAFETY: OpenCL requires properties that end with a zero, and the devices are the driver's own choice.
-    let shared = unsafe {
-        shareable_properties(call.properties).and_then(|properties| {
-            let devices = devices_chosen(route, call, properties).ok_or("refused")?;
-            share(route, Wanted { devices: &devices, properties }, call.callback, call.user_data)
-        })
-    };
-    Some(shared.map_or_else(|reason| made_normally(ordinary(call), reason), Plan::made))
-}
-
-/// Which platform and devices a type stands for is the loader's and the driver's choice, so they are asked once.
-unsafe fn devices_chosen(
-    route: &'static Route,
-    call: arguments::clCreateContextFromType,
-    properties: &[isize],
-) -> Option<Vec<u64>> {
-    if let Some(known) = lock(&CHOICES).iter().find(|known| known.0 == call.device_type && known.1 == properties) {
-        return Some(known.2.clone());
-    }
-    // SAFETY: the program's own request without its callback; the context is released after its last use.
-    let devices = unsafe {
-        let context = arguments::clCreateContextFromType { callback: null_mut(), user_data: null_mut(), ..call };
-        let context = Some(context.forward(route)).filter(|context| context.0 != 0)?;
-        let devices = Driver::beneath(route).devices_of(context);
-        arguments::clReleaseContext { context }.forward(route);
-        devices
-    };
-    lock(&CHOICES).push((call.device_type, properties.to_vec(), devices.clone()));
-    Some(devices)
-}
-
-/// A new reference to a persistent context, or the reason against one.
-///
-/// # Safety
-/// The devices are live or null, and the callback is null or can be called.
-unsafe fn share(
-    route: &'static Route,
-    wanted: Wanted,
-    callback: Pointer,
-    user_data: Pointer,
-) -> Result<Context, &'static str> {
-    if wanted.devices.is_empty() || wanted.devices.contains(&0) || callback.is_null() && !user_data.is_null() {
-        return Err("refused");
-    }
-    // SAFETY: no device is null, so all are live. `kept` holds the context while it is retained.
-    unsafe {
-        // A program that splits a device on each call would leave a persistent context behind each time.
-        if wanted.devices.iter().any(|&device| is_sub_device(route, device)) {
-            return Err("sub-device");
+        match self.share(call.driver(), request) {
+            Ok(context) => Plan::give(Outcome::existing(context)),
+            Err(reason) => ordinary().on_success(move |_| self.count_not_shared(reason)),
         }
-        let listener = match callback.is_null() {
-            true => None,
-            false => Some(Function::watched(callback, user_data).ok_or("unwatchable-callback")?),
-        };
-        let manager = managed::get().map_err(|_| "no-manager")?;
-        raw::on_context_error(errors::tell_user);
-        let kept = free_or_new(route, manager, wanted, listener)?;
-        let context = from_manager(kept.context());
-        if (arguments::clRetainContext { context }).forward(route) != CL_SUCCESS {
-            manager.give_up(kept);
+    }
+
+    fn count_not_shared(&self, reason: &str) {
+        self.count(&format!("reuse.contexts.normal.{reason}"));
+    }
+
+    /// A new reference to a persistent context, or the reason against one.
+    fn share(&'static self, driver: Driver, request: &ContextRequest) -> Result<Context, &'static str> {
+        let (properties, callback) = (request.properties.if_shareable()?, request.callback);
+        let devices = self.devices_for(driver, request, &properties).unwrap_or_default();
+        if devices.is_empty() || devices.contains(&Device::NULL) || !callback.is_consistent() {
             return Err("refused");
         }
-        thread::current().shared_context.set(context.0);
-        Ok(context)
-    }
-}
-
-/// A persistent context that is leased to this request.
-///
-/// # Safety
-/// The devices are live.
-unsafe fn free_or_new(
-    route: &'static Route,
-    manager: &Policy,
-    wanted: Wanted,
-    listener: Option<Function>,
-) -> Result<Arc<Persistent>, &'static str> {
-    let reason = match shared::claim(wanted, listener) {
-        Found::Full => return Err("too-many"),
-        Found::Room(reason) => reason,
-        Found::Free { serial, is_doubted } => {
-            // A purge may have taken the context since it was claimed.
-            if let Some(kept) = manager.by_serial(serial) {
-                // SAFETY: `kept` holds the context, and these are its devices.
-                let is_sound = |&device: &u64| unsafe { works(route, from_manager(kept.context()), Handle(device)) };
-                if !is_doubted || wanted.devices.iter().all(is_sound) {
-                    count("reuse.contexts.reused", 1);
-                    count_saving(kept.creation_time());
-                    return Ok(kept);
-                }
-                // A program recovers from a faulty kernel by making a new context, so it must not get this again.
-                manager.give_up(kept);
-                count("reuse.contexts.replaced", 1);
-            }
-            None
+        // A program that splits a device on each call would leave a persistent context behind each time.
+        if devices.iter().any(|&device| driver.is_sub_device(device)) {
+            return Err("sub-device");
         }
-    };
-    // SAFETY: the program keeps its devices alive during its call.
-    let devices: Vec<_> = wanted.devices.iter().map(|&device| unsafe { for_manager(device) }).collect();
-    let kept = manager.private(&devices, wanted.properties).map_err(|_| "refused")?;
-    shared::add(&kept, wanted, listener, manager.anchor(&kept) as u32);
-    count("reuse.contexts.created", 1);
-    reason.into_iter().for_each(count_not_shared);
-    Ok(kept)
-}
-
-/// True if the context that this thread has just been given is a persistent one, and not a new one.
-pub(crate) fn is_shared(context: Context) -> bool {
-    thread::current().shared_context.take() == context.0
-}
-
-pub(super) unsafe fn retain(_: &Route, call: arguments::clRetainContext) -> Option<Plan<arguments::clRetainContext>> {
-    shared::with(call.context, |shared| shared.lease.retain());
-    None
-}
-
-pub(super) unsafe fn release(
-    _: &'static Route,
-    call: arguments::clReleaseContext,
-) -> Option<Plan<arguments::clReleaseContext>> {
-    shared::with(call.context, |shared| shared.lease.release());
-    Some(Plan::forward(call).then(|_, _| after_release()))
-}
-
-/// A user that has released its context first usually ends with its queue.
-pub(super) unsafe fn release_queue(
-    _: &'static Route,
-    call: arguments::clReleaseCommandQueue,
-) -> Option<Plan<arguments::clReleaseCommandQueue>> {
-    Some(Plan::forward(call).then(|_, _| after_release()))
-}
-
-fn after_release() -> Vec<Callback> {
-    if let Ok(Some(manager)) = managed::existing() {
-        shared::give_up_spares(manager);
+        let error_callback = match callback.function() {
+            Some(_) => Some((callback, loading_of(&callback).ok_or("unwatchable-callback")?)),
+            None => None,
+        };
+        let manager = self.manager()?;
+        cl::listen_to_persistent_contexts(|serial, message| self.tell_user(serial, message));
+        let kept = self.free_or_new(driver, manager, Wanted { devices, properties, error_callback })?;
+        match driver.retain(Context::from_manager(kept.context())) {
+            Some(context) => Ok(context.hand_over()),
+            None => {
+                manager.give_up(kept);
+                Err("refused")
+            }
+        }
     }
-    destructors::due()
-}
 
-/// For each of the calls that make a queue.
-pub(super) unsafe fn create_queue<A: Arguments>(_: &Route, call: A) -> Option<Plan<A>> {
-    if let Some(&(_, Value::Handle(Kind::Context, context))) = call.values().as_ref().first() {
-        shared::with(Handle(context), |shared| shared.lease.make_queue());
+    /// Which platform and devices a type stands for is the choice of the loader and the driver, so they are asked once.
+    fn devices_for(&self, driver: Driver, request: &ContextRequest, properties: &[isize]) -> Option<Vec<Device>> {
+        let Some(device_type) = request.device_type else { return Some(request.devices.to_vec()) };
+        let key = (device_type, properties.to_vec());
+        self.chosen_devices.with(|chosen| chosen.get(&key).cloned()).or_else(|| {
+            let devices = driver.devices_of_context(*driver.context_from_type(request.properties, device_type)?);
+            self.chosen_devices.with(|chosen| chosen.insert(key, devices.clone()));
+            Some(devices)
+        })
     }
-    None
-}
 
-/// The reference count leaves out what clmem holds.
-pub(super) unsafe fn query(
-    route: &'static Route,
-    call: arguments::clGetContextInfo,
-) -> Option<Plan<arguments::clGetContextInfo>> {
-    (call.param_name == CL_CONTEXT_REFERENCE_COUNT).then_some(())?;
-    let context = call.context;
-    let kept = references(context)?.1;
-    let objects = own_objects(context, kept > 0);
-    (kept + objects > 0).then_some(())?;
-    // SAFETY: the context is live, and the pointers are the program's.
-    unsafe {
-        let driver = Driver::beneath(route);
-        let ask = || driver.number::<u32>(CallId::clGetContextInfo, context.0, CL_CONTEXT_REFERENCE_COUNT);
-        let all = ask()? as u32;
-        // Only some drivers count a context's objects among its references.
-        let mut source = c" ".as_ptr();
-        let (strings, errcode_ret) = ((&raw mut source).cast(), StatusOut(null_mut()));
-        let trial = arguments::clCreateProgramWithSource { context, count: 1, strings, lengths: null(), errcode_ret };
-        let program = Some(trial.forward(route)).filter(|program| program.0 != 0)?;
-        let objects_count = ask() > Some(all.into());
-        arguments::clReleaseProgram { program }.forward(route);
-        let seen = all.saturating_sub(kept + if objects_count { objects } else { 0 });
-        let reply = Reply(call.param_value_size, call.param_value, call.param_value_size_ret);
+    /// A persistent context that is leased to this request.
+    fn free_or_new(&self, driver: Driver, manager: &Policy, wanted: Wanted) -> Result<Arc<Persistent>, &'static str> {
+        let reason = match self.shared.claim(&wanted) {
+            Found::Full => return Err("too-many"),
+            Found::Room(reason) => reason,
+            Found::Free { serial, is_suspect } => {
+                // A purge may have taken the context since it was claimed.
+                if let Some(kept) = manager.by_serial(serial) {
+                    let works = |&device: &Device| driver.can_write_to(Context::from_manager(kept.context()), device);
+                    if !is_suspect || wanted.devices.iter().all(works) {
+                        self.count("reuse.contexts.reused");
+                        self.count_saving(kept.creation_time());
+                        return Ok(kept);
+                    }
+                    // A program recovers from a faulty kernel by making a new context, so it must not get this again.
+                    manager.give_up(kept);
+                    self.count("reuse.contexts.replaced");
+                }
+                None
+            }
+        };
+        let devices: Vec<_> = wanted.devices.iter().map(|device| device.for_manager()).collect();
+        let kept = manager.private(&devices, &wanted.properties).map_err(|_| "refused")?;
+        self.shared.add(&kept, wanted, manager.anchor(&kept) as u32);
+        self.count("reuse.contexts.created");
+        reason.inspect(|reason| self.count_not_shared(reason));
+        Ok(kept)
+    }
+
+    /// The error callback of every persistent context.
+    fn tell_user(&self, serial: usize, message: ErrorMessage) {
+        if !thread::current().is_muted.get()
+            && let Some(Some((callback, loading))) = guarded_heavy(|| self.shared.note_error(serial))
+        {
+            loading.run(|| callback.call(message));
+        }
+    }
+
+    /// After a status that can mean a ruined context, each shared context is tried out before it is given out again.
+    pub fn note_failure(&self, status: Status) {
+        let is_grave = matches!(
+            status,
+            CL_OUT_OF_RESOURCES
+                | CL_DEVICE_NOT_AVAILABLE
+                | CL_INVALID_COMMAND_QUEUE
+                | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
+                | NVIDIA_FAULT
+        );
+        if is_grave && self.shared.has_any() && managed::existing().is_ok() {
+            self.shared.suspect_all();
+        }
+    }
+
+    /// A user that releases its context first usually ends with its queue, so either release can leave a context empty.
+    pub(super) fn release_context_or_queue(&'static self, object: AnyHandle) -> Plan {
+        object.typed().map(|context| self.shared.with(context, |shared| shared.lease.release()));
+        Plan::forward().then(|_| {
+            if let Ok(Some(manager)) = managed::existing() {
+                let surplus = self.shared.take_surplus().into_iter().filter_map(|serial| manager.by_serial(serial));
+                surplus.for_each(|kept| manager.give_up(kept));
+            }
+            self.due_destructors()
+        })
+    }
+
+    pub(super) fn add_destructor(&'static self, context: Context, callback: Callback<Context>) -> Option<Plan> {
+        callback.function()?;
+        let loading = loading_of(&callback).unwrap_or(Loading::PERMANENT);
+        let plan = match self.destructors.is_listening_to(context) {
+            true => Plan::answer(CL_SUCCESS),
+            false => Plan::forward_with(callback.relayed_to(&self.destructors)),
+        };
+        Some(plan.on_success(move |_| {
+            let token = self.shared.with(context, |shared| shared.destructors.clone());
+            self.destructors.add(context, Due::new(move || _ = loading.run(|| callback.call(context)), token));
+        }))
+    }
+
+    /// The destructor callbacks of the contexts that only clmem keeps alive.
+    pub(super) fn due_destructors(&self) -> Vec<Due> {
+        self.destructors.take_due(|context| {
+            let references = self.shared.references(context).filter(|_| !self.process.switches.is_stopped());
+            let Some((0, kept)) = references else { return false };
+            let objects = self.shared.own_objects(context, kept > 0);
+            kept + objects > 0 && self.process.ledger.members_of(context.raw()) <= objects.into()
+        })
+    }
+
+    /// The reference count leaves out what clmem holds.
+    pub(super) fn query_context(&self, call: Call, context: Context, name: u32, reply: Reply) -> Option<Plan> {
+        if name != CL_CONTEXT_REFERENCE_COUNT {
+            return None;
+        }
+        let (_, kept) = self.shared.references(context)?;
+        let objects = self.shared.own_objects(context, kept > 0);
+        if kept + objects == 0 {
+            return None;
+        }
+        let ask = || call.driver().number::<u32>(Subject::Context(context), CL_CONTEXT_REFERENCE_COUNT);
+        let all = ask()?;
+        // Only some drivers count a context's objects among its references. One more object shows whether this one does.
+        let _trial = call.driver().program_from_source(context, b" ")?;
+        let seen = all.saturating_sub(kept + if ask() > Some(all) { objects } else { 0 });
         Some(Plan::answer(reply.give(&seen.to_ne_bytes())))
     }
 }

@@ -1,271 +1,206 @@
-//! Builds that are served from the cache.
+//! Answers a build from the cache.
 //!
-//! The program keeps its own handle, which the driver never builds. A hidden *twin* supplies its kernels and
-//! binaries, and a recording answers the queries. Anything else first builds the handle for real.
+//! The host keeps its own program object, which the driver never builds. A hidden *backing program* supplies the kernels
+//! and the binaries, and a recording answers the queries. Any other use first has the host's program built for real.
 
 use std::ffi::CStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use clmem_ledger::Kind;
-use clmem_ledger::Marks;
-use clmem_manager::raw::{Input, Origin, Request};
+use clmem_ledger::{Kind, Marks};
+use clmem_manager::raw::{self, Input, Origin};
+use clmem_report::settings::REUSE_PROGRAMS;
 use opencl_sys::*;
 
-use super::callbacks::{Callback, Function};
-use super::recording::{Question, Recorder, Recording, allows_variables, build_info, is_nonzero, program_info};
-use super::served::{Served, note_twin};
-use super::{Plan, REUSE_PROGRAMS, Reply, contexts, count, count_saving, destructors, errors, for_manager, shared};
-use crate::abi::*;
-use crate::dispatch::{Arguments, CallId, arguments};
-use crate::driver::Driver;
-use crate::hooks::{Call, Hook};
-use crate::routes::Route;
-use crate::{managed, process, thread};
+use super::callbacks::Due;
+use super::plan::Plan;
+use super::recorder::{Recorder, allows_variables, is_nonzero};
+use super::recording::{Question, Recording};
+use super::state::Reuse;
+use crate::call::Call;
+use crate::cl::{BuildRequest, Context, Device, Driver, Program, Reply, Subject};
+use crate::objects::CachedProgram;
 
-/// Parts of the names of extension functions that take a built program, and would get the unbuilt handle.
-const NEED_THE_HANDLE: [&str; 4] = ["GlobalVariable", "DeviceFunctionPointer", "HostPipe", "ProfileData"];
+/// These are parts of the names of extension functions that take a built program, and would get the unbuilt one.
+const NEED_A_REAL_BUILD: [&str; 4] = ["GlobalVariable", "DeviceFunctionPointer", "HostPipe", "ProfileData"];
 
-static SPECIALIZES: AtomicBool = AtomicBool::new(false);
-static USES_EXTENSION: AtomicBool = AtomicBool::new(false);
-
-/// True while this thread is getting a twin. The builds and the errors of that are not the program's.
-pub(crate) fn is_building_twin() -> bool {
-    thread::current().is_building_twin.get()
-}
-
-pub(super) unsafe fn build(
-    route: &'static Route,
-    call: arguments::clBuildProgram,
-) -> Option<Plan<arguments::clBuildProgram>> {
-    // SAFETY: OpenCL requires a live program, and options that are null or a C string.
-    unsafe { note_language(route, call.program, call.options) };
-    if let Some(served) = Served::find(call.program) {
-        count("reuse.programs.normal.rebuild", 1);
-        return before_another_build(served);
+impl Reuse {
+    pub(super) fn build(&self, call: Call, program: Program, build: &BuildRequest) -> Option<Plan> {
+        self.note_language(call.driver(), program, build);
+        if let Some(cached) = self.cached(program) {
+            self.count("reuse.programs.normal.rebuild");
+            return self.before_another_build(&cached);
+        }
+        let callback = build.callback;
+        let is_valid = program != Program::NULL && build.devices.is_consistent() && callback.is_consistent();
+        if !is_valid || !self.process.switches.reuses(REUSE_PROGRAMS) {
+            return None;
+        }
+        if let Err(reason) = self.answer_from_cache(call.driver(), program, build) {
+            self.count(&format!("reuse.programs.normal.{reason}"));
+            return None;
+        }
+        let plan = Plan::answer(CL_SUCCESS);
+        let call_back = move |_| vec![Due::new(move || callback.call(program), None)];
+        Some(if callback.function().is_some() { plan.then(call_back) } else { plan })
     }
-    let is_valid = call.program.0 != 0
-        && (call.num_devices == 0) == call.devices.0.is_null()
-        && (call.user_data.is_null() || !call.callback.is_null());
-    (is_valid && super::is_on(REUSE_PROGRAMS)).then_some(())?;
-    let flag = &thread::current().is_building_twin;
-    let outer = flag.replace(true);
-    // SAFETY: the arguments are as OpenCL requires.
-    let outcome = unsafe { serve(route, call) };
-    flag.set(outer);
-    if let Err(reason) = outcome {
-        count(&format!("reuse.programs.normal.{reason}"), 1);
-        return None;
-    }
-    let plan = Plan::answer(CL_SUCCESS);
-    let callback = move || Callback::new(Function::trusted(call.callback, call.user_data), call.program.0, None);
-    Some(if call.callback.is_null() { plan } else { plan.then(move |_, _| vec![callback()]) })
-}
 
-/// Tells the program's context if this build can leave variables behind for its next user.
-///
-/// # Safety
-/// The program is live, and the options are null or a C string.
-unsafe fn note_language(route: &'static Route, program: Program, options: Text) {
-    // SAFETY: the string is read only if there is one, and the driver is asked only about the live program.
-    unsafe {
-        if shared::has_any() && !options.0.is_null() && allows_variables(CStr::from_ptr(options.0)) {
-            let context = Driver::beneath(route).number::<u64>(CallId::clGetProgramInfo, program.0, CL_PROGRAM_CONTEXT);
-            note_variables(Handle(context.unwrap_or(0)));
+    pub(super) fn compile(&self, call: Call, program: Program, build: &BuildRequest) -> Option<Plan> {
+        self.note_language(call.driver(), program, build);
+        if self.process.switches.reuses(REUSE_PROGRAMS) {
+            self.count("reuse.programs.normal.compile-and-link");
+        }
+        self.before_another_build(&*self.cached(program)?)
+    }
+
+    pub(super) fn link(&self, inputs: &[Program]) -> Option<Plan> {
+        let cached = inputs.iter().filter_map(|&input| self.cached(input));
+        cached.filter(|cached| cached.kernels() == 0).for_each(|cached| self.build_for_real(&cached));
+        None
+    }
+
+    /// Tells the program's context if this build can leave variables behind for the context's next user.
+    fn note_language(&self, driver: Driver, program: Program, build: &BuildRequest) {
+        if self.shared.has_any() && build.options.get().is_some_and(allows_variables) {
+            driver.context_of(program).inspect(|&context| self.note_variables(context));
         }
     }
-}
 
-fn note_variables(context: Context) {
-    shared::with(context, |shared| shared.lease.build_with_variables());
-}
-
-/// A program with kernels attached cannot be built or compiled (OpenCL 3.0, clBuildProgram).
-fn before_another_build<A: Arguments<Result = Status>>(served: Arc<Served>) -> Option<Plan<A>> {
-    if served.kernels() > 0 && !served.can_be_rebuilt_under_kernels() {
-        return Some(Plan::answer(CL_INVALID_OPERATION));
+    fn note_variables(&self, context: Context) {
+        self.shared.with(context, |shared| shared.lease.build_with_variables());
     }
-    served.build_for_real();
-    None
-}
 
-/// The program's source or IL, and whether it is IL.
-unsafe fn code_of(route: &'static Route, program: Program) -> Result<(Vec<u8>, bool), &'static str> {
-    // SAFETY: the program vouches for its handle.
-    let ask = |query| unsafe { program_info(route, program, query) }.unwrap_or_default();
-    let mut source = ask(CL_PROGRAM_SOURCE);
-    source.pop_if(|end| *end == 0);
-    if !source.is_empty() {
-        return Ok((source, false));
+    /// A program that has kernels cannot be built or compiled (OpenCL 3.0, clBuildProgram).
+    fn before_another_build(&self, cached: &CachedProgram) -> Option<Plan> {
+        if cached.kernels() > 0 && !self.driver_rebuilds_under_kernels(cached) {
+            return Some(Plan::answer(CL_INVALID_OPERATION));
+        }
+        self.build_for_real(cached);
+        None
     }
-    match ask(CL_PROGRAM_IL) {
-        il if il.len() <= 1 => Err("no-source"),
-        _ if SPECIALIZES.load(SeqCst) => Err("specialization-constant"),
-        il => Ok((il, true)),
-    }
-}
 
-/// The program's devices, if this is its first build and covers them all.
-unsafe fn devices_for(route: &'static Route, call: arguments::clBuildProgram) -> Result<Vec<u64>, &'static str> {
-    // SAFETY: the program vouches for its arguments, and the devices are the program's own.
-    unsafe {
-        let devices = Driver::beneath(route).handles(CallId::clGetProgramInfo, call.program.0, CL_PROGRAM_DEVICES);
-        let asked = array(call.devices.0.cast::<u64>(), call.num_devices as usize);
+    /// The program's source or IL, and whether it is IL.
+    fn code_of(&self, driver: Driver, program: Program) -> Result<(Vec<u8>, bool), &'static str> {
+        let ask = |name| driver.bytes(Subject::Program(program), name).unwrap_or_default();
+        let mut source = ask(CL_PROGRAM_SOURCE);
+        source.pop_if(|end| *end == 0);
+        if !source.is_empty() {
+            return Ok((source, false));
+        }
+        match ask(CL_PROGRAM_IL) {
+            il if il.len() <= 1 => Err("no-source"),
+            _ if self.specializes.load(SeqCst) => Err("specialization-constant"),
+            il => Ok((il, true)),
+        }
+    }
+
+    /// The program's devices, if this is its first build and covers them all.
+    fn devices_of(&self, driver: Driver, program: Program, asked: &[Device]) -> Result<Vec<Device>, &'static str> {
+        let devices = driver.devices_of_program(program);
         if devices.is_empty() || !asked.is_empty() && asked != devices {
             return Err("some-devices");
         }
-        // The ledger's word comes first: before a build, Oclgrind's binary type is uninitialised memory.
-        let known = process::existing().and_then(|process| process.ledger.lookup(Kind::Program, call.program.0));
-        let is_from_binary = known.filter(|known| known.alive).map(|known| known.marks.has(Marks::FROM_BINARY));
+        // The ledger is asked first, because Oclgrind's binary type is uninitialised memory before a build.
+        let known = self.process.ledger.lookup(Kind::Program, program.raw()).filter(|known| known.alive);
+        let is_from_binary = known.map(|known| known.marks.has(Marks::FROM_BINARY));
         for &device in &devices {
-            let info = |query| build_info(route, call.program, device, query);
-            if info(CL_PROGRAM_BUILD_STATUS).as_deref() != Ok(&CL_BUILD_NONE.to_ne_bytes()) {
+            let ask = |name| driver.bytes(Subject::Build(program, device), name);
+            if ask(CL_PROGRAM_BUILD_STATUS).as_deref() != Ok(&CL_BUILD_NONE.to_ne_bytes()) {
                 return Err("rebuild");
-            } else if is_from_binary.unwrap_or_else(|| is_nonzero(&info(CL_PROGRAM_BINARY_TYPE))) {
+            } else if is_from_binary.unwrap_or_else(|| is_nonzero(&ask(CL_PROGRAM_BINARY_TYPE))) {
                 return Err("no-source");
-            } else if contexts::is_sub_device(route, device) {
+            } else if driver.is_sub_device(device) {
                 return Err("sub-device");
             }
         }
         Ok(devices)
     }
-}
 
-/// Gives the program a twin, or returns the reason for a normal build.
-unsafe fn serve(route: &'static Route, call: arguments::clBuildProgram) -> Result<(), &'static str> {
-    if USES_EXTENSION.load(SeqCst) {
-        return Err("extension");
-    }
-    let program = call.program;
-    // SAFETY: the program vouches for its arguments, and its handle keeps the context and the devices.
-    unsafe {
-        let (code, is_il) = code_of(route, program)?;
-        let devices = devices_for(route, call)?;
-        let context = Driver::beneath(route).number::<u64>(CallId::clGetProgramInfo, program.0, CL_PROGRAM_CONTEXT);
-        let context = context.ok_or("no-source")?;
-        if errors::has_direct_callbacks() && shared::with(Handle(context), |_| ()).is_none() {
+    /// Gives the program a backing program, or returns the reason for a normal build.
+    fn answer_from_cache(&self, driver: Driver, program: Program, build: &BuildRequest) -> Result<(), &'static str> {
+        if self.needs_real_builds.load(SeqCst) {
+            return Err("extension");
+        }
+        let (code, is_il) = self.code_of(driver, program)?;
+        let devices = self.devices_of(driver, program, &build.devices)?;
+        let context = driver.context_of(program).ok_or("no-source")?;
+        if self.has_direct_callbacks.load(SeqCst) && self.shared.with(context, |_| ()).is_none() {
             return Err("error-callback");
         }
-        let given = call.options.0.as_ref().map(|start| CStr::from_ptr(start));
-        let options = given.unwrap_or_default();
-        let request = Request {
-            context: for_manager(context),
+        let options = build.options.get();
+        let request = raw::Request {
+            context: context.for_manager(),
             input: if is_il { Input::Il(&code) } else { Input::Source(&code) },
-            options: given,
-            witness: Some(&Recorder { route, devices: &devices, options, is_il }),
+            options,
+            recorder: Some(&Recorder { driver, devices: &devices, options: options.unwrap_or_default(), is_il }),
         };
-        let handles: Vec<_> = devices.iter().map(|&device| for_manager(device)).collect();
-        let manager = managed::get().map_err(|_| "no-manager")?;
-        let (twin, origin) = manager.twin(&request, &handles, |twin| note_twin(Handle(context), twin))?;
-        if (arguments::clRetainProgram { program }).forward(route) != CL_SUCCESS {
-            return Err("no-source");
+        let handles: Vec<_> = devices.iter().map(|device| device.for_manager()).collect();
+        let note = |backing: &Arc<_>| self.shared.note_backing_program(context, backing);
+        let (backing, origin) = self.manager()?.backing_program(&request, &handles, note)?;
+        let held = driver.retain(program).ok_or("no-source")?;
+        if Recording(backing.metadata()).may_have_variables() {
+            self.note_variables(context);
         }
         let (counter, saved) = match origin {
             Origin::Memory(saved) => ("reuse.programs.memory", saved),
             Origin::Disk(saved) => ("reuse.programs.disk", saved),
-            Origin::Compiler => ("reuse.programs.compiled", Default::default()),
+            Origin::Compiler => ("reuse.programs.compiled", Duration::ZERO),
         };
-        if Recording(twin.metadata()).may_have_variables() {
-            note_variables(Handle(context));
-        }
-        count(counter, 1);
-        count_saving(saved);
-        Served::enter(route, program, twin, devices, given.map(CStr::to_owned));
+        self.count(counter);
+        self.count_saving(saved);
+        let (options, (kernels_made, kernels_released)) = (options.map(CStr::to_owned), Default::default());
+        let cached =
+            Arc::new(CachedProgram { program: held, backing, devices, options, kernels_made, kernels_released });
+        // Another thread's entry is dropped after the lock, because that calls the driver.
+        let _rival = self.process.objects.programs.cached.with(|all| all.insert(program, cached));
         Ok(())
     }
-}
 
-pub(super) unsafe fn compile(
-    route: &'static Route,
-    call: arguments::clCompileProgram,
-) -> Option<Plan<arguments::clCompileProgram>> {
-    // SAFETY: OpenCL requires a live program, and options that are null or a C string.
-    unsafe { note_language(route, call.program, call.options) };
-    if super::is_on(REUSE_PROGRAMS) {
-        count("reuse.programs.normal.compile-and-link", 1);
+    pub(super) fn release_program(&'static self, program: Program) -> Option<Plan> {
+        let cached = self.cached(program)?;
+        // A release too many must not take the reference that the kernels rely on.
+        let plan = if cached.references() == 0 { Plan::answer(CL_SUCCESS) } else { Plan::forward() };
+        Some(plan.then(move |_| {
+            self.forget_if_unused(&cached);
+            self.due_destructors()
+        }))
     }
-    before_another_build(Served::find(call.program)?)
-}
 
-pub(super) unsafe fn link(_: &'static Route, call: arguments::clLinkProgram) -> Option<Plan<arguments::clLinkProgram>> {
-    // SAFETY: the list has that many entries.
-    let inputs = unsafe { array(call.programs.0, call.num_programs as usize) };
-    let served = inputs.iter().filter_map(|&input| Served::find(input));
-    served.filter(|served| served.kernels() == 0).for_each(Served::build_for_real);
-    None
-}
-
-pub(super) unsafe fn release(
-    route: &'static Route,
-    call: arguments::clReleaseProgram,
-) -> Option<Plan<arguments::clReleaseProgram>> {
-    let Some(served) = Served::find(call.program) else {
-        // SAFETY: the arguments are as OpenCL requires.
-        return unsafe { destructors::release_member(route, call) };
-    };
-    // A release too many must not take the reference that the kernels rely on.
-    let plan = if served.references() == 0 { Plan::answer(CL_SUCCESS) } else { Plan::forward(call) };
-    Some(plan.then(move |_, _| {
-        served.forget_if_unused();
-        destructors::due()
-    }))
-}
-
-pub(super) unsafe fn query(
-    _: &'static Route,
-    call: arguments::clGetProgramInfo,
-) -> Option<Plan<arguments::clGetProgramInfo>> {
-    let served = Served::find(call.program)?;
-    let reply = Reply(call.param_value_size, call.param_value, call.param_value_size_ret);
-    // SAFETY: the pointers are the program's.
-    let status = unsafe {
-        match call.param_name {
+    pub(super) fn query_program(&self, program: Program, name: u32, reply: Reply) -> Option<Plan> {
+        let cached = self.cached(program)?;
+        let status = match name {
             CL_PROGRAM_CONTEXT | CL_PROGRAM_NUM_DEVICES | CL_PROGRAM_DEVICES | CL_PROGRAM_SOURCE | CL_PROGRAM_IL => {
                 return None;
             }
             CL_PROGRAM_REFERENCE_COUNT => {
-                let kernels = served.kernels() as u32 * served.recording().references_per_kernel();
-                Some(reply.give(&(served.references() + kernels).to_ne_bytes()))
+                let of_kernels = cached.kernels() as u32 * cached.recording().references_per_kernel();
+                Some(reply.give(&(cached.references() + of_kernels).to_ne_bytes()))
             }
             CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => {
-                managed::get().ok()?.prepare_binaries(served.built());
+                self.manager().ok()?.prepare_binaries(&cached.backing);
                 None
             }
-            query => served.recording().replay(Question(query, 0, ""), reply),
-        }
-    };
-    Some(status.map_or(Plan::forward(arguments::clGetProgramInfo { program: served.twin(), ..call }), Plan::answer))
-}
-
-pub(super) unsafe fn query_build(
-    _: &'static Route,
-    call: arguments::clGetProgramBuildInfo,
-) -> Option<Plan<arguments::clGetProgramBuildInfo>> {
-    let served = Served::find(call.program)?;
-    let reply = Reply(call.param_value_size, call.param_value, call.param_value_size_ret);
-    let question = served.place_of(call.device).map(|place| Question(call.param_name, place, ""));
-    // SAFETY: the pointers are the program's.
-    let status = question.and_then(|question| unsafe { served.recording().replay(question, reply) });
-    let of_twin = arguments::clGetProgramBuildInfo { program: served.twin(), ..call };
-    Some(status.map_or(Plan::forward(of_twin), Plan::answer))
-}
-
-/// `clSetProgramSpecializationConstant`. No query reveals a constant, so it is noted even while reuse is off.
-pub(crate) struct Specialize;
-
-impl Hook<Status> for Specialize {
-    unsafe fn before(&mut self, _: &Call) -> Result<(), Status> {
-        SPECIALIZES.store(true, SeqCst);
-        Ok(())
+            _ => cached.recording().replay(Question(name, 0, ""), reply),
+        };
+        Some(status.map_or(Plan::forward_with(cached.redirection()), Plan::answer))
     }
-}
 
-/// The program has been given the address of a function that clmem does not follow.
-pub(crate) fn note_look_up(name: &str) {
-    if NEED_THE_HANDLE.iter().any(|part| name.contains(part))
-        && !USES_EXTENSION.swap(true, SeqCst)
-        && managed::existing().is_ok()
-    {
-        Served::all().into_iter().for_each(Served::build_for_real);
+    pub(super) fn query_build(&self, program: Program, device: Device, name: u32, reply: Reply) -> Option<Plan> {
+        let cached = self.cached(program)?;
+        let status =
+            cached.place_of(device).and_then(|place| cached.recording().replay(Question(name, place, ""), reply));
+        Some(status.map_or(Plan::forward_with(cached.redirection()), Plan::answer))
+    }
+
+    /// Once the program has an extension function that needs a real build, every program gets one.
+    pub(super) fn look_up(&'static self, name: &str) -> Option<Plan> {
+        NEED_A_REAL_BUILD.iter().find(|part| name.contains(*part))?;
+        Some(Plan::forward().on_success(|outcome| {
+            if outcome.address() != 0 && !self.needs_real_builds.swap(true, SeqCst) {
+                let all: Vec<_> = self.process.objects.programs.cached.with(|all| all.values().cloned().collect());
+                all.iter().for_each(|cached| self.build_for_real(cached));
+            }
+        }))
     }
 }

@@ -1,178 +1,213 @@
 //! The persistent contexts that the program has been given. Each has one user at a time.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Weak};
 
-use clmem_ledger::Kind;
-use clmem_manager::raw::{Persistent, Policy};
+use clmem_ledger::{Kind, Ledger};
+use clmem_manager::raw::{Built, Persistent};
+use clmem_os::modules::Loading;
 
-use super::callbacks::Function;
 use super::lease::{Lease, Leftovers};
-use super::{from_manager, lock, served};
-use crate::abi::Context;
-use crate::process;
+use crate::cl::{Callback, Context, Device, ErrorMessage, Program};
+use crate::sync::Locked;
 
-/// Every request looks at each of them. A program that holds more gets ordinary contexts.
+/// Every request looks at each shared context. A program that holds more than this many gets ordinary contexts.
 const MOST_CONTEXTS: usize = 64;
-/// How many are kept with nothing of the program's in them. Each can take 500 MiB of a GPU's memory.
+/// This many are kept with nothing of the program's in them. Each can take 500 MiB of a GPU's memory.
 const MOST_SPARES: usize = 4;
 
-/// The devices and the properties that a context is asked for with.
-#[derive(Clone, Copy)]
-pub struct Wanted<'a> {
-    pub devices: &'a [u64],
-    pub properties: &'a [isize],
+/// What a context is asked for with.
+#[derive(Clone)]
+pub struct Wanted {
+    pub devices: Vec<Device>,
+    pub properties: Vec<isize>,
+    pub error_callback: Option<(Callback<ErrorMessage>, Loading)>,
 }
 
 pub struct Shared {
-    pub context: Context,
-    pub serial: usize,
-    devices: Vec<u64>,
-    properties: Vec<isize>,
-    /// Buffers that the manager keeps in it.
+    context: Context,
+    /// The manager's number for the context.
+    serial: usize,
+    /// The request of its latest user.
+    wanted: Wanted,
+    /// The number of buffers that the manager keeps in it.
     anchors: u32,
     pub lease: Lease,
-    /// The error callback of its latest user.
-    pub listener: Option<Function>,
     /// A call has failed in a way that can ruin a context.
-    pub is_doubted: bool,
-    /// Each destructor callback has a clone until it has returned. A callback may clear what the program keeps for
-    /// this handle, which must not be another user's by then.
+    is_suspect: bool,
+    /// Each destructor callback has a clone of this until it has returned. A callback may clear what the program keeps
+    /// for this handle, which must not be another user's by then.
     pub destructors: Arc<()>,
 }
 
-/// From the least recently given out to the most.
-static SHARED: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
-static HAS_ANY: AtomicBool = AtomicBool::new(false);
-
 impl Shared {
-    /// `None` once the manager has let go of the context.
-    fn leftovers(&self) -> Option<Leftovers> {
-        let (_, kept) = references(self.context)?;
-        if kept == 0 {
-            return None;
-        }
-        let contents = process::existing()?.ledger.contents_of(self.context.0);
-        // If a purge takes a twin between these two lines, it counts as the program's, which errs on the safe side.
-        let twins = served::twins_in(self.context);
-        Some(Leftovers {
-            programs: contents.programs.saturating_sub(twins.into()),
-            kernels: contents.kernels,
-            kernels_ended: contents.kernels_ended,
-            others: contents.others.saturating_sub(self.anchors.into()),
-        })
-    }
-
     fn has_destructors(&self) -> bool {
         Arc::strong_count(&self.destructors) > 1
     }
-
-    fn is_spare(&self) -> bool {
-        !self.lease.is_referenced()
-            && !self.has_destructors()
-            && self.leftovers().is_some_and(|leftovers| self.lease.is_empty(leftovers))
-    }
-
-    /// Whether its latest user is known to have finished.
-    pub fn is_free(&self) -> bool {
-        self.leftovers().is_some_and(|leftovers| self.lease.objection(leftovers).is_none())
-    }
-}
-
-/// The program's references to a context and the manager's, if it is alive.
-pub fn references(context: Context) -> Option<(u32, u32)> {
-    let known = process::existing()?.ledger.lookup(Kind::Context, context.0).filter(|known| known.alive)?;
-    Some((known.refs, known.kept))
-}
-
-/// How many objects of clmem's own a context has. The manager lets go of the anchors with the context.
-pub fn own_objects(context: Context, is_kept: bool) -> u32 {
-    let anchors = with(context, |shared| shared.anchors).unwrap_or(0);
-    served::twins_in(context) + if is_kept { anchors } else { 0 }
-}
-
-/// `work` runs under the lock.
-pub fn with<T>(context: Context, work: impl FnOnce(&mut Shared) -> T) -> Option<T> {
-    lock(&SHARED).iter_mut().find(|shared| shared.context == context).map(work)
-}
-
-pub fn with_serial<T>(serial: usize, work: impl FnOnce(&mut Shared) -> T) -> Option<T> {
-    lock(&SHARED).iter_mut().find(|shared| shared.serial == serial).map(work)
-}
-
-pub fn has_any() -> bool {
-    HAS_ANY.load(Ordering::Relaxed)
-}
-
-pub fn doubt_all() {
-    lock(&SHARED).iter_mut().for_each(|shared| shared.is_doubted = true);
 }
 
 /// What a request finds.
 pub enum Found {
-    /// It now has a new lease, with the request's reference counted.
+    /// This context has a new lease now, in which the request's reference is counted.
     Free {
         serial: usize,
-        is_doubted: bool,
+        is_suspect: bool,
     },
-    /// There is room for another. The reason says why the latest of the same kind was not free, if there is one.
+    /// There is room for another context. If one like it exists, the reason says why that is not free.
     Room(Option<&'static str>),
     Full,
 }
 
-/// Takes the free context that was used last, whose caches are the likeliest to be warm.
-pub fn claim(wanted: Wanted, listener: Option<Function>) -> Found {
-    let mut all = lock(&SHARED);
-    let mut reason = None;
-    for at in (0..all.len()).rev() {
-        let shared = &all[at];
-        if shared.devices != wanted.devices || shared.properties != wanted.properties {
-            continue;
+pub struct SharedContexts {
+    ledger: &'static Ledger<'static>,
+    /// The one that was given out most recently comes last.
+    all: Locked<Vec<Shared>>,
+    has_any: AtomicBool,
+    /// Every backing program that may still exist, with its context. That need not be a shared one.
+    backing_programs: Locked<BTreeMap<Program, (Context, Weak<Built>)>>,
+}
+
+impl SharedContexts {
+    pub fn new(ledger: &'static Ledger<'static>) -> SharedContexts {
+        SharedContexts {
+            ledger,
+            all: Locked::default(),
+            has_any: AtomicBool::new(false),
+            backing_programs: Locked::default(),
         }
-        let Some(leftovers) = shared.leftovers() else { continue };
-        match shared.lease.objection(leftovers) {
-            Some(objection) => reason = reason.or(Some(objection)),
-            None if shared.has_destructors() => reason = reason.or(Some("destructor-callback")),
-            None => {
-                let shared = all.remove(at);
-                let found = Found::Free { serial: shared.serial, is_doubted: shared.is_doubted };
-                all.push(Shared { lease: shared.lease.next(leftovers), listener, is_doubted: false, ..shared });
-                return found;
+    }
+
+    pub fn has_any(&self) -> bool {
+        self.has_any.load(Ordering::Relaxed)
+    }
+
+    /// `work` runs under the lock.
+    pub fn with<T>(&self, context: Context, work: impl FnOnce(&mut Shared) -> T) -> Option<T> {
+        self.all.with(|all| all.iter_mut().find(|shared| shared.context == context).map(work))
+    }
+
+    /// The program's references to a context and the manager's, if it is alive.
+    pub fn references(&self, context: Context) -> Option<(u32, u32)> {
+        let known = self.ledger.lookup(Kind::Context, context.raw()).filter(|known| known.alive)?;
+        Some((known.refs, known.kept))
+    }
+
+    pub fn note_backing_program(&self, context: Context, backing: &Arc<Built>) {
+        self.backing_programs.with(|all| {
+            let is_new =
+                all.insert(Program::from_manager(backing.program()), (context, Arc::downgrade(backing))).is_none();
+            if is_new && all.len().is_multiple_of(64) {
+                all.retain(|_, (_, backing)| backing.strong_count() > 0);
             }
-        }
+        });
     }
-    all.retain(|shared| references(shared.context).is_some());
-    if all.len() < MOST_CONTEXTS { Found::Room(reason) } else { Found::Full }
-}
 
-/// Enters a new context, with the request's reference counted.
-pub fn add(kept: &Persistent, wanted: Wanted, listener: Option<Function>, anchors: u32) {
-    HAS_ANY.store(true, Ordering::Relaxed);
-    let context = from_manager(kept.context());
-    let mut all = lock(&SHARED);
-    all.retain(|old| old.context != context);
-    all.push(Shared {
-        context,
-        serial: kept.serial(),
-        devices: wanted.devices.to_vec(),
-        properties: wanted.properties.to_vec(),
-        anchors,
-        lease: Lease::first(),
-        listener,
-        is_doubted: false,
-        destructors: Arc::default(),
-    });
-}
-
-/// Lets go of the empty contexts beyond the few that were used last.
-pub fn give_up_spares(manager: &Policy) {
-    let mut all = lock(&SHARED);
-    if all.iter().filter(|shared| !shared.lease.is_referenced()).count() <= MOST_SPARES {
-        return;
+    fn backing_programs_in(&self, context: Context) -> u32 {
+        let is_there = |(home, backing): &&(Context, Weak<Built>)| *home == context && backing.strong_count() > 0;
+        self.backing_programs.with(|all| all.values().filter(is_there).count() as u32)
     }
-    let spares = all.iter().rev().filter(|shared| shared.is_spare());
-    let unwanted: Vec<_> = spares.skip(MOST_SPARES).map(|shared| shared.serial).collect();
-    all.retain(|shared| !unwanted.contains(&shared.serial));
-    drop(all);
-    unwanted.into_iter().filter_map(|serial| manager.by_serial(serial)).for_each(|kept| manager.give_up(kept));
+
+    /// How many objects of clmem's own a context has. The manager lets go of the anchors with the context.
+    pub fn own_objects(&self, context: Context, is_kept: bool) -> u32 {
+        let anchors = self.with(context, |shared| shared.anchors).filter(|_| is_kept);
+        self.backing_programs_in(context) + anchors.unwrap_or(0)
+    }
+
+    /// `None` once the manager has let go of the context.
+    fn leftovers(&self, shared: &Shared) -> Option<Leftovers> {
+        self.references(shared.context).filter(|&(_, kept)| kept > 0)?;
+        let contents = self.ledger.contents_of(shared.context.raw());
+        // If a purge takes a backing program just now, that counts as the program's, which errs on the safe side.
+        Some(Leftovers {
+            programs: contents.programs.saturating_sub(self.backing_programs_in(shared.context).into()),
+            kernels: contents.kernels,
+            kernels_ended: contents.kernels_ended,
+            others: contents.others.saturating_sub(shared.anchors.into()),
+        })
+    }
+
+    /// Has every context tried out before it is given out again.
+    pub fn suspect_all(&self) {
+        self.all.with(|all| all.iter_mut().for_each(|shared| shared.is_suspect = true));
+    }
+
+    /// Notes that the driver has reported an error in a context, and returns the callback that should hear of it.
+    pub fn note_error(&self, serial: usize) -> Option<(Callback<ErrorMessage>, Loading)> {
+        self.all.with(|all| {
+            let shared = all.iter_mut().find(|shared| shared.serial == serial)?;
+            shared.is_suspect = true;
+            // The `user_data` of a user that has finished may be gone.
+            let has_finished =
+                self.leftovers(shared).is_some_and(|leftovers| shared.lease.objection(leftovers).is_none());
+            shared.wanted.error_callback.filter(|_| !has_finished)
+        })
+    }
+
+    /// Takes the free context that was used last, whose caches are the likeliest to be warm.
+    pub fn claim(&self, wanted: &Wanted) -> Found {
+        self.all.with(|all| {
+            let mut reason = None;
+            for at in (0..all.len()).rev() {
+                let shared = &all[at];
+                if shared.wanted.devices != wanted.devices || shared.wanted.properties != wanted.properties {
+                    continue;
+                }
+                let Some(leftovers) = self.leftovers(shared) else { continue };
+                match shared.lease.objection(leftovers) {
+                    Some(objection) => reason = reason.or(Some(objection)),
+                    None if shared.has_destructors() => reason = reason.or(Some("destructor-callback")),
+                    None => {
+                        let shared = all.remove(at);
+                        let found = Found::Free { serial: shared.serial, is_suspect: shared.is_suspect };
+                        all.push(Shared {
+                            lease: shared.lease.next(leftovers),
+                            wanted: wanted.clone(),
+                            is_suspect: false,
+                            ..shared
+                        });
+                        return found;
+                    }
+                }
+            }
+            all.retain(|shared| self.references(shared.context).is_some());
+            if all.len() < MOST_CONTEXTS { Found::Room(reason) } else { Found::Full }
+        })
+    }
+
+    /// Enters a new context, with the request's reference counted.
+    pub fn add(&self, kept: &Persistent, wanted: Wanted, anchors: u32) {
+        self.has_any.store(true, Ordering::Relaxed);
+        let (context, serial, lease) = (Context::from_manager(kept.context()), kept.serial(), Lease::first());
+        self.all.with(|all| {
+            all.retain(|old| old.context != context);
+            all.push(Shared {
+                context,
+                serial,
+                wanted,
+                anchors,
+                lease,
+                is_suspect: false,
+                destructors: Arc::default(),
+            });
+        });
+    }
+
+    /// Forgets the empty contexts beyond the few that were used last, and returns their serials.
+    pub fn take_surplus(&self) -> Vec<usize> {
+        let is_spare = |shared: &&Shared| {
+            !shared.lease.is_referenced()
+                && !shared.has_destructors()
+                && self.leftovers(shared).is_some_and(|leftovers| shared.lease.is_empty(leftovers))
+        };
+        self.all.with(|all| {
+            if all.iter().filter(|shared| !shared.lease.is_referenced()).count() <= MOST_SPARES {
+                return Vec::new();
+            }
+            let surplus: Vec<_> =
+                all.iter().rev().filter(is_spare).skip(MOST_SPARES).map(|shared| shared.serial).collect();
+            all.retain(|shared| !surplus.contains(&shared.serial));
+            surplus
+        })
+    }
 }

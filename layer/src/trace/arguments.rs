@@ -1,77 +1,34 @@
-//! A call's arguments by name, and how they appear in a trace.
+//! How a call's arguments appear in a trace. No address does, so that two runs of a program read the same.
 
 use clmem_ledger::Kind;
-use opencl_sys::{CL_BUFFER_CREATE_TYPE_REGION, cl_buffer_region, cl_image_desc, cl_image_format};
 
-use super::Tracer;
-use super::line::Line;
-use crate::abi::{Pointer, Value, array};
-use crate::dispatch::CallId;
-use crate::hooks::{Call, Values};
+use crate::call::Call;
+use crate::cl::{Command, Operation, Place, Request, Transfer, Value};
+use crate::json::Line;
+use crate::sync::Locked;
 
-/// An argument that the call does not have reads as zero.
-#[derive(Clone, Copy)]
-pub struct Args<'a>(pub Values<'a>);
+const MOST_ROOTS: usize = 256;
+const MOST_PATTERN_BYTES: usize = 128;
+const MOST_PROPERTIES: usize = 32;
 
-impl Args<'_> {
-    #[inline(always)]
-    pub fn get(self, name: &str) -> Value {
-        self.0.iter().find(|(own, _)| *own == name).map_or(Value::Nothing, |&(_, value)| value)
-    }
+/// The ledger has no names for platforms and root devices, so they are numbered here in the order of their appearance.
+#[derive(Default)]
+pub struct Names(Locked<Vec<(&'static str, u64)>>);
 
-    /// A number or a handle.
-    #[inline(always)]
-    pub fn number(self, name: &str) -> u64 {
-        match self.get(name) {
-            Value::Unsigned(number) | Value::Handle(_, number) => number,
-            Value::Signed(number) => number as u64,
-            _ => 0,
-        }
-    }
-
-    #[inline(always)]
-    pub fn size(self, name: &str) -> usize {
-        self.number(name) as usize
-    }
-
-    #[inline(always)]
-    pub fn pointer<T>(self, name: &str) -> *mut T {
-        match self.get(name) {
-            Value::Pointer(pointer) => pointer.cast(),
-            Value::HandlesOut(_, pointer) => pointer.cast(),
-            Value::Handles(_, pointer) => pointer.cast_mut().cast(),
-            Value::Sizes(pointer) => pointer.cast_mut().cast(),
-            Value::Text(text) => text.0.cast_mut().cast(),
-            _ => std::ptr::null_mut(),
-        }
-    }
-
-    /// An origin or a region.
-    ///
-    /// # Safety
-    /// The argument is null, or points to three sizes.
-    pub unsafe fn triple(self, name: &str) -> [usize; 3] {
-        // SAFETY: the caller's promise.
-        unsafe { self.pointer::<[usize; 3]>(name).as_ref() }.copied().unwrap_or_default()
-    }
-}
-
-impl Tracer {
+impl Names {
     #[inline]
-    pub(super) fn write_handle(&self, line: &mut Line, call: &Call, kind: Kind, handle: u64) {
+    pub fn write_handle<'l>(&self, line: &'l mut Line, call: Call, (kind, handle): (Kind, u64)) -> &'l mut Line {
         match call.ledger().lookup(kind, handle) {
             Some(known) => line.name((known.kind, known.serial)),
             None if handle == 0 => line.raw("null"),
             None if kind == Kind::SubDevice => self.write_root(line, "device", handle),
             None => line.address(handle),
-        };
+        }
     }
 
-    /// The ledger has no names for platforms and root devices, so they are numbered as they appear.
     fn write_root<'l>(&self, line: &'l mut Line, kind: &'static str, handle: u64) -> &'l mut Line {
-        const MOST: usize = 256;
-        let number = self.roots.with(|roots| {
-            if roots.len() < MOST && !roots.contains(&(kind, handle)) {
+        let number = self.0.with(|roots| {
+            if roots.len() < MOST_ROOTS && !roots.contains(&(kind, handle)) {
                 roots.push((kind, handle));
             }
             roots.iter().filter(|root| root.0 == kind).position(|root| root.1 == handle)
@@ -82,101 +39,62 @@ impl Tracer {
         }
     }
 
-    pub(super) fn write_handles(&self, line: &mut Line, call: &Call, kind: Kind, handles: &[u64]) {
-        line.raw("[");
-        handles.iter().for_each(|&handle| self.write_handle(line.item(), call, kind, handle));
-        line.raw("]");
-    }
-
-    /// Writes `args`. Null pointers are left out, and no address appears, so that two runs read the same.
-    ///
-    /// # Safety
-    /// The arguments are as OpenCL requires.
-    pub(super) unsafe fn write_arguments(&self, line: &mut Line, call: &Call, args: Args) {
+    /// Writes `args`, which leaves out null pointers and the places for results.
+    pub fn write_arguments(&self, line: &mut Line, call: Call, request: &dyn Request) {
         line.key("args").raw("{");
-        let mut count = 0;
-        for &(name, value) in args.0 {
-            // SAFETY: the caller's promise. An array's length is the last number before it.
-            unsafe {
-                match value {
-                    Value::Unsigned(number) => {
-                        count = number as usize;
-                        line.key(name).number(number);
-                    }
-                    Value::Signed(number) => _ = line.key(name).number(number),
-                    Value::Handle(kind, handle) => self.write_handle(line.key(name), call, kind, handle),
-                    Value::Handles(kind, list) if !list.is_null() => {
-                        self.write_handles(line.key(name), call, kind, array(list, count));
-                    }
-                    Value::Text(text) if !text.0.is_null() => _ = line.key(name).text(&text.read()),
-                    Value::Sizes(sizes) if !sizes.is_null() => {
-                        let length = match name {
-                            "lengths" | "sizes" => count,
-                            // The driver would refuse such a launch without reading them.
-                            "global_offset" | "global_size" | "local_size" if count > 3 => 0,
-                            "global_offset" | "global_size" | "local_size" => count,
-                            _ => 3,
-                        };
-                        line.key(name).numbers(array(sizes, length).iter().copied());
-                    }
-                    Value::Pointer(pointer) if !pointer.is_null() => {
-                        self.write_pointer(line.key(name), call, args, name, pointer);
-                    }
-                    _ => {}
-                }
+        request.each_argument(&mut |name, value| {
+            if !matches!(value, Value::Absent) {
+                self.write_value(line.key(name), call, request, value);
             }
-        }
+        });
         line.raw("}");
     }
 
-    /// # Safety
-    /// `pointer` is the argument `name`, and is as OpenCL requires.
-    unsafe fn write_pointer(&self, line: &mut Line, call: &Call, args: Args, name: &str, pointer: Pointer) {
-        use CallId::*;
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (name, call.id) {
-                ("platform", _) => self.write_root(line, "platform", pointer.addr() as u64),
-                ("ptr" | "dst_ptr" | "src_ptr" | "svm_ptr" | "host_ptr", _)
-                | ("arg_value", clSetKernelArgSVMPointer | clSetKernelArgMemPointerINTEL) => {
-                    self.memory.write_pointer(line, pointer.addr())
-                }
-                ("svm_pointers", _) => {
-                    line.raw("[");
-                    for &pointer in array(pointer.cast::<usize>(), args.size("num_pointers")) {
-                        self.memory.write_pointer(line.item(), pointer);
+    #[inline]
+    fn write_value(&self, line: &mut Line, call: Call, request: &dyn Request, value: Value) {
+        match value {
+            Value::Unsigned(number) => line.number(number),
+            Value::Signed(number) => line.number(number),
+            Value::Handle(handle) => self.write_handle(line, call, handle.pair()),
+            Value::Handles(kind, list) => {
+                line.list(list.iter(), |line, &handle| self.write_handle(line, call, (kind, handle)))
+            }
+            Value::Platform(platform) => self.write_root(line, "platform", platform),
+            Value::Text(text) => line.text(&text.lossy()),
+            Value::Sizes(sizes) => line.numbers(sizes.iter().copied()),
+            Value::Address(address) => write_address(line, call, address.get()),
+            Value::Addresses(list) => line.list(list.iter(), |line, address| write_address(line, call, address.get())),
+            Value::Pattern(pattern) if pattern.len() <= MOST_PATTERN_BYTES => {
+                line.hex(pattern.iter().map(|byte| &byte.0))
+            }
+            Value::FillColor(color) => {
+                let shape = match request.operation() {
+                    Operation::Enqueue(_, _, Command::Transfer(Transfer { to: Place::Image(image, _), .. })) => {
+                        call.objects().memory.shape_of(call.ledger(), image)
                     }
-                    line.raw("]")
-                }
-                ("pattern", _) if args.size("pattern_size") <= 128 => {
-                    line.hex(array(pointer.cast(), args.size("pattern_size")))
-                }
-                ("fill_color", _) => {
-                    line.hex(array(pointer.cast(), self.memory.color_bytes(call, args.number("image"))))
-                }
-                ("format", _) => {
-                    let format = &*pointer.cast::<cl_image_format>();
-                    line.numbers([format.image_channel_order, format.image_channel_data_type])
-                }
-                ("description", _) => {
-                    line.raw("{").key("type").number((*pointer.cast::<cl_image_desc>()).image_type).raw("}")
-                }
-                ("create_info", _) if args.number("create_type") == u64::from(CL_BUFFER_CREATE_TYPE_REGION) => {
-                    let region = &*pointer.cast::<cl_buffer_region>();
-                    line.raw("{").key("origin").number(region.origin).key("size").number(region.size).raw("}")
-                }
-                (
-                    "properties",
-                    clCreateCommandQueueWithProperties
-                    | clCreateCommandQueueWithPropertiesKHR
-                    | clCreateSamplerWithProperties,
-                ) => {
-                    let list = pointer.cast::<u64>();
-                    let length = (0..64).step_by(2).find(|&at| *list.add(at) == 0).unwrap_or(64);
-                    line.numbers(array(list, length).iter().copied())
-                }
-                _ => line.word("host"),
-            };
-        }
+                    _ => None,
+                };
+                line.hex(shape.map(|shape| color.bytes(&shape)).as_deref().unwrap_or_default())
+            }
+            Value::ImageFormat(format) => line
+                .numbers(format.get().into_iter().flat_map(|it| [it.image_channel_order, it.image_channel_data_type])),
+            Value::ImageDescription(image) => {
+                line.raw("{").key("type").number(image.get().map_or(0, |it| it.image_type)).raw("}")
+            }
+            Value::BufferRegion(region) => {
+                line.raw("{").key("origin").number(region.origin).key("size").number(region.size).raw("}")
+            }
+            Value::Properties(properties) => line.numbers(properties.pairs().take(MOST_PROPERTIES).flatten()),
+            Value::Pattern(_) | Value::Opaque | Value::Absent => line.word("host"),
+        };
+    }
+}
+
+/// Writes `"svm#1"`, `"svm#1+64"` or `"host"`.
+fn write_address(line: &mut Line, call: Call, address: usize) -> &mut Line {
+    match call.objects().memory.locate(address) {
+        None => line.word("host"),
+        Some((name, 0)) => line.name(name),
+        Some(((_, serial), offset)) => line.raw("\"svm#").number(serial).raw("+").number(offset).raw("\""),
     }
 }

@@ -1,201 +1,64 @@
-//! One call's way through the tracer.
+//! One call's way through the tracer. `enter` writes what a crash should leave behind, and `leave` adds the outcome.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use clmem_ledger::Holder;
-use clmem_ledger::Kind;
+use clmem_ledger::{Holder, Kind};
 use clmem_report::spool::{MAX_OPEN_LINE, Slot};
-use opencl_sys::{CL_MEM_COPY_HOST_PTR, CL_MEM_USE_HOST_PTR, CL_SUCCESS, cl_image_desc};
 
-use super::arguments::Args;
-use super::arrivals::Dumps;
-use super::dump::{Region, Stored, write_stored};
-use super::line::Line;
-use super::memory::{Change, Image, write_changes};
+use super::kernels::write_launch;
+use super::memory::{Changes, to_be_released};
 use super::sink::Sink;
-use super::transfers::{Transfer, pixels};
-use super::{Name, Tracer, locks, nvtx};
-use crate::abi::{Status, Value, array};
-use crate::dispatch::CallId::{self, *};
-use crate::hooks::{Call, Code, Values};
-use crate::thread::{self, Probe};
+use super::tracer::Tracer;
+use super::transfers::Movement;
+use crate::boundary::guarded_heavy;
+use crate::call::Call;
+use crate::cl::{CallId, Command, Handle, Operation, Origin, Outcome, Request, Returned};
+use crate::json::Line;
+use crate::nvtx;
+use crate::objects::Name;
+use crate::sync::holds_a_lock;
 
 /// A call that has been entered.
+#[derive(Default)]
 pub struct Entry {
     line: Line,
     start: u64,
+    /// The place in the spool that holds the line while the call is in progress.
     slot: Option<Slot>,
-    has_range: bool,
-    /// The memory that the call releases, named while it still can be.
-    released: Vec<Name>,
-    transfer: Option<Transfer>,
-}
-
-fn allocates(id: CallId) -> bool {
-    matches!(
-        id,
-        clCreateBuffer
-            | clCreateBufferWithProperties
-            | clCreateBufferWithPropertiesINTEL
-            | clCreateBufferNV
-            | clCreateSubBuffer
-            | clCreateImage
-            | clCreateImageWithProperties
-            | clCreateImage2D
-            | clCreateImage3D
-            | clCreatePipe
-            | clSVMAlloc
-            | clHostMemAllocINTEL
-            | clDeviceMemAllocINTEL
-            | clSharedMemAllocINTEL
-    )
-}
-
-/// True if the program can learn from the call that a command has completed.
-fn tells_of_completion(id: CallId, args: Args) -> bool {
-    matches!(
-        id,
-        clFinish
-            | clWaitForEvents
-            | clGetEventInfo
-            | clGetEventProfilingInfo
-            | clReleaseCommandQueue
-            | clMemBlockingFreeINTEL
-    ) || args.number("blocking") != 0
-}
-
-/// `None` if no option wants this call. Otherwise the entry goes to `leave`.
-///
-/// # Safety
-/// The arguments are as OpenCL requires.
-#[inline(never)]
-pub(crate) unsafe fn enter(call: &Call, arguments: Values) -> Option<Box<Entry>> {
-    let (tracer, args) = (call.process.tracer.as_ref()?, Args(arguments));
-    // That is clmem's own question to the loader.
-    if call.id == clGetPlatformIDs && !matches!(thread::current().probe.get(), Probe::Idle) {
-        return None;
-    }
-    if locks::is_busy() {
-        tracer.missed_calls.fetch_add(1, Relaxed);
-        return None;
-    }
-    let _uncancellable = tracer.hold_cancellation();
-    let mut entry = Box::new(Entry {
-        line: Line::default(),
-        start: 0,
-        slot: None,
-        has_range: false,
-        released: Vec::new(),
-        transfer: None,
-    });
-    let mut released_bytes = 0_u64;
-    let mut release = |kind, handle| {
-        if let Some(known) = call.ledger().lookup(kind, handle) {
-            entry.released.push((known.kind, known.serial));
-            released_bytes += known.bytes;
-        }
-    };
-    // SAFETY: the caller's promise.
-    unsafe {
-        match call.id {
-            clReleaseMemObject => release(Kind::Buffer, args.number("memobj")),
-            clSVMFree | clMemFreeINTEL | clMemBlockingFreeINTEL => release(Kind::Svm, args.number("svm_pointer")),
-            clEnqueueSVMFree => {
-                array(args.pointer("svm_pointers"), args.size("num_pointers"))
-                    .iter()
-                    .for_each(|&it| release(Kind::Svm, it));
-            }
-            _ => {}
-        }
-        let builds = matches!(call.id, clBuildProgram | clCompileProgram | clLinkProgram);
-        if tracer.has_nvtx && (builds || allocates(call.id) || !entry.released.is_empty()) {
-            let pipe = args.number("packet_size") * args.number("max_packets");
-            let image = Image::requested(args).map_or(0, |image| image.bytes(image.extent)) as u64;
-            let source = if builds { tracer.programs.source_bytes(call, args.number("program")) } else { 0 };
-            nvtx::push(call.id.name(), args.number("size") | pipe | image | source | released_bytes);
-            entry.has_range = true;
-        }
-        if let Some(sink) = tracer.sink() {
-            tracer.begin_line(sink, call, args, &mut entry);
-        }
-    }
-    Some(entry)
-}
-
-/// There is no result if clmem refused the call, and the driver never saw it.
-///
-/// # Safety
-/// The call gave this result and status for these arguments.
-#[inline(never)]
-pub(crate) unsafe fn leave(
-    call: &Call,
-    entry: Option<Box<Entry>>,
-    arguments: Values,
-    result: Option<Value>,
-    status: Status,
-) {
-    let Some(mut entry) = entry else { return };
-    let (refused, result) = (result.is_none(), result.unwrap_or(Value::Nothing));
-    // In the child of a fork from within the call, the locks are the parent's.
-    let Some(tracer) = call.process.tracer.as_ref().filter(|_| !call.process.is_stopped()) else { return };
-    let (args, sink) = (Args(arguments), tracer.sink().filter(|_| entry.slot.is_some()));
-    let end = sink.map_or(0, Sink::now);
-    let _uncancellable = tracer.hold_cancellation();
-    if entry.has_range {
-        nvtx::pop();
-    }
-    let mut changes = Vec::new();
-    // SAFETY: the caller's promise.
-    unsafe {
-        match result {
-            Value::Handle(kind @ (Kind::Buffer | Kind::Svm), made) => {
-                tracer.memory.allocated(call, args, kind, made, &mut changes)
-            }
-            _ if call.id == clRetainMemObject && status == CL_SUCCESS => {
-                tracer.memory.allocated(call, args, Kind::Buffer, args.number("memobj"), &mut changes);
-            }
-            _ => entry.released.iter().for_each(|&name| tracer.memory.released(call, name, &mut changes)),
-        }
-        if let (Value::Handle(Kind::Program, program @ 1..), true) = (result, sink.is_some() || tracer.has_nvtx) {
-            tracer.note_program(call, args, program);
-        }
-        if let Some(sink) = sink {
-            entry.line.key("duration").number(end - entry.start).key("status").number(status);
-            if refused {
-                entry.line.key("refused").raw("true");
-            }
-            tracer.end_line(sink, call, args, &mut entry, (result, status), &changes);
-            sink.complete(&mut entry.line, entry.slot, end);
-            // After the line, because this may take a build of its own.
-            if status == CL_SUCCESS {
-                tracer.note_kernels(call, args, result);
-            }
-        }
-    }
-    if let Some(log) = tracer.log.as_ref().filter(|_| !changes.is_empty()) {
-        log.tell(call, &changes);
-    }
-}
-
-fn code_of(id: CallId, args: Args) -> Option<Code> {
-    Some(match id {
-        clCreateProgramWithSource => {
-            Code::Source(args.number("count") as u32, args.pointer("strings"), args.pointer("lengths"))
-        }
-        clCreateProgramWithBinary => {
-            Code::Binaries(args.number("num_devices") as u32, args.pointer("binaries"), args.pointer("lengths"))
-        }
-        clCreateProgramWithIL | clCreateProgramWithILKHR => Code::Il(args.pointer("il"), args.size("length")),
-        _ => return None,
-    })
+    has_nvtx_range: bool,
+    released: Vec<(Name, u64)>,
+    movement: Option<Movement>,
 }
 
 impl Tracer {
-    /// Everything that is known before the driver is called, which is all that a crash leaves.
-    ///
-    /// # Safety
-    /// The arguments are as OpenCL requires.
-    unsafe fn begin_line(&self, sink: &Sink, call: &Call, args: Args, entry: &mut Entry) {
+    /// The entry goes to `leave`. There is none for a call that cannot be traced.
+    pub fn enter(&'static self, call: Call, operation: &Operation, request: &mut dyn Request) -> Option<Box<Entry>> {
+        if holds_a_lock() {
+            self.missed_calls.fetch_add(1, Relaxed);
+            return None;
+        }
+        let _uncancellable = self.hold_cancellation();
+        let mut entry = Box::new(Entry { released: to_be_released(call, operation), ..Entry::default() });
+        if self.has_nvtx
+            && let Some(bytes) = bytes_for_nvtx(call, operation, &entry.released)
+        {
+            nvtx::push(call.id.name(), bytes);
+            entry.has_nvtx_range = true;
+        }
+        if let Some(sink) = self.sink() {
+            self.begin_line(sink, call, operation, request, &mut entry);
+        }
+        // The program can learn from an event's callback that its data has arrived, so the dump has to come first.
+        if let (Some(dumps), Operation::SetEventCallback(_, callback)) = (&self.dumps, operation) {
+            let process = call.process;
+            let sink = move || self.free_sink().filter(|_| !process.switches.is_stopped());
+            let dump = move || _ = guarded_heavy(|| sink().inspect(|sink| dumps.collect(sink)));
+            callback.preceded_by(dump).inspect(|&relay| request.replace(relay));
+        }
+        Some(entry)
+    }
+
+    fn begin_line(&self, sink: &Sink, call: Call, operation: &Operation, request: &dyn Request, entry: &mut Entry) {
         let line = &mut entry.line;
         line.0.reserve(1000);
         line.raw("{").key("call").word(call.id.name()).key("thread").number(sink.thread());
@@ -203,29 +66,22 @@ impl Tracer {
             line.key("by").word("manager");
         }
         let head = line.0.len();
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.write_arguments(line, call, args);
-            match call.id {
-                clSetKernelArg => {}
-                clEnqueueNDRangeKernel | clEnqueueTask => self.kernels.write_launch(line, call, args.number("kernel")),
-                clReleaseKernel => self.kernels.releasing(call, args.number("kernel")),
-                clBuildProgram | clCompileProgram => self.programs.building(call, args, args.number("program")),
-                _ if matches!(args.0.first(), Some(("queue", _))) => entry.transfer = self.transfer(call, args),
-                _ => {}
+        self.names.write_arguments(line, call, request);
+        match operation {
+            Operation::Enqueue(_, _, Command::Launch(kernel)) => write_launch(line, call, *kernel),
+            Operation::Enqueue(_, _, command) => entry.movement = self.mappings.movement_of(call, command),
+            // A build is noted before it starts, because its callback may make kernels.
+            Operation::Build(build) => {
+                build
+                    .step
+                    .program()
+                    .inspect(|&program| call.objects().programs.note_build(call.ledger(), program, build));
             }
-            if let Some(transfer) = &entry.transfer {
-                self.write_transfer(line, call, transfer);
-                if let Some((dumps, host)) = self.dumps.as_ref().zip(transfer.host) {
-                    if transfer.is_to_host() || transfer.is_unmap() {
-                        dumps.make_way(sink, host);
-                    }
-                    transfer
-                        .data()
-                        .filter(|_| transfer.is_unmap())
-                        .inspect(|&data| write_stored(line, &dumps.keep(data)));
-                }
-            }
+            _ => {}
+        }
+        if let Some(movement) = &entry.movement {
+            movement.write(line, call, &self.names);
+            self.dumps.iter().for_each(|dumps| dumps.before_transfer(sink, line, movement));
         }
         entry.start = sink.now();
         line.key("start").number(entry.start);
@@ -237,141 +93,110 @@ impl Tracer {
         });
     }
 
-    /// # Safety
-    /// The call gave this result and status for these arguments.
-    unsafe fn end_line(
-        &self,
-        sink: &Sink,
-        call: &Call,
-        args: Args,
-        entry: &mut Entry,
-        (result, status): (Value, Status),
-        changes: &[Change],
-    ) {
-        let line = &mut entry.line;
-        let mut returned = 0;
-        match result {
-            Value::Handle(kind, handle) => self.write_handle(line.key("result"), call, kind, handle),
-            Value::Pointer(pointer) => {
-                returned = pointer.addr();
-                line.key("result").raw(if pointer.is_null() { "null" } else { "\"host\"" });
-            }
-            _ => {}
-        }
-        write_changes(line, changes);
-        if let Some(dumps) = self.dumps.as_ref().filter(|_| tells_of_completion(call.id, args)) {
-            dumps.collect(sink);
-        }
-        if status != CL_SUCCESS {
+    pub fn leave(&self, call: Call, operation: &Operation, mut entry: Box<Entry>, outcome: Outcome) {
+        // If the program has forked within the call, this is the child, and the locks are the parent's.
+        if call.process.switches.is_stopped() {
             return;
         }
-        // SAFETY: the call succeeded.
-        unsafe {
-            match call.id {
-                clSetKernelArg | clSetKernelArgSVMPointer | clSetKernelArgMemPointerINTEL => {
-                    return self.set_argument(line, call, args);
-                }
-                clCreateKernelsInProgram => self.write_handles(line.key("made"), call, Kind::Kernel, made(args)),
-                clCreateSubDevices | clCreateSubDevicesEXT => {
-                    self.write_handles(line.key("made"), call, Kind::SubDevice, made(args))
-                }
-                _ => {
-                    if let Some(&event) = args.pointer::<u64>("event").as_ref() {
-                        self.write_handle(line.key("event"), call, Kind::Event, event);
-                    }
-                }
+        let sink = self.sink().filter(|_| entry.slot.is_some());
+        let end = sink.map_or(0, Sink::now);
+        let _uncancellable = self.hold_cancellation();
+        if entry.has_nvtx_range {
+            nvtx::pop();
+        }
+        let changes = Changes::of(call, operation, outcome, &entry.released);
+        match (operation, outcome.made().filter(|_| sink.is_some() || self.has_nvtx)) {
+            (Operation::CreateProgram(_, code), Some(made)) => {
+                call.objects().programs.note_code(call.ledger(), made, *code)
             }
-            if let Some(transfer) = &mut entry.transfer {
-                self.transferred(call, args, transfer, returned);
+            (Operation::Build(link), Some(made)) => call.objects().programs.note_build(call.ledger(), made, link),
+            _ => {}
+        }
+        if let Some(sink) = sink {
+            entry.line.key("duration").number(end - entry.start);
+            self.write_outcome(&mut entry.line, call, outcome);
+            changes.write(&mut entry.line);
+            self.dumps.iter().filter(|_| tells_of_completion(call, operation)).for_each(|dumps| dumps.collect(sink));
+            if outcome.is_success() {
+                self.write_success(&mut entry, call, operation, outcome, &changes);
             }
-            match (&self.dumps, &entry.transfer) {
-                (Some(dumps), Some(transfer)) if !transfer.is_unmap() => dumps.enqueued(line, call, args, transfer),
-                (Some(dumps), None) => dump_creation(dumps, line, call.id, args, changes),
-                _ => {}
-            }
+            sink.complete(&mut entry.line, entry.slot, end);
+            // This comes after the line, because describing a kernel can take a build of its own.
+            self.describe_new_kernels(call, operation, outcome);
+        }
+        self.log.iter().for_each(|log| log.tell(call, &changes));
+    }
+
+    fn write_outcome(&self, line: &mut Line, call: Call, outcome: Outcome) {
+        line.key("status").number(outcome.status);
+        if outcome.origin == Origin::Refusal {
+            line.key("refused").raw("true");
+        }
+        match outcome.returned {
+            Returned::Handle(handle) => _ = self.names.write_handle(line.key("result"), call, handle.pair()),
+            Returned::Address(address) => _ = line.key("result").raw(if address == 0 { "null" } else { "\"host\"" }),
+            Returned::Nothing => {}
         }
     }
 
-    /// # Safety
-    /// The call made `program` from these arguments.
-    unsafe fn note_program(&self, call: &Call, args: Args, program: u64) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match code_of(call.id, args) {
-                Some(code) => self.programs.created(call, program, code, &code.pieces()),
-                None => self.programs.building(call, args, program),
+    fn write_success(&self, entry: &mut Entry, call: Call, operation: &Operation, outcome: Outcome, changes: &Changes) {
+        let line = &mut entry.line;
+        if let Some(event) = operation.event().and_then(|event| outcome.written(event)) {
+            self.names.write_handle(line.key("event"), call, event.any().pair());
+        }
+        match (operation, &mut entry.movement) {
+            (&Operation::SetArgument(kernel, index, value), _) => self.set_argument(line, call, kernel, index, value),
+            (Operation::CreateKernels(_, made), _) => self.write_made(line, call, &made.list(outcome)),
+            (Operation::CreateSubDevices(_, made), _) => self.write_made(line, call, &made.list(outcome)),
+            (Operation::Enqueue(queue, event, command), Some(movement)) => {
+                self.mappings.update(call, command, movement, outcome);
+                if let (Some(dumps), Command::Transfer(transfer)) = (&self.dumps, command) {
+                    // That is a new reference to the command's event, or to a marker behind the command.
+                    let event = || {
+                        outcome
+                            .written(*event)
+                            .map_or_else(|| call.driver().marker(*queue), |it| call.driver().retain(it))
+                    };
+                    dumps.after_transfer(line, movement, transfer.is_blocking, event);
+                }
             }
+            _ => self.dumps.iter().for_each(|dumps| dumps.after_call(line, call.id, operation, changes.blocks.last())),
         }
     }
 
-    /// # Safety
-    /// The call succeeded with these arguments.
-    unsafe fn note_kernels(&self, call: &Call, args: Args, result: Value) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (call.id, result) {
-                (clCreateKernel, Value::Handle(_, kernel)) => {
-                    self.describe_kernel(call, kernel, args.number("program"))
-                }
-                (clCloneKernel, Value::Handle(_, clone)) => self.kernels.cloned(call, args.number("kernel"), clone),
-                (clCreateKernelsInProgram, _) => {
-                    made(args).iter().for_each(|&kernel| self.describe_kernel(call, kernel, args.number("program")));
-                }
-                _ => {}
-            }
-        }
+    fn write_made<const KIND: usize>(&self, line: &mut Line, call: Call, made: &[Handle<KIND>]) {
+        line.key("made").list(made, |line, handle| self.names.write_handle(line, call, handle.any().pair()));
     }
-}
 
-/// The handles from a call that makes several. Its last arguments are their room, their place and their count.
-///
-/// # Safety
-/// The call succeeded with these arguments.
-unsafe fn made<'a>(args: Args) -> &'a [u64] {
-    let [.., (_, Value::Unsigned(room)), (_, Value::HandlesOut(_, out)), (_, Value::Count(count))] = *args.0 else {
-        return &[];
-    };
-    // SAFETY: the driver has written the count, and that many handles.
-    unsafe { array(out, room.min(count.as_ref().map_or(0, |&count| count.into())) as usize) }
-}
-
-/// Keeps a new program's code or a new object's first contents, and counts user events.
-///
-/// # Safety
-/// The call succeeded with these arguments.
-unsafe fn dump_creation(dumps: &Dumps, line: &mut Line, id: CallId, args: Args, changes: &[Change]) {
-    let start = args.pointer::<u8>("host_ptr").addr();
-    let has_contents = start != 0 && args.number("flags") & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0;
-    // SAFETY: the caller's promise.
-    unsafe {
-        match (id, code_of(id, args), changes.last()) {
-            (clCreateUserEvent, ..) => _ = dumps.unset_user_events.fetch_add(1, Relaxed),
-            (clSetUserEventStatus, ..) => {
-                _ = dumps.unset_user_events.fetch_update(Relaxed, Relaxed, |unset| unset.checked_sub(1))
-            }
-            (_, Some(code @ Code::Binaries(..)), _) => {
-                let binaries: Vec<Stored> =
-                    code.pieces().into_iter().map(|it| dumps.store.keep([it].into_iter())).collect();
-                line.key("binaries").raw("[");
-                for binary in &binaries {
-                    write_stored(line.item().raw("{"), binary);
-                    line.raw("}");
-                }
-                line.raw("]");
-            }
-            (_, Some(code), _) => write_stored(line, &dumps.store.keep(code.pieces().into_iter())),
-            (_, _, Some(Change { block, .. })) if has_contents => {
-                let description = args.pointer::<cl_image_desc>("description").as_ref();
-                let (row, slice) = description.map_or((args.size("row_pitch"), args.size("slice_pitch")), |it| {
-                    (it.image_row_pitch, it.image_slice_pitch)
-                });
-                let region = match block.image {
-                    Some(image) => pixels(&image, start, image.extent, row, slice),
-                    None => Region::flat(start, block.bytes as usize),
-                };
-                write_stored(line, &dumps.keep(region));
+    fn describe_new_kernels(&self, call: Call, operation: &Operation, outcome: Outcome) {
+        match (*operation, outcome.made()) {
+            (Operation::CreateKernel(program, _), Some(kernel)) => self.describe_kernel(call, kernel, Some(program)),
+            (Operation::CreateKernels(program, made), _) => {
+                made.list(outcome).iter().for_each(|&kernel| self.describe_kernel(call, kernel, Some(program)));
             }
             _ => {}
         }
     }
+}
+
+/// The payload of a call's NVTX range. Only allocations, releases of memory and builds have a range.
+fn bytes_for_nvtx(call: Call, operation: &Operation, released: &[(Name, u64)]) -> Option<u64> {
+    match operation {
+        Operation::Allocate(allocation) => Some(allocation.bytes),
+        Operation::CreateImage(image) => Some(image.shape().bytes() as u64),
+        Operation::Create(Kind::Buffer, parent, _) if parent.kind == Kind::Buffer => Some(0),
+        Operation::Build(build) => {
+            let recipe = build.step.program().map(|program| call.objects().programs.recipe(call.ledger(), program));
+            Some(recipe.map_or(0, |recipe| recipe.source.len() + recipe.il.len()) as u64)
+        }
+        _ => released.iter().map(|&(_, bytes)| bytes).reduce(u64::saturating_add),
+    }
+}
+
+/// True if the program can learn from the call that a command has completed.
+fn tells_of_completion(call: Call, operation: &Operation) -> bool {
+    use CallId::*;
+    let waits = matches!(call.id, clFinish | clWaitForEvents | clReleaseCommandQueue | clMemBlockingFreeINTEL);
+    let blocks = matches!(operation, Operation::Enqueue(_, _, Command::Transfer(transfer)) if transfer.is_blocking);
+    waits || blocks || matches!(call.id, clGetEventInfo | clGetEventProfilingInfo)
 }

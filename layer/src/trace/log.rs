@@ -4,37 +4,35 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use clmem_report::Sites;
+use clmem_os::stderr;
 use clmem_report::words::{bytes, counted};
 
-use super::locks::Locked;
-use super::memory::Change;
-use crate::hooks::Call;
-use crate::linux;
+use super::memory::Changes;
+use crate::call::Call;
+use crate::sync::Locked;
 
 #[derive(Default)]
 pub struct Log {
     sites: Locked<HashMap<u32, String>>,
-    /// Lines lost since standard error stalled; 0 while it flows.
+    /// The number of lines that have been lost since standard error stalled, or 0 while it flows.
     stalled: AtomicU64,
 }
 
 impl Log {
-    pub fn tell(&self, call: &Call, changes: &[Change]) {
-        let site = self.describe(call, call.site());
-        for Change { block, is_free, live_bytes } in changes {
-            let verb = if *is_free { "released " } else { "allocated" };
+    pub fn tell(&self, call: Call, changes: &Changes) {
+        for (block, live_bytes) in changes.steps() {
+            let verb = if changes.are_freed { "released " } else { "allocated" };
             let size =
                 block.parent.map_or(bytes(block.bytes), |(kind, serial)| format!("part of {}", kind.name(serial)));
-            let name = block.name.0.name(block.name.1);
-            self.write(&format!("clmem: {verb} {name} ({size}), {} live, at {site}\n", bytes(*live_bytes)));
+            let (name, site) = (block.name.0.name(block.name.1), self.site_of(call));
+            self.write(&format!("clmem: {verb} {name} ({size}), {} live, at {site}\n", bytes(live_bytes)));
         }
     }
 
-    fn describe(&self, call: &Call, site: u32) -> String {
+    fn site_of(&self, call: Call) -> String {
+        let site = call.site();
         self.sites.with(|sites| sites.get(&site).cloned()).unwrap_or_else(|| {
-            let resolved = call.process.with_symbols(|symbols| Sites::resolve(call.ledger(), symbols, [site]));
-            let summary = resolved.summary(site).to_owned();
+            let summary = call.process.site_summary(site);
             self.sites.with(|sites| sites.insert(site, summary.clone()));
             summary
         })
@@ -42,19 +40,16 @@ impl Log {
 
     /// A pipe that nobody reads costs the host one wait, and not one for each line.
     fn write(&self, text: &str) {
-        if self.stalled.load(Relaxed) != 0 && !linux::stderr_has_room() {
+        if self.stalled.load(Relaxed) != 0 && !stderr::has_room() {
             self.stalled.fetch_add(1, Relaxed);
             return;
         }
         if let skipped @ 1.. = self.stalled.swap(0, Relaxed) {
-            linux::write_stderr(&format!(
-                "clmem: skipped {} while standard error was full\n",
-                counted(skipped, "line")
-            ));
+            stderr::write(&format!("clmem: skipped {} while standard error was full\n", counted(skipped, "line")));
         }
         let started = Instant::now();
-        linux::write_stderr(text);
-        if started.elapsed() >= Duration::from_secs(2) && !linux::stderr_has_room() {
+        stderr::write(text);
+        if started.elapsed() >= Duration::from_secs(2) && !stderr::has_room() {
             self.stalled.fetch_add(1, Relaxed);
         }
     }

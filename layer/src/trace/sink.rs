@@ -1,21 +1,27 @@
 //! Where the lines of a trace go: through the spool into the file.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use clmem_os::trace_file::TraceFile;
 use clmem_report::spool::{SPOOL_BYTES, Slot, Spool};
 use clmem_report::words::printable;
 use clmem_report::{self as report, Ending};
 
-use super::line::Line;
-use super::locks::{LOCAL, Locked};
-use crate::linux::{self, TraceFile};
+use crate::json::Line;
+use crate::sync::Locked;
 
 /// A call that returns this long after the last flush brings the file up to date.
 const FLUSH_NANOS: u64 = 50_000_000;
+
+thread_local! {
+    /// The address of the sink that gave this thread its number, and that number.
+    static THREAD_NUMBER: Cell<(usize, u64)> = const { Cell::new((0, 0)) };
+}
 
 pub struct Sink {
     file: TraceFile,
@@ -29,12 +35,12 @@ pub struct Sink {
 impl Sink {
     /// `None`, after a warning, if the file cannot be written.
     pub fn open(pattern: &Path, process: &report::Process, is_fork: bool, data: Option<&Path>) -> Option<Sink> {
-        let (plain, own) =
+        let (given, own) =
             (report::report_path(pattern, process, !is_fork), report::report_path(pattern, process, false));
         // A pid comes twice after an exec.
         let again = (2..100).map(|turn| report::tagged(&own, &turn.to_string()));
-        let (file, block) = TraceFile::create([plain.clone(), own.clone()].into_iter().chain(again), SPOOL_BYTES)
-            .inspect_err(|error| warn("cannot write", &plain, error))
+        let (file, block) = TraceFile::create([given.clone(), own.clone()].into_iter().chain(again), SPOOL_BYTES)
+            .inspect_err(|error| warn("cannot write", &given, error))
             .ok()?;
         let facts = serde_json::json!({
             "clmem": env!("CARGO_PKG_VERSION"),
@@ -72,16 +78,16 @@ impl Sink {
     /// The calling thread's number, counted in order of appearance.
     #[inline]
     pub fn thread(&self) -> u64 {
-        match LOCAL.with(|local| local.numbered.get()) {
+        match THREAD_NUMBER.get() {
             (sink, number) if sink == std::ptr::from_ref(self).addr() => number,
-            _ => self.welcome(),
+            _ => self.add_thread(),
         }
     }
 
     #[cold]
-    fn welcome(&self) -> u64 {
-        let (number, (id, name)) = (self.threads.fetch_add(1, Relaxed) + 1, linux::thread_identity());
-        LOCAL.with(|local| local.numbered.set((std::ptr::from_ref(self).addr(), number)));
+    fn add_thread(&self) -> u64 {
+        let (number, (id, name)) = (self.threads.fetch_add(1, Relaxed) + 1, clmem_os::thread::system_id_and_name());
+        THREAD_NUMBER.set((std::ptr::from_ref(self).addr(), number));
         self.add(Line::record("thread").key("thread").number(number).key("tid").number(id).key("name").text(&name));
         number
     }
@@ -134,7 +140,7 @@ impl Sink {
         self.spool.with(|spool| self.use_file(spool, cut));
     }
 
-    /// For the child of a fork, so it takes no lock.
+    /// Call it in the child of a fork. It takes no lock.
     pub fn disown(&self) {
         self.is_open.store(false, Relaxed);
         self.file.disown();
@@ -143,5 +149,5 @@ impl Sink {
 
 fn warn(what: &str, path: &Path, error: &io::Error) {
     let path = printable(&path.to_string_lossy());
-    linux::write_stderr(&format!("clmem: {what} the trace {path}: {error}; the program goes on\n"));
+    clmem_os::stderr::write(&format!("clmem: {what} the trace {path}: {error}; the program goes on\n"));
 }

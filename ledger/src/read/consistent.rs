@@ -6,7 +6,7 @@
 
 use super::snapshot::{Snapshot, Stats};
 use crate::data::{HALF_REPLAYED, UNSTEADY};
-use crate::storage::{Ledger, WaitBudget, pause};
+use crate::storage::{Ledger, TOTAL_GAUGE, WaitBudget, pause};
 
 const MOST_ATTEMPTS: u32 = 64;
 
@@ -20,6 +20,11 @@ impl Ledger<'_> {
         let is_replayed =
             || !self.has_backlog() || self.is_own && self.catch_up(u64::MAX, &mut WaitBudget::default()).is_some();
         self.read(false, copy, || is_replayed().then(copy)).stats
+    }
+
+    /// The `live_bytes` of `stats`, which this reads much more quickly.
+    pub fn total_live_bytes(&self) -> u64 {
+        if self.has_backlog() { self.stats().live_bytes } else { self.live_bytes(TOTAL_GAUGE) }
     }
 
     /// Copies this process's own ledger. Other threads do not wait for it, because they use the backlog meanwhile.

@@ -1,0 +1,76 @@
+//! Contexts and sub-devices.
+
+use std::time::Instant;
+
+use clmem_ledger::{Creation, DriverView, Kind};
+use clmem_report::settings::REUSE_CONTEXTS;
+use opencl_sys::CL_PLATFORM_VERSION;
+
+use super::creation::record;
+use super::destruction::Watchable;
+use crate::call::Call;
+use crate::cl::{ContextRequest, Device, Outcome};
+
+/// What is measured before a context is made, to learn what that costs.
+pub struct Started {
+    /// `None` for a device's first context, whose time any program has to pay.
+    known_device: Option<u8>,
+    view: Option<DriverView>,
+    time: Instant,
+}
+
+pub fn start(call: Call, request: &ContextRequest) -> Box<Started> {
+    // The driver has not accepted the device yet, so its handle is only compared with known ones.
+    let known_device = match request.devices.first() {
+        Some(device) => call.ledger().find_device(device.raw()),
+        None => call.ledger().device_numbers().next(),
+    };
+    // Asking the driver for its view would take longer than answering with a persistent context.
+    let measured = known_device.filter(|_| !call.process.switches.reuses(REUSE_CONTEXTS));
+    let view = measured.and_then(|device| call.process.driver_view(device));
+    Box::new(Started { known_device, view, time: Instant::now() })
+}
+
+pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: Outcome, watchable: &Watchable) {
+    let (elapsed, ledger) = (started.time.elapsed(), call.ledger());
+    let Some(context) = outcome.made() else { return };
+    // PoCL 3.1 answers the query with root devices, so the program's own list comes first.
+    let devices =
+        if request.devices.is_empty() { call.driver().devices_of_context(context) } else { request.devices.to_vec() };
+    let device = devices.first().map_or(0, |&device| device_number(call, device, watchable));
+    let watch = watchable.watch_context(call, context, device);
+    let sub_devices = ledger.sub_device_list(&devices.iter().map(|device| device.raw()).collect::<Vec<_>>());
+    let site = record(
+        call,
+        Creation { device, detail: sub_devices, watch, ..Creation::new(Kind::Context, context.raw(), None) },
+    );
+    if sub_devices != 0 || request.properties.if_shareable().is_err() {
+        ledger.mark_unshareable(site);
+    }
+    let is_repeat = started.known_device == Some(device);
+    if is_repeat {
+        ledger.add_site_time(site, elapsed.as_nanos() as u64);
+    }
+    call.process.note_context_cost(device, started.view.filter(|_| is_repeat));
+}
+
+pub fn split(call: Call, parent: Device, sub_devices: &[Device], watchable: &Watchable) {
+    for sub_device in sub_devices {
+        let device = device_number(call, parent, watchable);
+        record(
+            call,
+            Creation { device, ..Creation::new(Kind::SubDevice, sub_device.raw(), Some(parent.any().pair())) },
+        );
+    }
+}
+
+/// The ledger's number for a device. A sub-device counts towards its root.
+fn device_number(call: Call, device: Device, watchable: &Watchable) -> u8 {
+    let ledger = call.ledger();
+    let root = || ledger.lookup(Kind::SubDevice, device.raw()).map(|known| known.device);
+    ledger.find_device(device.raw()).or_else(root).unwrap_or_else(|| {
+        let number = ledger.add_device(device.raw(), &call.driver().describe(device));
+        watchable.learn(number, &call.driver().platform_text(device, CL_PLATFORM_VERSION));
+        number
+    })
+}

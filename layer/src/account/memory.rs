@@ -1,0 +1,78 @@
+//! Buffers, images, pipes and shared virtual memory.
+
+use clmem_ledger::{Creation, Kind, Marks};
+use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_MEM_SIZE};
+
+use super::creation::{record, record_inlined};
+use super::destruction::Watchable;
+use super::post_mortems::{PostMortems, Shortage};
+use crate::call::Call;
+use crate::cl::{Allocation, ImageRequest, Outcome, Status, Subject};
+
+/// From this size on, the driver is asked to say when it frees a buffer. That costs 2.6 us each on NVIDIA.
+const WATCHED_BYTES: u64 = 16 << 20;
+
+/// Reserves the bytes against `--limit`, and returns the device on which it did. An error refuses the allocation.
+#[cold]
+pub fn reserve(call: Call, allocation: Allocation, post_mortems: &PostMortems) -> Result<Option<u8>, Status> {
+    // If the context is unknown, the driver has the better answer.
+    let context = call.ledger().lookup(Kind::Context, allocation.context.raw());
+    let Some((device, limit)) = context.map(|context| context.device).zip(call.limit()) else { return Ok(None) };
+    if call.ledger().reserve(device, allocation.bytes, limit) {
+        return Ok(Some(device));
+    }
+    let (error, bytes) = ("CL_MEM_OBJECT_ALLOCATION_FAILURE", Some(allocation.bytes));
+    post_mortems.add(call, Shortage { error, device: Some(device), bytes, limit: Some(limit) });
+    Err(CL_MEM_OBJECT_ALLOCATION_FAILURE)
+}
+
+#[inline(always)]
+pub fn allocated(
+    call: Call,
+    allocation: &Allocation,
+    reserved_on: Option<u8>,
+    outcome: Outcome,
+    watchable: &Watchable,
+) {
+    let Allocation { kind, context, bytes, is_on_host, .. } = *allocation;
+    let Some(made) = outcome.object() else {
+        reserved_on.inspect(|&device| call.ledger().unreserve(device, bytes));
+        return;
+    };
+    let marks = if is_on_host { Marks::HOST } else { Marks::NONE };
+    let marks = if reserved_on.is_some() { marks.with(Marks::RESERVED) } else { marks };
+    let object = move || Creation { bytes, marks, ..Creation::new(kind, made.raw, Some(context.any().pair())) };
+    if call.is_fast && bytes < WATCHED_BYTES {
+        record_inlined(call, object());
+        return;
+    }
+    call.out_of_line(move |call| {
+        let large = made.typed().filter(|_| bytes >= WATCHED_BYTES);
+        record(
+            call,
+            Creation { watch: large.map_or(0, |large| watchable.watch_memory(call, large, context)), ..object() },
+        );
+    });
+}
+
+pub fn image_created(
+    call: Call,
+    image: &ImageRequest,
+    reserved_on: Option<u8>,
+    outcome: Outcome,
+    watchable: &Watchable,
+) {
+    if let Some(parent) = image.parent() {
+        outcome
+            .object()
+            .inspect(|made| _ = record(call, Creation::new(Kind::Image, made.raw, Some(parent.any().pair()))));
+        return;
+    }
+    let mut allocation = image.allocation();
+    // Only the driver knows the size of an image in a vendor's own format. That is too late for a limit to refuse it.
+    if let Some(made) = outcome.made().filter(|_| allocation.bytes == 0) {
+        allocation.bytes = call.driver().number(Subject::Memory(made), CL_MEM_SIZE).unwrap_or(0);
+        reserved_on.map(|device| call.ledger().reserve(device, allocation.bytes, u64::MAX));
+    }
+    allocated(call, &allocation, reserved_on, outcome, watchable);
+}

@@ -1,0 +1,165 @@
+//! The account stage tells the ledger what each call made, retained, released or built.
+//!
+//! A creation is entered after the driver has returned. A release is entered before the driver sees it, because once the
+//! driver has freed a handle, another thread can be given the same address.
+
+mod builds;
+mod commands;
+mod contexts;
+mod creation;
+mod destruction;
+mod failures;
+mod look_up;
+mod memory;
+mod post_mortems;
+mod programs;
+mod references;
+
+use clmem_ledger::{Creation, Kind, Marks, Release};
+use opencl_sys::CL_SUCCESS;
+
+use self::creation::record;
+use self::destruction::Watchable;
+use self::post_mortems::PostMortems;
+use crate::call::Call;
+use crate::cl::{EntryPoints, Operation, Origin, Outcome, Request, Status, Subject};
+
+pub struct Account {
+    entry_points: EntryPoints,
+    watchable: Watchable,
+    post_mortems: PostMortems,
+}
+
+/// What `before` hands to `after`.
+pub enum Pending {
+    Entered(Entered),
+    Freed(Vec<Release>),
+    Context(Box<contexts::Started>),
+    Build(Box<builds::Started>),
+}
+
+/// What the ledger has been told before the driver is called. It is taken back if the call fails.
+#[derive(Clone, Copy, Default)]
+pub struct Entered {
+    /// The device on which an allocation's bytes are reserved against `--limit`.
+    reserved_on: Option<u8>,
+    release: Option<Release>,
+}
+
+impl Account {
+    pub fn new(entry_points: EntryPoints) -> Account {
+        Account { entry_points, watchable: Watchable::new(), post_mortems: PostMortems::default() }
+    }
+
+    /// An error keeps the call from the driver.
+    pub fn before(&self, call: Call, operation: &Operation, request: &mut dyn Request) -> Result<Pending, Status> {
+        // After these two calls, the driver may hand the object back even once the program has released it.
+        let may_return = |kind, handle| call.ledger().mark(kind, handle, Marks::MAY_RETURN);
+        match *operation {
+            Operation::SetDefaultQueue(queue) => may_return(Kind::Queue, queue.raw()),
+            Operation::SetEventCallback(event, _) => may_return(Kind::Event, event.raw()),
+            Operation::CreateContext(context) => return Ok(Pending::Context(contexts::start(call, &context))),
+            Operation::Build(build) => return Ok(Pending::Build(builds::start(call, &build, request))),
+            Operation::CreateImage(image) if image.parent().is_none() => {
+                return self.before_frequent(call, &Operation::Allocate(image.allocation())).map(Pending::Entered);
+            }
+            Operation::EnqueueFree { pointers, has_callback: false, .. } => {
+                return references::free_all(call, &pointers).map(Pending::Freed);
+            }
+            _ => return self.before_frequent(call, operation).map(Pending::Entered),
+        }
+        Ok(Pending::Entered(Entered::default()))
+    }
+
+    #[inline(always)]
+    pub fn before_frequent(&self, call: Call, operation: &Operation) -> Result<Entered, Status> {
+        let mut entered = Entered::default();
+        match *operation {
+            Operation::Allocate(allocation) if call.limit().is_some() => {
+                entered.reserved_on =
+                    call.out_of_line(move |call| memory::reserve(call, allocation, &self.post_mortems))?;
+            }
+            Operation::Release(object) => entered.release = Some(references::release(call, object)?),
+            _ => {}
+        }
+        Ok(entered)
+    }
+
+    pub fn after(&self, call: Call, operation: &Operation, pending: Pending, outcome: &mut Outcome) {
+        match (*operation, pending) {
+            (Operation::CreateContext(_), _) if outcome.origin == Origin::Reuse => {
+                outcome.object().inspect(|&context| references::retain(call, context));
+            }
+            (Operation::CreateContext(context), Pending::Context(started)) => {
+                contexts::created(call, &context, *started, *outcome, &self.watchable);
+            }
+            (Operation::CreateSubDevices(parent, made), _) => {
+                contexts::split(call, parent, &made.list(*outcome), &self.watchable);
+            }
+            (Operation::CreateQueue(context, options), _) => commands::queue_created(call, context, options, *outcome),
+            (Operation::CreateImage(image), Pending::Entered(entered)) => {
+                memory::image_created(call, &image, entered.reserved_on, *outcome, &self.watchable);
+            }
+            (Operation::CreateProgram(context, code), _) => programs::created(call, context, code, *outcome),
+            (Operation::Build(build), Pending::Build(started)) => builds::finish(call, &build, &started, *outcome),
+            (Operation::Query(Subject::Program(program), name, reply), _) => {
+                programs::queried(call, program, name, reply, *outcome);
+            }
+            (Operation::CreateKernel(program, name), _) => {
+                outcome.made().inspect(|&kernel| programs::kernel_created(call, kernel, program, &name.lossy()));
+            }
+            (Operation::CreateKernels(program, made), _) => {
+                for &kernel in made.list(*outcome).iter() {
+                    programs::kernel_created(call, kernel, program, &call.driver().kernel_name(kernel));
+                }
+            }
+            (Operation::CloneKernel(original), _) => programs::kernel_cloned(call, original, *outcome),
+            (Operation::EnqueueFree { queue, event, pointers, .. }, pending) => {
+                if let (Pending::Freed(releases), false) = (pending, outcome.is_success()) {
+                    references::undo_all(call, &pointers, &releases);
+                }
+                commands::enqueued(call, queue, event, clmem_ledger::Command::Other, *outcome);
+            }
+            (Operation::CreateCommandBuffer(queues), _) => commands::buffer_created(call, &queues, *outcome),
+            (Operation::EnqueueCommandBuffer(buffer, event), _) => {
+                commands::buffer_enqueued(call, buffer, event, *outcome)
+            }
+            (Operation::LookUp(name), _) => look_up::follow(call, &name.lossy(), outcome, self.entry_points),
+            (_, Pending::Entered(entered)) => self.after_frequent(call, operation, entered, *outcome),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    pub fn after_frequent(&self, call: Call, operation: &Operation, entered: Entered, outcome: Outcome) {
+        match *operation {
+            Operation::Allocate(allocation) => {
+                memory::allocated(call, &allocation, entered.reserved_on, outcome, &self.watchable);
+                // `clSVMAlloc` fails without a status, so the pipeline does not see that as a failure.
+                if outcome.object().is_none() && outcome.is_success() {
+                    call.out_of_line(move |call| {
+                        failures::allocation_failed(call, allocation, CL_SUCCESS, &self.post_mortems)
+                    });
+                }
+            }
+            Operation::Create(kind, parent, _) => {
+                outcome.object().inspect(|made| _ = record(call, Creation::new(kind, made.raw, Some(parent.pair()))));
+            }
+            Operation::Retain(object) if outcome.is_success() => references::retain(call, object),
+            Operation::Release(object) if !outcome.is_success() => {
+                if let Some(release) = entered.release {
+                    call.out_of_line(move |call| references::undo(call, object, release));
+                }
+            }
+            Operation::Enqueue(queue, event, command) => {
+                commands::enqueued(call, queue, event, commands::kind_of(&command), outcome);
+            }
+            _ => {}
+        }
+    }
+
+    /// Gives a post-mortem if the call has failed for lack of memory.
+    pub fn note_failure(&self, call: Call, request: &dyn Request, status: Status) {
+        failures::call_failed(call, request, status, &self.post_mortems);
+    }
+}

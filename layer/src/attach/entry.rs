@@ -1,0 +1,105 @@
+//! The functions that loaders and programs call. Each wraps its arguments as a request, and hands that to the pipeline.
+
+use super::{interpose, start};
+use crate::call::Call;
+use crate::cl::*;
+
+macro_rules! derive_entry_points {
+    ($($section:ident {$(
+        $name:ident($($argument:ident: $type:ty $([$length:expr])?),*) -> $result:ty => $hooking:ident: $operation:expr;
+    )*})*) => {
+        $($(
+            /// # Safety
+            /// The arguments are as OpenCL requires.
+            #[allow(non_snake_case, reason = "OpenCL's own name")]
+            #[inline]
+            pub unsafe extern "C-unwind" fn $name<const ROUTE: usize>($($argument: $type),*) -> $result {
+                /// The entry points of all routes share this. The route comes last, so that most of them can jump here.
+                #[inline(never)]
+                unsafe extern "C-unwind" fn on_route($($argument: $type,)* route: &'static Route) -> $result {
+                    // SAFETY: these are the program's arguments, and the request ends with its call.
+                    enter(unsafe { arguments::$name::new($($argument),*) }, route)
+                }
+                let route = if ROUTE == EXPORTED { interpose::usual_route(CallId::$name) } else { Some(Route::numbered(ROUTE)) };
+                // SAFETY: these are the program's arguments, and the request ends with its call.
+                unsafe {
+                    match route {
+                        Some(route) if ROUTE == EXPORTED && only_forwards(CallId::$name, route) => {
+                            arguments::$name::new($($argument),*).pass(route)
+                        }
+                        Some(route) => on_route($($argument,)* route),
+                        None => enter_unrouted(arguments::$name::new($($argument),*)),
+                    }
+                }
+            }
+        )*)*
+
+        /// The address of a call's entry point for the route that has this number.
+        pub(super) fn address<const ROUTE: usize>(call: CallId) -> usize {
+            match call { $($(CallId::$name => $name::<ROUTE> as *const () as usize,)*)* }
+        }
+    };
+}
+
+crate::opencl_calls!(derive_entry_points);
+
+/// The address of a route's entry point for a call.
+pub(super) fn entry_point(route: &Route, call: CallId) -> usize {
+    macro_rules! by_number {
+        ($($number:literal)*) => {
+            match route.number() {
+                $($number => address::<$number>(call),)*
+                _ => 0,
+            }
+        };
+    }
+    by_number!(0 1 2 3 4 5 6 7 8 9 10 11 12 13)
+}
+
+/// Whether no stage has anything to do for this call on this route.
+#[inline(always)]
+fn only_forwards(call: CallId, route: &Route) -> bool {
+    let has_reused = || start::existing().is_none_or(|pipeline| pipeline.process.switches.reuse_setting().is_some());
+    let is_idle = match call.hooking() {
+        Hooking::Always => false,
+        Hooking::ForReuse => route.is_fast() && !has_reused(),
+        Hooking::IfInspected => route.is_fast(),
+    };
+    is_idle || route.mode() == Mode::Passing
+}
+
+/// Takes the fast path if the route's is open and the call needs only counting.
+#[inline(always)]
+fn enter<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
+    let operation = arguments.operation();
+    if operation.is_frequent()
+        && route.is_fast()
+        && let Some(pipeline) = start::existing()
+        && let call = (Call { id: A::ID, route, process: pipeline.process, is_fast: true })
+        && pipeline.needs_only_counting(call, &operation)
+    {
+        return arguments.as_request(|request| pipeline.count::<true>(call, request));
+    }
+    enter_slowly(arguments, route)
+}
+
+#[inline(never)]
+fn enter_slowly<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
+    if only_forwards(A::ID, route) {
+        return arguments.pass(route);
+    }
+    match start::for_call(A::ID, route, entry_point) {
+        Some(pipeline) => {
+            let call = Call { id: A::ID, route, process: pipeline.process, is_fast: false };
+            arguments.as_request(|request| pipeline.run(call, request))
+        }
+        None => arguments.pass(route),
+    }
+}
+
+/// For an exported call whose route takes a search to find.
+#[cold]
+#[inline(never)]
+fn enter_unrouted<A: Arguments>(arguments: A) -> A::Result {
+    enter_slowly(arguments, interpose::choose_route(A::ID, &arguments))
+}

@@ -1,0 +1,108 @@
+//! The path of a call: trace, check, account, reuse, driver, and back again.
+//!
+//! clmem's own work runs inside the panic boundary, and the driver is called outside it. So an exception from the host's
+//! callback passes through as it would without clmem, and a call is forwarded once even if a stage panics.
+
+use clmem_os::stack::with_room;
+
+use crate::account::Account;
+use crate::boundary::guarded;
+use crate::call::Call;
+use crate::check;
+use crate::cl::{Hooking, Operation, Origin, Outcome, Request, Status};
+use crate::process::Process;
+use crate::reuse::Reuse;
+use crate::trace::Tracer;
+
+pub struct Pipeline {
+    pub process: &'static Process,
+    /// `None` unless an option asks for a trace, a log or NVTX ranges.
+    pub tracer: Option<&'static Tracer>,
+    pub account: Account,
+    pub reuse: Reuse,
+}
+
+impl Pipeline {
+    /// Chooses the shortest path that does all that the call needs.
+    #[inline(always)]
+    pub fn run(&'static self, call: Call, request: &mut impl Request) -> Outcome {
+        let operation = request.operation();
+        let is_followed = call.id.hooking() == Hooking::Always || call.is_inspected();
+        if !is_followed || self.process.switches.is_stopped() {
+            self.reuse.forward(call, request)
+        } else if self.needs_only_counting(call, &operation) {
+            self.count::<false>(call, request)
+        } else {
+            self.run_all_stages(call, request)
+        }
+    }
+
+    /// All calls share one copy of this.
+    #[inline(never)]
+    fn run_all_stages(&'static self, call: Call, request: &mut dyn Request) -> Outcome {
+        let operation = &request.operation();
+        let mut traced = None;
+        let admitted = stage(|| {
+            traced = self.tracer.and_then(|tracer| tracer.enter(call, operation, request));
+            check::before(call, operation, request)?;
+            self.account.before(call, operation, request)
+        });
+
+        let (pending, mut outcome) = match admitted {
+            Some(Ok(pending)) => (Some(pending), self.reuse.forward(call, request)),
+            Some(Err(status)) => (None, Outcome::refused(status)),
+            None => return self.reuse.forward(call, request),
+        };
+
+        stage(|| {
+            if let Some(pending) = pending {
+                self.account.after(call, operation, pending, &mut outcome);
+                check::after(call, operation, outcome);
+            }
+            if let Some((tracer, entry)) = self.tracer.zip(traced) {
+                tracer.leave(call, operation, entry, outcome);
+            }
+        });
+        if !outcome.is_success() && outcome.origin != Origin::Refusal {
+            self.failed(call, request, outcome.status);
+        }
+        outcome
+    }
+
+    #[inline(always)]
+    pub fn needs_only_counting(&self, call: Call, operation: &Operation) -> bool {
+        operation.is_frequent() && !call.is_inspected() && !self.reuse.has_a_part_in(operation)
+    }
+
+    /// The same path without the stages that have nothing to do. It fits on the smallest stack.
+    ///
+    /// Each frequent call has two copies of it. In the one for the *fast path*, the compiler drops the tests for options.
+    #[inline(always)]
+    pub fn count<const IS_FAST: bool>(&'static self, call: Call, request: &impl Request) -> Outcome {
+        let call = Call { is_fast: IS_FAST, ..call };
+        let entered = match guarded(move || self.account.before_frequent(call, &request.operation())) {
+            Some(Ok(entered)) => entered,
+            Some(Err(status)) => return Outcome::refused(status),
+            None => return request.forward(call.route),
+        };
+        let outcome = request.forward(call.route);
+        guarded(move || self.account.after_frequent(call, &request.operation(), entered, outcome));
+        if !outcome.is_success() {
+            call.out_of_line(move |call| self.failed(call, request, outcome.status));
+        }
+        outcome
+    }
+
+    #[cold]
+    fn failed(&self, call: Call, request: &dyn Request, status: Status) {
+        stage(|| {
+            self.reuse.note_failure(status);
+            self.account.note_failure(call, request, status);
+        });
+    }
+}
+
+/// Runs a stage's work inside the panic boundary, on a stack with room for it. `None` means that it panicked.
+fn stage<T>(work: impl FnOnce() -> T) -> Option<T> {
+    guarded(|| with_room(work))
+}

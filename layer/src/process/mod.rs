@@ -1,0 +1,13 @@
+//! What all stages share in this process: the ledger, the settings, and the means to name a call's site.
+
+mod driver_view;
+mod scopes;
+mod sharing;
+mod sites;
+mod snapshots;
+mod state;
+mod switches;
+mod watches;
+
+pub use state::{Observer, Process, Span, describe, existing};
+pub(crate) use state::{forget_in_child, was_forked_from_opencl};

@@ -1,0 +1,39 @@
+//! The calling thread's stack of scopes.
+
+use super::state::{Process, Span};
+use crate::thread::MAX_SCOPE_DEPTH;
+
+impl Process {
+    /// `location` is the caller's own idea of where it is, such as a line of an .m file. It may be empty.
+    pub fn push_scope(&self, name: &str, location: &str) -> Result<(), String> {
+        let thread = self.thread();
+        let Some(open) = thread.open_scopes.get(thread.scope_depth.get()) else {
+            return Err(format!("scopes nest at most {MAX_SCOPE_DEPTH} deep; is a clmem_scope_pop missing?"));
+        };
+        let scope = self.ledger.enter_scope(thread.scope.get(), name, location);
+        open.set((thread.scope.get(), self.clock.micros()));
+        // A scope that does not fit still nests, so that its pop ends the right one. The report has a caveat.
+        thread.scope.set(scope.unwrap_or(thread.scope.get()));
+        thread.scope_depth.set(thread.scope_depth.get() + 1);
+        self.observer.get().inspect(|observer| observer.begin(Span::Scope, name, 0));
+        Ok(())
+    }
+
+    pub fn pop_scope(&self) -> Result<(), String> {
+        let thread = self.thread();
+        let depth = thread.scope_depth.get().checked_sub(1).ok_or("no scope is open on this thread")?;
+        let (outer, start) = thread.open_scopes[depth].get();
+        if outer != thread.scope.get() {
+            self.ledger.leave_scope(thread.scope.get(), start, self.clock.micros());
+        }
+        thread.scope.set(outer);
+        thread.scope_depth.set(depth);
+        self.observer.get().inspect(|observer| observer.end(0));
+        Ok(())
+    }
+
+    /// The number of scopes that are open on this thread.
+    pub fn scope_depth(&self) -> usize {
+        self.thread().scope_depth.get()
+    }
+}

@@ -1,0 +1,53 @@
+//! The watches that are in progress. A watch finds out what each call of one function leaks.
+
+use clmem_ledger::Snapshot;
+use clmem_report::Watch;
+
+use super::state::Process;
+
+/// A caller that forgets to end its watches must not fill the memory.
+const MAX_OPEN: usize = 64;
+
+impl Process {
+    fn reliable_snapshot(&self) -> Result<Snapshot, String> {
+        let snapshot = self.snapshot();
+        if snapshot.unreliable {
+            return Err(format!("clmem cannot tell what is held ({})", snapshot.caveats.join("; ")));
+        }
+        Ok(snapshot)
+    }
+
+    /// A watch is taken out while it is worked on, so that no lock is held meanwhile.
+    fn take_watch(&self, number: u64) -> Result<Watch, String> {
+        let watch = self.analysis.watches.with(|(_, open)| open.remove(&number));
+        watch.ok_or_else(|| format!("watch {number} is not in progress"))
+    }
+
+    pub fn begin_watch(&self) -> Result<u64, String> {
+        let snapshot = self.reliable_snapshot()?;
+        let watch = Watch::begin(&self.ledger, &snapshot, self.census_of(&snapshot));
+        self.analysis.watches.with(|(last, open)| {
+            if open.len() >= MAX_OPEN {
+                return Err(format!("{MAX_OPEN} watches are in progress; is a clmem_watch_end missing?"));
+            }
+            *last += 1;
+            open.insert(*last, watch);
+            Ok(*last)
+        })
+    }
+
+    /// An error ends the watch.
+    pub fn add_watched_call(&self, number: u64, seconds: f64) -> Result<(), String> {
+        let mut watch = self.take_watch(number)?;
+        let snapshot = self.reliable_snapshot()?;
+        watch.add_call(&self.ledger, &snapshot, self.census_of(&snapshot), seconds);
+        self.analysis.watches.with(|(_, open)| open.insert(number, watch));
+        Ok(())
+    }
+
+    /// Returns the answer as JSON.
+    pub fn end_watch(&self, number: u64, name: &str) -> Result<String, String> {
+        let watch = self.take_watch(number)?;
+        Ok(self.with_symbols(|symbols| watch.finish(&self.ledger, &self.snapshot(), symbols, name)))
+    }
+}

@@ -1,0 +1,84 @@
+//! Reports that are made inside the process.
+
+use std::path::Path;
+
+use clmem_ledger::Attachment;
+use clmem_os::stderr;
+use clmem_os::thread::without_io_signals;
+use clmem_report::settings::Settings;
+use clmem_report::symbols::Symbols;
+use clmem_report::{self as report, Ending, Report, Suppressions};
+
+use crate::process::{self, Process};
+use crate::{loaders, managed};
+
+/// The report as of now.
+pub fn report() -> Report {
+    let mut report = match process::existing() {
+        Some(process) => {
+            process.refresh_driver_view();
+            managed::survey_disk();
+            full_report(process, Ending::Running)
+        }
+        None => Report::without_calls(
+            Attachment::None,
+            report::Process { state: "running".to_owned(), ..process::describe() },
+        ),
+    };
+    report.attached = loaders::attachment().key().to_owned();
+    report
+}
+
+/// Delivers the last report. Returns the status that a failed gate puts in the place of the program's `status`.
+pub(crate) fn at_exit(process: &Process, status: i32) -> Option<u8> {
+    let settings = &process.settings;
+    // A shell that merely inherited LD_PRELOAD has nothing to say, and must not overwrite a real report.
+    let is_wanted = (!settings.quiet || settings.report.is_some() || settings.has_gates())
+        && process.ledger.attachment() != Attachment::None;
+    if is_wanted {
+        managed::survey_disk();
+    }
+    let ending = Ending::Exit(status);
+    if process.sharing.hand_over(|| full_report(process, ending)) || !is_wanted {
+        return None;
+    }
+    let mut report = clean_summary(process, ending).unwrap_or_else(|| full_report(process, ending));
+    report.judge(settings);
+    stderr::write(&without_io_signals(|| report::deliver(&report, settings, process.sharing.owns_report_name())));
+    (status == 0 && report.fails_a_gate()).then_some(report::GATE_STATUS)
+}
+
+fn full_report(process: &Process, ending: Ending) -> Report {
+    let mut report = process.with_symbols(|symbols| {
+        report::assemble(&process.ledger, process.snapshot(), symbols, ending, process.seconds())
+    });
+    process.settings.suppress.iter().for_each(|file| suppress(&mut report, file));
+    report.full_stacks = process.settings.full_stacks;
+    report
+}
+
+/// The file is read for each report, so that an edit takes effect in a host that runs for long.
+fn suppress(report: &mut Report, file: &Path) {
+    // Opening a pipe could hang the host.
+    let loaded = match file.exists() && !file.is_file() {
+        true => Err("CLMEM_SUPPRESS is not a regular file".to_owned()),
+        false => Suppressions::load(file),
+    };
+    match loaded {
+        Ok(suppressions) => suppressions.apply(report),
+        Err(cause) => stderr::write(&format!("clmem: suppressing nothing: {cause}\n")),
+    }
+}
+
+/// A clean program's summary names no site, so it need not wait for debug information to be read.
+fn clean_summary(process: &Process, ending: Ending) -> Option<Report> {
+    let Settings { report, suppress, max_peak, .. } = &process.settings;
+    if report.is_some() || suppress.is_some() || max_peak.is_some() || process.ledger.stats().live.sum() > 0 {
+        return None;
+    }
+    let snapshot = process.snapshot();
+    // Contexts from different stacks may be one pile, which only their lines show.
+    let may_have_piles = !snapshot.context_lives.is_empty();
+    let report = report::assemble(&process.ledger, snapshot, &mut Symbols::without_files(), ending, process.seconds());
+    (report.findings.is_empty() && !may_have_piles && !report.explains_peak()).then_some(report)
+}
