@@ -105,7 +105,11 @@ impl Kernels {
     }
 
     pub fn retain_cached(&self, kernel: Kernel) {
-        self.shard(kernel).with(|kernels| Some(kernels.get_mut(&kernel)?.cached.as_mut()?.1 += 1));
+        self.shard(kernel).with(|kernels| {
+            if let Some((_, references)) = kernels.get_mut(&kernel).and_then(|entry| entry.cached.as_mut()) {
+                *references += 1;
+            }
+        });
     }
 
     /// If that was the last reference to a kernel of a cached program, this forgets the kernel and returns the program.
