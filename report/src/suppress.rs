@@ -30,7 +30,8 @@ impl Suppressions {
         let parsed = match read {
             Err(error) => Err(format!("cannot be read: {error}")),
             Ok(size) if size as u64 > MAX_FILE_BYTES => Err(format!("the limit is {}", bytes(MAX_FILE_BYTES))),
-            Ok(_) => Self::parse(&decode(&content)),
+            // A byte-order mark overrides the encoding, so this also reads the UTF-16 that Windows editors save.
+            Ok(_) => Self::parse(&encoding_rs::UTF_8.decode(&content).0),
         };
         parsed.map_err(|cause| printable(&format!("suppression file {}: {cause}", path.display())))
     }
@@ -92,17 +93,6 @@ impl Suppressions {
             add(&mut row.bytes, if finding.kind == "leak" { finding.bytes } else { 0 });
         }
         report.suppressions = rows;
-    }
-}
-
-fn decode(content: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&content.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match content {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(content).into_owned(),
     }
 }
 

@@ -146,7 +146,7 @@ fn builds_are_listed_with_their_outcome_and_size() {
         json!([row["count"], row["outcome"], row["from_binary"], row["binary_bytes"]])
     };
     assert_eq!(build(""), json!([2, "built", false, size]));
-    assert_eq!(build("-DTWIN"), json!([1, "built", true, size]));
+    assert_eq!(build("-DLOADED"), json!([1, "built", true, size]));
     assert_eq!(build("-DBROKEN"), json!([1, "failed", false, null]));
 }
 

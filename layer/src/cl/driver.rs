@@ -76,8 +76,7 @@ impl Driver {
     }
 
     /// Makes an extension function available to a driver that `above` has made.
-    pub fn load_extension(self, context: Context, call: CallId) {
-        let platform = self.devices_of_context(context).first().and_then(|&device| self.platform_of(device));
+    pub fn load_extension(self, platform: Option<Platform>, call: CallId) {
         let look_up =
             |platform| call!(self, clGetExtensionFunctionAddressForPlatform(platform, Text::of(Some(call.c_name()))));
         self.0.set_next(call, platform.map_or(0, |platform| look_up(platform).address()));
@@ -167,7 +166,7 @@ impl Driver {
         self.number::<u64>(Subject::Device(device), CL_DEVICE_PARENT_DEVICE).is_some_and(|parent| parent != 0)
     }
 
-    fn platform_of(self, device: Device) -> Option<Platform> {
+    pub fn platform_of(self, device: Device) -> Option<Platform> {
         self.number(Subject::Device(device), CL_DEVICE_PLATFORM).map(Platform)
     }
 

@@ -45,7 +45,8 @@ pub unsafe fn reclaim(scope: &str, entry_points: EntryPoints) -> Result<u64, Str
         return Ok(0);
     }
     let [_, callers_route] = open_routes().ok_or("the OpenCL loader was not found")?;
-    let reclaimer = Reclaimer { process, snapshot: &snapshot, driver: Driver::above(callers_route, entry_points) };
+    let (driver, queries) = (Driver::above(callers_route, entry_points), Driver::beneath(callers_route));
+    let reclaimer = Reclaimer { process, snapshot: &snapshot, driver, queries };
     Ok(objects.into_iter().filter(|object| reclaimer.release_all(object)).count() as u64)
 }
 
@@ -72,7 +73,10 @@ fn held_in<'a>(process: &Process, snapshot: &'a Snapshot, scope: &str) -> Vec<&'
 struct Reclaimer<'a> {
     process: &'a Process,
     snapshot: &'a Snapshot,
+    /// Its calls count as the program's.
     driver: Driver,
+    /// Its calls are neither counted nor traced.
+    queries: Driver,
 }
 
 fn handle_of(object: &Object) -> AnyHandle {
@@ -100,9 +104,7 @@ impl Reclaimer<'_> {
     fn release(&self, object: &Object) -> Option<bool> {
         match object.kind {
             Kind::Svm => return self.free(object),
-            Kind::CommandBuffer => {
-                self.driver.load_extension(self.context_of(object)?, CallId::clReleaseCommandBufferKHR)
-            }
+            Kind::CommandBuffer => self.load_extension(self.context_of(object)?, CallId::clReleaseCommandBufferKHR),
             _ => {}
         }
         Some(self.driver.release(handle_of(object)))
@@ -115,7 +117,7 @@ impl Reclaimer<'_> {
             return None;
         }
         if self.process.ledger.site_stack(object.site).0.ends_with("INTEL") {
-            self.driver.load_extension(context, CallId::clMemBlockingFreeINTEL);
+            self.load_extension(context, CallId::clMemBlockingFreeINTEL);
             return Some(self.driver.free_usm(context, memory));
         }
         // Unlike a release, `clSVMFree` does not wait for the commands that use the memory.
@@ -123,6 +125,11 @@ impl Reclaimer<'_> {
             self.driver.finish(handle_of(queue).typed()?);
         }
         Some(self.driver.free_svm(context, memory))
+    }
+
+    fn load_extension(&self, context: Context, call: CallId) {
+        let device = self.queries.devices_of_context(context).first().copied();
+        self.driver.load_extension(device.and_then(|device| self.queries.platform_of(device)), call);
     }
 
     /// The objects of one kind in the same context as `object`.

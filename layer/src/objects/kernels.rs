@@ -8,7 +8,7 @@ use clmem_ledger::{Kind, Known, Ledger};
 use super::programs::CachedProgram;
 use crate::cl::Kernel;
 use crate::json::{Line, Numeric};
-use crate::sync::Locked;
+use crate::sync::{Locked, holds_a_lock};
 
 const SHARDS: usize = 16;
 
@@ -49,20 +49,20 @@ pub struct Parameter {
     pub numeric: Option<Numeric>,
 }
 
+/// A kernel's cached program, and the number of references to the kernel. They are counted here because the driver's
+/// count includes queued commands, and the ledger's stops after an internal fault.
+type Cached = (Arc<CachedProgram>, u32);
+
 #[derive(Default)]
-struct Entry {
-    info: KernelInfo,
-    /// The kernel's program, and the number of references to the kernel. They are counted here because the driver's
-    /// count includes queued commands, and the ledger's stops after an internal fault.
-    cached: Option<(Arc<CachedProgram>, u32)>,
+pub struct Kernels {
+    shards: [Locked<foldhash::HashMap<Kernel, KernelInfo>>; SHARDS],
+    /// This has a lock of its own, because it has to stay right for a call from a signal handler too.
+    cached: Locked<foldhash::HashMap<Kernel, Cached>>,
 }
 
-#[derive(Default)]
-pub struct Kernels([Locked<foldhash::HashMap<Kernel, Entry>>; SHARDS]);
-
 impl Kernels {
-    fn shard(&self, kernel: Kernel) -> &Locked<foldhash::HashMap<Kernel, Entry>> {
-        &self.0[(kernel.raw() >> 6) as usize % SHARDS]
+    fn shard(&self, kernel: Kernel) -> &Locked<foldhash::HashMap<Kernel, KernelInfo>> {
+        &self.shards[(kernel.raw() >> 6) as usize % SHARDS]
     }
 
     /// `work` runs under a lock.
@@ -70,7 +70,7 @@ impl Kernels {
     pub fn with<T>(&self, ledger: &Ledger, kernel: Kernel, work: impl FnOnce(&mut KernelInfo) -> T) -> T {
         let serial = ledger.lookup(Kind::Kernel, kernel.raw()).map(|known| known.serial);
         self.shard(kernel).with(|kernels| {
-            let info = &mut kernels.entry(kernel).or_default().info;
+            let info = kernels.entry(kernel).or_default();
             // The address may have belonged to an earlier kernel.
             if info.serial != serial {
                 *info = KernelInfo { serial, ..KernelInfo::default() };
@@ -81,32 +81,33 @@ impl Kernels {
 
     /// A clone starts with the arguments of its original.
     pub fn copy(&self, ledger: &Ledger, original: Kernel, clone: Kernel) {
-        let copy = self.with(ledger, original, |info| info.clone());
-        self.with(ledger, clone, |info| *info = KernelInfo { serial: info.serial, ..copy });
+        if !holds_a_lock() {
+            let copy = self.with(ledger, original, |info| info.clone());
+            self.with(ledger, clone, |info| *info = KernelInfo { serial: info.serial, ..copy });
+        }
     }
 
-    /// Call it before the last release, after which the address may be another kernel's.
+    /// Call it before the last release, after which the address may be another kernel's. If a signal handler has
+    /// interrupted clmem, the entry stays until then.
     pub fn forget(&self, kernel: Kernel) {
-        self.shard(kernel).with(|kernels| {
-            if kernels.get(&kernel).is_some_and(|entry| entry.cached.is_none()) {
-                kernels.remove(&kernel);
-            }
-        });
+        if !holds_a_lock() {
+            self.shard(kernel).with(|kernels| kernels.remove(&kernel));
+        }
     }
 
     pub fn cached_program(&self, kernel: Kernel) -> Option<Arc<CachedProgram>> {
-        self.shard(kernel).with(|kernels| Some(kernels.get(&kernel)?.cached.as_ref()?.0.clone()))
+        self.cached.with(|kernels| Some(kernels.get(&kernel)?.0.clone()))
     }
 
     /// Enters a new kernel of a cached program, with one reference.
     pub fn add_cached(&self, kernel: Kernel, program: Arc<CachedProgram>) {
         // A stale entry is dropped after the lock, because that may call the driver.
-        let _stale = self.shard(kernel).with(|kernels| kernels.entry(kernel).or_default().cached.replace((program, 1)));
+        let _stale = self.cached.with(|kernels| kernels.insert(kernel, (program, 1)));
     }
 
     pub fn retain_cached(&self, kernel: Kernel) {
-        self.shard(kernel).with(|kernels| {
-            if let Some((_, references)) = kernels.get_mut(&kernel).and_then(|entry| entry.cached.as_mut()) {
+        self.cached.with(|kernels| {
+            if let Some((_, references)) = kernels.get_mut(&kernel) {
                 *references += 1;
             }
         });
@@ -114,10 +115,10 @@ impl Kernels {
 
     /// If that was the last reference to a kernel of a cached program, this forgets the kernel and returns the program.
     pub fn release_cached(&self, kernel: Kernel) -> Option<Arc<CachedProgram>> {
-        self.shard(kernel).with(|kernels| {
-            let (_, references) = kernels.get_mut(&kernel)?.cached.as_mut()?;
+        self.cached.with(|kernels| {
+            let (_, references) = kernels.get_mut(&kernel)?;
             *references -= 1;
-            if *references == 0 { Some(kernels.remove(&kernel)?.cached?.0) } else { None }
+            if *references == 0 { Some(kernels.remove(&kernel)?.0) } else { None }
         })
     }
 }

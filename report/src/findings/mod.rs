@@ -1,14 +1,6 @@
 //! The kinds of finding. A finding says what happened, at which of the user's lines, and what the user can do.
 //!
-//! # Adding a kind
-//!
-//! 1. Copy `not_destroyed.rs`, which is a short example, to a new file in this folder.
-//! 2. Fill in its `KIND`, whose fields `kind.rs` describes, and write its `find`. Give each finding the `sites` that it
-//!    is about, because suppressions match against those.
-//! 3. Declare the file with `mod` below, and add its `KIND` to `KINDS`.
-//!
-//! The text, the JSON, the web page, OpenMetrics, merges, suppression files and `--fail-on` all follow from that.
-//! Only a new word for `--fail-on` needs more, in `settings.rs`.
+//! CONTRIBUTING.md says how to add a kind.
 
 mod churn;
 mod growth;

@@ -48,7 +48,7 @@ unsafe fn change_references(kind: Kind, handle: Handle, retain: bool) {
         Kind::Program => [clRetainProgram, clReleaseProgram],
         Kind::Event => [clRetainEvent, clReleaseEvent],
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the program's reference keeps the object alive, and the function is the one for its kind.
     assert_eq!(unsafe { if retain { up(handle) } else { down(handle) } }, CL_SUCCESS);
 }
 
@@ -57,7 +57,7 @@ unsafe fn change_references(kind: Kind, handle: Handle, retain: bool) {
 /// # Safety
 /// The program holds a reference to `parent`.
 unsafe fn create(device: Handle, parent: Option<(Kind, Handle)>, random: &mut fastrand::Rng) -> (Kind, Handle) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the program's reference keeps `parent` alive, and each pointer is null or comes from a live value.
     unsafe {
         let watched = |kind, buffer, bytes: usize| {
             BUFFERS.fetch_add(1, SeqCst);
