@@ -150,6 +150,13 @@ fn a_purge_from_a_plugins_destructor_does_not_hang() {
 }
 
 #[test]
+fn a_hook_ends_before_the_statics_that_were_made_before_it() {
+    let plugin = plugin("late_hook_plugin.c", "late_hook.mex", &["-lOpenCL", "-lclmem"]);
+    let run = layered(host()).arg("local").arg(plugin).args(["call", "start", "close"]).succeeds();
+    assert_eq!(run.stdout, "hook\ndestroyed\n");
+}
+
+#[test]
 fn a_link_callback_may_use_and_release_the_new_program() {
     let report = hazard("link_callback").env("CLMEM_CHECK", "1").report();
     assert_clean(&report, "context=1 kernel=3 program=4");

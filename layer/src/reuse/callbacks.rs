@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clmem_os::heap::keep_for_good;
-use clmem_os::modules::{Loading, Module};
+use clmem_os::modules::{Loading, Module, Purpose};
 
 use crate::boundary::guarded_heavy;
 use crate::cl::{Callback, ErrorMessage, Listener, Replacement};
@@ -24,7 +24,7 @@ pub fn muted<T>(work: impl FnOnce() -> T) -> Option<T> {
 /// The loading of the module that holds a callback. `None` if clmem would not hear of its end, because the callback is
 /// generated code or its module has no exit hook.
 pub fn loading_of<T>(callback: &Callback<T>) -> Option<Loading> {
-    Loading::of(&Module::containing(callback.function()?)?)
+    Loading::of(&Module::containing(callback.function()?)?, Purpose::Callbacks)
 }
 
 /// A callback of the program's that is ready to be called.

@@ -4,6 +4,7 @@
 //! code. So an address does not identify a module, and each loading is tracked by itself. No lock is taken here, because
 //! a stack can be captured in a signal handler or in the child of a fork.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ const FREE: usize = 0;
 const CHANGING: usize = 1;
 
 struct Slot {
-    /// The address of the module, or `FREE` or `CHANGING`.
-    module: AtomicUsize,
+    /// A hash of the module and the purpose, or `FREE` or `CHANGING`.
+    key: AtomicUsize,
     /// Goes up each time that a loading ends.
     generation: AtomicU64,
     calls_in_progress: AtomicUsize,
@@ -31,7 +32,7 @@ static NEVER_ENDS: Slot = Slot::unused();
 impl Slot {
     const fn unused() -> Slot {
         Slot {
-            module: AtomicUsize::new(FREE),
+            key: AtomicUsize::new(FREE),
             generation: AtomicU64::new(0),
             calls_in_progress: AtomicUsize::new(0),
             listener: AtomicPtr::new(std::ptr::null_mut()),
@@ -39,7 +40,7 @@ impl Slot {
     }
 
     fn end(&self) {
-        self.module.store(CHANGING, SeqCst);
+        self.key.store(CHANGING, SeqCst);
         self.generation.fetch_add(1, SeqCst);
         // SAFETY: the pointer is null, or came from a static reference in `Loading::tell_at_end`.
         if let Some(listener) = unsafe { self.listener.swap(std::ptr::null_mut(), SeqCst).as_ref() } {
@@ -49,8 +50,20 @@ impl Slot {
         for _ in (0..2000).take_while(|_| self.calls_in_progress.load(SeqCst) != 0) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        self.module.store(FREE, SeqCst);
+        // A call that left by `longjmp` never ends, and the slot's next module would wait for it too.
+        if self.calls_in_progress.load(SeqCst) == 0 {
+            self.key.store(FREE, SeqCst);
+        }
     }
+}
+
+/// Why a loading is tracked. Each purpose registers an exit handler of its own at its first use. Handlers run newest
+/// first, so a callback or a hook ends before the destructors of the statics that the module had made by then.
+#[derive(Clone, Copy, Hash)]
+pub enum Purpose {
+    Stacks,
+    Callbacks,
+    Hooks,
 }
 
 /// The time from one `dlopen` of a module until it is unloaded, or until its exit handlers run.
@@ -64,14 +77,18 @@ impl Loading {
     pub const PERMANENT: Loading = Loading { slot: &NEVER_ENDS, generation: 0 };
 
     /// The module's present loading. `None` means that the module could be unloaded without notice.
-    pub fn of(module: &Module) -> Option<Loading> {
+    pub fn of(module: &Module, purpose: Purpose) -> Option<Loading> {
         if module.is_permanent() {
             return Some(Loading::PERMANENT);
         }
-        let address = module.span().start;
+        // A module's last destructors can begin a loading that never ends. The name keeps another module that is given
+        // the same address from inheriting it.
+        let mut hasher = DefaultHasher::new();
+        (module.span(), &module.name, purpose).hash(&mut hasher);
+        let key = (hasher.finish() as usize).max(CHANGING + 1);
         for slot in &SLOTS[..SLOTS_USED.load(SeqCst)] {
             let generation = slot.generation.load(SeqCst);
-            if slot.module.load(SeqCst) == address && slot.generation.load(SeqCst) == generation {
+            if slot.key.load(SeqCst) == key && slot.generation.load(SeqCst) == generation {
                 return Some(Loading { slot, generation });
             }
         }
@@ -79,11 +96,11 @@ impl Loading {
             return None;
         }
         // Threads that race may each take a slot for one module, which does no harm.
-        let at = SLOTS.iter().position(|slot| slot.module.compare_exchange(FREE, CHANGING, SeqCst, SeqCst).is_ok())?;
+        let at = SLOTS.iter().position(|slot| slot.key.compare_exchange(FREE, CHANGING, SeqCst, SeqCst).is_ok())?;
         SLOTS_USED.fetch_max(at + 1, SeqCst);
         let slot = &SLOTS[at];
         let loading = Loading { slot, generation: slot.generation.load(SeqCst) };
-        slot.module.store(address, SeqCst);
+        slot.key.store(key, SeqCst);
         // If the handlers could be registered only in part, one may still run after the slot has been given up.
         let end = move |_| {
             if !loading.has_ended() {
@@ -133,7 +150,7 @@ impl CodeOwner {
     pub fn of(function: usize) -> CodeOwner {
         keep_own_code_loaded();
         let module = Module::containing(function).filter(|module| !module.name.is_empty());
-        CodeOwner { loading: module.as_ref().and_then(Loading::of), module }
+        CodeOwner { loading: module.as_ref().and_then(|module| Loading::of(module, Purpose::Hooks)), module }
     }
 
     /// Runs `call` with the module held in memory for as long as that takes, or returns `None` if it has been unloaded.

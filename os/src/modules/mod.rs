@@ -15,5 +15,5 @@ pub use finalize::before_unmapping;
 pub use imports::rebind_imports;
 pub use library::{LOADER_NAMES, Library, keep_own_code_loaded, real_dlsym};
 pub use list::loads_so_far;
-pub use loading::{CodeOwner, Loading};
+pub use loading::{CodeOwner, Loading, Purpose};
 pub use ocl_icd::keep_vendor_list_whole;

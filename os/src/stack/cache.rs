@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::room::with_room;
 use super::rules::Rule;
 use crate::heap::sparse_table;
-use crate::modules::{Image, Loading, Module, Role, loads_so_far};
+use crate::modules::{Image, Loading, Module, Purpose, Role, loads_so_far};
 
 /// Where stacks are stored, and what the unwinder needs to know about it.
 pub trait SiteTable {
@@ -114,7 +114,7 @@ impl FrameCache {
         let rule = if table.is_interpreter(number) { rule.in_interpreter() } else { rule };
         // One byte back is inside the call instruction, and so on the calling line.
         let frame = table.frame_word(number, (pc - 1 - module.base) as u64);
-        let Some(loading) = Loading::of(&module) else { return (rule.uncacheable(), frame) };
+        let Some(loading) = Loading::of(&module, Purpose::Stacks) else { return (rule.uncacheable(), frame) };
         loading.tell_at_end(&(end_epoch as fn()));
         self.keep(pc, epoch, rule, frame)
     }
