@@ -125,10 +125,10 @@ impl Ledger<'_> {
         if command == Command::Read {
             self.header.reads.add_shared(1);
         }
-        if self.has_backlog() { self.submit_use(queue, work) } else { self.apply_use(queue, work) }
+        if self.has_deferred() { self.submit_use(queue, work) } else { self.apply_use(queue, work) }
     }
 
-    /// The creation of the queue may still be in the backlog, so its use has to wait behind that.
+    /// The creation of the queue may still be in the journal, so its use has to wait behind that.
     #[cold]
     fn submit_use(&self, queue: u64, work: u64) {
         self.submit(&Change::Use { queue, work });
@@ -141,10 +141,10 @@ impl Ledger<'_> {
 
     /// Counts `bytes` against a device's limit before the driver is asked for them. Returns false if they do not fit.
     ///
-    /// A release in the backlog has not given its bytes back yet, so a refusal could be wrong. While one waits, the
+    /// A release in the journal has not given its bytes back yet, so a refusal could be wrong. While one waits, the
     /// allocation is allowed.
     pub fn reserve(&self, device: u8, bytes: u64, limit: u64) -> bool {
-        if !self.has_backlog() || limit == u64::MAX {
+        if !self.has_deferred() || limit == u64::MAX {
             return self.reserve_within(device, bytes, limit);
         }
         if self.reserve_within(device, bytes, limit) {
@@ -154,7 +154,7 @@ impl Ledger<'_> {
             let waiting = self.waiting(ticket, |_| true);
             waiting.is_some_and(|it| matches!(it.change, Change::Release { .. } | Change::ReleaseParents { .. }))
         };
-        let is_in_doubt = self.lock_to_read(0).is_none() && self.backlog_tickets().any(may_free);
+        let is_in_doubt = self.lock_to_read(0).is_none() && self.journal_tickets().any(may_free);
         self.reserve_within(device, bytes, if is_in_doubt { u64::MAX } else { limit })
     }
 

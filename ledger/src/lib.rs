@@ -16,7 +16,7 @@
 //! |---|---|
 //! | `calls.rs` | `create`, `retain`, `release` and the other calls that change objects. Start here. |
 //! | `read/` | lookups of one handle, and snapshots of everything |
-//! | `changes/` | how a change gets its locks: the fast path, the general path and the backlog |
+//! | `changes/` | how a change gets its locks: the fast path, the general path and the journal |
 //! | `objects/` | what a creation, a retain, a release or an edit does to the records |
 //! | `tables/` | gauges, sites, scopes, labels, devices, contexts, builds, the timeline and the like |
 //! | `storage/` | the layout of the memory, the `Ledger` struct, the locks and the index of handles |
@@ -33,7 +33,7 @@
 //! 3. A site's floor and the last post-mortem each have a lock of their own, under which no other is taken.
 //!
 //! No lock is held when a public method returns, so none is held across a driver call or a callback. No call waits for
-//! more than a millisecond. A change that cannot get its locks goes into the *backlog*, and is replayed later.
+//! more than a millisecond. A change that cannot get its locks goes into the *journal*, and is replayed later.
 #![forbid(unsafe_code)]
 
 mod calls;

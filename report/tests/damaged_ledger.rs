@@ -57,17 +57,17 @@ fn a_damaged_ledger_is_reported_without_a_panic() {
 }
 
 #[test]
-fn a_damaged_backlog_is_reported_without_a_panic() {
+fn a_damaged_journal_is_reported_without_a_panic() {
     let mut memory = MmapMut::map_anon(Ledger::size_for(256)).unwrap();
     let ledger = Ledger::start(&mut memory).unwrap();
     use_a_context(&ledger, 1024);
     ledger.create(&Creation::new(Buffer, 64, Some((Context, 1024))), Moment::default());
-    // A last release reads the clock while it holds its lock, so calls made from there have to wait in the backlog.
+    // A last release reads the clock while it holds its lock, so calls made from there have to wait in the journal.
     let once = std::sync::Once::new();
     ledger.release(Buffer, 64, Holder::Program, 0, || {
         once.call_once(|| (2..5).for_each(|round| use_a_context(&ledger, round * 1024)));
         0
     });
-    assert_eq!(ledger.snapshot_unlocked().notes.len(), 1, "a note tells of the backlog");
+    assert_eq!(ledger.snapshot_unlocked().notes.len(), 1, "a note tells of the journal");
     report_after_damage(&mut memory);
 }

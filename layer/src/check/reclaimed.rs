@@ -38,7 +38,7 @@ pub fn refuse(call: Call, operation: &Operation, request: &dyn Request) -> Resul
     })
 }
 
-/// While its release waits in the backlog, the ledger calls a reclaimed object alive, but the driver may have freed it.
+/// While its release waits in the journal, the ledger calls a reclaimed object alive, but the driver may have freed it.
 fn may_be_freed(object: &Known) -> bool {
     match object.certainty {
         Certainty::Exact => false,

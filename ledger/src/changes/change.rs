@@ -1,7 +1,7 @@
-//! A change to the ledger as a value, so that it can be applied now or wait in the backlog.
+//! A change to the ledger as a value, so that it can be applied now or wait in the journal.
 //!
 //! To add a kind of change, add a variant, and handle it in `likely_shards` and `apply` below. If readers must see it
-//! while it waits in the backlog, also handle it in `read/lookup.rs` and `read/preview.rs`.
+//! while it waits in the journal, also handle it in `read/lookup.rs` and `read/preview.rs`.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,13 +12,13 @@ use crate::tables::Misuse;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Change {
-    /// `serial` is 0 until the change goes into the backlog. The object needs its name then, before it has a record.
+    /// `serial` is 0 until the change goes into the journal. The object needs its name then, before it has a record.
     Create { new: Creation, at: Moment, serial: u64 },
     /// See `Ledger::retain`.
     Retain { kind: Kind, handle: u64, holder: Holder, now: u64 },
     /// See `Ledger::release`.
     Release { kind: Kind, handle: u64, holder: Holder, site: u32, now: u64 },
-    /// The driver has refused a release that went into the backlog.
+    /// The driver has refused a release that went into the journal.
     UndoRelease { kind: Kind, handle: u64, holder: Holder, now: u64 },
     /// The rest of a release that the fast path began.
     ReleaseParents { parents: Parents, now: u64 },
@@ -32,7 +32,7 @@ pub enum Change {
     ResetPeaks { now: u64 },
     /// See `Ledger::reserve_what_is_alive`.
     ReserveWhatIsAlive,
-    /// A reader that gave up waiting adds this. Later calls then find a backlog, and do not wait for the same lock.
+    /// A reader that gave up waiting adds this. Later calls then find changes in the journal, and do not wait for the same lock.
     Nothing,
 }
 

@@ -16,7 +16,7 @@ impl<'m> Ledger<'m> {
     #[inline(always)]
     pub(crate) fn create_fast<const SCOPED: bool>(&self, new: &Creation, at: Moment) -> Option<()> {
         let (parent_kind, parent_handle) = new.parent?;
-        if new.scope != 0 && !SCOPED || self.point_is_due(at.now) || self.has_backlog() {
+        if new.scope != 0 && !SCOPED || self.point_is_due(at.now) || self.has_deferred() {
             return None;
         }
         let (parent_index, parent) = self.guess(parent_handle)?;
@@ -51,7 +51,7 @@ impl<'m> Ledger<'m> {
     /// Finds and locks the handle's record, if the holder has a reference on it. That rules out the blank record 0.
     #[inline(always)]
     fn lock_referenced(&self, kind: Kind, handle: u64, holder: Holder) -> Option<Referenced<'m>> {
-        if self.has_backlog() {
+        if self.has_deferred() {
             return None;
         }
         let (index, record) = self.guess(handle)?;

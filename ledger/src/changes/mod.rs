@@ -1,8 +1,8 @@
-//! How a change gets its locks: by the fast path, by the general path, or later from the backlog.
+//! How a change gets its locks: by the fast path, by the general path, or later from the journal.
 
-mod backlog;
 mod change;
 mod fast_path;
+mod journal;
 mod submit;
 
 pub use change::Change;

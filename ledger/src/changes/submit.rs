@@ -1,8 +1,8 @@
-//! The general path: takes the locks for a `Change` and applies it, or else puts it in the backlog.
+//! The general path: takes the locks for a `Change` and applies it, or else puts it in the journal.
 //!
 //! A change takes all of its locks before it does anything. It first tries the few shards that it is likely to need,
-//! and then every shard. If the locks do not come within a millisecond, it goes into the backlog and the call returns.
-//! Later changes queue up behind it without waiting. Whoever next gets every shard replays the backlog in order, so
+//! and then every shard. If the locks do not come within a millisecond, it goes into the journal and the call returns.
+//! Later changes queue up behind it without waiting. Whoever next gets every shard replays the journal in order, so
 //! counts and peaks come out exact.
 
 use super::change::Change;
@@ -26,7 +26,7 @@ impl<'m> Ledger<'m> {
     #[inline(always)]
     pub(crate) fn try_now(&self, change: &Change) -> Option<Release> {
         let mut budget = WaitBudget::default();
-        if !self.has_backlog()
+        if !self.has_deferred()
             && let shards @ 1.. = self.likely_shards(change)
             && let Some(held) = self.lock(shards, &mut budget)
             && let Ok(outcome) = self.apply(change, &held)
@@ -56,20 +56,20 @@ impl<'m> Ledger<'m> {
         // The caller may leave the scope before the replay, so the change keeps it from being forgotten.
         self.retain_scope(change.scope());
         // Sleeping leaves the processor to a lock holder that is merely slow, and makes the room last for minutes.
-        if self.is_backlog_long() {
+        if self.is_journal_long() {
             pause();
         }
         // Dropping the change would make the counts silently wrong. A panic makes the layer stop counting, and reports
         // then say that they are incomplete.
-        assert!(self.add_to_backlog(&change), "a thread stayed paused inside clmem until the backlog was full");
+        assert!(self.add_to_journal(&change), "a thread stayed paused inside clmem until the journal was full");
     }
 
-    /// Locks every shard and replays the backlog. Returns `None` if the locks do not come in time, or if the backlog
+    /// Locks every shard and replays the journal. Returns `None` if the locks do not come in time, or if the journal
     /// has more than `most` changes. In that case the first `most` are still replayed.
     pub(crate) fn catch_up(&self, most: u64, budget: &mut WaitBudget) -> Option<HeldShards<'m>> {
-        let (stuck_at, start) = (&self.header.backlog_stuck_at, self.backlog_tickets().start);
+        let (stuck_at, start) = (&self.header.journal_stuck_at, self.journal_tickets().start);
         // If another call gave up waiting and nothing has been replayed since, it is useless to wait again.
-        if self.has_backlog() && stuck_at.get() == start {
+        if self.has_deferred() && stuck_at.get() == start {
             budget.give_up();
         }
         let Some(all) = self.lock_all(budget) else {
@@ -78,7 +78,7 @@ impl<'m> Ledger<'m> {
             }
             return None;
         };
-        if self.has_backlog() && !self.drain_backlog(most, |change| self.replay(change, &all)) {
+        if self.has_deferred() && !self.drain_journal(most, |change| self.replay(change, &all)) {
             return None;
         }
         Some(all)
@@ -92,11 +92,11 @@ impl<'m> Ledger<'m> {
         self.release_scope(change.scope());
     }
 
-    /// Locks `shards` for a reader, or every shard if the set is empty. On `None` the reader must consult the backlog.
+    /// Locks `shards` for a reader, or every shard if the set is empty. On `None` the reader must consult the journal.
     pub(crate) fn lock_to_read(&self, shards: ShardSet) -> Option<HeldShards<'m>> {
         let mut budget = WaitBudget::default();
         if shards != 0
-            && !self.has_backlog()
+            && !self.has_deferred()
             && let Some(held) = self.lock(shards, &mut budget)
         {
             return Some(held);
@@ -106,7 +106,7 @@ impl<'m> Ledger<'m> {
 
     pub(crate) fn catch_up_to_read(&self, most: u64, budget: &mut WaitBudget) -> Option<HeldShards<'m>> {
         let all = self.catch_up(most, budget);
-        if all.is_none() && !self.has_backlog() {
+        if all.is_none() && !self.has_deferred() {
             self.defer(&Change::Nothing);
         }
         all

@@ -9,7 +9,7 @@ pub const TOO_MANY_SCOPES: &str =
 pub const UNSTEADY: &str = "incomplete: other threads kept changing the ledger while it was read";
 pub const HALF_REPLAYED: &str =
     "incomplete: a thread was stopped while it entered a call, so one call may be miscounted";
-pub const BACKLOG_NOTE: &str = "some calls were still waiting to be entered, because a thread was paused inside clmem; \
+pub const JOURNAL_NOTE: &str = "some calls were still waiting to be entered, because a thread was paused inside clmem; \
     they are counted, but may be missing from the timeline and from what each site held at the peak";
 
 pub fn overflow_caveat(what: &str) -> String {

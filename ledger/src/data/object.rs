@@ -32,7 +32,7 @@ impl Marks {
     pub const MAY_RETURN: Marks = Marks(4);
     /// It is a program that was made from binaries.
     pub const FROM_BINARY: Marks = Marks(8);
-    /// The latest of its releases that went through the backlog had no reference to give up.
+    /// The latest of its releases that went through the journal had no reference to give up.
     pub(crate) const LATE_EXCESS: Marks = Marks(16);
 
     #[inline]
@@ -85,14 +85,14 @@ pub enum Release {
     Unknown,
     /// The holder had no reference to give up.
     Excess,
-    /// It waits in the backlog, and may turn out to be any of the others.
+    /// It waits in the journal, and may turn out to be any of the others.
     Deferred,
 }
 
 /// How far an answer about a handle can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Certainty {
-    /// No change was waiting in the backlog.
+    /// No change was waiting in the journal.
     Exact,
     /// The references are right, but an object that has none may be dead although it is called alive.
     Foreseen,

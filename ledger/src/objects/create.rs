@@ -9,7 +9,7 @@ use crate::storage::{Attempt, HeldShards, Ledger, Record, Word};
 use crate::tables::Account;
 
 impl Ledger<'_> {
-    /// `serial` is 0 unless the object was given one when it went into the backlog.
+    /// `serial` is 0 unless the object was given one when it went into the journal.
     pub(crate) fn apply_creation(&self, new: &Creation, at: Moment, serial: u64, held: &HeldShards) -> Attempt {
         let mut shard = at.shard_index();
         if new.kind == Kind::Context || !self.active_shards().contains(&shard) {

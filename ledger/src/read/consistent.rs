@@ -1,6 +1,6 @@
-//! Takes snapshots that show one instant, whether or not the backlog can be replayed.
+//! Takes snapshots that show one instant, whether or not the journal can be replayed.
 //!
-//! A reader that can lock every shard replays the backlog and copies the ledger. Any other reader adds the backlog to
+//! A reader that can lock every shard replays the journal and copies the ledger. Any other reader adds the journal to
 //! its copy with `preview.rs`. With 500,000 changes waiting, that takes up to 0.3 s for each snapshot. Replaying them
 //! takes up to 0.1 s, once.
 
@@ -13,21 +13,21 @@ const MOST_ATTEMPTS: u32 = 64;
 impl Ledger<'_> {
     /// This also works on another process's ledger. Calls that are in progress may be half counted.
     pub fn stats(&self) -> Stats {
-        if !self.has_backlog() {
+        if !self.has_deferred() {
             return self.copy_stats();
         }
         let copy = || Snapshot { stats: self.copy_stats(), ..Snapshot::default() };
         let is_replayed =
-            || !self.has_backlog() || self.is_own && self.catch_up(u64::MAX, &mut WaitBudget::default()).is_some();
+            || !self.has_deferred() || self.is_own && self.catch_up(u64::MAX, &mut WaitBudget::default()).is_some();
         self.read(false, copy, || is_replayed().then(copy)).stats
     }
 
     /// The `live_bytes` of `stats`, which this reads much more quickly.
     pub fn total_live_bytes(&self) -> u64 {
-        if self.has_backlog() { self.stats().live_bytes } else { self.live_bytes(TOTAL_GAUGE) }
+        if self.has_deferred() { self.stats().live_bytes } else { self.live_bytes(TOTAL_GAUGE) }
     }
 
-    /// Copies this process's own ledger. Other threads do not wait for it, because they use the backlog meanwhile.
+    /// Copies this process's own ledger. Other threads do not wait for it, because they use the journal meanwhile.
     pub fn snapshot(&self) -> Snapshot {
         let under_locks = || {
             let _all = self.catch_up_to_read(u64::MAX, &mut WaitBudget::default())?;
@@ -38,15 +38,15 @@ impl Ledger<'_> {
 
     /// Copies a ledger without writing to it. Use this for another process's ledger, or after a panic.
     pub fn snapshot_unlocked(&self) -> Snapshot {
-        self.read(true, || self.copy_all(), || (!self.has_backlog()).then(|| self.copy_all()))
+        self.read(true, || self.copy_all(), || (!self.has_deferred()).then(|| self.copy_all()))
     }
 
     /// Like `snapshot_unlocked`, but it leaves out `Snapshot::objects` and so needs little memory.
     pub fn snapshot_without_objects(&self) -> Snapshot {
-        self.read(false, || self.copy_totals(), || (!self.has_backlog()).then(|| self.copy_totals()))
+        self.read(false, || self.copy_totals(), || (!self.has_deferred()).then(|| self.copy_totals()))
     }
 
-    /// Returns what `directly` gives, or else a `copy` with the backlog added to it.
+    /// Returns what `directly` gives, or else a `copy` with the journal added to it.
     ///
     /// A change that is replayed between the copy and the preview would be missing from both. So the reader starts
     /// again if the replay has moved, and after the last attempt it settles for a snapshot with a caveat.
@@ -62,13 +62,13 @@ impl Ledger<'_> {
                 return snapshot;
             }
             attempts += 1;
-            let (start, is_last) = (self.backlog_tickets().start, attempts == MOST_ATTEMPTS);
-            // Only a backlog keeps other threads from changing the records, and it may have been emptied by now.
-            let has_backlog = self.has_backlog();
-            let is_steady = || has_backlog && self.backlog_tickets().start == start;
-            if is_last || has_backlog && !self.is_replaying() {
+            let (start, is_last) = (self.journal_tickets().start, attempts == MOST_ATTEMPTS);
+            // Only waiting changes keep other threads off the records, and they may have been replayed by now.
+            let has_deferred = self.has_deferred();
+            let is_steady = || has_deferred && self.journal_tickets().start == start;
+            if is_last || has_deferred && !self.is_replaying() {
                 let mut snapshot = copy();
-                self.preview_backlog(&mut snapshot, with_objects, || is_last || is_steady());
+                self.preview_journal(&mut snapshot, with_objects, || is_last || is_steady());
                 let is_steady = is_steady();
                 if is_last || is_steady && !snapshot.caveats.iter().any(|caveat| caveat == HALF_REPLAYED) {
                     if !is_steady {
@@ -77,7 +77,7 @@ impl Ledger<'_> {
                     return snapshot;
                 }
             }
-            // Another thread is replaying the backlog, and may only need the processor.
+            // Another thread is replaying the journal, and may only need the processor.
             pause();
         }
     }

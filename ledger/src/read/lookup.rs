@@ -1,6 +1,6 @@
 //! Answers about one handle, for callers that must decide at once.
 //!
-//! If the locks do not come, the answer is predicted from the record and that handle's changes in the backlog. It then
+//! If the locks do not come, the answer is predicted from the record and that handle's changes in the journal. It then
 //! errs on the safe side: the object is alive, so `--check` refuses no valid call, and a context is in use.
 
 use std::ops::Range;
@@ -33,7 +33,7 @@ impl Ledger<'_> {
     /// Like `lookup`, for a handle of any type.
     pub fn identify(&self, handle: u64) -> Option<Known> {
         loop {
-            let shards = if self.has_backlog() { 0 } else { 1 << self.record(self.find(handle)?).shard_index() };
+            let shards = if self.has_deferred() { 0 } else { 1 << self.record(self.find(handle)?).shard_index() };
             if let Some(held) = self.lock_to_read(shards) {
                 match self.find_held(handle, &held) {
                     Ok(found) => return found?.1.known(),
@@ -41,14 +41,14 @@ impl Ledger<'_> {
                 }
             }
             for attempt in 1..=MOST_ATTEMPTS {
-                let tickets = self.backlog_tickets();
+                let tickets = self.journal_tickets();
                 let known = self.predict(handle, tickets.clone());
                 if self.is_past_round(tickets.start) {
                     break;
                 }
                 // If the replay has moved on meanwhile, another attempt may give a certain answer.
                 let is_doubtful = known.is_some_and(|known| known.certainty == Certainty::Doubtful);
-                if !is_doubtful || self.backlog_tickets().start == tickets.start || attempt == MOST_ATTEMPTS {
+                if !is_doubtful || self.journal_tickets().start == tickets.start || attempt == MOST_ATTEMPTS {
                     return known;
                 }
             }

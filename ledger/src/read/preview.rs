@@ -1,4 +1,4 @@
-//! Adds the backlog to a snapshot when it cannot be replayed, because a thread is paused or the process is gone.
+//! Adds the journal to a snapshot when it cannot be replayed, because a thread is paused or the process is gone.
 //!
 //! This repeats the rules of `objects/` on private copies of the records concerned, since it must neither write to the
 //! ledger nor trust it. Counts and the total peak come out exact. The timeline and each site's part of the peak may
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::snapshot::Snapshot;
 use crate::changes::Change;
-use crate::data::{BACKLOG_NOTE, Creation, HALF_REPLAYED, Holder, Kind, Marks, Object};
+use crate::data::{Creation, HALF_REPLAYED, Holder, JOURNAL_NOTE, Kind, Marks, Object};
 use crate::objects::Edit;
 use crate::storage::{CONTEXTS, Ledger};
 use crate::tables::{ContextEnd, Gauge};
@@ -36,9 +36,9 @@ struct Preview<'a> {
 }
 
 impl Ledger<'_> {
-    /// Adds the backlog to the parts of `snapshot` that are filled in. It stops early once `is_wanted` returns false.
-    pub(crate) fn preview_backlog(&self, snapshot: &mut Snapshot, with_objects: bool, is_wanted: impl Fn() -> bool) {
-        if !self.has_backlog() {
+    /// Adds the journal to the parts of `snapshot` that are filled in. It stops early once `is_wanted` returns false.
+    pub(crate) fn preview_journal(&self, snapshot: &mut Snapshot, with_objects: bool, is_wanted: impl Fn() -> bool) {
+        if !self.has_deferred() {
             return;
         }
         let (next_record, next_slot) = (self.records.len() as u32, snapshot.contexts.len() as u32);
@@ -54,13 +54,13 @@ impl Ledger<'_> {
             new_devices: HashMap::new(),
             scopes: HashMap::new(),
         };
-        let tickets = self.backlog_tickets().take_while(|_| is_wanted());
+        let tickets = self.journal_tickets().take_while(|_| is_wanted());
         for waiting in tickets.filter_map(|ticket| self.waiting(ticket, |_| true)) {
             match waiting.change {
                 Change::Nothing | Change::Use { .. } => {}
                 _ if waiting.is_reached => add_once(&mut preview.snapshot.caveats, HALF_REPLAYED),
                 change => {
-                    add_once(&mut preview.snapshot.notes, BACKLOG_NOTE);
+                    add_once(&mut preview.snapshot.notes, JOURNAL_NOTE);
                     preview.apply(change);
                 }
             }

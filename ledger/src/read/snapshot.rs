@@ -1,6 +1,6 @@
 //! `Snapshot`, a plain copy of the ledger that the report works on without any lock.
 //!
-//! The methods here copy only what has been applied, and `consistent.rs` adds the backlog. The writer may have been
+//! The methods here copy only what has been applied, and `consistent.rs` adds the journal. The writer may have been
 //! killed in the middle of an update, so no index that is read here is trusted.
 
 use std::collections::BTreeMap;

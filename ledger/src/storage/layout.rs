@@ -28,9 +28,9 @@ pub const SPANS: usize = 512;
 pub const BUCKETS: usize = 1 << 19;
 pub const RECENT: usize = 8;
 pub const RECORD_CHUNK: u32 = 64;
-pub const BACKLOG_CHAINS: usize = 1 << 12;
-pub const BACKLOG_WORDS: usize = 11;
-/// The room for every table other than the records and the backlog.
+pub const JOURNAL_CHAINS: usize = 1 << 12;
+pub const JOURNAL_WORDS: usize = 11;
+/// The room for every table other than the records and the journal.
 pub const FIXED_BYTES: usize = 232 << 20;
 const KINDS: usize = Kind::ALL.len();
 
@@ -67,8 +67,8 @@ macro_rules! shared_structs {
 shared_structs! {
     pub struct Header {
         pub magic: Word,
-        /// The next ticket of the backlog to give out.
-        pub backlog_end: Word,
+        /// The next ticket of the journal to give out.
+        pub journal_end: Word,
         /// Counts the times that the total reached a new peak.
         pub peak_epoch: Word,
         pub peak_time: Word,
@@ -102,9 +102,9 @@ shared_structs! {
         pub reads: Word,
         _apart_too: [Word; 8],
         /// The next ticket to replay.
-        pub backlog_start: Word,
-        /// The value of `backlog_start` when a call last gave up waiting for the locks.
-        pub backlog_stuck_at: Word,
+        pub journal_start: Word,
+        /// The value of `journal_start` when a call last gave up waiting for the locks.
+        pub journal_stuck_at: Word,
         pub work_at_unload: Word,
         pub contexts_logged: Word,
         pub failures: Word,
@@ -228,12 +228,12 @@ shared_structs! {
         pub text: [Byte; 1 << 16],
     }
 
-    pub struct BacklogEntry {
+    pub struct JournalEntry {
         pub state: Word,
         pub handle: Word,
         /// One more than the previous ticket in its chain, or 0.
         pub previous: Word,
-        pub change: [Word; BACKLOG_WORDS],
+        pub change: [Word; JOURNAL_WORDS],
     }
 
     pub struct NameSlot {

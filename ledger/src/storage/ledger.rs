@@ -3,18 +3,18 @@
 use super::fields::{Block, Half, Word};
 use super::intern::Interner;
 use super::layout::{
-    BACKLOG_CHAINS, BUCKETS, BacklogEntry, CONTEXTS, ContextSlot, DEVICES, DeviceSlot, FIXED_BYTES, Floor,
-    FreedContext, GAUGES, Header, LABEL_PIECES, LABELS, LAYOUT_MAGIC, LabelPiece, LastFailure, POINTS, Point,
+    BUCKETS, CONTEXTS, ContextSlot, DEVICES, DeviceSlot, FIXED_BYTES, Floor, FreedContext, GAUGES, Header,
+    JOURNAL_CHAINS, JournalEntry, LABEL_PIECES, LABELS, LAYOUT_MAGIC, LabelPiece, LastFailure, POINTS, Point,
     RECORD_CHUNK, SCOPES, SHARDS, SITE_VALUES, SITES, SPANS, ScopeDetails, Shard, Span, WATCHES, Watch,
 };
 use super::names::NameTable;
 use super::record::Record;
 
-/// A ticket of the backlog has 24 bits for its position.
-pub const LONGEST_BACKLOG: usize = (1 << 24) - 1;
+/// A ticket of the journal has 24 bits for its position.
+pub const LONGEST_JOURNAL: usize = (1 << 24) - 1;
 
-/// The backlog has an entry for every second record.
-const BYTES_FOR_A_RECORD: usize = size_of::<Record>() + size_of::<BacklogEntry>() / 2;
+/// The journal has an entry for every second record.
+const BYTES_FOR_A_RECORD: usize = size_of::<Record>() + size_of::<JournalEntry>() / 2;
 
 /// In a damaged ledger a chain of the index may be a circle, so a search in another process's ledger stops after this
 /// many steps. Even in a full ledger a sound chain has only 16 records on average.
@@ -52,9 +52,9 @@ pub struct Ledger<'m> {
     /// These are kept apart from `texts`, so that a million different labels cannot crowd out a module's path.
     pub(crate) lasting_labels: Interner<'m>,
     pub(crate) records: &'m [Record],
-    pub(crate) backlog: &'m [BacklogEntry],
+    pub(crate) journal: &'m [JournalEntry],
     /// One more than the latest ticket in each chain, or 0.
-    pub(crate) backlog_chains: &'m [Word; BACKLOG_CHAINS],
+    pub(crate) journal_chains: &'m [Word; JOURNAL_CHAINS],
     /// The most steps that a search of the index takes.
     pub(crate) longest_search: usize,
     /// True in the process that writes the ledger, and false in one that only reads it.
@@ -90,7 +90,7 @@ impl<'m> Ledger<'m> {
     fn carve(memory: &'m mut [u8]) -> Option<Self> {
         let capacity = memory.len().checked_sub(FIXED_BYTES)? / BYTES_FOR_A_RECORD;
         let (fixed, rest) = memory.split_at_mut(FIXED_BYTES);
-        let (records, backlog) = rest.split_at_mut(capacity * size_of::<Record>());
+        let (records, journal) = rest.split_at_mut(capacity * size_of::<Record>());
         let mut block = Block(fixed);
         Some(Ledger {
             header: block.one()?,
@@ -117,8 +117,8 @@ impl<'m> Ledger<'m> {
             texts: Interner::carve(&mut block, 1 << 16, 1 << 20, 0)?,
             lasting_labels: Interner::carve(&mut block, 1 << 17, 1 << 20, 0)?,
             records: Block(records).take(capacity)?,
-            backlog: Block(backlog).take(LONGEST_BACKLOG.min(capacity / 2))?,
-            backlog_chains: block.one()?,
+            journal: Block(journal).take(LONGEST_JOURNAL.min(capacity / 2))?,
+            journal_chains: block.one()?,
             longest_search: LONGEST_FOREIGN_SEARCH,
             is_own: false,
         })

@@ -13,7 +13,7 @@ mod wait;
 pub use fields::{Word, Words, read_bytes, write_bytes};
 pub use index::bucket_number;
 pub use layout::*;
-pub use ledger::{ForeignLedger, LONGEST_BACKLOG, Ledger};
+pub use ledger::{ForeignLedger, LONGEST_JOURNAL, Ledger};
 pub use lock::{Attempt, HeldShard, HeldShards, ShardSet};
 pub use names::Eviction;
 pub use record::Record;

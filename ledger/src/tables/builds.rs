@@ -31,7 +31,7 @@ pub struct Build<'a> {
     pub site: u32,
 }
 
-/// A `Build` that can wait in the backlog, because its options are the number of a text.
+/// A `Build` that can wait in the journal, because its options are the number of a text.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct StoredBuild {
     pub options: u32,

@@ -70,7 +70,7 @@ impl Ledger<'_> {
         self.devices[usize::from(device)].reserved.update(add).is_ok()
     }
 
-    /// The caller holds every shard. If the walk takes long, other threads use the backlog meanwhile.
+    /// The caller holds every shard. If the walk takes long, other threads use the journal meanwhile.
     pub(crate) fn reserve_live_objects(&self) {
         for record in self.records.iter().take(self.records_used() as usize).filter(|record| record.is_alive()) {
             let marks = record.marks();

@@ -89,7 +89,7 @@ fn a_paused_thread_stops_nobody_and_loses_no_count() {
                 assert_eq!(second.references(Context, other_context), Some(0));
                 assert!(ledger.lookup(Event, event).unwrap().marks.has(Marks::MAY_RETURN));
                 assert_eq!(ledger.release(Context, other_context, Holder::Program, 1, || 0), Release::Excess);
-                waited += u32::from(ledger.has_backlog());
+                waited += u32::from(ledger.has_deferred());
                 for snapshot in [ledger.snapshot_unlocked(), ledger.snapshot()] {
                     assert_eq!(objects(&snapshot, |handle| handle >= own_context), expected, "step {step}");
                     assert!([1001, 1101].contains(&snapshot.stats.live_bytes), "step {step}");
@@ -104,10 +104,10 @@ fn a_paused_thread_stops_nobody_and_loses_no_count() {
             assert_eq!((snapshot.stats.live, snapshot.stats.live_bytes), (live, 1001));
             assert_eq!(snapshot.stats.created, Counts { context: 3, buffer: 5, event: 2, ..live });
             assert!([5001, 5101].contains(&snapshot.stats.peak_bytes));
-            assert!(snapshot.caveats.is_empty() && snapshot.notes.is_empty() && !ledger.has_backlog());
+            assert!(snapshot.caveats.is_empty() && snapshot.notes.is_empty() && !ledger.has_deferred());
             has_paused
         });
-        assert!(waited > 100, "the backlog was used at only {waited} steps");
+        assert!(waited > 100, "the journal was used at only {waited} steps");
     }
 }
 
@@ -126,7 +126,7 @@ fn a_retain_never_lands_on_a_recycled_record() {
 }
 
 #[test]
-fn a_thread_that_is_paused_in_the_backlog_does_not_hold_it_up() {
+fn a_thread_that_is_paused_in_the_journal_does_not_hold_it_up() {
     at_each_step(128, |ledger, step| {
         let (caller, buffer) = (Caller::join(ledger), handle(0, 0));
         caller.create(Buffer, buffer, None, 0);
@@ -171,7 +171,7 @@ fn a_thread_that_is_paused_in_the_replay_stops_nobody() {
 }
 
 #[test]
-fn another_process_reads_the_backlog_of_one_that_was_killed() {
+fn another_process_reads_the_journal_of_one_that_was_killed() {
     let mut memory = memory(4096);
     let ledger = Ledger::start(&mut memory).unwrap();
     let caller = Caller::join(&ledger);
@@ -188,7 +188,7 @@ fn another_process_reads_the_backlog_of_one_that_was_killed() {
 }
 
 #[test]
-fn a_damaged_backlog_is_read_without_a_panic() {
+fn a_damaged_journal_is_read_without_a_panic() {
     let mut state = 1_u64;
     let mut roll = move || {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -209,7 +209,7 @@ fn a_damaged_backlog_is_read_without_a_panic() {
         caller.release(Queue, 33);
         caller.release(Context, 32);
         for _ in 0..20 {
-            ledger.backlog[roll() % 26].change[roll() % 3].set_bits(1 << (roll() % 64));
+            ledger.journal[roll() % 26].change[roll() % 3].set_bits(1 << (roll() % 64));
             let record = ledger.record(64 + roll() as u32 % 2);
             [&record.parent, &record.context, &record.next_in_bucket, &record.scope][roll() % 4]
                 .set(roll() as u32 % 130);
@@ -222,7 +222,7 @@ fn a_damaged_backlog_is_read_without_a_panic() {
 }
 
 #[test]
-fn a_release_in_the_backlog_makes_room_under_the_limit() {
+fn a_release_in_the_journal_makes_room_under_the_limit() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     let caller = Caller::join(&ledger);
@@ -230,7 +230,7 @@ fn a_release_in_the_backlog_makes_room_under_the_limit() {
     ledger.reserve_what_is_alive();
     let all = ledger.lock_all(&mut WaitBudget::default());
     caller.create(Buffer, 64, None, 0);
-    assert!(!ledger.reserve(0, 1, 10), "a creation in the backlog frees nothing");
+    assert!(!ledger.reserve(0, 1, 10), "a creation in the journal frees nothing");
     caller.release(Buffer, 32);
     assert!(ledger.reserve(0, 10, 10));
     drop(all);
@@ -248,7 +248,7 @@ fn a_thread_that_is_paused_in_naming_a_scope_stops_nobody() {
 }
 
 #[test]
-fn a_scope_is_remembered_while_its_object_is_in_the_backlog() {
+fn a_scope_is_remembered_while_its_object_is_in_the_journal() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     let all = ledger.lock_all(&mut WaitBudget::default());
@@ -266,18 +266,18 @@ fn a_scope_is_remembered_while_its_object_is_in_the_backlog() {
 }
 
 #[test]
-fn the_largest_change_fits_in_the_backlog() {
+fn the_largest_change_fits_in_the_journal() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     let (wide, half) = (u64::MAX, u32::MAX);
     let new = Creation::new(Buffer, wide, Some((Context, wide)));
     let new = Creation { bytes: wide, detail: wide, site: half, scope: half, watch: half, ..new };
-    assert!(ledger.add_to_backlog(&Change::Create { new, at: Moment { shard: 15, now: wide }, serial: wide }));
+    assert!(ledger.add_to_journal(&Change::Create { new, at: Moment { shard: 15, now: wide }, serial: wide }));
     assert_eq!(ledger.waiting(0, |_| true).unwrap().change.handle(), wide);
 }
 
 #[test]
-fn the_fast_path_does_not_overtake_the_backlog() {
+fn the_fast_path_does_not_overtake_the_journal() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     let (caller, buffer) = (Caller::join(&ledger), handle(0, 0));
@@ -293,8 +293,8 @@ fn the_fast_path_does_not_overtake_the_backlog() {
 
 /// The layer's panic boundary then stops the accounting, and marks the report as incomplete.
 #[test]
-#[should_panic = "until the backlog was full"]
-fn a_full_backlog_drops_no_change_in_silence() {
+#[should_panic = "until the journal was full"]
+fn a_full_journal_drops_no_change_in_silence() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     let _all = ledger.lock_all(&mut WaitBudget::default());
@@ -338,7 +338,7 @@ fn a_reader_loses_no_call_to_a_replay() {
 }
 
 #[test]
-fn a_snapshot_is_not_torn_when_the_backlog_is_emptied_under_it() {
+fn a_snapshot_is_not_torn_when_the_journal_is_emptied_under_it() {
     for step in 0.. {
         let ledger = Rc::new(Ledger::start(&mut Box::leak(Box::new(memory(2048)))[..]).unwrap());
         let all = Rc::new(RefCell::new(ledger.lock_all(&mut WaitBudget::default())));
@@ -421,7 +421,7 @@ fn accesses(work: impl FnOnce()) -> u64 {
 }
 
 #[test]
-fn a_lookup_does_not_read_the_whole_backlog() {
+fn a_lookup_does_not_read_the_whole_journal() {
     let mut memory = memory(1 << 17);
     let ledger = Ledger::start(&mut memory).unwrap();
     let caller = Caller::join(&ledger);

@@ -1,4 +1,4 @@
-//! The locks, the index, the backlog and the names under shuttle's random schedules.
+//! The locks, the index, the journal and the names under shuttle's random schedules.
 //!
 //! Shuttle's own atomics cannot lie in shared memory. It treats them all as sequentially consistent, so giving it the
 //! chance to switch threads before each access to a real atomic explores the same schedules.
