@@ -19,7 +19,7 @@ impl LedgerFile {
     pub fn report(&self, symbols: &mut Symbols, ending: Ending) -> Result<Report, String> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         self.read(|ledger| {
-            let seconds = (now - ledger.process().started_unix_seconds).max(0.0);
+            let seconds = ledger.exit_seconds().unwrap_or((now - ledger.process().started_unix_seconds).max(0.0));
             report::assemble(ledger, ledger.snapshot_unlocked(), symbols, ending, seconds)
         })
     }

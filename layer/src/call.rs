@@ -1,6 +1,6 @@
 //! What every stage knows of the call that is passing through it.
 
-use clmem_ledger::{Holder, Known, Ledger, Misuse};
+use clmem_ledger::{Certainty, Holder, Kind, Known, Ledger, Misuse};
 
 use crate::cl::{CallId, Driver, Route, Status, invalid};
 use crate::objects::Objects;
@@ -42,6 +42,17 @@ impl Call {
     #[inline(always)]
     pub fn is_checked(self) -> bool {
         !self.is_fast && self.process.settings.check
+    }
+
+    /// Whether `--usage` is on.
+    #[inline(always)]
+    pub fn follows_uses(self) -> bool {
+        !self.is_fast && self.process.settings.usage
+    }
+
+    /// Whether the object is sure to exist, so that the driver can be asked about it.
+    pub fn holds(self, kind: Kind, handle: u64) -> bool {
+        self.ledger().lookup(kind, handle).is_some_and(|known| known.refs > 0 && known.certainty != Certainty::Doubtful)
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use crate::account::Account;
 use crate::boundary::guarded;
 use crate::call::Call;
 use crate::check;
-use crate::cl::{Hooking, Operation, Origin, Outcome, Request, Status};
+use crate::cl::{Hooking, Operation, Origin, Outcome, Request};
 use crate::process::Process;
 use crate::reuse::Reuse;
 use crate::trace::Tracer;
@@ -27,9 +27,10 @@ impl Pipeline {
     #[inline(always)]
     pub fn run(&'static self, call: Call, request: &mut impl Request) -> Outcome {
         let operation = request.operation();
-        let is_followed = call.id.hooking() == Hooking::Always || call.is_inspected();
+        let is_followed = call.id.hooking() == Hooking::Always || operation.is_frequent() || call.is_inspected();
         if !is_followed || self.process.switches.is_stopped() {
-            self.reuse.forward(call, request)
+            let outcome = self.reuse.forward(call, request);
+            self.checked(call, request, outcome)
         } else if self.needs_only_counting(call, &operation) {
             self.count::<false>(call, request)
         } else {
@@ -56,17 +57,14 @@ impl Pipeline {
 
         stage(|| {
             if let Some(pending) = pending {
-                self.account.after(call, operation, pending, &mut outcome);
+                self.account.after(call, operation, request, pending, &mut outcome);
                 check::after(call, operation, outcome);
             }
             if let Some((tracer, entry)) = self.tracer.zip(traced) {
                 tracer.leave(call, operation, entry, outcome);
             }
         });
-        if !outcome.is_success() && outcome.origin != Origin::Refusal {
-            self.failed(call, request, outcome.status);
-        }
-        outcome
+        self.checked(call, request, outcome)
     }
 
     #[inline(always)]
@@ -80,25 +78,34 @@ impl Pipeline {
     #[inline(always)]
     pub fn count<const IS_FAST: bool>(&'static self, call: Call, request: &impl Request) -> Outcome {
         let call = Call { is_fast: IS_FAST, ..call };
-        let entered = match guarded(move || self.account.before_frequent(call, &request.operation())) {
+        let entered = match guarded(move || self.account.before_frequent(call, &request.operation(), request)) {
             Some(Ok(entered)) => entered,
-            Some(Err(status)) => return Outcome::refused(status),
+            Some(Err(status)) => return self.checked(call, request, Outcome::refused(status)),
             None => return request.forward(call.route),
         };
         let outcome = request.forward(call.route);
-        guarded(move || self.account.after_frequent(call, &request.operation(), entered, outcome));
+        guarded(move || self.account.after_frequent(call, &request.operation(), request, entered, outcome));
+        self.checked(call, request, outcome)
+    }
+
+    #[inline(always)]
+    fn checked(&self, call: Call, request: &dyn Request, outcome: Outcome) -> Outcome {
         if !outcome.is_success() {
-            call.out_of_line(move |call| self.failed(call, request, outcome.status));
+            call.out_of_line(move |call| self.failed(call, request, outcome));
         }
         outcome
     }
 
     #[cold]
-    fn failed(&self, call: Call, request: &dyn Request, status: Status) {
-        stage(|| {
-            self.reuse.note_failure(status);
-            self.account.note_failure(call, request, status);
-        });
+    pub fn failed(&self, call: Call, request: &dyn Request, outcome: Outcome) {
+        if !self.process.switches.is_stopped() {
+            stage(|| {
+                if outcome.origin != Origin::Refusal {
+                    self.reuse.note_failure(outcome.status);
+                }
+                self.account.note_failure(call, request, outcome);
+            });
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::changes::Change;
 use crate::data::{Creation, Holder, Kind, Marks, Moment, Release};
 use crate::objects::Edit;
 use crate::storage::Ledger;
-use crate::tables::{Build, Command, StoredBuild};
+use crate::tables::{Build, Command, Position, StoredBuild};
 
 impl Ledger<'_> {
     /// Counts an object that the driver has just returned.
@@ -16,6 +16,19 @@ impl Ledger<'_> {
         if self.create_fast::<false>(new, at).is_none() {
             // The slow call gets a copy, so that the original can stay in registers on the fast path.
             self.create_slow(&{ *new }, at);
+        }
+        if new.bytes != 0 && self.header.lingering_bytes.get() != 0 {
+            self.raise_resident_peak();
+        }
+    }
+
+    #[inline(never)]
+    fn raise_resident_peak(&self) {
+        // Without the locks, bytes that another thread is releasing could count both as live and as lingering.
+        if self.resident_bytes() > self.header.resident_peak.get()
+            && let Some(_all) = self.lock_to_read(0)
+        {
+            self.header.resident_peak.raise_to(self.resident_bytes());
         }
     }
 
@@ -31,32 +44,31 @@ impl Ledger<'_> {
         self.list(devices.iter().copied().filter(|&device| self.lookup(Kind::SubDevice, device).is_some()).collect())
     }
 
-    /// Counts a reference that the driver has granted. Returns false for an unknown handle.
+    /// Counts the program's retain of an object that is not followed, if that takes no waiting. If this returns false,
+    /// nothing has changed, and the caller goes on to `retain`.
     #[inline(always)]
-    pub fn retain(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
-        self.retain_fast(kind, handle, holder).is_some() || self.retain_slow(kind, handle, holder, at)
+    pub fn try_retain(&self, kind: Kind, handle: u64) -> bool {
+        kind != Kind::Context && self.retain_fast::<false>(kind, handle, Holder::Program).is_some()
     }
 
-    #[inline(never)]
-    fn retain_slow(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
-        self.submit(&Change::Retain { kind, handle, holder, now: at().now }) == Release::Counted
+    /// The same for a release, which must also leave nothing unfinished and no memory lingering.
+    #[inline(always)]
+    pub fn try_release(&self, kind: Kind, handle: u64, now: impl FnOnce() -> u64) -> bool {
+        kind != Kind::Context && self.release_fast::<false>(kind, handle, Holder::Program, 0, now).is_some()
+    }
+
+    /// Counts a reference that the driver has granted. Returns false for an unknown handle.
+    pub fn retain(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
+        self.retain_fast::<true>(kind, handle, holder).is_some()
+            || self.submit(&Change::Retain { kind, handle, holder, now: at().now }) == Release::Counted
     }
 
     /// Gives up a reference. Once the driver has freed an object, another thread can get a new one at the same address,
     /// and a late release would hit that one. So call this before the driver's release.
     ///
-    /// `now` may run under a lock, so it must not use the ledger. A caller that wants to refuse an excess release must
-    /// give its `site`. With site 0, a release that has to wait is always `Deferred`, and an excess is noted later.
-    #[inline(always)]
-    pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64 + Copy) -> Release {
-        match self.release_fast::<false>(kind, handle, holder, site, now) {
-            Some(()) => Release::Counted,
-            None => self.release_slow(kind, handle, holder, site, now),
-        }
-    }
-
-    #[inline(never)]
-    fn release_slow(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl Fn() -> u64) -> Release {
+    /// A caller that wants to refuse an excess release must give its `site`. With site 0, a release that has to wait is
+    /// always `Deferred`, and an excess is noted later.
+    pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl FnOnce() -> u64) -> Release {
         let now = now();
         if self.release_fast::<true>(kind, handle, holder, site, || now).is_some() {
             return Release::Counted;
@@ -103,9 +115,14 @@ impl Ledger<'_> {
         self.edit(Kind::Program, program, Edit::BinaryBytes(bytes));
     }
 
-    /// Notes where a context was retained or released, so that the report can find a retain that has no release.
-    pub fn add_context_reference(&self, context: u64, site: u32, is_release: bool) {
-        self.edit(Kind::Context, context, Edit::ContextReference { site, is_release });
+    /// Notes where an object that `is_followed` was retained, or is about to be released.
+    pub fn add_reference(&self, kind: Kind, handle: u64, site: u32, is_release: bool) {
+        self.edit(kind, handle, Edit::Reference { site, is_release });
+    }
+
+    /// Gives memory that is about to be released the watch `number`, unless that is 0, and its `Lingering::behind`.
+    pub fn set_watch(&self, kind: Kind, handle: u64, number: u32, behind: u32) {
+        self.edit(kind, handle, Edit::Watch { number, behind });
     }
 
     /// Returns false for an unknown handle.
@@ -120,7 +137,7 @@ impl Ledger<'_> {
 
     /// Counts a command that the driver has accepted. It needs no lock, because the caller keeps the queue alive.
     #[inline]
-    pub fn note_command(&self, queue: u64, command: Command) {
+    pub fn note_command(&self, queue: u64, command: Command) -> Position {
         let work = if command == Command::Other { 0 } else { self.header.work.add_shared(1) + 1 };
         if command == Command::Read {
             self.header.reads.add_shared(1);
@@ -130,8 +147,9 @@ impl Ledger<'_> {
 
     /// The creation of the queue may still be in the journal, so its use has to wait behind that.
     #[cold]
-    fn submit_use(&self, queue: u64, work: u64) {
+    fn submit_use(&self, queue: u64, work: u64) -> Position {
         self.submit(&Change::Use { queue, work });
+        Position::default()
     }
 
     /// Makes every peak start again from what is live now.

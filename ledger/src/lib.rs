@@ -30,7 +30,7 @@
 //!
 //! 1. Shards are locked by rising index, and a change takes all that it needs before it does anything.
 //! 2. A bucket of the index is locked only by a thread that holds a shard, and nobody waits for one.
-//! 3. A site's floor and the last post-mortem each have a lock of their own, under which no other is taken.
+//! 3. A site's floor and each `TextSlot` have a lock of their own, under which no other is taken.
 //!
 //! No lock is held when a public method returns, so none is held across a driver call or a callback. No call waits for
 //! more than a millisecond. A change that cannot get its locks goes into the *journal*, and is replayed later.
@@ -48,14 +48,16 @@ mod tests;
 pub mod trend;
 
 pub use data::{
-    BuildStats, Certainty, Counts, Creation, DeviceInfo, DriverView, Holder, Kind, Known, MAX_FRAMES, Marks, ModuleId,
-    Moment, Object, Process, Release, Scope, ScopeSpan, StackEnd, TimelinePoint, pack_frame, unpack_frame,
+    BuildStats, Cause, Certainty, Counts, Creation, DeviceInfo, DriverView, Holder, Kind, Known, MAX_FRAMES, Marks,
+    Member, ModuleId, Moment, Object, Parameter, Process, Release, Scope, ScopeSpan, SiteUsage, StackEnd,
+    TimelinePoint, Usage, UsagePoint, Uses, Variation, pack_frame, unpack_frame,
 };
 pub use read::{Contents, Snapshot, Stats};
 pub use storage::{DEFAULT_CAPACITY, ForeignLedger, Ledger, Watch};
 pub use tables::{
-    Allocation, Attachment, Build, BuildOutcome, Command, ContextEnd, ContextLife, ContextReferences, DeviceState,
-    Failures, Gauge, Incident, Keeper, LEAST_PILE, LEAST_RISES, Lingering, Misuse, PastRise, PostMortem, SiteHistory,
+    Allocation, Attachment, Backlog, Build, BuildOutcome, Command, ContextEnd, ContextLife, DeviceState, Duty,
+    FailedCalls, Failures, Gauge, Incident, Keeper, LEAST_BACKLOG, LEAST_PILE, LEAST_RISES, Lingering, Misuse,
+    MostLingering, Obligation, PastRise, Pinning, Position, PostMortem, References, SiteHistory, Unfinished, Variants,
 };
 
 /// The name of the memfd that holds a process's ledger.

@@ -1,6 +1,7 @@
 //! The errors that the manager returns, and their messages.
 
 use clmem_os::fork;
+use clmem_report::status_name;
 use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
 
 /// The result of a call to the manager.
@@ -49,26 +50,6 @@ impl Error {
 /// Call this before taking any lock. In a forked child, a lock may be held by a thread that no longer exists.
 pub(crate) fn check_not_forked() -> Result<()> {
     if fork::is_child() { Err(Error::Forked) } else { Ok(()) }
-}
-
-fn status_name(status: i32) -> &'static str {
-    match status {
-        -2 => "CL_DEVICE_NOT_AVAILABLE",
-        -3 => "CL_COMPILER_NOT_AVAILABLE",
-        -4 => "CL_MEM_OBJECT_ALLOCATION_FAILURE",
-        -5 => "CL_OUT_OF_RESOURCES",
-        -6 => "CL_OUT_OF_HOST_MEMORY",
-        -11 => "CL_BUILD_PROGRAM_FAILURE",
-        -30 => "CL_INVALID_VALUE",
-        -33 => "CL_INVALID_DEVICE",
-        -34 => "CL_INVALID_CONTEXT",
-        -36 => "CL_INVALID_COMMAND_QUEUE",
-        -42 => "CL_INVALID_BINARY",
-        -43 => "CL_INVALID_BUILD_OPTIONS",
-        -59 => "CL_INVALID_OPERATION",
-        -61 => "CL_INVALID_BUFFER_SIZE",
-        _ => "an OpenCL error",
-    }
 }
 
 fn advice(call: &str, status: i32) -> &'static str {

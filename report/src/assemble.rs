@@ -5,18 +5,21 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use clmem_ledger::{self as live, Attachment, Kind, Ledger, Marks, Snapshot};
 
+use crate::analysis::failures::{self, Failures};
 use crate::analysis::{Evidence, label_of, state_of};
 use crate::counters::Counters;
 use crate::findings;
 use crate::model::*;
-use crate::sums::truncate;
+use crate::status::status_name;
+use crate::sums::{sum_by_key, truncate};
 use crate::symbols::Symbols;
 
 /// `seconds` is the time since the ledger started.
 pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, ending: Ending, seconds: f64) -> Report {
     // A process that was cut short never had the chance to release what it held.
     let finished = matches!(ending, Ending::Exit(_)) || (snapshot.exited && !matches!(ending, Ending::Signal(_)));
-    let evidence = Evidence::new(ledger, &snapshot, symbols, finished, seconds);
+    let mut evidence = Evidence::new(ledger, &snapshot, symbols, finished, seconds);
+    evidence.is_over |= ending != Ending::Running;
     let mut findings = findings::find(&evidence);
     // After a bad end, nobody can say that the program got over its last failure.
     let is_healthy = matches!(ending, Ending::Exit(0) | Ending::Running) || (ending == Ending::Gone && finished);
@@ -31,11 +34,18 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
     omitted.builds = truncate(&mut builds, MAX_ROWS);
     let contexts = context_rows(&evidence, &mut omitted);
     let objects = object_rows(&evidence, &mut omitted);
-    let not_yet_freed: Vec<_> = snapshot.lingering.iter().take(MAX_ROWS).map(not_yet_freed_row).collect();
+    let mut not_yet_freed: Vec<_> = snapshot.lingering.iter().map(not_yet_freed_row).collect();
+    not_yet_freed.sort_by_key(|row| Reverse(row.bytes));
+    not_yet_freed.truncate(MAX_ROWS);
+    let mut failed_calls: Vec<_> =
+        failures::gather(&evidence).iter().map(|it| failed_call_row(&evidence, it)).collect();
+    omitted.failed_calls = truncate(&mut failed_calls, MAX_ROWS);
 
     let named = findings.iter().flat_map(|finding| finding.sites.iter().chain(&finding.related_sites).copied());
     let named = named
         .chain(builds.iter().map(|row| row.site))
+        .chain(failed_calls.iter().map(|row| row.site))
+        .chain(snapshot.usage.iter().flat_map(|usage| &usage.sites).map(|row| row.site))
         .chain(contexts.iter().map(|row| row.site))
         .chain(objects.iter().map(|row| row.site))
         .chain(not_yet_freed.iter().map(|row| row.site));
@@ -67,6 +77,8 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         findings,
         out_of_memory,
         last_out_of_memory,
+        failed_calls,
+        usage: snapshot.usage,
         devices,
         contexts,
         objects,
@@ -157,6 +169,18 @@ fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Object> {
     objects.into_iter().map(row).collect()
 }
 
+fn failed_call_row(evidence: &Evidence, failures: &Failures) -> FailedCall {
+    FailedCall {
+        call: failures.call.clone(),
+        error: status_name(failures.example.status).to_owned(),
+        status: failures.example.status,
+        count: failures.count,
+        site: failures.example.site,
+        cause: failures.explanation(evidence).0.join("\n"),
+        probe: failures.is_probe(),
+    }
+}
+
 fn not_yet_freed_row(object: &live::Lingering) -> NotYetFreed {
     NotYetFreed {
         name: object.kind.name(object.serial),
@@ -174,8 +198,11 @@ fn site_rows(evidence: &Evidence, named: BTreeSet<u32>, omitted: &mut Omitted) -
     omitted.sites = (evidence.ranked_sites.len() - ids.len()) as u64;
     let listed: HashSet<u32> = ids.iter().copied().collect();
     ids.extend(named.into_iter().filter(|id| !listed.contains(id) && (*id as usize) < evidence.snapshot.sites.len()));
+    let still_pinned = evidence.snapshot.objects.iter().filter(|object| object.was_pinned_at_peak);
+    let still_pinned = sum_by_key(still_pinned.map(|object| (object.site, object.bytes)));
     let row = |id: u32| {
-        let gauge = evidence.gauge(id);
+        let (gauge, pinning) = (evidence.gauge(id), evidence.history(id).pinning);
+        let pinned = pinning.bytes_at_peak.saturating_add(still_pinned.get(&id).copied().unwrap_or(0));
         Site {
             id,
             live: evidence.history(id).live,
@@ -184,6 +211,8 @@ fn site_rows(evidence: &Evidence, named: BTreeSet<u32>, omitted: &mut Omitted) -
             live_bytes: gauge.live_bytes,
             peak_bytes: gauge.peak_bytes,
             bytes_at_peak: gauge.bytes_at_peak,
+            pinned_bytes_at_peak: pinned,
+            pinned_by: (pinned > 0).then_some(pinning.view_site),
             ..evidence.sites.get(id).row()
         }
     };

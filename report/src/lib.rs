@@ -4,13 +4,13 @@
 //!
 //! | module | purpose |
 //! |---|---|
-//! | `sums`, `words` | small helpers for adding up and for English |
+//! | `sums`, `words`, `status` | small helpers for adding up, for English, and for the names of errors |
 //! | `model` | the report's data, which is also its JSON format |
 //! | `settings`, `ranks` | the options, and the MPI rank, as the environment gives them |
 //! | `symbols` | addresses to functions, files and lines |
 //! | `sites` | a call stack to one line that names the user's code |
 //! | `analysis` | facts that several findings share, such as what is growing |
-//! | `findings` | one file for each kind of finding. Its comment says how to add one. |
+//! | `findings` | one file for each kind of finding. |
 //! | `counters`, `assemble` | a snapshot of the ledger to a `Report`. Start reading at `assemble`. |
 //! | `post_mortem`, `census` | other answers from a snapshot: why memory ran out, and what a function leaks |
 //! | `suppress`, `gates` | what to leave out of a report, and whether the report fails the run |
@@ -33,6 +33,7 @@ mod ranks;
 pub mod settings;
 mod sites;
 pub mod spool;
+mod status;
 mod store;
 pub mod sums;
 mod suppress;
@@ -48,5 +49,6 @@ pub use model::*;
 pub use post_mortem::{Failure, brief_post_mortem, post_mortem};
 pub use ranks::this_process;
 pub use sites::{Renamed, Sites};
+pub use status::status_name;
 pub use store::{LoadError, MAX_REPORT_BYTES, Stored, deliver, load, load_any, parse, report_path, tagged};
 pub use suppress::Suppressions;

@@ -3,7 +3,9 @@
 //! Fields are only ever added. Each has a default, so that older reports load, and none is ever left
 //! out, so that MATLAB's `jsondecode` makes struct arrays.
 
-pub use clmem_ledger::{BuildStats as Build, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint};
+pub use clmem_ledger::{
+    BuildStats as Build, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint, Usage, UsagePoint,
+};
 use clmem_ledger::{Counts, Failures, Ledger, json_structs};
 
 use crate::sums::add;
@@ -40,6 +42,9 @@ json_structs! {
         pub out_of_memory: Option<OutOfMemory>,
         /// Null unless more than one call failed.
         pub last_out_of_memory: Option<OutOfMemory>,
+        pub failed_calls: Vec<FailedCall>,
+        /// Null without `--usage`.
+        pub usage: Option<Usage>,
         pub devices: Vec<Device>,
         pub contexts: Vec<Context>,
         pub objects: Vec<Object>,
@@ -63,6 +68,8 @@ json_structs! {
     pub struct Totals {
         pub live_bytes: u64,
         pub peak_bytes: u64,
+        /// The peak of the live bytes and of the released bytes that the driver had not freed yet.
+        pub peak_resident_bytes: u64,
         pub peak_seconds: f64,
         /// The part of `live_bytes` that is host-pointer memory.
         pub host_bytes: u64,
@@ -228,6 +235,9 @@ json_structs! {
         pub live_bytes: u64,
         pub peak_bytes: u64,
         pub bytes_at_peak: u64,
+        /// The part of `bytes_at_peak` that the program had released, and that views from the site `pinned_by` kept alive.
+        pub pinned_bytes_at_peak: u64,
+        pub pinned_by: Option<u32>,
         /// The frames that follow the `binding_frames`, from the innermost outwards.
         pub frames: Vec<Frame>,
         /// The innermost frames, where they belong to the C++ or Rust bindings.
@@ -265,6 +275,19 @@ json_structs! {
         pub was_printed: bool,
     }
 
+    /// The calls from one site that returned one error.
+    pub struct FailedCall {
+        pub call: String,
+        pub error: String,
+        pub status: i32,
+        pub count: u64,
+        pub site: u32,
+        /// Why the first of them failed, or an empty string.
+        pub cause: String,
+        /// Programs make such calls to find out whether they fail, so it is no finding.
+        pub probe: bool,
+    }
+
     /// Rows left out of each list to keep the report small. Totals count them all.
     pub struct Omitted {
         pub findings: u64,
@@ -272,6 +295,7 @@ json_structs! {
         pub objects: u64,
         pub sites: u64,
         pub builds: u64,
+        pub failed_calls: u64,
     }
 }
 
@@ -322,6 +346,7 @@ impl Site {
         add(&mut self.short_lived, other.short_lived);
         add(&mut self.live_bytes, other.live_bytes);
         add(&mut self.bytes_at_peak, other.bytes_at_peak);
+        add(&mut self.pinned_bytes_at_peak, other.pinned_bytes_at_peak);
         self.peak_bytes = self.peak_bytes.max(other.peak_bytes);
     }
 }

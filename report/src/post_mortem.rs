@@ -2,7 +2,8 @@
 
 use clmem_ledger::{DeviceState, Kind, Ledger, Object, Snapshot};
 
-use crate::analysis::Evidence;
+use crate::analysis::lingering::Delay;
+use crate::analysis::{Evidence, views};
 use crate::findings;
 use crate::model::{Finding, OutOfMemory};
 use crate::sites::Sites;
@@ -36,10 +37,16 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     let opening = opening(ledger, symbols, failure, device_id, live_bytes, peak_bytes);
     let mut lines = vec![opening.message.clone()];
     lines.extend(device.into_iter().flat_map(device_lines));
-    let queued = snapshot.lingering.iter().map(|object| object.bytes).saturating_sum();
-    if queued > 0 {
-        lines.push(format!("{} more is released but not yet freed; clFinish lets the driver free it", bytes(queued)));
-    }
+    let lingering = || snapshot.lingering.iter().filter(|it| device_id.is_none_or(|id| id == usize::from(it.device)));
+    let queued = lingering().map(|object| object.bytes).saturating_sum();
+    let largest = largest_sums(lingering().map(|it| ((evidence.canonical(it.site), it.behind), it.bytes))).next();
+    let delay = largest.map(|((site, behind), size)| {
+        let delay = Delay::behind(&evidence, behind);
+        lines.push(format!("{} more is released but not yet freed:", bytes(queued)));
+        lines.push(format!("  {} from {}", bytes(size), evidence.sites.summary(site)));
+        lines.push(format!("  {}", delay.line(&evidence)));
+        delay
+    });
     lines.extend(titled("largest holders:", largest_holders(&evidence)));
     let findings = findings::find(&evidence);
     let is_alive = |finding: &&Finding| finding.sites.iter().any(|&site| evidence.history(site).live > 0);
@@ -53,7 +60,12 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
         format!("{} ({}) at {}", made.kind.name(made.serial), bytes(made.bytes), evidence.sites.summary(made.site))
     });
     lines.extend(titled("last allocations, newest first:", recent.collect()));
-    lines.push(verdict(failure, device, live_bytes.saturating_add(queued), leaked_count));
+    // Released memory does not count against a limit, and is to blame only if it is more than what was asked for.
+    let is_decisive = failure.limit.is_none() && queued > live_bytes.max(failure.requested_bytes.unwrap_or(0));
+    lines.push(match delay.filter(|_| is_decisive) {
+        Some(delay) => format!("fix: most of the memory has been released already; {}", delay.fix()),
+        None => verdict(failure, device, live_bytes.saturating_add(queued), leaked_count),
+    });
 
     OutOfMemory { message: lines.join("\n  "), ..opening }
 }
@@ -107,17 +119,33 @@ fn device_lines(device: &DeviceState) -> impl Iterator<Item = String> {
 
 fn largest_holders(evidence: &Evidence) -> Vec<String> {
     let objects = || evidence.snapshot.objects.iter().filter(|object| object.bytes > 0);
-    let holder = |object: &Object| (evidence.sites.summary(evidence.canonical(object.site)), object.kind);
+    // A released buffer is a row of its own, with the site of the views that keep it alive.
+    let view_site =
+        |object: &Object| (object.refs + object.kept == 0).then(|| evidence.history(object.site).pinning.view_site);
+    let holder =
+        |object: &Object| (evidence.sites.summary(evidence.canonical(object.site)), object.kind, view_site(object));
     let counts = sum_by_key(objects().map(|object| (holder(object), 1)));
-    let row = |((site, kind), held): ((&str, Kind), u64)| {
-        format!("{} in {} from {site}", bytes(held), counted(counts[&(site, kind)], kind.noun()))
+    let rows = |(key @ (site, kind, view_site), held): ((&str, Kind, Option<u32>), u64)| {
+        let pinned = view_site.map(|views| {
+            format!(
+                "  released, but kept alive by {}s from {}",
+                views::noun(evidence, views),
+                evidence.sites.summary(views)
+            )
+        });
+        [format!("{} in {} from {site}", bytes(held), counted(counts[&key], kind.noun()))].into_iter().chain(pinned)
     };
-    largest_sums(objects().map(|object| (holder(object), object.bytes))).take(ROWS).map(row).collect()
+    largest_sums(objects().map(|object| (holder(object), object.bytes))).take(ROWS).flat_map(rows).collect()
 }
 
 fn verdict(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked_contexts: u64) -> String {
-    if let Some(limit) = failure.limit.map(bytes) {
-        return format!("fix: this would pass the --limit of {limit}; free some of the above, or raise the limit");
+    if let Some(limit) = failure.limit {
+        let way = match device.is_some_and(|device| device.info.global_bytes > limit) {
+            _ if failure.requested_bytes <= Some(limit) => "free some of the above, or raise the limit",
+            true => "the request alone is too large; if the program sizes itself from the device, use --device-size",
+            false => "the request alone is too large",
+        };
+        return format!("fix: this would pass the --limit of {}; {way}", bytes(limit));
     }
     let Some(DeviceState { info, driver, .. }) = device.filter(|device| device.info.global_bytes > 0) else {
         return "clmem saw no device in use, so the cause is probably something else".to_owned();

@@ -54,8 +54,12 @@ settings! {
     "cache-size" => cache_size: Option<u64> = SIZE,
     /// Most that waits in the manager's buffer pool (default 1 GiB)
     "pool-size" => pool_size: Option<u64> = SIZE,
-    /// Refuse allocations that would take a device past SIZE
+    /// Refuse allocations that would take one process past SIZE on a device
     "limit" => limit: Option<u64> = SIZE,
+    /// As --limit, and each device also tells the program that it has only SIZE
+    "device-size" => device_size: Option<u64> = SIZE,
+    /// Follow which commands use each buffer, and say how much of the peak was idle
+    "usage" => usage: bool = SWITCH,
     /// Check the handles passed to every call, and refuse released ones
     "check" => check: bool = SWITCH,
     /// Exit with 23 if the program leaks, keeps growing, or misuses a handle

@@ -2,7 +2,7 @@
 //! panic. Groups are sorted by key, unlike those of `itertools`, so that a report reads the same on every run.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub trait SaturatingSum: Iterator<Item = u64> + Sized {
     fn saturating_sum(self) -> u64 {
@@ -21,6 +21,12 @@ pub fn group_by_key<K: Ord, V>(pairs: impl IntoIterator<Item = (K, V)>) -> BTree
     let mut groups: BTreeMap<K, Vec<V>> = BTreeMap::new();
     pairs.into_iter().for_each(|(key, value)| groups.entry(key).or_default().push(value));
     groups
+}
+
+/// Keeps the first of each value.
+pub fn distinct(values: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    let mut seen = BTreeSet::new();
+    values.into_iter().filter(|&value| seen.insert(value)).collect()
 }
 
 pub fn sum_by_key<K: Ord>(pairs: impl IntoIterator<Item = (K, u64)>) -> BTreeMap<K, u64> {

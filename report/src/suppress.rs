@@ -116,7 +116,10 @@ impl Rule {
             return Err("is not UTF-8; save the file as UTF-8".to_owned());
         }
         let (word, pattern) = text.split_once(':').unwrap_or_default();
-        let Some(keyword) = keywords().into_iter().find(|keyword| word.trim().eq_ignore_ascii_case(keyword)) else {
+        let names = KINDS.iter().filter(|kind| kind.suppression.is_some()).map(|kind| kind.name);
+        let Some(keyword) =
+            keywords().into_iter().chain(names).find(|keyword| word.trim().eq_ignore_ascii_case(keyword))
+        else {
             let mut forms: Vec<_> = keywords().iter().map(|keyword| format!("{keyword}:PATTERN")).collect();
             let last = forms.pop().unwrap_or_default();
             return Err(format!("should read {} or {last}", forms.join(", ")));
@@ -132,7 +135,7 @@ impl Rule {
     }
 
     fn covers(&self, finding: &Finding, site: Option<&Site>) -> bool {
-        let applies = KINDS.iter().any(|kind| kind.suppression == Some(self.keyword) && kind.name == finding.kind);
+        let applies = KINDS.iter().any(|kind| kind.name == finding.kind && kind.answers_to(self.keyword));
         let (true, Some(site)) = (applies, site) else { return false };
         let names = site.all_frames().flat_map(|frame| [&frame.function, &frame.file, &frame.module]);
         names.chain([&site.call]).any(|name| !name.is_empty() && matches(&self.pattern, name))

@@ -1,6 +1,6 @@
 //! Puts numbers and lists into words, and makes text from the user's program safe to print.
 
-use clmem_ledger::{Counts, DriverView, Kind};
+use clmem_ledger::{Counts, DriverView, Kind, Uses};
 
 use crate::sums::sum_by_key;
 
@@ -33,6 +33,23 @@ pub fn rounded(value: f64) -> String {
 /// `1 kernel`, `3 kernels`
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `a kernel`, `an event`
+pub fn with_article(noun: &str) -> String {
+    format!("{} {noun}", if noun.starts_with(['e', 'i', 'S']) { "an" } else { "a" })
+}
+
+/// `64 MiB never used and 361 MiB never used again`
+pub fn idle_parts(uses: &Uses) -> String {
+    let parts = [
+        (uses.never_used_bytes, "never used"),
+        (uses.not_yet_used_bytes, "not yet used"),
+        (uses.never_used_again_bytes, "never used again"),
+    ];
+    listed(
+        &parts.iter().filter(|it| it.0 > 0).map(|(size, what)| format!("{} {what}", bytes(*size))).collect::<Vec<_>>(),
+    )
 }
 
 /// `a, b and c`

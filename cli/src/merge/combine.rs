@@ -112,7 +112,7 @@ impl Sum {
         let id = *self.sites.entry((functions(&site, usize::MAX), places(&site))).or_insert(sites.len() as u32 + 1);
         match sites.get_mut(id as usize - 1) {
             Some(sum) => sum.add(&site),
-            None => sites.push(Site { id, ..site }),
+            None => sites.push(Site { id, pinned_by: None, ..site }),
         }
         id
     }
@@ -181,6 +181,7 @@ fn add_totals(sum: &mut Totals, more: &Totals) {
     add(&mut sum.live_bytes, more.live_bytes);
     add(&mut sum.host_bytes, more.host_bytes);
     add(&mut sum.kept_bytes, more.kept_bytes);
+    sum.peak_resident_bytes = sum.peak_resident_bytes.max(more.peak_resident_bytes).max(more.peak_bytes);
     if more.peak_bytes > sum.peak_bytes {
         (sum.peak_bytes, sum.peak_seconds) = (more.peak_bytes, more.peak_seconds);
     }

@@ -5,6 +5,7 @@
 mod collector;
 mod reporter;
 mod settings;
+mod total;
 mod traces;
 
 use std::ffi::OsString;
@@ -101,6 +102,7 @@ fn write_reports(
         report.full_stacks = settings.full_stacks;
         print_error(&report::deliver(report, settings, at == first && !is_name_taken));
     }
+    total::line(&reports, settings).filter(|_| !settings.quiet).inspect(|line| print_error(line));
     let is_blind = settings.has_gates() && unreadable > 0;
     if is_blind {
         print_error("clmem: gate failed: cannot tell, because a process has no report\n");

@@ -11,6 +11,7 @@ use clmem_os::heap::keep_for_good;
 use opencl_sys::*;
 
 use super::programs::short_hash;
+use super::variants::Variants;
 use crate::boundary::guarded_heavy;
 use crate::call::Call;
 use crate::cl::{BuildRequest, Callback, Driver, Listener, Outcome, Program, Request, Step, Subject};
@@ -92,7 +93,7 @@ pub fn start(call: Call, build: &BuildRequest, request: &mut dyn Request) -> Box
     Box::new(Started { linked: None, relay: Some(relay), time: Instant::now() })
 }
 
-pub fn finish(call: Call, build: &BuildRequest, started: &Started, outcome: Outcome) {
+pub fn finish(call: Call, build: &BuildRequest, started: &Started, outcome: Outcome, variants: &Variants) {
     let nanos = started.time.elapsed().as_nanos() as u64;
     // A link that fails can still return a program, which holds the log and needs a release.
     let Some(program) = build.step.program().or(outcome.made()) else { return };
@@ -109,6 +110,10 @@ pub fn finish(call: Call, build: &BuildRequest, started: &Started, outcome: Outc
         // An argument was bad, and no build took place.
         _ => return,
     };
-    call.ledger()
-        .add_build(program.raw(), &Build { options: &build.options.lossy(), outcome, nanos, site: call.site() });
+    let (options, site) = (&build.options.lossy(), call.site());
+    call.ledger().add_build(program.raw(), &Build { options, outcome, nanos, site });
+    // A callback that has yet to run could free the program while the driver is asked for its source.
+    if outcome == BuildOutcome::Built && build.step.program().is_some() {
+        variants.note(call, program, options, site, nanos);
+    }
 }

@@ -1,27 +1,31 @@
 //! Queues, command buffers and commands. A command's event keeps its queue alive.
 
-use clmem_ledger::{self as ledger, Creation, Kind};
+use clmem_ledger::{self as ledger, Creation, Kind, LEAST_BACKLOG, Marks};
+use opencl_sys::{CL_QUEUE_ON_DEVICE_DEFAULT, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE};
 
 use super::creation::record;
+use super::maps;
 use super::references::retain;
 use crate::call::Call;
-use crate::cl::{Action, Command, CommandBuffer, Context, Event, Out, Outcome, Queue, QueueOptions, Transfer};
+use crate::cl::{Action, Awaited, Command, CommandBuffer, Context, Event, Out, Outcome, Queue, QueueOptions, Transfer};
 
 pub fn queue_created(call: Call, context: Context, options: QueueOptions, outcome: Outcome) {
     let Some(queue) = outcome.object() else { return };
     // A second request for the default device queue retains the first.
     let is_held = || call.ledger().lookup(Kind::Queue, queue.raw).is_some_and(|known| known.refs > 0);
-    if options.asks_for_default_queue() && is_held() {
+    if options.flags() & CL_QUEUE_ON_DEVICE_DEFAULT != 0 && is_held() {
         retain(call, queue);
     } else {
-        record(call, Creation::new(Kind::Queue, queue.raw, Some(context.any().pair())));
+        let is_in_order = options.flags() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0;
+        let marks = if is_in_order { Marks::NONE } else { Marks::OUT_OF_ORDER };
+        record(call, Creation { marks, ..Creation::new(Kind::Queue, queue.raw, Some(context.any().pair())) });
     }
 }
 
 #[inline(always)]
 pub fn kind_of(command: &Command) -> ledger::Command {
     match command {
-        Command::Launch(_) | Command::NativeLaunch => ledger::Command::Launch,
+        Command::Launch(..) | Command::NativeLaunch => ledger::Command::Launch,
         Command::Transfer(Transfer { action: Action::Read, .. }) => ledger::Command::Read,
         _ => ledger::Command::Other,
     }
@@ -29,11 +33,35 @@ pub fn kind_of(command: &Command) -> ledger::Command {
 
 #[inline(always)]
 pub fn enqueued(call: Call, queue: Queue, event: Out<Event>, command: ledger::Command, outcome: Outcome) {
-    if let Some(event) = outcome.written(event).and_then(Event::non_null) {
-        record(call, Creation::new(Kind::Event, event.raw(), Some(queue.any().pair())));
+    if !outcome.is_success() {
+        return;
     }
-    if outcome.is_success() {
-        call.ledger().note_command(queue.raw(), command);
+    // The event is entered first, so that it belongs to the work before its command.
+    let event = outcome.written(event).and_then(Event::non_null);
+    event.inspect(|event| _ = record(call, Creation::new(Kind::Event, event.raw(), Some(queue.any().pair()))));
+    let position = call.ledger().note_command(queue.raw(), command);
+    event.inspect(|event| call.ledger().set_position(event.raw(), position));
+    if position.depth() >= LEAST_BACKLOG {
+        call.out_of_line(move |call| call.ledger().add_backlog(queue.raw(), call.site(), position.depth()));
+    }
+}
+
+#[inline(always)]
+pub fn transferred(call: Call, queue: Queue, transfer: &Transfer, outcome: Outcome) {
+    if transfer.is_blocking {
+        call.ledger().note_blocking_command(queue.raw());
+    }
+    if let (Action::Map { .. }, place) = (transfer.action, transfer.from) {
+        call.out_of_line(move |call| maps::mapped(call, queue, place, outcome));
+    }
+}
+
+#[inline(always)]
+pub fn waited(call: Call, awaited: Awaited) {
+    match awaited {
+        Awaited::Queue(queue) => call.ledger().note_finish(queue.raw()),
+        Awaited::Events(events) => events.iter().for_each(|event| call.ledger().note_completion(event.raw())),
+        Awaited::Nothing => {}
     }
 }
 
@@ -48,7 +76,7 @@ pub fn buffer_enqueued(call: Call, buffer: CommandBuffer, event: Out<Event>, out
     if let Some(made) = outcome.written(event).and_then(Event::non_null) {
         enqueued(call, call.driver().queue_of(made).unwrap_or(Queue::NULL), event, ledger::Command::Launch, outcome);
     } else if outcome.is_success() {
-        // The ledger needs only the context, and the command buffer is in the same one as its queue.
-        call.ledger().note_command(buffer.raw(), ledger::Command::Launch);
+        // Without a queue of its own, the call uses the one that the command buffer was made for.
+        call.ledger().note_command(call.ledger().parent_of(buffer.raw()), ledger::Command::Launch);
     }
 }

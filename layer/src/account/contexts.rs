@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use clmem_ledger::{Creation, DriverView, Kind};
 use clmem_report::settings::REUSE_CONTEXTS;
-use opencl_sys::CL_PLATFORM_VERSION;
 
 use super::creation::record;
 use super::destruction::Watchable;
+use super::devices;
 use crate::call::Call;
 use crate::cl::{ContextRequest, Device, Outcome};
 
@@ -37,7 +37,8 @@ pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: 
     // PoCL 3.1 answers the query with root devices, so the program's own list comes first.
     let devices =
         if request.devices.is_empty() { call.driver().devices_of_context(context) } else { request.devices.to_vec() };
-    let device = devices.first().map_or(0, |&device| device_number(call, device, watchable));
+    let first = devices.first().map_or(0, |&device| devices::number(call, device, watchable));
+    let device = devices::number_of_set(call, &devices, watchable);
     let watch = watchable.watch_context(call, context, device);
     let sub_devices = ledger.sub_device_list(&devices.iter().map(|device| device.raw()).collect::<Vec<_>>());
     let site = record(
@@ -47,30 +48,19 @@ pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: 
     if sub_devices != 0 || request.properties.if_shareable().is_err() {
         ledger.mark_unshareable(site);
     }
-    let is_repeat = started.known_device == Some(device);
+    let is_repeat = started.known_device == Some(first);
     if is_repeat {
         ledger.add_site_time(site, elapsed.as_nanos() as u64);
     }
-    call.process.note_context_cost(device, started.view.filter(|_| is_repeat));
+    call.process.note_context_cost(first, started.view.filter(|_| is_repeat));
 }
 
 pub fn split(call: Call, parent: Device, sub_devices: &[Device], watchable: &Watchable) {
     for sub_device in sub_devices {
-        let device = device_number(call, parent, watchable);
+        let device = devices::number(call, parent, watchable);
         record(
             call,
             Creation { device, ..Creation::new(Kind::SubDevice, sub_device.raw(), Some(parent.any().pair())) },
         );
     }
-}
-
-/// The ledger's number for a device. A sub-device counts towards its root.
-fn device_number(call: Call, device: Device, watchable: &Watchable) -> u8 {
-    let ledger = call.ledger();
-    let root = || ledger.lookup(Kind::SubDevice, device.raw()).map(|known| known.device);
-    ledger.find_device(device.raw()).or_else(root).unwrap_or_else(|| {
-        let number = ledger.add_device(device.raw(), &call.driver().describe(device));
-        watchable.learn(number, &call.driver().platform_text(device, CL_PLATFORM_VERSION));
-        number
-    })
 }

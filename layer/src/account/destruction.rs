@@ -1,17 +1,20 @@
-//! Asks the driver to say when it destroys a context or a large buffer.
+//! Asks the driver to say when it destroys a context, or memory that may outlive its release.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-use clmem_ledger::{Kind, Watch};
+use clmem_ledger::{Certainty, Kind, Known, Watch};
+use opencl_sys::CL_MEM_REFERENCE_COUNT;
 
 use crate::boundary::guarded_heavy;
 use crate::call::Call;
-use crate::cl::{Context, Handle, Listener, Mem};
+use crate::cl::{AnyHandle, Context, Handle, Listener, Mem, Subject};
 use crate::process;
 
 const BUFFERS: u8 = 1;
 const CONTEXTS: u8 = 2;
+const CANNOT_WATCH: &str = "the resident peak may be too low: some memory was released while commands were queued, and \
+    clmem could not ask the driver to say when it freed that";
 
 /// What may be watched on each of the ledger's devices.
 pub struct Watchable([AtomicU8; 256]);
@@ -53,6 +56,22 @@ impl Watchable {
         self.watch(call, memory, device, BUFFERS)
     }
 
+    /// Call it before the last release of memory. `behind` becomes its `Lingering::behind`.
+    pub fn watch_release(&self, call: Call, object: AnyHandle, known: &Known, behind: u32) {
+        let memory: Option<Mem> = object.typed().filter(|_| known.certainty != Certainty::Doubtful);
+        let Some((memory, has_watch)) = memory.zip(call.ledger().lingering_risk(object.raw, known)) else { return };
+        let number = if has_watch { 0 } else { self.watch(call, memory, known.device, BUFFERS) };
+        if has_watch || number != 0 {
+            call.ledger().set_watch(object.kind, object.raw, number, behind);
+        } else if call.driver().number::<u32>(Subject::Memory(memory), CL_MEM_REFERENCE_COUNT) > Some(1) {
+            call.ledger().add_note(CANNOT_WATCH);
+        }
+    }
+
+    pub fn allows_callbacks(&self, device: u8) -> bool {
+        self.0[usize::from(device)].load(Relaxed) & BUFFERS != 0
+    }
+
     fn watch<const KIND: usize>(&self, call: Call, object: Handle<KIND>, device: u8, what: u8) -> u32 {
         if self.0[usize::from(device)].load(Relaxed) & what == 0 {
             return 0;
@@ -68,7 +87,7 @@ impl Watchable {
 
 impl<const KIND: usize> Listener<Handle<KIND>> for Watch {
     fn notify(&'static self, _: Handle<KIND>) {
-        self.destroyed();
+        process::existing().inspect(|process| process.ledger.note_destruction(self));
     }
 }
 

@@ -7,9 +7,10 @@ use super::creation::{record, record_inlined};
 use super::destruction::Watchable;
 use super::post_mortems::{PostMortems, Shortage};
 use crate::call::Call;
-use crate::cl::{Allocation, ImageRequest, Outcome, Status, Subject};
+use crate::cl::{Allocation, ImageRequest, Mem, Outcome, Status, Subject};
 
-/// From this size on, the driver is asked to say when it frees a buffer. That costs 2.6 us each on NVIDIA.
+/// From this size on, the driver is always asked to say when it frees a buffer. That costs 2.6 us each on NVIDIA, so a
+/// smaller one is watched only if commands may be queued when it is released.
 const WATCHED_BYTES: u64 = 16 << 20;
 
 /// Reserves the bytes against `--limit`, and returns the device on which it did. An error refuses the allocation.
@@ -41,7 +42,12 @@ pub fn allocated(
     };
     let marks = if is_on_host { Marks::HOST } else { Marks::NONE };
     let marks = if reserved_on.is_some() { marks.with(Marks::RESERVED) } else { marks };
-    let object = move || Creation { bytes, marks, ..Creation::new(kind, made.raw, Some(context.any().pair())) };
+    let detail = match kind {
+        Kind::Svm => allocation.flags,
+        _ if call.is_checked() => allocation.host_address() as u64,
+        _ => 0,
+    };
+    let object = move || Creation { bytes, marks, detail, ..Creation::new(kind, made.raw, Some(context.any().pair())) };
     if call.is_fast && bytes < WATCHED_BYTES {
         record_inlined(call, object());
         return;
@@ -55,6 +61,15 @@ pub fn allocated(
     });
 }
 
+/// A view is a sub-buffer, or an image that is made from a buffer. It has no bytes of its own.
+pub fn view_created(call: Call, kind: Kind, parent: Mem, size: usize, outcome: Outcome) {
+    if let Some(made) = outcome.object() {
+        let site =
+            record(call, Creation { detail: size as u64, ..Creation::new(kind, made.raw, Some(parent.any().pair())) });
+        call.ledger().note_view(parent.raw(), site);
+    }
+}
+
 pub fn image_created(
     call: Call,
     image: &ImageRequest,
@@ -63,10 +78,7 @@ pub fn image_created(
     watchable: &Watchable,
 ) {
     if let Some(parent) = image.parent() {
-        outcome
-            .object()
-            .inspect(|made| _ = record(call, Creation::new(Kind::Image, made.raw, Some(parent.any().pair()))));
-        return;
+        return view_created(call, Kind::Image, parent, image.shape().bytes(), outcome);
     }
     let mut allocation = image.allocation();
     // Only the driver knows the size of an image in a vendor's own format. That is too late for a limit to refuse it.

@@ -3,37 +3,48 @@
 //! A creation is entered after the driver has returned. A release is entered before the driver sees it, because once the
 //! driver has freed a handle, another thread can be given the same address.
 
+mod bounds;
 mod builds;
+mod causes;
 mod commands;
 mod contexts;
 mod creation;
 mod destruction;
+mod devices;
 mod failures;
 mod look_up;
+mod maps;
 mod memory;
 mod post_mortems;
 mod programs;
+mod queued_free;
 mod references;
+mod user_events;
+mod uses;
+mod variants;
 
 use clmem_ledger::{Creation, Kind, Marks, Release};
-use opencl_sys::CL_SUCCESS;
+use opencl_sys::CL_EVENT_COMMAND_EXECUTION_STATUS;
 
 use self::creation::record;
 use self::destruction::Watchable;
 use self::post_mortems::PostMortems;
+use self::variants::Variants;
 use crate::call::Call;
-use crate::cl::{EntryPoints, Operation, Origin, Outcome, Request, Status, Subject};
+use crate::cl::{Command, EntryPoints, Operation, Origin, Outcome, Request, Status, Subject};
+use crate::objects::arguments;
 
 pub struct Account {
     entry_points: EntryPoints,
     watchable: Watchable,
     post_mortems: PostMortems,
+    variants: Variants,
 }
 
 /// What `before` hands to `after`.
 pub enum Pending {
     Entered(Entered),
-    Freed(Vec<Release>),
+    Freed(Box<queued_free::QueuedFree>),
     Context(Box<contexts::Started>),
     Build(Box<builds::Started>),
 }
@@ -48,7 +59,12 @@ pub struct Entered {
 
 impl Account {
     pub fn new(entry_points: EntryPoints) -> Account {
-        Account { entry_points, watchable: Watchable::new(), post_mortems: PostMortems::default() }
+        Account {
+            entry_points,
+            watchable: Watchable::new(),
+            post_mortems: PostMortems::default(),
+            variants: Variants::default(),
+        }
     }
 
     /// An error keeps the call from the driver.
@@ -57,35 +73,66 @@ impl Account {
         let may_return = |kind, handle| call.ledger().mark(kind, handle, Marks::MAY_RETURN);
         match *operation {
             Operation::SetDefaultQueue(queue) => may_return(Kind::Queue, queue.raw()),
-            Operation::SetEventCallback(event, _) => may_return(Kind::Event, event.raw()),
+            Operation::SetEventCallback(event, _) => {
+                may_return(Kind::Event, event.raw());
+                // A program can pace itself by a callback, as it can by a wait.
+                call.ledger().note_wait(event.raw());
+            }
+            Operation::SetUserEventStatus(event, ..=0) => user_events::setting(call, event),
             Operation::CreateContext(context) => return Ok(Pending::Context(contexts::start(call, &context))),
             Operation::Build(build) => return Ok(Pending::Build(builds::start(call, &build, request))),
             Operation::CreateImage(image) if image.parent().is_none() => {
-                return self.before_frequent(call, &Operation::Allocate(image.allocation())).map(Pending::Entered);
+                return self
+                    .before_frequent(call, &Operation::Allocate(image.allocation()), request)
+                    .map(Pending::Entered);
             }
-            Operation::EnqueueFree { pointers, has_callback: false, .. } => {
-                return references::free_all(call, &pointers).map(Pending::Freed);
+            Operation::EnqueueFree { pointers, event, has_callback: false, .. } => {
+                self.before_frequent(call, operation, request)?;
+                return queued_free::begin(call, &pointers, event, request, &self.watchable).map(Pending::Freed);
             }
-            _ => return self.before_frequent(call, operation).map(Pending::Entered),
+            _ => return self.before_frequent(call, operation, request).map(Pending::Entered),
         }
         Ok(Pending::Entered(Entered::default()))
     }
 
+    /// The little that even a call which does not enter the pipeline needs.
     #[inline(always)]
-    pub fn before_frequent(&self, call: Call, operation: &Operation) -> Result<Entered, Status> {
+    pub fn before_idle(operation: &Operation) {
+        if let Operation::SetArgument(kernel, index, _) = *operation {
+            arguments::note_set(kernel, index);
+        }
+    }
+
+    #[inline(always)]
+    pub fn before_frequent(&self, call: Call, operation: &Operation, request: &dyn Request) -> Result<Entered, Status> {
         let mut entered = Entered::default();
         match *operation {
             Operation::Allocate(allocation) if call.limit().is_some() => {
                 entered.reserved_on =
                     call.out_of_line(move |call| memory::reserve(call, allocation, &self.post_mortems))?;
             }
-            Operation::Release(object) => entered.release = Some(references::release(call, object)?),
-            _ => {}
+            Operation::Release(object) => entered.release = Some(references::release(call, object, &self.watchable)?),
+            Operation::Enqueue(_, _, Command::Unmap(memory, address)) => {
+                call.out_of_line(move |call| maps::unmapping(call, memory, address));
+            }
+            _ => Account::before_idle(operation),
+        }
+        if (operation.event().is_some() || matches!(operation, Operation::Wait(_)))
+            && call.objects().user_events.has_any()
+        {
+            call.out_of_line(move |call| user_events::awaited(call, request));
         }
         Ok(entered)
     }
 
-    pub fn after(&self, call: Call, operation: &Operation, pending: Pending, outcome: &mut Outcome) {
+    pub fn after(
+        &self,
+        call: Call,
+        operation: &Operation,
+        request: &dyn Request,
+        pending: Pending,
+        outcome: &mut Outcome,
+    ) {
         match (*operation, pending) {
             (Operation::CreateContext(_), _) if outcome.origin == Origin::Reuse => {
                 outcome.object().inspect(|&context| references::retain(call, context));
@@ -101,22 +148,26 @@ impl Account {
                 memory::image_created(call, &image, entered.reserved_on, *outcome, &self.watchable);
             }
             (Operation::CreateProgram(context, code), _) => programs::created(call, context, code, *outcome),
-            (Operation::Build(build), Pending::Build(started)) => builds::finish(call, &build, &started, *outcome),
+            (Operation::Build(build), Pending::Build(started)) => {
+                builds::finish(call, &build, &started, *outcome, &self.variants)
+            }
             (Operation::Query(Subject::Program(program), name, reply), _) => {
                 programs::queried(call, program, name, reply, *outcome);
             }
+            (Operation::Query(Subject::Device(_), name, reply), _) => devices::queried(call, name, reply, *outcome),
+            (Operation::CreateUserEvent(context), _) => user_events::created(call, context, *outcome),
             (Operation::CreateKernel(program, name), _) => {
-                outcome.made().inspect(|&kernel| programs::kernel_created(call, kernel, program, &name.lossy()));
+                outcome.made().inspect(|&kernel| programs::kernel_created(call, kernel, program, &name.lossy(), None));
             }
             (Operation::CreateKernels(program, made), _) => {
                 for &kernel in made.list(*outcome).iter() {
-                    programs::kernel_created(call, kernel, program, &call.driver().kernel_name(kernel));
+                    programs::kernel_created(call, kernel, program, &call.driver().kernel_name(kernel), None);
                 }
             }
             (Operation::CloneKernel(original), _) => programs::kernel_cloned(call, original, *outcome),
             (Operation::EnqueueFree { queue, event, pointers, .. }, pending) => {
-                if let (Pending::Freed(releases), false) = (pending, outcome.is_success()) {
-                    references::undo_all(call, &pointers, &releases);
+                if let Pending::Freed(free) = pending {
+                    free.finish(call, &pointers, event, *outcome);
                 }
                 commands::enqueued(call, queue, event, clmem_ledger::Command::Other, *outcome);
             }
@@ -125,21 +176,29 @@ impl Account {
                 commands::buffer_enqueued(call, buffer, event, *outcome)
             }
             (Operation::LookUp(name), _) => look_up::follow(call, &name.lossy(), outcome, self.entry_points),
-            (_, Pending::Entered(entered)) => self.after_frequent(call, operation, entered, *outcome),
+            (_, Pending::Entered(entered)) => return self.after_frequent(call, operation, request, entered, *outcome),
             _ => {}
+        }
+        if call.follows_uses() && outcome.is_success() {
+            uses::note(call, operation, request, *outcome);
         }
     }
 
     #[inline(always)]
-    pub fn after_frequent(&self, call: Call, operation: &Operation, entered: Entered, outcome: Outcome) {
+    pub fn after_frequent(
+        &self,
+        call: Call,
+        operation: &Operation,
+        request: &dyn Request,
+        entered: Entered,
+        outcome: Outcome,
+    ) {
         match *operation {
             Operation::Allocate(allocation) => {
                 memory::allocated(call, &allocation, entered.reserved_on, outcome, &self.watchable);
                 // `clSVMAlloc` fails without a status, so the pipeline does not see that as a failure.
                 if outcome.object().is_none() && outcome.is_success() {
-                    call.out_of_line(move |call| {
-                        failures::allocation_failed(call, allocation, CL_SUCCESS, &self.post_mortems)
-                    });
+                    call.out_of_line(move |call| self.note_failure(call, request, outcome));
                 }
             }
             Operation::Create(kind, parent, _) => {
@@ -153,13 +212,26 @@ impl Account {
             }
             Operation::Enqueue(queue, event, command) => {
                 commands::enqueued(call, queue, event, commands::kind_of(&command), outcome);
+                if let (Command::Transfer(transfer), true) = (command, outcome.is_success()) {
+                    commands::transferred(call, queue, &transfer, outcome);
+                }
+            }
+            Operation::CreateSubBuffer(parent, _, region) => {
+                memory::view_created(call, Kind::Buffer, parent, region.first().map_or(0, |it| it.size), outcome);
+            }
+            Operation::Wait(awaited) => commands::waited(call, awaited),
+            Operation::Query(Subject::Event(event), CL_EVENT_COMMAND_EXECUTION_STATUS, _) => {
+                call.ledger().note_wait(event.raw());
             }
             _ => {}
         }
+        if call.follows_uses() && outcome.is_success() {
+            uses::note(call, operation, request, outcome);
+        }
     }
 
-    /// Gives a post-mortem if the call has failed for lack of memory.
-    pub fn note_failure(&self, call: Call, request: &dyn Request, status: Status) {
-        failures::call_failed(call, request, status, &self.post_mortems);
+    /// Counts a call that has failed, and explains it if that is possible.
+    pub fn note_failure(&self, call: Call, request: &dyn Request, outcome: Outcome) {
+        failures::call_failed(call, request, outcome, &self.post_mortems);
     }
 }

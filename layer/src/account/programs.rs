@@ -7,6 +7,7 @@ use super::creation::record;
 use crate::call::Call;
 use crate::cl::{Code, Context, Kernel, Outcome, Program, Reply, Subject};
 use crate::managed;
+use crate::objects::arguments;
 
 /// The first 8 bytes of the BLAKE3 hash.
 pub fn short_hash(pieces: impl IntoIterator<Item: AsRef<[u8]>>) -> u64 {
@@ -37,7 +38,9 @@ pub fn queried(call: Call, program: Program, name: u32, reply: Reply, outcome: O
     }
 }
 
-pub fn kernel_created(call: Call, kernel: Kernel, program: Program, name: &str) {
+pub fn kernel_created(call: Call, kernel: Kernel, program: Program, name: &str, original: Option<Kernel>) {
+    arguments::begin(kernel, original);
+    call.process.with_uses(|uses, _| uses.add_kernel(kernel.raw(), original.map(Kernel::raw)));
     let detail = u64::from(call.ledger().label(name));
     record(call, Creation { detail, ..Creation::new(Kind::Kernel, kernel.raw(), Some(program.any().pair())) });
 }
@@ -47,7 +50,7 @@ pub fn kernel_cloned(call: Call, original: Kernel, outcome: Outcome) {
     // For a kernel of a cached program, the driver would name the backing program.
     let cached = managed::existing().ok().flatten().and_then(|_| call.objects().kernels.cached_program(clone));
     let program = cached.map(|cached| *cached.program).or_else(|| call.driver().program_of(clone));
-    kernel_created(call, clone, program.unwrap_or(Program::NULL), &call.driver().kernel_name(clone));
+    kernel_created(call, clone, program.unwrap_or(Program::NULL), &call.driver().kernel_name(clone), Some(original));
     if call.is_inspected() {
         call.objects().kernels.copy(call.ledger(), original, clone);
     }

@@ -1,20 +1,35 @@
 //! Retains and releases, for every kind of object.
 
-use clmem_ledger::{Holder, Kind, Misuse, Release};
+use clmem_ledger::{Holder, Kind, Known, Marks, Misuse, Release};
 use opencl_sys::CL_SUCCESS;
 
+use super::destruction::Watchable;
+use super::{maps, user_events};
 use crate::call::Call;
-use crate::cl::{AnyHandle, Status, Svm};
+use crate::cl::{AnyHandle, Status};
+
+/// Whether the ledger's quickest way is enough for this object, if the ledger agrees.
+#[inline(always)]
+fn may_hurry(call: Call, kind: Kind) -> bool {
+    let is_ordinary = call.holder() == Holder::Program && !call.is_hand_over() && !call.is_inspected();
+    let is_memory = matches!(kind, Kind::Buffer | Kind::Svm);
+    // The ledger does not know which SVM is mapped, because a map need not be at the start of an allocation.
+    is_ordinary && !(is_memory && call.follows_uses()) && !(kind == Kind::Svm && call.objects().maps.has_any())
+}
 
 #[inline(always)]
 pub fn retain(call: Call, object: AnyHandle) {
-    let process = call.process;
-    let is_known = call.ledger().retain(object.kind, object.raw, call.holder(), move || process.moment());
-    if is_known && object.kind == Kind::Context {
-        note_context_reference(call, object.raw, call.site(), false);
+    if !(may_hurry(call, object.kind) && call.ledger().try_retain(object.kind, object.raw)) {
+        call.out_of_line(move |call| retain_in_full(call, object));
+    }
+}
+
+fn retain_in_full(call: Call, object: AnyHandle) {
+    if call.ledger().retain(object.kind, object.raw, call.holder(), || call.process.moment()) {
+        note_reference(call, object, false);
     }
     if object.kind == Kind::Buffer && call.is_hand_over() {
-        call.out_of_line(move |call| note_loan(call, object.raw));
+        note_loan(call, object.raw);
     }
 }
 
@@ -25,31 +40,60 @@ fn note_loan(call: Call, buffer: u64) {
     call.ledger().reassign_buffer(buffer, call.site(), scope, call.process.now_for(Kind::Buffer));
 }
 
-#[inline(always)]
-fn note_context_reference(call: Call, context: u64, site: u32, is_release: bool) {
-    if call.holder() == Holder::Program {
-        call.ledger().add_context_reference(context, site, is_release);
-    }
+/// Records the call's site if the ledger follows the object, and returns it.
+fn note_reference(call: Call, object: AnyHandle, is_release: bool) -> Option<u32> {
+    let is_programs = call.holder() == Holder::Program && (object.kind == Kind::Context || !call.is_hand_over());
+    let site = (is_programs && call.ledger().is_followed(object.raw)).then(|| call.site())?;
+    call.ledger().add_reference(object.kind, object.raw, site, is_release);
+    Some(site)
 }
 
 /// An error keeps the release from the driver.
 #[inline(always)]
-pub fn release(call: Call, object: AnyHandle) -> Result<Release, Status> {
+pub fn release(call: Call, object: AnyHandle, watchable: &Watchable) -> Result<Release, Status> {
     let ((kind, handle), process) = (object.pair(), call.process);
-    let site = if kind == Kind::Context || call.is_checked() { call.site() } else { 0 };
-    if kind == Kind::Context {
-        note_context_reference(call, handle, site, true);
+    if may_hurry(call, kind) && call.ledger().try_release(kind, handle, move || process.now_for(kind)) {
+        return Ok(Release::Counted);
     }
-    if let Some(kernel) = object.typed().filter(|_| call.is_inspected())
-        && call.ledger().lookup(Kind::Kernel, handle).is_none_or(|known| known.refs + known.kept <= 1)
-    {
-        call.objects().kernels.forget(kernel);
+    call.out_of_line(move |call| {
+        release_in_full(call, object, |known, behind| watchable.watch_release(call, object, known, behind))
+    })
+}
+
+/// `watch` is called before the last release of memory, with the site of what holds that memory up, or 0.
+pub fn release_in_full(call: Call, object: AnyHandle, watch: impl FnOnce(&Known, u32)) -> Result<Release, Status> {
+    let (kind, handle) = object.pair();
+    let needs_site = kind == Kind::Context || call.is_checked();
+    let site = note_reference(call, object, true).or_else(|| needs_site.then(|| call.site())).unwrap_or(0);
+    match (kind, call.ledger().lookup(kind, handle)) {
+        (Kind::Kernel, known) if call.is_inspected() && known.is_none_or(|known| known.refs + known.kept <= 1) => {
+            object.typed().inspect(|&kernel| call.objects().kernels.forget(kernel));
+        }
+        (Kind::Event, Some(known)) if known.refs == 1 && known.marks.has(Marks::UNFINISHED) => {
+            user_events::released(call, handle);
+        }
+        (Kind::Buffer | Kind::Svm, Some(known)) => before_release_of_memory(call, object, &known, watch),
+        _ => {}
     }
-    let release = call.ledger().release(kind, handle, call.holder(), site, move || process.now_for(kind));
+    let release = call.ledger().release(kind, handle, call.holder(), site, || call.process.now_for(kind));
     if release == Release::Excess {
-        call.out_of_line(move |call| note_excess(call, object))?;
+        note_excess(call, object)?;
     }
     Ok(release)
+}
+
+fn before_release_of_memory(call: Call, memory: AnyHandle, known: &Known, watch: impl FnOnce(&Known, u32)) {
+    let (own, others) =
+        if call.holder() == Holder::Program { (known.refs, known.kept) } else { (known.kept, known.refs) };
+    if own != 1 {
+        return;
+    }
+    let may_be_mapped = call.holder() == Holder::Program && call.objects().maps.has_any();
+    let map = if may_be_mapped { maps::released(call, memory, known) } else { None };
+    if others == 0 {
+        call.process.with_uses(|uses, now| uses.release(memory.raw, now));
+        watch(known, map.or_else(|| user_events::holding_up(call, memory.kind, memory.raw)).unwrap_or(0));
+    }
 }
 
 #[cold]
@@ -70,24 +114,8 @@ pub fn undo(call: Call, object: AnyHandle, release: Release) {
         Release::Counted => retain(call, object),
         Release::Deferred => {
             call.ledger().undo_deferred_release(object.kind, object.raw, call.holder(), call.process.moment().now);
-            if object.kind == Kind::Context {
-                note_context_reference(call, object.raw, call.site(), false);
-            }
+            note_reference(call, object, false);
         }
         Release::Unknown | Release::Excess => {}
     }
-}
-
-/// Releases all of the allocations or, if one is refused, none.
-pub fn free_all(call: Call, allocations: &[Svm]) -> Result<Vec<Release>, Status> {
-    let mut releases = Vec::new();
-    for allocation in allocations {
-        let released = release(call, allocation.any()).inspect_err(|_| undo_all(call, allocations, &releases))?;
-        releases.push(released);
-    }
-    Ok(releases)
-}
-
-pub fn undo_all(call: Call, allocations: &[Svm], releases: &[Release]) {
-    allocations.iter().zip(releases).for_each(|(allocation, &release)| undo(call, allocation.any(), release));
 }

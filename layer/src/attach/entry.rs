@@ -1,6 +1,7 @@
 //! The functions that loaders and programs call. Each wraps its arguments as a request, and hands that to the pipeline.
 
 use super::{interpose, start};
+use crate::account::Account;
 use crate::call::Call;
 use crate::cl::*;
 
@@ -24,9 +25,10 @@ macro_rules! derive_entry_points {
                 // SAFETY: these are the program's arguments, and the request ends with its call.
                 unsafe {
                     match route {
-                        Some(route) if ROUTE == EXPORTED && only_forwards(CallId::$name, route) => {
+                        Some(route) if ROUTE == EXPORTED && route.mode() == Mode::Passing => {
                             arguments::$name::new($($argument),*).pass(route)
                         }
+                        Some(route) if is_idle(CallId::$name, route) => forward(arguments::$name::new($($argument),*), route),
                         Some(route) => on_route($($argument,)* route),
                         None => enter_unrouted(arguments::$name::new($($argument),*)),
                     }
@@ -56,16 +58,23 @@ pub(super) fn entry_point(route: &Route, call: CallId) -> usize {
     by_number!(0 1 2 3 4 5 6 7 8 9 10 11 12 13)
 }
 
-/// Whether no stage has anything to do for this call on this route.
+/// Whether no stage has anything to do for this call on this route, unless it fails.
 #[inline(always)]
-fn only_forwards(call: CallId, route: &Route) -> bool {
+fn is_idle(call: CallId, route: &Route) -> bool {
     let has_reused = || start::existing().is_none_or(|pipeline| pipeline.process.switches.reuse_setting().is_some());
-    let is_idle = match call.hooking() {
+    match call.hooking() {
         Hooking::Always => false,
         Hooking::ForReuse => route.is_fast() && !has_reused(),
         Hooking::IfInspected => route.is_fast(),
-    };
-    is_idle || route.mode() == Mode::Passing
+    }
+}
+
+/// Forwards a call that is idle, and counts it if it fails. This is inlined, because a driver answers some in 10 ns.
+#[inline(always)]
+fn forward<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
+    Account::before_idle(&arguments.operation());
+    let outcome = arguments.forward(route);
+    if outcome.is_success() { A::Result::of(outcome) } else { count_failure(&arguments, route, outcome.status) }
 }
 
 /// Takes the fast path if the route's is open and the call needs only counting.
@@ -83,9 +92,19 @@ fn enter<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
     enter_slowly(arguments, route)
 }
 
+#[cold]
+#[inline(never)]
+fn count_failure<A: Arguments>(arguments: &A, route: &'static Route, status: Status) -> A::Result {
+    if let Some(pipeline) = start::existing() {
+        let call = Call { id: A::ID, route, process: pipeline.process, is_fast: true };
+        pipeline.failed(call, arguments, status.outcome());
+    }
+    A::Result::of(status.outcome())
+}
+
 #[inline(never)]
 fn enter_slowly<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
-    if only_forwards(A::ID, route) {
+    if route.mode() == Mode::Passing {
         return arguments.pass(route);
     }
     match start::for_call(A::ID, route, entry_point) {

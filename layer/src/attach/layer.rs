@@ -5,7 +5,7 @@ use clmem_os::modules::{Library, Module, Role};
 
 use super::entry::entry_point;
 use super::start::pipeline;
-use crate::cl::{CallId, Hooking, Mode, Route, Table};
+use crate::cl::{Mode, Route, Table};
 use crate::loaders::close_routes_at_unload;
 
 /// Takes the dispatch table beneath clmem, which may be shorter or longer than clmem's own, and returns clmem's.
@@ -34,6 +34,5 @@ pub fn join_chain(target: &[usize]) -> Option<&'static Table> {
         process.ledger.add_caveat("partial: the process has more OpenCL loaders than clmem can follow");
         return None;
     };
-    let is_hooked = |call: CallId| call.hooking() != Hooking::IfInspected || process.switches.is_inspecting();
-    Some(route.table(next, |call| if is_hooked(call) { entry_point(route, call) } else { route.next(call) }))
+    Some(route.table(next, |call| entry_point(route, call)))
 }

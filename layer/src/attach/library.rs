@@ -48,7 +48,7 @@ pub extern "C" fn on_exit() {
 fn after_all_destructors(status: i32) {
     let report = || {
         let pipeline = start::existing()?;
-        pipeline.process.ledger.mark_exited();
+        pipeline.process.ledger.mark_exited(pipeline.process.clock.micros());
         pipeline.tracer.inspect(|tracer| tracer.finish());
         reporting::at_exit(pipeline.process, status & 0xff)
     };

@@ -68,7 +68,7 @@ fn start(entry_points: EntryPoints) -> std::io::Result<()> {
     if let Some(tracer) = tracer {
         process.observer.get_or_init(|| tracer);
     }
-    if tracer.is_some() || check::is_wanted(&process.settings) {
+    if tracer.is_some() || check::is_wanted(&process.settings) || process.settings.device_size.is_some() {
         process.switches.inspect_every_call();
     }
     let (account, reuse) = (Account::new(entry_points), Reuse::new(process, entry_points));

@@ -9,7 +9,7 @@ use crate::cl::{Operation, Request, Status, Value};
 pub fn each_handle(request: &dyn Request, check: impl Fn(Kind, u64) -> Result<(), Status>) -> Result<(), Status> {
     // A bad event in a command's wait list has an error of its own.
     let for_list = |kind, status| match request.operation() {
-        Operation::Wait => status,
+        Operation::Wait(_) => status,
         _ if kind == Kind::Event => CL_INVALID_EVENT_WAIT_LIST,
         _ => status,
     };

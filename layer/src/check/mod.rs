@@ -1,6 +1,7 @@
 //! The check stage keeps handles of freed objects from the driver, which could crash on them. In doubt it lets a call pass.
 
 mod handles;
+mod host_memory;
 mod reclaimed;
 mod released;
 
@@ -22,6 +23,7 @@ pub fn before(call: Call, operation: &Operation, request: &dyn Request) -> Resul
     }
     if call.is_checked() {
         released::refuse(call, operation, request)?;
+        host_memory::refuse(call, operation, request)?;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ pub fn refuse(call: Call, operation: &Operation, request: &dyn Request) -> Resul
     each_handle(request, |kind, handle| refuse_if_dead(call, call.ledger().lookup(kind, handle)))?;
     match *operation {
         Operation::SetArgument(_, _, value) => refuse_if_dead(call, object_in(call, value).map(|(_, known)| known)),
-        Operation::Enqueue(_, _, Command::Launch(kernel)) => {
+        Operation::Enqueue(_, _, Command::Launch(kernel, _)) => {
             check_arguments(call, kernel).or(Err(CL_INVALID_KERNEL_ARGS))
         }
         _ => Ok(()),

@@ -67,6 +67,14 @@ where
     (Function(relay::<KIND, L> as *const () as usize), UserData(std::ptr::from_ref(listener).expose_provenance()))
 }
 
+/// The same for an event's callback, which is also given the event's status.
+pub(super) fn for_event_listener<L: Listener<Event>>(listener: &'static L) -> (Function, UserData) {
+    extern "C-unwind" fn relay<L: Listener<Event>>(event: Event, _: Status, listener: &'static L) {
+        listener.notify(event);
+    }
+    (Function(relay::<L> as *const () as usize), UserData(std::ptr::from_ref(listener).expose_provenance()))
+}
+
 /// The callbacks of builds and of destructors.
 impl<const KIND: usize> Callback<Handle<KIND>> {
     /// Has the driver call `listener` in the place of this callback.

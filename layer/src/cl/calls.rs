@@ -12,12 +12,12 @@ use super::query::{Reply, Subject};
 use super::route::{CallId, Route};
 use super::transfer::Extent::{Bytes, Pixels, Rect};
 use super::transfer::Place::{Buffer, BufferRect, Image, Memory, MemoryPixels, MemoryRect};
-use super::transfer::{Command, copy, fill, map, read, write};
+use super::transfer::{Command, Grid, copy, fill, map, read, write};
 use super::types::*;
 use super::value::{Argument, Replacement, ToValue, Value};
 
 /// `CL_PLATFORM_NOT_FOUND_KHR`, for a call that nothing beneath clmem provides.
-const NO_SUCH_FUNCTION: Status = -1001;
+pub const NO_SUCH_FUNCTION: Status = -1001;
 
 /// One call of the program's, whichever function it is.
 pub trait Request {

@@ -1,5 +1,6 @@
 //! The calls that clmem makes itself. They go straight beneath a route, so they are neither counted nor traced.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::ops::Deref;
 use std::ptr::{null, null_mut};
@@ -9,11 +10,12 @@ use clmem_manager::raw::info;
 use opencl_sys::*;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::callback::{Listener, for_listener};
+use super::callback::{Listener, for_event_listener, for_listener};
 use super::calls::{Arguments, arguments};
 use super::query::Subject;
 use super::route::{CallId, EntryPoints, Route};
 use super::types::*;
+use super::value::Replacement;
 
 const NO_STATUS: StatusOut = StatusOut(null_mut());
 const NO_FUNCTION: Function = Function(0);
@@ -60,6 +62,21 @@ impl<T: Copy + Into<AnyHandle>> Deref for Owned<T> {
 impl<T: Copy + Into<AnyHandle>> Drop for Owned<T> {
     fn drop(&mut self) {
         self.driver.release(self.handle.into());
+    }
+}
+
+/// A place for the event of a command for which the program wants none. It must stay where it is until the call returns.
+#[derive(Default)]
+pub struct OwnEvent(Cell<u64>);
+
+impl OwnEvent {
+    /// `None` if the program has given a place of its own.
+    pub fn stand_in_for(&self, programs: Out<Event>) -> Option<Replacement> {
+        programs.0.is_null().then(|| Replacement::Event(Out(self.0.as_ptr().cast())))
+    }
+
+    pub fn take(&self, driver: Driver) -> Option<Owned<Event>> {
+        driver.own(Handle(self.0.take()))
     }
 }
 
@@ -170,6 +187,10 @@ impl Driver {
         self.number(Subject::Device(device), CL_DEVICE_PLATFORM).map(Platform)
     }
 
+    pub fn device_of(self, queue: Queue) -> Option<Device> {
+        self.handle(Subject::Queue(queue), CL_QUEUE_DEVICE)
+    }
+
     pub fn queue_of(self, event: Event) -> Option<Queue> {
         self.handle(Subject::Event(event), CL_EVENT_COMMAND_QUEUE)
     }
@@ -194,6 +215,7 @@ impl Driver {
             uuid: uuid.iter().enumerate().map(digits).collect(),
             global_bytes: number(CL_DEVICE_GLOBAL_MEM_SIZE),
             max_allocation_bytes: number(CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+            one_of: Vec::new(),
         }
     }
 }
@@ -258,6 +280,12 @@ impl Driver {
             _ => CL_INVALID_VALUE,
         };
         status == CL_SUCCESS
+    }
+
+    /// Has the driver tell `listener` when the event's command has completed or failed.
+    pub fn on_completion(self, event: Event, listener: &'static impl Listener<Event>) -> bool {
+        let (function, data) = for_event_listener(listener);
+        call!(self, clSetEventCallback(event, CL_COMPLETE, function, data)) == CL_SUCCESS
     }
 
     pub fn context_from_type(self, properties: ContextProperties, device_type: u64) -> Option<Owned<Context>> {

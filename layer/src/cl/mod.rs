@@ -26,13 +26,13 @@ mod types;
 mod value;
 
 pub use callback::{Callback, ErrorMessage, EventStatus, Listener, listen_to_persistent_contexts};
-pub use calls::{Arguments, Request, arguments};
-pub use driver::{Driver, Owned};
+pub use calls::{Arguments, NO_SUCH_FUNCTION, Request, arguments};
+pub use driver::{Driver, OwnEvent, Owned};
 pub use image::{ImageRequest, ImageShape};
 pub use operation::*;
-pub use outcome::{Origin, Outcome, Returned};
+pub use outcome::{Origin, Outcome, ReturnType, Returned};
 pub use query::{Reply, Subject};
 pub use route::{CallId, EXPORTED, EntryPoints, Hooking, Mode, Route, TABLE_SLOTS, Table};
-pub use transfer::{Action, Command, Extent, Place, Region, Transfer};
+pub use transfer::{Action, Command, Extent, Grid, Place, Region, Transfer};
 pub use types::*;
 pub use value::{Replacement, Value};

@@ -20,8 +20,12 @@ pub enum Operation {
     /// A release, or the freeing of SVM.
     Release(AnyHandle),
     Enqueue(Queue, Out<Event>, Command),
-    /// Waits for commands or flushes them. It changes no count, but can fail for lack of memory.
-    Wait,
+    /// Waits for commands, flushes them, or orders them.
+    Wait(Awaited),
+    /// Sets the argument that has this index.
+    SetArgument(Kernel, u32, ArgumentValue),
+    /// It has the parent, the flags and the region.
+    CreateSubBuffer(Mem, u64, List<cl_buffer_region>),
 
     CreateContext(ContextRequest),
     SetDestructor(Context, Callback<Context>),
@@ -36,8 +40,10 @@ pub enum Operation {
     CreateKernel(Program, Text),
     CreateKernels(Program, Made<Kernel>),
     CloneKernel(Kernel),
-    /// Sets the argument that has this index.
-    SetArgument(Kernel, u32, ArgumentValue),
+    /// Tells the driver about memory that the kernel reaches other than through its arguments.
+    SetExecutionInfo(Kernel),
+    CreateUserEvent(Context),
+    SetUserEventStatus(Event, i32),
     SetEventCallback(Event, Callback<EventStatus>),
     /// If there is a callback, that does the freeing, through `clSVMFree`.
     EnqueueFree {
@@ -61,7 +67,8 @@ impl Operation {
     #[inline(always)]
     pub fn is_frequent(&self) -> bool {
         use Operation::*;
-        matches!(self, Allocate(..) | Create(..) | Retain(..) | Release(..) | Enqueue(..) | Wait)
+        matches!(self, Allocate(..) | Create(..) | CreateSubBuffer(..) | Retain(..) | Release(..))
+            || matches!(self, Enqueue(..) | Wait(..) | SetArgument(..) | Query(Subject::Event(_), ..))
     }
 
     /// Where a command puts its event.
@@ -86,6 +93,14 @@ impl Operation {
         let has_contents = start.get() != 0 && flags & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0;
         has_contents.then(|| Region::new(start.get(), sides, pitches))
     }
+}
+
+/// What the calling thread waits for.
+#[derive(Clone, Copy)]
+pub enum Awaited {
+    Queue(Queue),
+    Events(List<Event>),
+    Nothing,
 }
 
 /// A call that makes an object with bytes of its own.
@@ -121,6 +136,11 @@ impl Allocation {
         Allocation { kind: Kind::Pipe, ..Allocation::svm(context, flags, packet_size as usize * max_packets as usize) }
     }
 
+    /// The address of the host memory that the object uses in place, or 0.
+    pub fn host_address(&self) -> usize {
+        if self.flags & CL_MEM_USE_HOST_PTR != 0 { self.contents.get() } else { 0 }
+    }
+
     pub(super) fn on_host(self) -> Self {
         Allocation { is_on_host: true, ..self }
     }
@@ -131,7 +151,7 @@ impl ImageRequest {
     pub fn allocation(&self) -> Allocation {
         Allocation {
             kind: Kind::Image,
-            ..Allocation::buffer(self.context, self.flags, self.shape().bytes(), Address::NULL)
+            ..Allocation::buffer(self.context, self.flags, self.shape().bytes(), self.contents)
         }
     }
 }
@@ -166,12 +186,11 @@ pub enum QueueOptions {
 }
 
 impl QueueOptions {
-    pub fn asks_for_default_queue(self) -> bool {
-        let is_default = |flags| flags & CL_QUEUE_ON_DEVICE_DEFAULT != 0;
+    pub fn flags(self) -> u64 {
         match self {
-            QueueOptions::Flags(flags) => is_default(flags),
+            QueueOptions::Flags(flags) => flags,
             QueueOptions::List(list) => {
-                list.pairs().any(|[name, value]| name == u64::from(CL_QUEUE_PROPERTIES) && is_default(value))
+                list.pairs().find(|[name, _]| *name == u64::from(CL_QUEUE_PROPERTIES)).map_or(0, |[_, flags]| flags)
             }
         }
     }

@@ -47,6 +47,13 @@ impl Reply {
         CL_SUCCESS
     }
 
+    /// Lowers an answer of 8 bytes to `most`.
+    pub fn lower_to(self, outcome: Outcome, most: u64) {
+        if self.word(outcome, 0).is_some_and(|answer| answer > most) {
+            self.give(&most.to_ne_bytes());
+        }
+    }
+
     /// False if the program asks only for the answer's size.
     pub fn has_room(self) -> bool {
         !self.1.0.is_null()

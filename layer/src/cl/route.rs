@@ -14,13 +14,14 @@ use clmem_manager::raw;
 use clmem_os::heap::keep_for_good;
 use opencl_sys::cl_icd::_cl_icd_dispatch;
 
-/// When a call enters the pipeline. While an option such as `--check` or `--trace` inspects calls, every call does.
+/// When a call enters the pipeline. While an option such as `--check` or `--trace` inspects calls, every call does. A call
+/// that does not enter it is only forwarded, and counted if it fails.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hooking {
     Always,
     /// Once reuse has been switched on.
     ForReuse,
-    /// Only while calls are inspected. Otherwise a loader's table leads straight past clmem.
+    /// Only while calls are inspected.
     IfInspected,
 }
 

@@ -22,7 +22,9 @@ macro_rules! opencl_calls { ($consumer:ident) => { $consumer! {
         clGetDeviceIDs(platform: Platform, device_type: u64, num_entries: u32, devices: Pointer,
             num_devices: Pointer) -> Status => IfInspected: Other;
         clGetDeviceInfo(device: Device, param_name: u32, param_value_size: usize, param_value: Pointer,
-            param_value_size_ret: Pointer) -> Status => IfInspected: Other;
+            param_value_size_ret: Pointer) -> Status
+            => IfInspected: Query(Subject::Device(device), param_name, Reply(param_value_size, param_value,
+                param_value_size_ret));
         clCreateSubDevices(device: Device, properties: Pointer, num_devices: u32, out_devices: Out<Device>,
             num_devices_ret: CountOut) -> Status
             => Always: CreateSubDevices(device, Made(num_devices, out_devices, num_devices_ret));
@@ -75,8 +77,8 @@ macro_rules! opencl_calls { ($consumer:ident) => { $consumer! {
             => IfInspected: Other;
         clSetDefaultDeviceCommandQueue(context: Context, device: Device, queue: Queue) -> Status
             => Always: SetDefaultQueue(queue);
-        clFlush(queue: Queue) -> Status => Always: Wait;
-        clFinish(queue: Queue) -> Status => Always: Wait;
+        clFlush(queue: Queue) -> Status => Always: Wait(Awaited::Nothing);
+        clFinish(queue: Queue) -> Status => Always: Wait(Awaited::Queue(queue));
 
         // Memory
         clCreateBuffer(context: Context, flags: u64, size: usize, host_ptr: Address, errcode_ret: StatusOut) -> Mem
@@ -85,7 +87,7 @@ macro_rules! opencl_calls { ($consumer:ident) => { $consumer! {
             errcode_ret: StatusOut) -> Mem => Always: Allocate(Allocation::buffer(context, flags, size, host_ptr));
         clCreateSubBuffer(buffer: Mem, flags: u64, create_type: u32,
             create_info: Array<cl_buffer_region>[create_type == CL_BUFFER_CREATE_TYPE_REGION],
-            errcode_ret: StatusOut) -> Mem => Always: Create(Kind::Buffer, buffer.any(), flags);
+            errcode_ret: StatusOut) -> Mem => Always: CreateSubBuffer(buffer, flags, create_info);
         clCreateImage(context: Context, flags: u64, format: Ref<cl_image_format>, description: Ref<cl_image_desc>,
             host_ptr: Address, errcode_ret: StatusOut) -> Mem
             => Always: CreateImage(ImageRequest::described(context, flags, format, description, host_ptr));
@@ -184,7 +186,7 @@ macro_rules! opencl_calls { ($consumer:ident) => { $consumer! {
         clSetKernelArgSVMPointer(kernel: Kernel, arg_index: u32, arg_value: Address) -> Status
             => IfInspected: SetArgument(kernel, arg_index, ArgumentValue::Pointer(arg_value));
         clSetKernelExecInfo(kernel: Kernel, param_name: u32, param_value_size: usize, param_value: Pointer) -> Status
-            => IfInspected: Other;
+            => Always: SetExecutionInfo(kernel);
         clGetKernelInfo(kernel: Kernel, param_name: u32, param_value_size: usize, param_value: Pointer,
             param_value_size_ret: Pointer) -> Status
             => ForReuse: Query(Subject::Kernel(kernel), param_name, Reply(param_value_size, param_value,
@@ -205,18 +207,19 @@ macro_rules! opencl_calls { ($consumer:ident) => { $consumer! {
             => IfInspected: Other;
 
         // Events
-        clCreateUserEvent(context: Context, errcode_ret: StatusOut) -> Event
-            => Always: Create(Kind::Event, context.any(), 0);
+        clCreateUserEvent(context: Context, errcode_ret: StatusOut) -> Event => Always: CreateUserEvent(context);
         clRetainEvent(event: Event) -> Status => Always: Retain(event.any());
         clReleaseEvent(event: Event) -> Status => Always: Release(event.any());
-        clWaitForEvents(num_events: u32, events: Array<Event>[num_events]) -> Status => Always: Wait;
+        clWaitForEvents(num_events: u32, events: Array<Event>[num_events]) -> Status
+            => Always: Wait(Awaited::Events(events));
         clGetEventInfo(event: Event, param_name: u32, param_value_size: usize, param_value: Pointer,
             param_value_size_ret: Pointer) -> Status
-            => IfInspected: Query(Subject::Event(event), param_name, Reply(param_value_size, param_value,
+            => Always: Query(Subject::Event(event), param_name, Reply(param_value_size, param_value,
                 param_value_size_ret));
         clGetEventProfilingInfo(event: Event, param_name: u32, param_value_size: usize, param_value: Pointer,
             param_value_size_ret: Pointer) -> Status => IfInspected: Other;
-        clSetUserEventStatus(event: Event, execution_status: i32) -> Status => IfInspected: Other;
+        clSetUserEventStatus(event: Event, execution_status: i32) -> Status
+            => Always: SetUserEventStatus(event, execution_status);
         clSetEventCallback(event: Event, callback_type: i32, callback: Function, user_data: UserData) -> Status
             => Always: SetEventCallback(event, Callback::new(callback, user_data));
 
@@ -293,19 +296,21 @@ macro_rules! opencl_calls { ($consumer:ident) => { $consumer! {
         clEnqueueNDRangeKernel(queue: Queue, kernel: Kernel, work_dim: u32,
             global_offset: Array<usize>[dimensions(work_dim)], global_size: Array<usize>[dimensions(work_dim)],
             local_size: Array<usize>[dimensions(work_dim)], num_waits: u32, wait_list: Array<Event>[num_waits],
-            event: Out<Event>) -> Status => Always: Enqueue(queue, event, Command::Launch(kernel));
+            event: Out<Event>) -> Status
+            => Always: Enqueue(queue, event, Command::Launch(kernel, Grid { global: global_size, local: local_size }));
         clEnqueueTask(queue: Queue, kernel: Kernel, num_waits: u32, wait_list: Array<Event>[num_waits],
-            event: Out<Event>) -> Status => Always: Enqueue(queue, event, Command::Launch(kernel));
+            event: Out<Event>) -> Status => Always: Enqueue(queue, event, Command::Launch(kernel, Grid::TASK));
         clEnqueueNativeKernel(queue: Queue, function: Pointer, args: Pointer, args_size: usize, num_objects: u32,
             objects: Array<Mem>[num_objects], args_mem_loc: Pointer, num_waits: u32, wait_list: Array<Event>[num_waits],
             event: Out<Event>) -> Status => Always: Enqueue(queue, event, Command::NativeLaunch);
         clEnqueueMarker(queue: Queue, event: Out<Event>) -> Status => Always: Enqueue(queue, event, Command::Other);
         clEnqueueMarkerWithWaitList(queue: Queue, num_waits: u32, wait_list: Array<Event>[num_waits],
             event: Out<Event>) -> Status => Always: Enqueue(queue, event, Command::Other);
-        clEnqueueBarrier(queue: Queue) -> Status => Always: Wait;
+        clEnqueueBarrier(queue: Queue) -> Status => Always: Wait(Awaited::Nothing);
         clEnqueueBarrierWithWaitList(queue: Queue, num_waits: u32, wait_list: Array<Event>[num_waits],
             event: Out<Event>) -> Status => Always: Enqueue(queue, event, Command::Other);
-        clEnqueueWaitForEvents(queue: Queue, num_events: u32, events: Array<Event>[num_events]) -> Status => Always: Wait;
+        clEnqueueWaitForEvents(queue: Queue, num_events: u32, events: Array<Event>[num_events]) -> Status
+            => Always: Wait(Awaited::Nothing);
         clEnqueueSVMFree(queue: Queue, num_pointers: u32, svm_pointers: Array<Svm>[num_pointers], callback: Function,
             user_data: UserData, num_waits: u32, wait_list: Array<Event>[num_waits], event: Out<Event>) -> Status
             => Always: EnqueueFree { queue, event, pointers: svm_pointers, has_callback: callback.is_given() };

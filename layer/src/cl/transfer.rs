@@ -10,12 +10,23 @@ use super::types::*;
 
 #[derive(Clone, Copy)]
 pub enum Command {
-    Launch(Kernel),
+    Launch(Kernel, Grid),
     NativeLaunch,
     Transfer(Transfer),
     /// The memory object, which is null for SVM, and the mapped address.
     Unmap(Mem, usize),
     Other,
+}
+
+/// The work-items of a launch, and of each of its work-groups. `local` is empty if the driver is to choose.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub global: List<usize>,
+    pub local: List<usize>,
+}
+
+impl Grid {
+    pub(super) const TASK: Grid = Grid { global: List::NULL, local: List::NULL };
 }
 
 #[derive(Clone, Copy)]
@@ -116,6 +127,11 @@ impl Transfer {
     pub fn offset(&self, origin: Triple, pitches: [usize; 2]) -> usize {
         let ([x, y, z], [row, slice]) = (origin.or_zeros(), real_pitches(self.sides(&ImageShape::default()), pitches));
         x.wrapping_add(y.wrapping_mul(row)).wrapping_add(z.wrapping_mul(slice))
+    }
+
+    /// The offset just past the last byte of a rectangular transfer.
+    pub fn end(&self, origin: Triple, pitches: [usize; 2]) -> usize {
+        Region::new(self.offset(origin, pitches), self.sides(&ImageShape::default()), pitches).span().end
     }
 
     /// The bytes that the transfer touches at one of its two places, if the program gave that place as a pointer.

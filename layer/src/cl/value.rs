@@ -35,6 +35,8 @@ pub enum Replacement {
     Program(Program),
     /// `Callback::relayed_to` makes this.
     Callback(Function, UserData),
+    /// `OwnEvent::stand_in_for` makes this.
+    Event(Out<Event>),
 }
 
 pub(super) trait ToValue {
@@ -157,7 +159,15 @@ impl Argument for UserData {
     }
 }
 
-impl<T: Copy> Argument for Out<T> {
+impl Argument for Out<usize> {}
+
+impl<const KIND: usize> Argument for Out<Handle<KIND>> {
+    fn replace(&mut self, replacement: Replacement) {
+        if let (Replacement::Event(Out(place)), Kind::Event) = (replacement, Handle::<KIND>::KIND) {
+            self.0 = place.cast();
+        }
+    }
+
     #[inline(always)]
     fn is_room_for_objects(self) -> bool {
         !self.0.is_null()

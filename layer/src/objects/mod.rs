@@ -1,16 +1,25 @@
 //! What the stages know about objects beyond what the ledger counts. The ledger alone says what is alive.
 //!
-//! These tables stay empty unless an option needs them. Their locks are taken in this order: kernels, programs, memory.
+//! Kernels, programs, memory and uses stay empty unless an option needs them. The locks of the first three are taken in
+//! that order, and no other is held together with any.
 
+pub mod arguments;
 mod kernels;
+mod lifetimes;
 mod memory;
 mod programs;
 mod trust;
+mod unfinished;
+mod uses;
 
 pub use kernels::{Argument, Description, Kernels, Parameter};
 pub use memory::{Block, Memory, Name};
 pub use programs::{CachedProgram, Programs, Recipe};
 pub use trust::{Reclaimed, Trust};
+pub use unfinished::{Maps, UserEvent, UserEvents};
+pub use uses::UseTable;
+
+use crate::sync::Locked;
 
 #[derive(Default)]
 pub struct Objects {
@@ -19,4 +28,7 @@ pub struct Objects {
     pub memory: Memory,
     pub trust: Trust,
     pub reclaimed: Reclaimed,
+    pub maps: Maps,
+    pub user_events: UserEvents,
+    pub uses: Locked<UseTable>,
 }

@@ -7,6 +7,7 @@ mod sites;
 mod snapshots;
 mod state;
 mod switches;
+mod usage;
 mod watches;
 
 pub use state::{Observer, Process, Span, describe, existing};

@@ -38,6 +38,7 @@ impl Sharing {
         ledger.describe_process(process);
         if settings.check {
             ledger.lengthen_quarantine();
+            ledger.follow_every_object();
         }
         let is_supervised = supervisor::send_descriptors(memory.descriptor().as_slice());
         let report_claim = settings.report.as_ref().filter(|_| !is_fork && !is_supervised).and_then(|pattern| {

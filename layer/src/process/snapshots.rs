@@ -14,6 +14,7 @@ const NO_ROOM: &str = "incomplete: the process has too little memory left to lis
 
 impl Process {
     pub(crate) fn snapshot(&self) -> Snapshot {
+        self.publish_usage();
         let needed = (self.ledger.stats().live.sum() as usize).saturating_mul(OBJECT_BYTES);
         if needed > RESERVE_BYTES / 4 && !has_room_for(needed) {
             let mut totals = self.ledger.snapshot_without_objects();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::UNIX_EPOCH;
 
@@ -41,6 +41,8 @@ pub(super) struct Analysis {
     pub nvml: OnceLock<Option<nvml_wrapper::Nvml>>,
     /// The last number that a watch was given, and the watches that are in progress.
     pub watches: Locked<(u64, BTreeMap<u64, Watch>)>,
+    /// When the summary of `--usage` is next renewed.
+    pub usage_due: AtomicU64,
 }
 
 /// Is told of what happens between the program's OpenCL calls.
@@ -106,12 +108,17 @@ impl Process {
         let on_unload = || _ = existing().inspect(|process| process.ledger.note_unload());
         let symbols = Mutex::new(Symbols::new(&settings.libraries));
         Ok(keep_for_good(Box::new(Process {
-            switches: Switches::new(settings.limit),
+            switches: Switches::new(settings.limit.into_iter().chain(settings.device_size).min()),
             objects: Objects::default(),
             clock: Clock::start(),
             observer: OnceLock::new(),
             stacks: Stacks::new(settings.stack_depth, on_unload),
-            analysis: Analysis { symbols, nvml: OnceLock::new(), watches: Locked::default() },
+            analysis: Analysis {
+                symbols,
+                nvml: OnceLock::new(),
+                watches: Locked::default(),
+                usage_due: AtomicU64::new(0),
+            },
             sharing,
             ledger,
             settings,
@@ -130,7 +137,7 @@ impl Process {
 
     /// Whether the program's calls need counting and nothing else.
     pub(crate) fn only_counts(&self) -> bool {
-        !self.switches.is_stopped() && !self.is_inspecting() && self.switches.limit().is_none()
+        !self.switches.is_stopped() && !self.is_inspecting() && self.switches.limit().is_none() && !self.settings.usage
     }
 
     pub fn set_limit(&self, limit: Option<u64>) {
@@ -187,5 +194,6 @@ impl Process {
 
     pub fn reset_peaks(&self) {
         self.ledger.reset_peaks(self.clock.micros());
+        self.with_uses(|uses, _| uses.lifetimes.reset_peak());
     }
 }

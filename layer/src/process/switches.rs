@@ -50,7 +50,7 @@ impl Switches {
         self.is_stopped.load(SeqCst)
     }
 
-    /// Call it before the first call, because a loader's table cannot be changed later.
+    /// Call it before the first call.
     pub fn inspect_every_call(&self) {
         self.is_inspecting.store(true, Relaxed);
     }

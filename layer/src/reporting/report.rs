@@ -38,6 +38,7 @@ pub(crate) fn at_exit(process: &Process, status: i32) -> Option<u8> {
     if is_wanted {
         managed::survey_disk();
     }
+    process.publish_usage();
     let ending = Ending::Exit(status);
     if process.sharing.hand_over(|| full_report(process, ending)) || !is_wanted {
         return None;
@@ -72,8 +73,8 @@ fn suppress(report: &mut Report, file: &Path) {
 
 /// A clean program's summary names no site, so it need not wait for debug information to be read.
 fn clean_summary(process: &Process, ending: Ending) -> Option<Report> {
-    let Settings { report, suppress, max_peak, .. } = &process.settings;
-    if report.is_some() || suppress.is_some() || max_peak.is_some() || process.ledger.stats().live.sum() > 0 {
+    let Settings { report, suppress, max_peak, usage, .. } = &process.settings;
+    if *usage || report.is_some() || suppress.is_some() || max_peak.is_some() || process.ledger.stats().live.sum() > 0 {
         return None;
     }
     let snapshot = process.snapshot();

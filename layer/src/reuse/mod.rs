@@ -76,7 +76,7 @@ impl Reuse {
                 self.has_direct_callbacks.store(true, SeqCst);
             }
             Operation::LookUp(_) => return true,
-            Operation::Other | Operation::SetArgument(..) => return false,
+            Operation::Other => return false,
             _ if operation.is_frequent() => return self.has_a_part_in(operation),
             _ => {}
         }

@@ -4,6 +4,7 @@
 //! and the binaries, and a recording answers the queries. Any other use first has the host's program built for real.
 
 use std::ffi::CStr;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use clmem_ledger::{Kind, Marks};
 use clmem_manager::raw::{self, Input, Origin};
 use clmem_report::settings::REUSE_PROGRAMS;
+use foldhash::fast::FixedState;
 use opencl_sys::*;
 
 use super::callbacks::Due;
@@ -24,6 +26,7 @@ use crate::objects::CachedProgram;
 
 /// These are parts of the names of extension functions that take a built program, and would get the unbuilt one.
 const NEED_A_REAL_BUILD: [&str; 4] = ["GlobalVariable", "DeviceFunctionPointer", "HostPipe", "ProfileData"];
+const BUILD_FAILED: &str = "build-failed";
 
 impl Reuse {
     pub(super) fn build(&self, call: Call, program: Program, build: &BuildRequest) -> Option<Plan> {
@@ -137,7 +140,16 @@ impl Reuse {
         };
         let handles: Vec<_> = devices.iter().map(|device| device.for_manager()).collect();
         let note = |backing: &Arc<_>| self.shared.note_backing_program(context, backing);
-        let (backing, origin) = self.manager()?.backing_program(&request, &handles, note)?;
+        // The program needs the driver's own log of a failure, so a backing program would only double the time.
+        let identity = FixedState::default().hash_one((&code, options));
+        if self.failed_builds.with(|failed| failed.contains(&identity)) {
+            return Err(BUILD_FAILED);
+        }
+        let (backing, origin) = self.manager()?.backing_program(&request, &handles, note).inspect_err(|&reason| {
+            if reason == BUILD_FAILED {
+                self.failed_builds.with(|failed| failed.insert(identity));
+            }
+        })?;
         let held = driver.retain(program).ok_or("no-source")?;
         if Recording(backing.metadata()).may_have_variables() {
             self.note_variables(context);

@@ -1,6 +1,6 @@
 //! What the reuse stage remembers between calls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ pub struct Reuse {
     pub(super) chosen_devices: Locked<BTreeMap<TypeRequest, Vec<Device>>>,
     /// Whether each device's driver builds a program that has kernels.
     pub(super) rebuilds_under_kernels: Locked<BTreeMap<Device, bool>>,
+    /// A hash of the source and the options of each build that has failed.
+    pub(super) failed_builds: Locked<BTreeSet<u64>>,
     /// A driver was given the program's own error callback before reuse was first switched on, so that cannot be muted.
     pub(super) has_direct_callbacks: AtomicBool,
     /// The program has set a specialization constant, which no query reveals.
@@ -42,6 +44,7 @@ impl Reuse {
             destructors: Destructors::default(),
             chosen_devices: Locked::default(),
             rebuilds_under_kernels: Locked::default(),
+            failed_builds: Locked::default(),
             has_direct_callbacks: AtomicBool::default(),
             specializes: AtomicBool::default(),
             needs_real_builds: AtomicBool::default(),

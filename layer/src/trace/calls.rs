@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use clmem_ledger::{Holder, Kind};
+use clmem_ledger::Holder;
 use clmem_report::spool::{MAX_OPEN_LINE, Slot};
 
 use super::kernels::write_launch;
@@ -68,7 +68,7 @@ impl Tracer {
         let head = line.0.len();
         self.names.write_arguments(line, call, request);
         match operation {
-            Operation::Enqueue(_, _, Command::Launch(kernel)) => write_launch(line, call, *kernel),
+            Operation::Enqueue(_, _, Command::Launch(kernel, _)) => write_launch(line, call, *kernel),
             Operation::Enqueue(_, _, command) => entry.movement = self.mappings.movement_of(call, command),
             // A build is noted before it starts, because its callback may make kernels.
             Operation::Build(build) => {
@@ -184,7 +184,7 @@ fn bytes_for_nvtx(call: Call, operation: &Operation, released: &[(Name, u64)]) -
     match operation {
         Operation::Allocate(allocation) => Some(allocation.bytes),
         Operation::CreateImage(image) => Some(image.shape().bytes() as u64),
-        Operation::Create(Kind::Buffer, parent, _) if parent.kind == Kind::Buffer => Some(0),
+        Operation::CreateSubBuffer(..) => Some(0),
         Operation::Build(build) => {
             let recipe = build.step.program().map(|program| call.objects().programs.recipe(call.ledger(), program));
             Some(recipe.map_or(0, |recipe| recipe.source.len() + recipe.il.len()) as u64)

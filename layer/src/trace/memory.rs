@@ -36,7 +36,9 @@ impl Changes {
         let mut changes = Changes { are_freed: !released.is_empty(), ..Changes::default() };
         match (*operation, outcome.object()) {
             (Operation::Allocate(allocation), Some(made)) => changes.add(call, made, allocation.flags, None),
-            (Operation::Create(_, _, flags), Some(made)) => changes.add(call, made, flags, None),
+            (Operation::Create(_, _, flags) | Operation::CreateSubBuffer(_, flags, _), Some(made)) => {
+                changes.add(call, made, flags, None)
+            }
             (Operation::CreateImage(image), Some(made)) => changes.add(call, made, image.flags, Some(image)),
             // A retain can resurrect a buffer that the ledger had counted as freed.
             (Operation::Retain(object), _) if outcome.is_success() => changes.add(call, object, 0, None),

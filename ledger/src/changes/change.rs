@@ -95,10 +95,11 @@ impl Ledger<'_> {
             Change::ReleaseParents { parents, now } => self.apply_release_of_parents(parents, now, held)?,
             Change::Edit { kind, handle, edit } => return self.apply_edit(kind, handle, edit, held),
             Change::Reassign { handle, site, scope, now } => self.apply_reassignment(handle, site, scope, now, held)?,
-            Change::Use { queue, work } => self.apply_use(queue, work),
+            Change::Use { queue, work } => _ = self.apply_use(queue, work),
             Change::ResetPeaks { now } => {
                 self.add_point(now);
                 self.reset_all_gauges(now);
+                self.reset_resident_peak();
             }
             Change::ReserveWhatIsAlive => self.reserve_live_objects(),
             Change::Nothing => {}

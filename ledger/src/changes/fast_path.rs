@@ -1,8 +1,8 @@
 //! The fast path for the commonest creations, retains and releases. It locks one shard and never waits.
 //!
 //! Each function returns `None`, having changed nothing, if the case needs the general path in `submit.rs`. Without the
-//! rare cases they compile to straight code, at about half the cost. Callers inline the version with `SCOPED` false,
-//! which declines any object in a scope and so contains no code for scopes.
+//! rare cases they compile to straight code, at about half the cost. Callers inline the version with `FULL` false. That
+//! declines any object in a scope, and any whose retain or release gives the layer more to do.
 
 use super::change::Change;
 use crate::data::{Creation, Holder, Kind, Marks, Moment};
@@ -14,9 +14,9 @@ impl<'m> Ledger<'m> {
     /// Reuses the dead record of an address that this shard has had before. The parent must be a context, or be in this
     /// shard too.
     #[inline(always)]
-    pub(crate) fn create_fast<const SCOPED: bool>(&self, new: &Creation, at: Moment) -> Option<()> {
+    pub(crate) fn create_fast<const FULL: bool>(&self, new: &Creation, at: Moment) -> Option<()> {
         let (parent_kind, parent_handle) = new.parent?;
-        if new.scope != 0 && !SCOPED || self.point_is_due(at.now) || self.has_deferred() {
+        if new.scope != 0 && !FULL || self.point_is_due(at.now) || self.has_deferred() {
             return None;
         }
         let (parent_index, parent) = self.guess(parent_handle)?;
@@ -30,7 +30,7 @@ impl<'m> Ledger<'m> {
             return None;
         }
         let is_reusable = record.handle.acquire() == new.handle && record.shard.get() == at.shard && !record.is_alive();
-        let scope = if SCOPED { new.scope } else { 0 };
+        let scope = if FULL { new.scope } else { 0 };
         let account = Account { device: parent.device.get(), context: parent.context.get(), site: new.site, scope };
         let cells = self.cells(at.shard.into(), account);
         if !(is_reusable && self.is_within_allowances(cells, new.bytes)) {
@@ -62,15 +62,19 @@ impl<'m> Ledger<'m> {
     }
 
     #[inline(always)]
-    pub(crate) fn retain_fast(&self, kind: Kind, handle: u64, holder: Holder) -> Option<()> {
-        let found = self.lock_referenced(kind, handle, holder)?;
-        found.record.references(holder).set(found.count.checked_add(1)?);
+    pub(crate) fn retain_fast<const FULL: bool>(&self, kind: Kind, handle: u64, holder: Holder) -> Option<()> {
+        let Referenced { record, count, held: _held, .. } = self.lock_referenced(kind, handle, holder)?;
+        if !FULL && record.followed_calls.get() != 0 {
+            return None;
+        }
+        record.references(holder).set(count.checked_add(1)?);
+        record.marks.set(record.marks().with(Marks::RETAINED).0);
         Some(())
     }
 
     /// Handles a reference that is not the last, and the last one of an object with no children, watch or label.
     #[inline(always)]
-    pub(crate) fn release_fast<const SCOPED: bool>(
+    pub(crate) fn release_fast<const FULL: bool>(
         &self,
         kind: Kind,
         handle: u64,
@@ -79,13 +83,19 @@ impl<'m> Ledger<'m> {
         now: impl FnOnce() -> u64,
     ) -> Option<()> {
         let Referenced { index, record, count, held } = self.lock_referenced(kind, handle, holder)?;
+        if !FULL && record.followed_calls.get() != 0 {
+            return None;
+        }
         if count > 1 {
             record.references(holder).set(count - 1);
             return Some(());
         }
         let ties = record.kept.get() | record.holds.get() | record.watch.get() | record.label.get();
         let is_reserved = record.marks().has(Marks::RESERVED);
-        if kind == Kind::Context || ties | (if SCOPED { 0 } else { record.scope.get() }) != 0 || is_reserved {
+        if kind == Kind::Context || ties | (if FULL { 0 } else { record.scope.get() }) != 0 || is_reserved {
+            return None;
+        }
+        if !FULL && (record.marks().has(Marks::UNFINISHED) || kind == Kind::Buffer && self.may_linger(record)) {
             return None;
         }
         let now = now();
@@ -94,7 +104,7 @@ impl<'m> Ledger<'m> {
         }
         record.refs.set(0);
         record.release_site.set(site);
-        let scope = if SCOPED { record.scope.get() } else { 0 };
+        let scope = if FULL { record.scope.get() } else { 0 };
         let cells = self.cells(record.shard_index(), Account { scope, ..Account::of(record) });
         self.count_dead(index, record, kind as u8, cells, now);
         let parents = Parents { parent: self.leave_parent(record), emptied_context: self.leave_context(cells) };

@@ -1,13 +1,18 @@
 //! Plain values that callers and the ledger exchange. Nothing here touches the shared memory.
 
+mod cause;
 mod caveats;
 mod frames;
 mod kind;
 mod object;
 mod rows;
 
+pub use cause::{Cause, Member, Parameter};
 pub use caveats::*;
 pub use frames::{MAX_FRAMES, ModuleId, StackEnd, pack_frame, unpack_frame};
 pub use kind::{Counts, Kind};
 pub use object::*;
-pub use rows::{BuildStats, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint};
+pub use rows::{
+    BuildStats, DeviceInfo, DriverView, Process, Scope, ScopeSpan, SiteUsage, TimelinePoint, Usage, UsagePoint, Uses,
+    Variation,
+};

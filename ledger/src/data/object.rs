@@ -34,6 +34,12 @@ impl Marks {
     pub const FROM_BINARY: Marks = Marks(8);
     /// The latest of its releases that went through the journal had no reference to give up.
     pub(crate) const LATE_EXCESS: Marks = Marks(16);
+    /// It is memory that has been mapped, or a user event. So its last release may leave something unfinished.
+    pub const UNFINISHED: Marks = Marks(32);
+    /// It has been retained.
+    pub const RETAINED: Marks = Marks(64);
+    /// It is a queue whose commands may complete in any order.
+    pub const OUT_OF_ORDER: Marks = Marks(128);
 
     #[inline]
     pub fn has(self, mark: Marks) -> bool {
@@ -59,7 +65,8 @@ pub struct Creation {
     pub parent: Option<(Kind, u64)>,
     pub bytes: u64,
     pub marks: Marks,
-    /// A program's source hash, a kernel's name from `Ledger::label`, or a context's `Ledger::sub_device_list`.
+    /// A program's source hash, a kernel's name from `Ledger::label`, a context's `Ledger::sub_device_list`, an event's
+    /// `Position`, the flags of SVM, a sub-buffer's size, or the address of the host memory that a buffer uses.
     pub detail: u64,
     /// Only a context needs this. Other objects take their parent's device.
     pub device: u8,
@@ -140,4 +147,6 @@ pub struct Object {
     pub label: u32,
     pub device: u8,
     pub marks: Marks,
+    /// At the peak it had been released, and only its sub-buffers or images kept it alive.
+    pub was_pinned_at_peak: bool,
 }

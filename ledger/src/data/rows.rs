@@ -36,6 +36,8 @@ json_structs! {
         pub uuid: String,
         pub global_bytes: u64,
         pub max_allocation_bytes: u64,
+        /// For the row that stands for a context with several devices, their numbers. Otherwise it is empty.
+        pub one_of: Vec<u32>,
     }
 
     /// What NVML says, at the last time that it was asked.
@@ -90,5 +92,58 @@ json_structs! {
         /// The most that was live between this point and the next.
         pub peak_bytes: u64,
         pub contexts: u64,
+    }
+
+    /// Where programs that are otherwise the same have different numbers.
+    pub struct Variation {
+        /// The line of the source, or 0 for the build options.
+        pub line: u32,
+        /// That line, or those options, in the first of the programs.
+        pub text: String,
+        pub first: String,
+        pub second: String,
+    }
+
+    /// Bytes that were live at the peak, by when commands used them.
+    pub struct Uses {
+        /// They were used both before and after that moment, or at it.
+        pub in_use_bytes: u64,
+        pub never_used_bytes: u64,
+        pub not_yet_used_bytes: u64,
+        pub never_used_again_bytes: u64,
+    }
+
+    pub struct Usage {
+        /// The peak, if each buffer had lived only from its first use to its last.
+        pub least_peak_bytes: u64,
+        /// When this was worked out.
+        pub seconds: f64,
+        #[serde(flatten)]
+        pub uses: Uses,
+        /// The sites that held most at the peak.
+        pub sites: Vec<SiteUsage>,
+        pub timeline: Vec<UsagePoint>,
+    }
+
+    pub struct SiteUsage {
+        pub site: u32,
+        #[serde(flatten)]
+        pub uses: Uses,
+    }
+
+    pub struct UsagePoint {
+        pub seconds: f64,
+        /// The most that was between its first and its last use, from this point to the next.
+        pub in_use_bytes: u64,
+    }
+}
+
+impl Uses {
+    pub fn idle_bytes(&self) -> u64 {
+        self.never_used_bytes.saturating_add(self.not_yet_used_bytes).saturating_add(self.never_used_again_bytes)
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.idle_bytes().saturating_add(self.in_use_bytes)
     }
 }

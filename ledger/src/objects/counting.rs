@@ -3,7 +3,7 @@
 //! Both the fast path and the general path end here, so they count alike.
 
 use crate::data::{Creation, Holder, Kind};
-use crate::storage::{Ledger, Record};
+use crate::storage::{FOLLOWED_CALLS, Ledger, Record};
 use crate::tables::Cells;
 
 /// An object that lives for less time than this counts as brief.
@@ -44,7 +44,10 @@ impl Ledger<'_> {
         record.scope.set(account.scope);
         record.label.set(0);
         record.build.set(0);
-        record.binary_bytes.set(0);
+        record.extra.set(0);
+        record.has_commands.set(0);
+        let is_followed = cells.site.objects.get() < self.header.followed_objects.get();
+        record.followed_calls.set(if is_followed { FOLLOWED_CALLS } else { 0 });
         record.watch.set(new.watch);
         record.marks.set(new.marks.0);
         self.sample_site(cells, new.kind);

@@ -74,7 +74,7 @@ impl Ledger<'_> {
             self.unreserve(device, new.bytes);
         }
         if new.watch != 0 {
-            self.watches[new.watch as usize].forget();
+            self.forget_watch(new.watch);
         }
         self.destroy_if_unreferenced(parent, now);
     }

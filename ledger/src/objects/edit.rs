@@ -12,14 +12,17 @@ pub enum Edit {
     Label(u32),
     Build(StoredBuild),
     BinaryBytes(u64),
-    ContextReference { site: u32, is_release: bool },
+    Reference { site: u32, is_release: bool },
+    Watch { number: u32, behind: u32 },
 }
 
 impl Ledger<'_> {
     pub(crate) fn apply_edit(&self, kind: Kind, handle: u64, edit: Edit, held: &HeldShards) -> Attempt<Release> {
         let Some((_, record)) = self.find_typed(kind, handle, held)? else {
-            if let Edit::Label(label) = edit {
-                self.release_label(label);
+            match edit {
+                Edit::Label(label) => self.release_label(label),
+                Edit::Watch { number: number @ 1.., .. } => self.forget_watch(number),
+                _ => {}
             }
             return Ok(Release::Unknown);
         };
@@ -28,7 +31,8 @@ impl Ledger<'_> {
             Edit::Label(label) => self.relabel(record, label),
             Edit::Build(build) => self.apply_build(record, build),
             Edit::BinaryBytes(bytes) => self.apply_binary_bytes(record, bytes),
-            Edit::ContextReference { site, is_release } => self.apply_context_reference(record, site, is_release),
+            Edit::Reference { site, is_release } => self.apply_reference(record, site, is_release),
+            Edit::Watch { number, behind } => self.apply_watch(record, number, behind),
         }
         Ok(Release::Counted)
     }
@@ -44,6 +48,7 @@ impl Ledger<'_> {
     ) -> Attempt {
         let Some((_, record)) = self.find_typed(Kind::Buffer, handle, held)? else { return Ok(()) };
         record.born.set(now);
+        record.followed_calls.set(0);
         self.relabel(record, 0);
         if !record.is_alive() || (record.site.get(), record.scope.get()) == (site, scope) {
             return Ok(());

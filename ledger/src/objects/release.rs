@@ -42,6 +42,9 @@ impl Ledger<'_> {
         if record.is(Kind::Context) && holder == Holder::Program {
             self.mark_context_released(record);
         }
+        if record.bytes.get() != 0 && record.holds.get() != 0 {
+            self.begin_pinning(record);
+        }
         self.destroy_if_unreferenced(index, now);
         Ok(Release::Counted)
     }
@@ -124,7 +127,7 @@ impl Ledger<'_> {
         }
         self.release_label(record.label.get());
         if record.watch.get() != 0 {
-            self.watches[record.watch.get() as usize].released(record, now);
+            self.begin_lingering(record, now);
         }
     }
 
@@ -141,6 +144,9 @@ impl Ledger<'_> {
         if parents.parent != 0 {
             let parent = self.record(parents.parent);
             parent.holds.set(parent.holds.get().saturating_sub(1));
+            if parent.is_unreferenced() {
+                self.end_pinning(parent);
+            }
             self.destroy_if_unreferenced(parents.parent, now);
         }
         if parents.emptied_context != 0 {

@@ -25,6 +25,7 @@ impl Ledger<'_> {
         }
         let references = record.references(holder);
         references.set(references.get().saturating_add(1));
+        record.marks.set(record.marks().with(Marks::RETAINED).0);
         Ok(Release::Counted)
     }
 
@@ -49,6 +50,7 @@ impl Ledger<'_> {
         };
         record.parent.set(parent);
         record.context.set(context);
+        self.cancel_lingering(record);
         record.watch.set(0);
         if kind == Kind::Context {
             record.detail.set(0);

@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::changes::Change;
 use crate::data::{Certainty, Holder, Kind, Known, Marks};
 use crate::objects::Edit;
-use crate::storage::Ledger;
+use crate::storage::{Ledger, Record};
 
 const MOST_ATTEMPTS: u32 = 4;
 /// This is more objects than a ledger can hold.
@@ -28,6 +28,12 @@ pub struct Contents {
 impl Ledger<'_> {
     pub fn lookup(&self, kind: Kind, handle: u64) -> Option<Known> {
         self.identify(handle).filter(|known| known.kind.handle_type() == kind.handle_type())
+    }
+
+    /// The buffer that has a view's bytes, or else the object itself. The caller's own call must keep it alive.
+    pub fn owner_of_bytes(&self, memory: u64) -> Option<Known> {
+        let parent = |record: &&Record| Some(record.parent.get()).filter(|&it| it != 0).map(|it| self.record(it));
+        std::iter::successors(Some(self.peek(memory)), parent).take(4).last()?.known().filter(|known| known.alive)
     }
 
     /// Like `lookup`, for a handle of any type.

@@ -173,6 +173,7 @@ impl Preview<'_> {
             bytes,
             detail,
             born: now,
+            was_pinned_at_peak: false,
             refs: 0,
             kept: 0,
             parent: 0,

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::data::{BuildStats, Counts, Object, Process, Scope, ScopeSpan, TimelinePoint, forgotten_scopes_note};
-use crate::storage::{CONTEXT_GAUGES, CONTEXTS, Ledger, SITE_GAUGES, SITE_NANOS, TOTAL_GAUGE};
+use crate::data::{BuildStats, Counts, Object, Process, Scope, ScopeSpan, TimelinePoint, Usage, forgotten_scopes_note};
+use crate::storage::{CONTEXT_GAUGES, CONTEXTS, Ledger, Record, SITE_GAUGES, SITE_NANOS, TOTAL_GAUGE};
 use crate::tables::{
-    Allocation, Attachment, ContextLife, ContextReferences, DeviceState, Failures, Gauge, Incident, Keeper, Lingering,
-    SiteHistory,
+    Allocation, Attachment, Backlog, ContextLife, DeviceState, FailedCalls, Failures, Gauge, Incident, Keeper,
+    Lingering, References, SiteHistory, Unfinished, Variants,
 };
 
 /// The figures that need no walk over the objects.
@@ -30,6 +30,8 @@ pub struct Snapshot {
     pub process: Process,
     pub stats: Stats,
     pub peak_time: u64,
+    /// The peak of live and lingering bytes together. It may be below the peak of `stats`, which then is that peak too.
+    pub resident_peak: u64,
     /// See `Ledger::mark_settled`.
     pub settled: u64,
     /// The live objects, in the order of their records.
@@ -49,7 +51,7 @@ pub struct Snapshot {
     pub builds: Vec<BuildStats>,
     pub incidents: Vec<Incident>,
     /// These are in the order in which they first happened.
-    pub references: Vec<ContextReferences>,
+    pub references: Vec<References>,
     pub lingering: Vec<Lingering>,
     /// The latest allocations, oldest first.
     pub recent: Vec<Allocation>,
@@ -59,6 +61,11 @@ pub struct Snapshot {
     /// A note tells of lost detail. Unlike a caveat, it leaves the counts exact and the report complete.
     pub notes: Vec<String>,
     pub failures: Failures,
+    pub failed_calls: Vec<FailedCalls>,
+    pub unfinished: Vec<Unfinished>,
+    pub backlogs: Vec<Backlog>,
+    pub variants: Vec<Variants>,
+    pub usage: Option<Usage>,
 }
 
 impl Ledger<'_> {
@@ -73,7 +80,10 @@ impl Ledger<'_> {
 
     pub(crate) fn copy_all(&self) -> Snapshot {
         let live = (0..self.records_used()).zip(self.records).skip(1).filter(|(_, record)| record.is_alive());
-        Snapshot { objects: live.filter_map(|(index, record)| record.object(index)).collect(), ..self.copy_totals() }
+        let object = |(index, record)| {
+            Some(Object { was_pinned_at_peak: self.was_pinned_at_peak(record), ..Record::object(record, index)? })
+        };
+        Snapshot { objects: live.filter_map(object).collect(), ..self.copy_totals() }
     }
 
     /// Copies everything but the objects.
@@ -85,7 +95,7 @@ impl Ledger<'_> {
         Snapshot {
             attachment: self.attachment(),
             unreliable: self.is_unreliable(),
-            exited: header.exited.get() != 0,
+            exited: header.exit_time.get() != 0,
             process: self.process(),
             stats: self.copy_stats(),
             settled: header.settled.get(),
@@ -97,15 +107,21 @@ impl Ledger<'_> {
             work: self.work(),
             context_lives: self.context_lives(),
             scopes: self.scope_rows(),
-            notes: if forgotten > 0 { vec![forgotten_scopes_note(forgotten)] } else { Vec::new() },
+            notes: self.notes().chain((forgotten > 0).then(|| forgotten_scopes_note(forgotten))).collect(),
             spans: self.scope_spans(),
             builds: self.builds.ids().map(|id| self.build_row(id)).filter(|build| build.count > 0).collect(),
             lingering: self.lingering(),
             recent: self.recent_allocations(),
             timeline: self.timeline(),
             failures: self.failures(),
+            resident_peak: header.resident_peak.get(),
+            failed_calls: self.failed_calls(),
+            unfinished: self.unfinished(),
+            backlogs: self.backlogs(),
+            variants: self.variants(),
+            usage: self.usage(),
             keepers: self.keepers(),
-            references: self.context_references(),
+            references: self.references(),
             incidents: self.incidents(),
             counters: self.counters(),
             caveats: self.caveats(),

@@ -127,4 +127,10 @@ impl<'m> Ledger<'m> {
         bucket.publish(head);
         Ok(())
     }
+
+    /// The handle's record without a lock, or the blank record 0. The caller's own call must keep the object alive.
+    #[inline(always)]
+    pub(crate) fn peek(&self, handle: u64) -> &'m Record {
+        self.record(self.find(handle).unwrap_or(0))
+    }
 }

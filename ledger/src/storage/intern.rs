@@ -96,8 +96,9 @@ impl<'m> Interner<'m> {
         1..self.used[0].get().saturating_add(1).min(self.extents.len() as u64) as u32
     }
 
-    pub fn is_half_full(&self) -> bool {
-        self.used[0].get() >= self.extents.len() as u64 / 2 || self.used[1].get() >= self.words.len() as u64 / 2
+    pub fn is_fuller_than(&self, percent: usize) -> bool {
+        let share = |room: usize| (room * percent / 100) as u64;
+        self.used[0].get() >= share(self.extents.len()) || self.used[1].get() >= share(self.words.len())
     }
 
     pub fn overflowed(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::trend::MAX_STEPS;
 /// The records that a ledger has room for, unless address space is short.
 pub const DEFAULT_CAPACITY: usize = 8 << 20;
 /// Change this whenever the layout changes. The memory is never saved to a file, so no old layout needs to be read.
-pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x06");
+pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x07");
 
 pub const SHARDS: usize = 16;
 pub const DEVICES: usize = 256;
@@ -22,16 +22,19 @@ pub const SITES: usize = 1 << 15;
 pub const SCOPES: usize = 1 << 14;
 pub const LABELS: usize = 1 << 16;
 pub const LABEL_PIECES: usize = 8;
-pub const WATCHES: usize = 1 << 14;
+pub const WATCHES: usize = 1 << 16;
 pub const POINTS: usize = 1024;
 pub const SPANS: usize = 512;
 pub const BUCKETS: usize = 1 << 19;
 pub const RECENT: usize = 8;
+/// See `tables/references.rs`.
+pub const FOLLOWED_OBJECTS: u64 = 16;
+pub const FOLLOWED_CALLS: u8 = 64;
 pub const RECORD_CHUNK: u32 = 64;
 pub const JOURNAL_CHAINS: usize = 1 << 12;
 pub const JOURNAL_WORDS: usize = 11;
 /// The room for every table other than the records and the journal.
-pub const FIXED_BYTES: usize = 232 << 20;
+pub const FIXED_BYTES: usize = 240 << 20;
 const KINDS: usize = Kind::ALL.len();
 
 // A gauge follows the live and peak bytes of one thing. All gauges lie in one array, and each group starts here.
@@ -48,7 +51,15 @@ pub const SITE_IS_MANAGED: usize = 1;
 pub const SITE_IS_UNSHAREABLE: usize = 2;
 pub const SITE_LAST_WORK: usize = 3;
 pub const SITE_RELEASED_IN_TIME: usize = 4;
-pub const SITE_VARIETY: usize = 5;
+pub const SITE_WAS_CUT_SHORT: usize = 5;
+pub const SITE_LINGERING: usize = 6;
+pub const SITE_MOST_LINGERING: usize = 7;
+pub const SITE_LINGERING_BEHIND: usize = 8;
+pub const SITE_VIEW: usize = 9;
+pub const SITE_PINNED: usize = 10;
+pub const SITE_PINNED_EPOCH: usize = 11;
+pub const SITE_PINNED_AT_PEAK: usize = 12;
+pub const SITE_VARIETY: usize = 13;
 pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 
 /// A point of the timeline: its time, its live bytes, its highest bytes and its live contexts.
@@ -74,6 +85,7 @@ shared_structs! {
         pub peak_time: Word,
         /// The driver has had time to destroy whatever was released before this time.
         pub settled: Word,
+        pub exit_time: Word,
         /// When the timeline's next point is due.
         pub next_sample: Word,
         pub sample_interval: Word,
@@ -81,6 +93,8 @@ shared_structs! {
         pub contexts_made: Word,
         /// How many contexts were alive just after the latest was made.
         pub contexts_at_last_birth: Word,
+        /// How many objects from each site each shard follows.
+        pub followed_objects: Word,
         pub active_shards: Half,
         /// How many dead records each shard keeps before it reuses them.
         pub quarantine: Half,
@@ -92,15 +106,18 @@ shared_structs! {
         pub process: Half,
         pub out_of_memory: Half,
         pub attachment: Half,
-        pub exited: Half,
         pub unreliable: Half,
-        _even: Half,
         // The fields below change often. Padding keeps them off the cache lines that every call reads.
         _apart: [Word; 16],
         /// `work` counts kernel launches and reads, and `reads` counts the reads alone.
         pub work: Word,
         pub reads: Word,
         _apart_too: [Word; 8],
+        /// The bytes that the program has released and the driver has not freed.
+        pub lingering_bytes: Word,
+        /// The most resident bytes at any allocation that was made while some were lingering.
+        pub resident_peak: Word,
+        _apart_again: [Word; 8],
         /// The next ticket to replay.
         pub journal_start: Word,
         /// The value of `journal_start` when a call last gave up waiting for the locks.
@@ -209,6 +226,10 @@ shared_structs! {
         pub has_worked: Half,
         /// How many kernels have died in this slot's contexts. It wraps round.
         pub kernels_ended: Half,
+        /// How many of its queues may have commands that have not completed.
+        pub busy_queues: Half,
+        /// It goes up to an odd number at a command, and to an even one when the program waits.
+        pub round: Half,
     }
 
     pub struct FreedContext {
@@ -222,7 +243,7 @@ shared_structs! {
         pub work: Word,
     }
 
-    pub struct LastFailure {
+    pub struct TextSlot {
         pub lock: Half,
         pub length: Half,
         pub text: [Byte; 1 << 16],
@@ -262,6 +283,8 @@ shared_structs! {
         pub(crate) kind: Half,
         pub(crate) site: Half,
         pub(crate) device: Half,
+        pub(crate) behind: Half,
+        _pad: Half,
         pub(crate) serial: Word,
         pub(crate) bytes: Word,
         pub(crate) released_at: Word,

@@ -3,9 +3,9 @@
 use super::fields::{Block, Half, Word};
 use super::intern::Interner;
 use super::layout::{
-    BUCKETS, CONTEXTS, ContextSlot, DEVICES, DeviceSlot, FIXED_BYTES, Floor, FreedContext, GAUGES, Header,
-    JOURNAL_CHAINS, JournalEntry, LABEL_PIECES, LABELS, LAYOUT_MAGIC, LabelPiece, LastFailure, POINTS, Point,
-    RECORD_CHUNK, SCOPES, SHARDS, SITE_VALUES, SITES, SPANS, ScopeDetails, Shard, Span, WATCHES, Watch,
+    BUCKETS, CONTEXTS, ContextSlot, DEVICES, DeviceSlot, FIXED_BYTES, FOLLOWED_OBJECTS, Floor, FreedContext, GAUGES,
+    Header, JOURNAL_CHAINS, JournalEntry, LABEL_PIECES, LABELS, LAYOUT_MAGIC, LabelPiece, POINTS, Point, RECORD_CHUNK,
+    SCOPES, SHARDS, SITE_VALUES, SITES, SPANS, ScopeDetails, Shard, Span, TextSlot, WATCHES, Watch,
 };
 use super::names::NameTable;
 use super::record::Record;
@@ -32,7 +32,8 @@ pub struct Ledger<'m> {
     pub(crate) contexts: &'m [ContextSlot; CONTEXTS],
     pub(crate) freed_contexts: &'m [FreedContext; CONTEXTS],
     pub(crate) floors: &'m [Floor; SITES],
-    pub(crate) last_failure: &'m LastFailure,
+    pub(crate) last_failure: &'m TextSlot,
+    pub(crate) usage: &'m TextSlot,
     pub(crate) watches: &'m [Watch],
     pub(crate) points: &'m [Point],
     pub(crate) spans: &'m [Span],
@@ -78,6 +79,7 @@ impl<'m> Ledger<'m> {
         ledger.header.quarantine.set(1024);
         ledger.header.sample_interval.set(1000);
         ledger.header.work.set(1);
+        ledger.header.followed_objects.set(FOLLOWED_OBJECTS);
         ledger.header.magic.set(LAYOUT_MAGIC);
         Ok(Ledger { is_own: true, longest_search: ledger.records.len() + (1 << 16), ..ledger })
     }
@@ -101,6 +103,7 @@ impl<'m> Ledger<'m> {
             freed_contexts: block.one()?,
             floors: block.one()?,
             last_failure: block.one()?,
+            usage: block.one()?,
             watches: block.take(WATCHES)?,
             points: block.take(POINTS)?,
             spans: block.take(SPANS)?,
@@ -113,7 +116,7 @@ impl<'m> Ledger<'m> {
             label_pieces: block.take(LABELS * LABEL_PIECES)?,
             modules: Interner::carve(&mut block, 1 << 14, 1 << 15, 0)?,
             builds: Interner::carve(&mut block, 1 << 16, 1 << 18, 9)?,
-            tallies: Interner::carve(&mut block, 1 << 16, 1 << 19, 2)?,
+            tallies: Interner::carve(&mut block, 1 << 16, 1 << 19, 4)?,
             texts: Interner::carve(&mut block, 1 << 16, 1 << 20, 0)?,
             lasting_labels: Interner::carve(&mut block, 1 << 17, 1 << 20, 0)?,
             records: Block(records).take(capacity)?,

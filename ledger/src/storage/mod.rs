@@ -8,6 +8,7 @@ mod ledger;
 mod lock;
 mod names;
 mod record;
+mod text_slot;
 mod wait;
 
 pub use fields::{Word, Words, read_bytes, write_bytes};

@@ -32,9 +32,10 @@ pub struct Record {
     pub scope: Half,
     pub label: Half,
     pub watch: Half,
-    /// For a program: its latest build, and the size of its binaries if known.
+    /// A program's latest build.
     pub build: Half,
-    pub binary_bytes: Half,
+    /// For a program, the size of its binaries if known. For a pinned buffer, the `Header::peak_epoch` of its release.
+    pub extra: Half,
     pub next_in_bucket: Half,
     pub next_dead: Half,
     pub kind: Byte,
@@ -43,7 +44,10 @@ pub struct Record {
     pub marks: Byte,
     pub alive: Byte,
     pub in_quarantine: Byte,
-    _pad: [Byte; 2],
+    /// How many more of its retains and releases are recorded with their sites.
+    pub followed_calls: Byte,
+    /// For a queue: it may have commands that have not completed.
+    pub has_commands: Byte,
 }
 
 impl Record {
@@ -121,6 +125,7 @@ impl Record {
             label: self.label.get(),
             device: self.device.get(),
             marks: Marks(self.marks.get()),
+            was_pinned_at_peak: false,
         })
     }
 }

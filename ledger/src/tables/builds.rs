@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{BuildStats, Marks};
+use super::tallies::Topic;
+use crate::data::{BuildStats, Marks, Variation};
 use crate::storage::{Ledger, Record};
 
 // The positions of an entry's counters.
@@ -40,7 +41,30 @@ pub struct StoredBuild {
     pub site: u32,
 }
 
+/// The different programs from one site that are the same but for some numbers.
+#[derive(Clone, Debug)]
+pub struct Variants {
+    pub site: u32,
+    pub variation: Variation,
+    /// Neither of these includes the first program.
+    pub count: u64,
+    pub nanos: u64,
+}
+
 impl Ledger<'_> {
+    pub fn add_variant(&self, site: u32, variation: &Variation, nanos: u64) {
+        let values = self.tally(&[Topic::Variants as u32, site, self.store_json(variation)].map(u64::from));
+        values[0].add_shared(1);
+        values[1].add_shared(nanos);
+    }
+
+    pub(crate) fn variants(&self) -> Vec<Variants> {
+        let row = |([site, variation], [count, nanos]): ([u32; 2], [u64; 2])| {
+            Some(Variants { site, variation: self.load_json(variation)?, count, nanos })
+        };
+        self.tallies_of(Topic::Variants).filter_map(row).collect()
+    }
+
     pub(crate) fn apply_build(&self, record: &Record, build: StoredBuild) {
         let id = self.builds.intern(&[record.detail.get(), u64::from(build.options), u64::from(record.device.get())]);
         record.build.set(id);
@@ -56,12 +80,12 @@ impl Ledger<'_> {
         values[PENDING].add_shared(u64::from(build.outcome == BuildOutcome::Pending));
         if record.marks().has(Marks::FROM_BINARY) {
             values[FROM_BINARY].set(1);
-            values[BINARY_BYTES].set(u64::from(record.binary_bytes.get()));
+            values[BINARY_BYTES].set(u64::from(record.extra.get()));
         }
     }
 
     pub(crate) fn apply_binary_bytes(&self, record: &Record, bytes: u64) {
-        record.binary_bytes.set(bytes.try_into().unwrap_or(u32::MAX));
+        record.extra.set(bytes.try_into().unwrap_or(u32::MAX));
         self.builds.values(record.build.get())[BINARY_BYTES].set(bytes);
     }
 

@@ -4,7 +4,7 @@
 //! context is *idle* if another has been made since its last use. Slot 0 stands for an unknown context.
 
 use super::tallies::Topic;
-use crate::data::Kind;
+use crate::data::{Kind, Member};
 use crate::storage::{CONTEXT_GAUGES, CONTEXTS, ContextSlot, Ledger, Record, SITE_RELEASED_IN_TIME};
 
 /// Fewer live contexts than this do not count as a pile, so their ends are not logged.
@@ -37,17 +37,6 @@ pub struct Keeper {
     pub site: u32,
     pub count: u64,
     pub bytes: u64,
-}
-
-/// The retains, or the releases, that `site` made on contexts from the site `created_at`.
-#[derive(Clone, Copy, Debug)]
-pub struct ContextReferences {
-    pub created_at: u32,
-    pub site: u32,
-    pub is_release: bool,
-    pub count: u64,
-    /// The part of `count` that came only when the context had become idle.
-    pub late: u64,
 }
 
 impl<'m> Ledger<'m> {
@@ -109,6 +98,7 @@ impl<'m> Ledger<'m> {
         slot.born.set(header.contexts_made.get());
         slot.last_used.set(header.contexts_made.get());
         slot.has_worked.set(0);
+        slot.busy_queues.set(0);
     }
 
     /// Logs a freed context, over the oldest entry if the log is full. The caller holds every shard.
@@ -157,7 +147,7 @@ impl<'m> Ledger<'m> {
         self.context_slot(slot).last_used.get() != self.header.contexts_made.get()
     }
 
-    fn may_be_piled(&self, slot: u32) -> bool {
+    pub(crate) fn may_be_piled(&self, slot: u32) -> bool {
         slot != 0 && self.is_idle(slot) && self.header.contexts_at_last_birth.get() >= LEAST_PILE
     }
 
@@ -174,29 +164,19 @@ impl<'m> Ledger<'m> {
         }
     }
 
-    pub(crate) fn apply_context_reference(&self, context: &Record, site: u32, is_release: bool) {
-        let is_late = self.may_be_piled(context.context.get());
-        let key = [Topic::ContextReference as u32, context.site.get(), site, is_release.into()];
-        let values = self.tally(&key.map(u64::from));
-        values[0].add_shared(1);
-        values[1].add_shared(is_late.into());
-    }
-
     pub(crate) fn keepers(&self) -> Vec<Keeper> {
         let keeper =
             |([context_site, site], [count, bytes]): ([u32; 2], [u64; 2])| Keeper { context_site, site, count, bytes };
         self.tallies_of(Topic::Keeper).map(keeper).collect()
     }
 
-    pub(crate) fn context_references(&self) -> Vec<ContextReferences> {
-        let references = |([created_at, site, is_release], [count, late]): ([u32; 3], [u64; 2])| ContextReferences {
-            created_at,
-            site,
-            is_release: is_release != 0,
-            count,
-            late,
-        };
-        self.tallies_of(Topic::ContextReference).map(references).collect()
+    /// The object with its context, if both are alive. This takes no lock.
+    pub fn member(&self, kind: Kind, handle: u64) -> Option<Member> {
+        let record = self.peek(handle);
+        let (own_kind, context) = (Kind::from_code(record.kind.get())?, self.context_record(record.context.get()));
+        let (site, context_serial, context_site) = (record.site.get(), context.serial.get(), context.site.get());
+        let is_known = record.has_type(kind) && record.is_alive() && context.is_alive();
+        is_known.then_some(Member { kind: own_kind, site, context_serial, context_site })
     }
 
     pub(crate) fn context_lives(&self) -> Vec<ContextLife> {

@@ -58,20 +58,10 @@ impl Ledger<'_> {
     /// The last post-mortem is written over the one before, so that any number of failures take the same room.
     pub fn add_out_of_memory(&self, post_mortem: &str, is_first: bool) {
         let text = format!("{} {post_mortem}", self.allocations());
-        let slot = self.last_failure;
-        if is_first {
-            self.header.out_of_memory.set(self.text(&text));
-        } else if text.len() <= slot.text.len() && slot.lock.swap(1) == 0 {
-            slot.length.set(0);
-            slot.text.iter().zip(text.bytes()).for_each(|(stored, byte)| stored.set(byte));
-            slot.length.set(text.len() as u32);
-            slot.lock.publish(0);
-        }
+        if is_first { self.header.out_of_memory.set(self.text(&text)) } else { self.last_failure.write(&text) }
     }
 
     pub(crate) fn failures(&self) -> Failures {
-        let slot = self.last_failure;
-        let last: Vec<u8> = slot.text.iter().take(slot.length.get() as usize).map(|byte| byte.get()).collect();
         let parse = |stored: &str| {
             let (allocations, text) = stored.split_once(' ')?;
             Some(PostMortem { text: text.to_owned(), recovered: self.allocations() > allocations.parse().ok()? })
@@ -79,7 +69,7 @@ impl Ledger<'_> {
         Failures {
             count: self.header.failures.get(),
             first: parse(&self.texts.text(self.header.out_of_memory.get())),
-            last: str::from_utf8(&last).ok().and_then(parse),
+            last: self.last_failure.read().and_then(|last| parse(&last)),
         }
     }
 

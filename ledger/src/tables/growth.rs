@@ -5,10 +5,13 @@
 //! has changed. A steady loop therefore pays for just one comparison.
 
 use super::gauges::Cells;
+use super::queues::Position;
+use super::views::Pinning;
+use super::watches::MostLingering;
 use crate::data::Kind;
 use crate::storage::{
-    Floor, Ledger, SITE_GAUGES, SITE_LAST_WORK, SITE_RELEASED_IN_TIME, SITE_VARIETY, SITES, Shard, SiteCounts,
-    StoredStep, WaitBudget, Word,
+    Floor, Ledger, SITE_GAUGES, SITE_LAST_WORK, SITE_RELEASED_IN_TIME, SITE_VARIETY, SITE_WAS_CUT_SHORT, SITES, Shard,
+    SiteCounts, StoredStep, WaitBudget, Word,
 };
 use crate::trend::{Progress, Rise, Sample, Staircase, Step, Trend};
 
@@ -47,6 +50,11 @@ pub struct SiteHistory {
     pub released_in_time: u64,
     /// For a site that makes programs or kernels: a low estimate of how many different ones, up to 256.
     pub variety: u64,
+    /// How many of its objects had their retains and releases recorded, and whether that stopped early for any.
+    pub followed: u64,
+    pub was_cut_short: bool,
+    pub most_lingering: MostLingering,
+    pub pinning: Pinning,
     /// `None` if nothing from this site has ever outlived a piece of work.
     pub staircase: Option<Box<Staircase>>,
     pub past_rise: Option<Box<PastRise>>,
@@ -104,12 +112,13 @@ impl Floor {
 impl Ledger<'_> {
     /// Notes a command on a queue. `work` is the work so far, or 0 for a command that is not work.
     #[inline(always)]
-    pub(crate) fn apply_use(&self, queue: u64, work: u64) {
-        let queue = self.record(self.find(queue).unwrap_or(0));
+    pub(crate) fn apply_use(&self, queue: u64, work: u64) -> Position {
+        let queue = self.peek(queue);
         self.mark_context_used(queue.context.get());
         if work != 0 {
             self.sites.values(queue.site.get())[SITE_LAST_WORK].set(work);
         }
+        self.add_to_queue(queue)
     }
 
     /// The work so far. It starts at 1, so that a site's first object always comes after some work.
@@ -230,6 +239,10 @@ impl Ledger<'_> {
             last_work: values[SITE_LAST_WORK].get(),
             released_in_time: values[SITE_RELEASED_IN_TIME].get(),
             variety: values[SITE_VARIETY..].iter().map(|word| u64::from(word.get().count_ones())).sum(),
+            followed: self.followed_from(site),
+            was_cut_short: values[SITE_WAS_CUT_SHORT].get() != 0,
+            most_lingering: self.most_lingering(id),
+            pinning: self.pinning(id),
             staircase: floor.map(Floor::read),
             past_rise: floor.and_then(Floor::past_rise).map(Box::new),
         }

@@ -51,7 +51,12 @@ impl Ledger<'_> {
     }
 
     /// Notes that the process ran its exit handlers, so whatever it still holds is leaked.
-    pub fn mark_exited(&self) {
-        self.header.exited.set(1);
+    pub fn mark_exited(&self, now: u64) {
+        self.header.exit_time.set(now.max(1));
+    }
+
+    /// When the process ran its exit handlers, if it has.
+    pub fn exit_seconds(&self) -> Option<f64> {
+        Some(self.header.exit_time.get()).filter(|&time| time != 0).map(|time| time as f64 / 1e6)
     }
 }

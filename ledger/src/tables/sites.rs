@@ -49,7 +49,7 @@ impl Ledger<'_> {
 
     /// Whether the table of sites can afford stacks that are deeper than usual.
     pub fn has_room_for_deep_stacks(&self) -> bool {
-        !self.sites.is_half_full()
+        !self.sites.is_fuller_than(50)
     }
 
     pub fn module(&self, module: &ModuleId) -> u32 {

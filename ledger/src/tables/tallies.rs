@@ -1,6 +1,6 @@
 //! Counts of rare events, such as misuse, caveats and named counters. They share one table, `Ledger::tallies`.
 //!
-//! A key starts with a `Topic`, and each entry has two counters. A list of numbers is stored as a key too.
+//! A key starts with a `Topic`, and each entry has four counters. A list of numbers is stored as a key too.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,14 @@ pub enum Topic {
     Counter = 1,
     Caveat,
     Misuse,
-    ContextReference,
+    Reference,
     List,
     Keeper,
+    Backlog,
+    Obligation,
+    FailedCall,
+    Variants,
+    Note,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -40,15 +45,18 @@ impl<'m> Ledger<'m> {
         self.tallies.values(self.tallies.intern(key))
     }
 
-    /// The entries of one topic, oldest first. Each comes as the rest of its key, and its two counters.
-    pub(crate) fn tallies_of<const N: usize>(&self, topic: Topic) -> impl Iterator<Item = ([u32; N], [u64; 2])> {
+    /// The entries of one topic, oldest first. Each comes as the rest of its key, and its first counters.
+    pub(crate) fn tallies_of<const N: usize, const M: usize>(
+        &self,
+        topic: Topic,
+    ) -> impl Iterator<Item = ([u32; N], [u64; M])> {
         let ids = self.tallies.ids().filter(move |&id| self.tallies.key_word(id, 0) == topic as u64);
         let entries = ids.map(|id| {
             let key = std::array::from_fn(|at| self.tallies.key_word(id, 1 + at) as u32);
-            (key, [0, 1].map(|at| self.tallies.values(id)[at].get()))
+            (key, std::array::from_fn(|at| self.tallies.values(id)[at].get()))
         });
         // Two threads that add the same key at once leave an unused duplicate. Only a counter can really be 0.
-        entries.filter(move |(_, [count, _])| *count != 0 || matches!(topic, Topic::Counter))
+        entries.filter(move |(_, counters): &(_, [u64; M])| counters[0] != 0 || matches!(topic, Topic::Counter))
     }
 
     /// Adds to a named counter, which the report lists.
@@ -60,6 +68,16 @@ impl<'m> Ledger<'m> {
     #[cold]
     pub fn add_caveat(&self, sentence: &str) {
         self.tally(&[Topic::Caveat as u64, u64::from(self.text(sentence))])[0].set(1);
+    }
+
+    /// Says that a detail of the report is not exact. Each sentence appears once.
+    #[cold]
+    pub fn add_note(&self, sentence: &str) {
+        self.tally(&[Topic::Note as u64, u64::from(self.text(sentence))])[0].set(1);
+    }
+
+    pub(crate) fn notes(&self) -> impl Iterator<Item = String> {
+        self.tallies_of(Topic::Note).map(|([sentence], [_])| self.texts.text(sentence))
     }
 
     /// Notes that `site` misused `object`.
@@ -82,7 +100,7 @@ impl<'m> Ledger<'m> {
 
     /// The caveats that were added, and one for each table that has overflowed.
     pub(crate) fn caveats(&self) -> Vec<String> {
-        let added = self.tallies_of(Topic::Caveat).map(|([sentence], _)| self.texts.text(sentence));
+        let added = self.tallies_of(Topic::Caveat).map(|([sentence], [_])| self.texts.text(sentence));
         let tables = [&self.sites, &self.modules, &self.builds, &self.tallies, &self.texts, &self.lasting_labels];
         let named = tables.into_iter().zip(["sites", "modules", "builds", "events", "texts", "names"]);
         added.chain(named.filter(|(table, _)| table.overflowed()).map(|(_, what)| overflow_caveat(what))).collect()

@@ -1,14 +1,19 @@
-//! Finds objects that the program has released but that the driver has not destroyed.
+//! Finds objects that the program has released but that the driver has not destroyed. They *linger*.
 //!
 //! The layer takes a `Watch` for an object and registers it with the driver's destructor callback. The watch is free
-//! again when both the release and the callback have happened, in either order.
+//! again when both the release and the callback have happened, in either order. The *resident* bytes are the live bytes
+//! and the lingering ones together.
 
-use crate::data::Kind;
-use crate::storage::{Ledger, Record, WATCHES, Watch};
+use crate::data::{Kind, Known};
+use crate::storage::{
+    Ledger, Record, SITE_LINGERING, SITE_LINGERING_BEHIND, SITE_MOST_LINGERING, TOTAL_GAUGE, WATCHES, Watch,
+};
 
 const TAKEN: u32 = 1;
 const RELEASED: u32 = 2;
 const DESTROYED: u32 = 4;
+/// No kind has this code, so an object that has it is never listed as lingering.
+const UNLISTED: u32 = u8::MAX as u32;
 
 /// An object that the program has let go and the driver has not destroyed.
 #[derive(Clone, Copy, Debug)]
@@ -19,40 +24,21 @@ pub struct Lingering {
     pub site: u32,
     pub device: u8,
     pub released_at: u64,
+    /// The site of the map or of the unset user event that held it up when it was released, or 0.
+    pub behind: u32,
+}
+
+/// The most bytes from one site that lingered at once, and the `Lingering::behind` of the last of them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MostLingering {
+    pub bytes: u64,
+    pub behind: u32,
 }
 
 impl Watch {
-    /// Call this from the driver's destructor callback.
-    pub fn destroyed(&self) {
-        self.finish(DESTROYED);
-    }
-
     /// Frees a watch whose callback could not be registered.
     pub fn abandon(&self) {
         self.state.publish(0);
-    }
-
-    /// Gives up on an object that the ledger has no room for. The watch is free again once the driver has called back.
-    pub(crate) fn forget(&self) {
-        // No kind has this code, so the object is never listed as lingering.
-        self.kind.set(u8::MAX.into());
-        self.finish(RELEASED);
-    }
-
-    pub(crate) fn released(&self, record: &Record, now: u64) {
-        self.kind.set(u32::from(record.kind.get()));
-        self.site.set(record.site.get());
-        self.device.set(u32::from(record.device.get()));
-        self.serial.set(record.serial.get());
-        self.bytes.set(record.bytes.get());
-        self.released_at.set(now);
-        self.finish(RELEASED);
-    }
-
-    fn finish(&self, side: u32) {
-        if self.state.set_bits(side) | side == TAKEN | RELEASED | DESTROYED {
-            self.abandon();
-        }
     }
 }
 
@@ -62,9 +48,100 @@ impl<'m> Ledger<'m> {
         (0..64).find_map(|_| {
             let number = 1 + self.header.watch_cursor.add_shared(1) as usize % (WATCHES - 1);
             let watch = &self.watches[number];
-            let taken = watch.state.compare_exchange(0, TAKEN);
-            taken.ok().map(|_| (number as u32, watch))
+            watch.state.compare_exchange(0, TAKEN).ok()?;
+            watch.behind.set(0);
+            Some((number as u32, watch))
         })
+    }
+
+    /// Call this from the driver's destructor callback. A watch from before a fork is ignored.
+    pub fn note_destruction(&self, watch: &Watch) {
+        if self.watches.as_ptr_range().contains(&std::ptr::from_ref(watch)) {
+            self.finish_watch(watch, DESTROYED);
+        }
+    }
+
+    /// Whether memory that is about to be released could linger, and if so, whether it has a watch already.
+    pub fn lingering_risk(&self, memory: u64, known: &Known) -> Option<bool> {
+        let record = self.peek(memory);
+        (record.serial.get() == known.serial && self.may_linger(record)).then(|| record.watch.get() != 0)
+    }
+
+    /// Gives the record the watch `number`, unless that is 0. The caller holds its shard.
+    pub(crate) fn apply_watch(&self, record: &Record, number: u32, behind: u32) {
+        if number != 0 && (record.watch.get() != 0 || !record.is_alive()) {
+            self.forget_watch(number);
+        } else if number != 0 {
+            record.watch.set(number);
+        }
+        if record.is_alive() {
+            self.watches[record.watch.get() as usize].behind.set(behind);
+        }
+    }
+
+    /// Gives up on an object that the ledger does not have. The watch is free again once the driver has called back.
+    pub(crate) fn forget_watch(&self, number: u32) {
+        let watch = &self.watches[number as usize];
+        watch.kind.set(UNLISTED);
+        self.finish_watch(watch, RELEASED);
+    }
+
+    pub(crate) fn begin_lingering(&self, record: &Record, now: u64) {
+        let (watch, bytes) = (&self.watches[record.watch.get() as usize], record.bytes.get());
+        watch.kind.set(u32::from(record.kind.get()));
+        watch.site.set(record.site.get());
+        watch.device.set(u32::from(record.device.get()));
+        watch.serial.set(record.serial.get());
+        watch.released_at.set(now);
+        self.header.lingering_bytes.add_shared(bytes);
+        let values = self.sites.values(record.site.get());
+        let of_site = values[SITE_LINGERING].add_shared(bytes).wrapping_add(bytes);
+        if of_site > values[SITE_MOST_LINGERING].get() {
+            values[SITE_MOST_LINGERING].set(of_site);
+            values[SITE_LINGERING_BEHIND].set(watch.behind.get().into());
+        }
+        watch.bytes.set(bytes);
+        self.finish_watch(watch, RELEASED);
+    }
+
+    /// Stops counting a resurrected object as lingering, since it counts as live again.
+    pub(crate) fn cancel_lingering(&self, record: &Record) {
+        let watch = &self.watches[record.watch.get() as usize];
+        let is_its_own = watch.serial.get() == record.serial.get() && watch.kind.get() == u32::from(record.kind.get());
+        if record.watch.get() != 0 && is_its_own && watch.state.acquire() == TAKEN | RELEASED {
+            watch.kind.set(UNLISTED);
+            self.end_lingering(watch);
+        }
+    }
+
+    fn end_lingering(&self, watch: &Watch) {
+        let change = watch.bytes.swap(0).wrapping_neg();
+        self.header.lingering_bytes.add_shared(change);
+        self.sites.values(watch.site.get())[SITE_LINGERING].add_shared(change);
+    }
+
+    fn finish_watch(&self, watch: &Watch, side: u32) {
+        if watch.state.set_bits(side) | side == TAKEN | RELEASED | DESTROYED {
+            self.end_lingering(watch);
+            watch.abandon();
+        }
+    }
+
+    pub(crate) fn resident_bytes(&self) -> u64 {
+        self.header.lingering_bytes.get().saturating_add(self.live_bytes(TOTAL_GAUGE))
+    }
+
+    pub(crate) fn most_lingering(&self, site: u32) -> MostLingering {
+        let value = |at: usize| self.sites.values(site)[at].get();
+        MostLingering { bytes: value(SITE_MOST_LINGERING), behind: value(SITE_LINGERING_BEHIND) as u32 }
+    }
+
+    /// The caller holds every shard.
+    pub(crate) fn reset_resident_peak(&self) {
+        self.header.resident_peak.set(self.resident_bytes());
+        for values in self.sites.ids().map(|site| self.sites.values(site)) {
+            values[SITE_MOST_LINGERING].set(values[SITE_LINGERING].get());
+        }
     }
 
     /// Whether the driver has yet to destroy a context that the program has freed.
@@ -88,6 +165,7 @@ impl<'m> Ledger<'m> {
                     site: watch.site.get(),
                     device: watch.device.get() as u8,
                     released_at: watch.released_at.get(),
+                    behind: watch.behind.get(),
                 })
             })
             .collect()

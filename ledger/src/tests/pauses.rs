@@ -389,7 +389,7 @@ fn a_context_keeps_its_latest_use() {
         let (caller, [context, queue, later]) = (Caller::join(ledger), [0, 1, 2].map(|bucket| handle(bucket, 0)));
         caller.create(Context, context, None, 0);
         caller.create(Queue, queue, Some((Context, context)), 0);
-        let launch = || ledger.note_command(queue, Command::Launch);
+        let launch = || _ = ledger.note_command(queue, Command::Launch);
         let has_paused = pause_at(step, launch, || {
             caller.create(Context, later, None, 0);
             launch();

@@ -20,6 +20,8 @@ pub struct Evidence<'a> {
     pub sites: Sites,
     /// The process is done, so whatever it holds is leaked.
     pub finished: bool,
+    /// The process has finished, or was cut short.
+    pub is_over: bool,
     pub seconds: f64,
     /// The sites that have made objects, those that hold most first.
     pub ranked_sites: Vec<u32>,
@@ -51,7 +53,18 @@ impl<'a> Evidence<'a> {
         let contexts = snapshot.objects.iter().filter(|object| object.kind == Kind::Context && object.context != 0);
         let contexts = contexts.map(|context| (context.context, context)).collect();
         let no_history = SiteHistory::default();
-        Evidence { ledger, snapshot, sites, finished, seconds, ranked_sites, contexts, canonical_sites, no_history }
+        Evidence {
+            ledger,
+            snapshot,
+            sites,
+            finished,
+            is_over: finished,
+            seconds,
+            ranked_sites,
+            contexts,
+            canonical_sites,
+            no_history,
+        }
     }
 
     pub fn context_of(&self, object: &Object) -> Option<&'a Object> {
@@ -84,10 +97,11 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn totals(&self) -> Totals {
-        let Snapshot { stats, objects, peak_time, .. } = self.snapshot;
+        let Snapshot { stats, objects, peak_time, resident_peak, .. } = self.snapshot;
         let mut totals = Totals {
             live_bytes: stats.live_bytes,
             peak_bytes: stats.peak_bytes,
+            peak_resident_bytes: stats.peak_bytes.max(*resident_peak),
             peak_seconds: *peak_time as f64 / 1e6,
             live: stats.live,
             created: stats.created,
@@ -136,15 +150,28 @@ fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
     let is_notable = |&(_, history): &(u32, &SiteHistory)| {
         history.live > 0
             || history.staircase.is_some()
+            || history.most_lingering.bytes > 0
             || matches!(history.kind, Some(Kind::Context | Kind::Queue))
             || history.allocated_bytes >= POOLABLE_BYTES
     };
     let mut ids: BTreeSet<u32> = (0..).zip(&snapshot.histories).filter(is_notable).map(|(id, _)| id).collect();
     ids.extend(snapshot.keepers.iter().map(|keeper| keeper.site));
-    ids.extend(snapshot.references.iter().map(|entry| entry.site));
+    let may_be_blamed = |site: u32| {
+        snapshot.histories.get(site as usize).is_some_and(|it| it.live > 0 || it.kind == Some(Kind::Context))
+    };
+    ids.extend(snapshot.references.iter().filter(|entry| may_be_blamed(entry.created_at)).map(|entry| entry.site));
+    ids.extend(
+        snapshot.histories.iter().flat_map(|it| [it.most_lingering.behind, it.pinning.view_site]).filter(|&it| it != 0),
+    );
+    for failed in &snapshot.failed_calls {
+        ids.extend([failed.site].into_iter().chain(failed.cause.iter().flat_map(|cause| cause.sites())));
+    }
+    ids.extend(snapshot.unfinished.iter().flat_map(|it| [it.obligation.site, it.obligation.other_site]));
+    ids.extend(snapshot.backlogs.iter().map(|backlog| backlog.site));
+    ids.extend(snapshot.usage.iter().flat_map(|usage| &usage.sites).map(|row| row.site));
     ids.extend(snapshot.incidents.iter().flat_map(|it| [it.created_at, it.released_at, it.used_at]));
     ids.extend(snapshot.builds.iter().map(|build| build.site));
-    ids.extend(snapshot.lingering.iter().map(|object| object.site));
+    ids.extend(snapshot.lingering.iter().flat_map(|object| [object.site, object.behind]));
     ids.extend(snapshot.recent.iter().map(|allocation| allocation.site));
     ids.extend(OutOfMemory::first_and_last(&snapshot.failures).iter().flatten().map(|failure| failure.site));
     ids

@@ -34,6 +34,9 @@ pub struct Group<'a> {
     /// The leaked contexts that they are in, if those explain why the objects are alive.
     pub cause: Option<Cause>,
     pub most_references: u32,
+    pub were_retained: bool,
+    /// Those that are sub-buffers, or images made from a buffer.
+    pub views: Vec<&'a Object>,
     /// The bytes and the objects in each scope. Scope 0 is the outside.
     pub scopes: BTreeMap<u32, (u64, u64)>,
     labels: BTreeSet<u32>,
@@ -56,10 +59,27 @@ impl<'a> Group<'a> {
     pub fn new(first: &'a Object) -> Self {
         let (sites, contexts, scopes, labels) = Default::default();
         let born = (u64::MAX, 0);
-        Group { first, count: 0, bytes: 0, sites, contexts, cause: None, most_references: 0, scopes, labels, born }
+        Group {
+            first,
+            count: 0,
+            bytes: 0,
+            sites,
+            contexts,
+            cause: None,
+            most_references: 0,
+            were_retained: false,
+            views: Vec::new(),
+            scopes,
+            labels,
+            born,
+        }
     }
 
-    pub fn add(&mut self, object: &Object) {
+    pub fn add(&mut self, object: &'a Object) {
+        self.were_retained |= object.marks.has(Marks::RETAINED);
+        if object.parent != 0 && object.kind.handle_type() == Kind::Buffer {
+            self.views.push(object);
+        }
         self.count += 1;
         self.bytes = self.bytes.saturating_add(object.bytes);
         self.sites.insert(object.site);
@@ -91,7 +111,8 @@ impl<'a> Group<'a> {
         if !names.is_empty() {
             notes.push(names.join(", ") + if self.labels.len() > NAMES_SHOWN { ", ..." } else { "" });
         }
-        let what = counted(self.count, self.first.kind.noun());
+        let is_sub_buffer = self.first.kind == Kind::Buffer && !self.views.is_empty();
+        let what = counted(self.count, if is_sub_buffer { "sub-buffer" } else { self.first.kind.noun() });
         if notes.is_empty() { what } else { format!("{what} ({})", notes.join("; ")) }
     }
 

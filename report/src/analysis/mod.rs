@@ -5,10 +5,13 @@
 pub mod advice;
 pub mod contexts;
 mod evidence;
+pub mod failures;
 pub mod groups;
+pub mod lingering;
 pub mod piles;
 pub mod retains;
 pub mod savings;
 pub mod trends;
+pub mod views;
 
 pub use evidence::{Evidence, POOLABLE_BYTES, label_of, state_of};

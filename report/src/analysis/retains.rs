@@ -1,4 +1,4 @@
-//! Finds the retains of a context that have no release.
+//! Finds the retains of an object that have no release.
 //!
 //! OpenCL does not say which reference a release gives up, so this pairs them by where they happen:
 //! 1. a release pairs with a retain whose stack is closer to it than the creation's is;
@@ -7,33 +7,48 @@
 
 use std::collections::BTreeSet;
 
-use clmem_ledger::ContextReferences;
+use clmem_ledger::{Kind, References};
 
+use super::advice::release_call;
 use super::evidence::Evidence;
 use super::groups::Group;
 use crate::model::Frame;
+use crate::words::plural;
 
 /// Pairing is quadratic in the number of sites.
 const MAX_SITES: usize = 512;
+/// Where the record of an object stops early, a few retains may only seem to have no release.
+const LEAST_IF_CUT_SHORT: u64 = 4;
 const RETAINS_SHOWN: usize = 4;
 
 /// The sites of the retains that are left over, the most frequent first.
-pub fn unbalanced(evidence: &Evidence, contexts: &Group) -> Vec<u32> {
+pub fn unbalanced(evidence: &Evidence, group: &Group) -> Vec<u32> {
+    // Records that stop early say nothing about objects that have only the one reference that their creation gave.
+    let is_cut_short = group.sites.iter().any(|&site| evidence.history(site).was_cut_short);
+    if group.first.kind != Kind::Context && (!group.were_retained || is_cut_short && group.most_references == 1) {
+        return Vec::new();
+    }
     // A call that is still in progress holds a few references of its own.
-    left_over(evidence, &contexts.sites, true, !evidence.finished)
+    left_over(evidence, &group.sites, true, !evidence.finished)
 }
 
 /// The retains that were balanced only when their context had long been idle, as a cache's are at exit.
-pub fn balanced_late(evidence: &Evidence, context_sites: &BTreeSet<u32>) -> Vec<u32> {
-    left_over(evidence, context_sites, false, true)
+pub fn balanced_late(evidence: &Evidence, sites: &BTreeSet<u32>) -> Vec<u32> {
+    left_over(evidence, sites, false, true)
 }
 
-fn left_over(evidence: &Evidence, context_sites: &BTreeSet<u32>, counts_late: bool, drops_rare: bool) -> Vec<u32> {
+fn left_over(evidence: &Evidence, sites: &BTreeSet<u32>, counts_late: bool, drops_rare: bool) -> Vec<u32> {
     let mut left: Vec<(u32, u64)> = Vec::new();
-    for &created_at in context_sites {
+    for &created_at in sites {
         // The manager's own reference is not the program's to release.
-        let created = if evidence.ledger.is_managed(created_at) { 0 } else { evidence.gauge(created_at).objects };
-        for retain in unpaired(evidence, created_at, created, counts_late) {
+        let history = evidence.history(created_at);
+        let created = match history.kind {
+            _ if evidence.ledger.is_managed(created_at) => 0,
+            Some(Kind::Context) | None => evidence.gauge(created_at).objects,
+            Some(_) => history.followed,
+        };
+        let least = if history.was_cut_short { LEAST_IF_CUT_SHORT } else { 1 };
+        for retain in unpaired(evidence, created_at, created, counts_late).into_iter().filter(|it| it.count >= least) {
             match left.iter_mut().find(|(site, _)| evidence.canonical(*site) == evidence.canonical(retain.site)) {
                 Some((_, count)) => *count = count.saturating_add(retain.count),
                 None => left.push((retain.site, retain.count)),
@@ -46,17 +61,17 @@ fn left_over(evidence: &Evidence, context_sites: &BTreeSet<u32>, counts_late: bo
 }
 
 /// Other retains in the same call of the same function, any of which a release there may have been meant for.
-fn other_candidates(evidence: &Evidence, contexts: &Group, blamed: u32) -> BTreeSet<u32> {
+fn other_candidates(evidence: &Evidence, group: &Group, blamed: u32) -> BTreeSet<u32> {
     let frames = |site: u32| evidence.sites.get(site).frames.as_slice();
-    let of_contexts = evidence.snapshot.references.iter().filter(|entry| contexts.sites.contains(&entry.created_at));
-    let retains = of_contexts.filter(|entry| !entry.is_release);
+    let of_group = evidence.snapshot.references.iter().filter(|entry| group.sites.contains(&entry.created_at));
+    let retains = of_group.filter(|entry| !entry.is_release);
     let alongside = retains.filter(|entry| divergence(frames(entry.site), frames(blamed)) == (0, 0));
     alongside.map(|entry| evidence.canonical(entry.site)).collect()
 }
 
-/// The retains that have no release, for the contexts of one site. `created` is the number of references that the
+/// The retains that have no release, for the objects of one site. `created` is the number of references that the
 /// program got by creating them, and `counts_late` says whether the release of a context that was already idle counts.
-fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late: bool) -> Vec<ContextReferences> {
+fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late: bool) -> Vec<References> {
     let of_site = evidence.snapshot.references.iter().filter(|entry| entry.created_at == created_at);
     let mut entries: Vec<_> = of_site.take(MAX_SITES).copied().collect();
     for release in entries.iter_mut().filter(|entry| entry.is_release && !counts_late) {
@@ -84,7 +99,7 @@ fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late:
     pairs.sort_unstable();
     let (local, distant) = pairs.split_at(pairs.partition_point(|pair| !pair.0));
 
-    let cancel = |entries: &mut [ContextReferences], release: usize, retain: usize| {
+    let cancel = |entries: &mut [References], release: usize, retain: usize| {
         let both = entries[release].count.min(entries[retain].count);
         entries[release].count -= both;
         entries[retain].count -= both;
@@ -112,8 +127,41 @@ fn divergence(a: &[Frame], b: &[Frame]) -> (usize, usize) {
     positions.find(|&(i, j)| same_call(i, j)).unwrap_or((usize::MAX, usize::MAX))
 }
 
+/// What a finding on held objects other than contexts says about their retains.
+#[derive(Default)]
+pub struct Blame {
+    pub sites: Vec<u32>,
+    pub lines: Vec<String>,
+    /// It is set if the user's own retain is at fault.
+    pub fix: Option<String>,
+}
+
+pub fn blame(evidence: &Evidence, group: &Group) -> Blame {
+    let sites = unbalanced(evidence, group);
+    let mut lines = lines(evidence, group, &sites);
+    if group.most_references > 1 {
+        let some = plural(group.count, "it", "some");
+        lines.push(format!("the program retained {some} too, and holds up to {} references", group.most_references));
+    }
+    let is_known = |&site: &u32| {
+        !evidence.history(site).was_cut_short && evidence.history(site).followed == evidence.gauge(site).objects
+    };
+    // Bindings retain all the time, so there the hint would be on every finding.
+    let is_own = evidence.sites.library(group.first.site).is_none();
+    if sites.is_empty() && group.were_retained && is_own && !group.sites.iter().all(is_known) {
+        lines.push("a retain may be the cause; with --check, clmem follows all of them".to_owned());
+    }
+    let release = release_call(evidence, group.first.kind, group.first.site);
+    let own_retain = sites.first().filter(|&&site| evidence.sites.library(site).is_none());
+    let fix = own_retain.map(|_| match group.most_references {
+        1 => format!("balance that retain with {release}, or remove it if that code takes the caller's reference over"),
+        _ => format!("call {release} once for the creation, and once for each retain"),
+    });
+    Blame { sites, lines, fix }
+}
+
 /// The lines of a finding that name each of these retains.
-pub fn lines(evidence: &Evidence, contexts: &Group, retains: &[u32]) -> Vec<String> {
+pub fn lines(evidence: &Evidence, group: &Group, retains: &[u32]) -> Vec<String> {
     let mut lines = Vec::new();
     for &site in retains.iter().take(RETAINS_SHOWN) {
         // With reuse, a request for a context is a reference like any other.
@@ -121,7 +169,7 @@ pub fn lines(evidence: &Evidence, contexts: &Group, retains: &[u32]) -> Vec<Stri
         let what = if is_request { "created, and not released," } else { "unbalanced retain" };
         lines.push(format!("{what} at {}", evidence.sites.summary(site)));
         let is_unnamed = |other: &u32| retains.iter().all(|&named| evidence.canonical(named) != *other);
-        let other_candidates = other_candidates(evidence, contexts, site).into_iter().filter(is_unnamed).take(2);
+        let other_candidates = other_candidates(evidence, group, site).into_iter().filter(is_unnamed).take(2);
         lines.extend(other_candidates.map(|other| format!("  or, less likely, at {}", evidence.sites.summary(other))));
     }
     lines

@@ -3,15 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clmem_ledger::Kind;
+use clmem_ledger::{Kind, Variants, Variation};
 
+use super::backlog;
 use super::kind::{Facts, FindingKind};
 use crate::analysis::savings::{repeated_builds, saving, saving_with_one_context, wasted_on};
 use crate::analysis::{Evidence, POOLABLE_BYTES, advice};
 use crate::model::{Build, Finding};
 use crate::settings::REUSE_PROGRAMS;
-use crate::sums::{SaturatingSum, group_by_key};
-use crate::words::{bytes, counted};
+use crate::sums::{SaturatingSum, distinct, group_by_key};
+use crate::words::{bytes, counted, printable};
 
 pub const KIND: FindingKind =
     FindingKind { name: "churn", suppression: Some("churn"), gate: None, needs_exact_counts: false, find };
@@ -26,7 +27,7 @@ fn matters(repeats: u64, wasted: f64) -> bool {
     repeats >= MANY_REPEATS || (repeats >= FEW_REPEATS && wasted >= NOTICEABLE_SECONDS)
 }
 
-fn find(Facts { evidence, piles, .. }: &Facts) -> Vec<Finding> {
+fn find(Facts { evidence, piles, earlier, .. }: &Facts) -> Vec<Finding> {
     let mut alike_sites: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
     for &site in evidence.ranked_sites.iter().filter(|&&site| !evidence.ledger.is_managed(site)) {
         alike_sites.entry(evidence.canonical(site)).or_default().insert(site);
@@ -42,9 +43,42 @@ fn find(Facts { evidence, piles, .. }: &Facts) -> Vec<Finding> {
     let of_buffers = of_kind(Kind::Buffer)
         .filter_map(|(&site, sites)| Some((evidence.history(site).context_site, buffers(evidence, site, sites)?)));
     for (context_site, finding) in of_buffers.chain(builds(evidence)).filter(|(site, _)| !is_piled(site)) {
-        findings.push(Finding { part_of: repeated.get(&context_site).copied(), ..finding });
+        // Buffers that pile up behind queued commands have the same cure.
+        let backlogs = earlier.iter().filter(|it| it.kind == backlog::KIND.name).flat_map(|it| &it.sites);
+        let in_backlog = backlogs.copied().find(|&site| evidence.canonical(site) == finding.sites[0]);
+        findings.push(Finding { part_of: repeated.get(&context_site).copied().or(in_backlog), ..finding });
     }
+    findings.extend(variants(evidence));
     findings
+}
+
+/// Programs that differ only in a number, each of which has to be compiled by itself.
+fn variants(evidence: &Evidence) -> Vec<Finding> {
+    let key = |row: &Variants| (evidence.canonical(row.site), row.variation.line, row.variation.text.clone());
+    let finding = |rows: Vec<&Variants>| {
+        let (site, Variation { line, text, first, second }) = (rows[0].site, &rows[0].variation);
+        let repeats = rows.iter().map(|row| row.count).saturating_sum();
+        let wasted = rows.iter().map(|row| row.nanos).saturating_sum() as f64 / 1e9;
+        let place = if *line == 0 { "the options".to_owned() } else { format!("line {line} of the source") };
+        let way = "pass the number as a kernel argument and build once".to_owned();
+        let lines = [
+            format!(
+                "{} that differ only in a number{}",
+                counted(repeats.saturating_add(1), "build"),
+                evidence.by_mex(site)
+            ),
+            format!("at {}", evidence.sites.summary(site)),
+            printable(&format!("{first} becomes {second} in {place}: {text}")),
+            format!("fix: {}", advice::ways_to_save(evidence, way, false, wasted.min(evidence.seconds))),
+        ];
+        let sites = distinct(rows.iter().map(|row| row.site));
+        (repeats >= FEW_REPEATS)
+            .then(|| Finding { sites, ..KIND.finding(Some(Kind::Program), repeats.saturating_add(1), &lines) })
+    };
+    group_by_key(evidence.snapshot.variants.iter().map(|row| (key(row), row)))
+        .into_values()
+        .filter_map(finding)
+        .collect()
 }
 
 fn churn(evidence: &Evidence, kind: Kind, count: u64, site: u32, headline: String, fix: &str) -> Finding {

@@ -9,7 +9,7 @@ use super::kind::{Facts, FindingKind};
 use crate::analysis::groups::{Group, in_scope};
 use crate::analysis::piles::Pile;
 use crate::analysis::trends::{Growth, Rate};
-use crate::analysis::{Evidence, advice};
+use crate::analysis::{Evidence, advice, retains, views};
 use crate::model::Finding;
 use crate::settings::FailOn;
 use crate::words::{bytes, counted};
@@ -49,9 +49,45 @@ pub fn find(evidence: &Evidence, piles: &[Pile], groups: &[Group]) -> Vec<Findin
         }
     }
     let mut findings: Vec<_> = by_site.values().filter_map(|sites| finding(evidence, sites, groups)).collect();
+    blame_views(evidence, &mut findings);
     findings.sort_by_key(|finding| Reverse((finding.bytes, finding.count)));
     join_related(evidence, &mut findings);
     findings
+}
+
+/// Buffers that the program did release rise because their views do. The finding on the views then tells of both.
+fn blame_views(evidence: &Evidence, findings: &mut Vec<Finding>) {
+    for at in (0..findings.len()).rev() {
+        let (site, count, size) = (findings[at].sites[0], findings[at].count, findings[at].bytes);
+        let pinning = evidence.history(site).pinning;
+        if pinning.count == 0 || pinning.count < count / 2 {
+            continue;
+        }
+        let is_of_views = |it: &Finding| evidence.canonical(it.sites[0]) == evidence.canonical(pinning.view_site);
+        let (noun, of_views) = (views::noun(evidence, pinning.view_site), findings.iter().position(is_of_views));
+        let (line, other_site) = match of_views {
+            Some(_) => {
+                let buffers = format!("{} ({})", counted(count, "released buffer"), bytes(size));
+                (format!("these {noun}s kept {buffers} alive, created at {}", evidence.sites.summary(site)), site)
+            }
+            None => {
+                let views = evidence.sites.summary(pinning.view_site);
+                (
+                    format!("the program released them, but they were kept alive by {noun}s from {views}"),
+                    pinning.view_site,
+                )
+            }
+        };
+        let finding = &mut findings[of_views.unwrap_or(at)];
+        let told = finding.message.rsplit_once("\n  fix: ").map_or(&*finding.message, |(told, _)| told);
+        finding.message =
+            format!("{told}\n  {line}\n  fix: release each {noun} when you are done with it; {}", views::ADVICE);
+        finding.bytes = finding.bytes.max(size);
+        finding.related_sites.push(other_site);
+        if of_views.is_some() {
+            findings.remove(at);
+        }
+    }
 }
 
 /// One object of a library may own several handles, as an array owns its buffer and the event that filled it. They rise
@@ -107,19 +143,18 @@ fn finding(evidence: &Evidence, sites: &[Growth], groups: &[Group]) -> Option<Fi
         || format!("created at {}{}", evidence.sites.summary(site), in_scope(evidence, evidence.history(site).scope)),
         |held| held.origin(evidence),
     );
+    let blame = held.map(|held| retains::blame(evidence, held)).unwrap_or_default();
     let fix = match is_resized {
         true => "each step replaces it with a larger one; check how its size is worked out".to_owned(),
-        false => advice::release(evidence, rate.kind, site, count),
+        false => blame.fix.unwrap_or_else(|| advice::release(evidence, rate.kind, site, count)),
     };
-    let lines = [
-        format!("{amount} {verdict}, growing by {}", rate.words()),
-        origin,
-        history_line(evidence, leader, held.is_some()),
-        format!("fix: {fix}"),
-    ];
+    let mut lines = vec![format!("{amount} {verdict}, growing by {}", rate.words()), origin];
+    lines.extend(blame.lines);
+    lines.extend([history_line(evidence, leader, held.is_some()), format!("fix: {fix}")]);
     let mut finding = Finding {
         bytes: size,
         sites: sites.iter().map(|growth| growth.site).collect(),
+        related_sites: blame.sites,
         chain: held.map(|held| held.chain(evidence)).unwrap_or_default(),
         per_second: held.filter(|_| leader.past.is_none()).and_then(Group::per_second),
         part_of: held.and_then(|held| held.cause).map(|cause| cause.site),

@@ -23,6 +23,11 @@ pub struct FindingKind {
 }
 
 impl FindingKind {
+    /// Whether a suppression that begins with this word applies. A kind's own name applies to that kind alone.
+    pub(crate) fn answers_to(&self, word: &str) -> bool {
+        self.suppression.is_some_and(|own| word == own || word == self.name)
+    }
+
     /// A finding of this kind about `count` objects or calls. `lines` are its headline, its details and its fix.
     pub(super) fn finding(&self, object: Option<Kind>, count: u64, lines: &[String]) -> Finding {
         let object = object.map(Kind::key).unwrap_or_default().to_owned();

@@ -6,7 +6,7 @@ use clmem_ledger::trend::Trend;
 use super::growth;
 use super::kind::{Facts, FindingKind};
 use crate::analysis::groups::Group;
-use crate::analysis::{Evidence, advice, retains, trends};
+use crate::analysis::{Evidence, advice, retains, trends, views};
 use crate::model::Finding;
 use crate::settings::FailOn;
 use crate::words::{counted, plural};
@@ -36,10 +36,17 @@ fn find<'a>(facts: &Facts<'a>) -> Vec<Finding> {
         if !is_leak {
             return None;
         }
+        let finding = finding(evidence, group);
+        // A retain without a release, or a view that keeps a released buffer, is not how a singleton is held.
+        let is_plain = finding.related_sites.iter().all(|&site| evidence.sites.library(site).is_some());
         Some(Finding {
             part_of: group.cause.map(|cause| cause.site).or(growth.map(|finding| finding.sites[0])),
-            made_once: group.cause.is_none() && growth.is_none() && !is_adding && is_made_once(evidence, group),
-            ..finding(evidence, group)
+            made_once: is_plain
+                && group.cause.is_none()
+                && growth.is_none()
+                && !is_adding
+                && is_made_once(evidence, group),
+            ..finding
         })
     };
     let references = facts.contexts.shared.iter().filter_map(|contexts| shared_references(evidence, contexts));
@@ -75,14 +82,18 @@ fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>) -> Finding {
     } else if !evidence.finished {
         lines.push("too little work has followed to tell a leak from set-up".to_owned());
     }
-    if group.most_references > 1 {
-        let some = plural(group.count, "it", "some");
-        lines.push(format!("the program retained {some} too, and holds up to {} references", group.most_references));
+    let (blame, pinned) = (retains::blame(evidence, group), views::pinned_by(evidence, group));
+    lines.extend(blame.lines);
+    let mut fix = blame.fix.unwrap_or_else(|| advice::release(evidence, kind, site, group.count));
+    if let Some(pinned) = &pinned {
+        lines.push(views::line(evidence, group, pinned));
+        fix += &format!("; {}", views::ADVICE);
     }
-    lines.push(format!("fix: {}", advice::release(evidence, kind, site, group.count)));
+    lines.push(format!("fix: {fix}"));
     let mut finding = Finding {
-        bytes: group.bytes,
+        bytes: pinned.as_ref().map_or(group.bytes, |pinned| pinned.bytes),
         sites: group.sites.iter().copied().collect(),
+        related_sites: blame.sites.into_iter().chain(pinned.into_iter().flat_map(|pinned| pinned.sites)).collect(),
         chain,
         per_second: rate.as_ref().and_then(|_| group.per_second()),
         pins_leaked_context: pins.is_some(),

@@ -11,11 +11,11 @@ use super::kind::{Facts, FindingKind};
 use crate::analysis::contexts::ContextLeak;
 use crate::analysis::groups::{Group, in_scope};
 use crate::analysis::piles::{Keeper, Pile};
-use crate::analysis::{Evidence, advice, retains, savings, trends};
+use crate::analysis::{Evidence, advice, retains, savings, trends, views};
 use crate::model::Finding;
 use crate::settings::FailOn;
 use crate::sums::{SaturatingSum, group_by_key};
-use crate::words::{bytes, counted, counted_kinds, plural};
+use crate::words::{bytes, counted, counted_kinds, plural, with_article};
 
 pub const KIND: FindingKind = FindingKind {
     name: "leaked-context",
@@ -47,6 +47,8 @@ struct Holders {
     sites: Vec<u32>,
     chain: Vec<String>,
     bytes: u64,
+    /// It is set if one retain of a member is all that keeps the contexts alive.
+    fix: Option<String>,
 }
 
 impl<'a> ContextLeak<'a> {
@@ -83,7 +85,9 @@ impl<'a> ContextLeak<'a> {
             lines.push(format!("{were} created at {}{scopes}", evidence.sites.summary(self.site)));
         }
         let saving = savings::saving_with_one_context(evidence, &sites);
-        lines.push(format!("fix: {}", advice::free_contexts(evidence, self.site, count, &holders.named, saving)));
+        let fix =
+            holders.fix.unwrap_or_else(|| advice::free_contexts(evidence, self.site, count, &holders.named, saving));
+        lines.push(format!("fix: {fix}"));
 
         let is_rising = self.pile.is_some() && self.alive_count() == count;
         let is_used_once = evidence.gauge(self.site).objects <= count;
@@ -178,6 +182,12 @@ impl<'a> ContextLeak<'a> {
             let rate = rate.map(|rate| format!(", growing by {}", rate.words())).unwrap_or_default();
             holders.lines.push(format!("{}: {}{rate}", member.chain(evidence).join(" -> "), member.describe(evidence)));
             holders.lines.push(format!("  {}", member.origin(evidence)));
+            let blame = retains::blame(evidence, member);
+            let pinned = views::pinned_by(evidence, member).map(|pinned| views::line(evidence, member, &pinned));
+            holders.lines.extend(blame.lines.iter().chain(&pinned).map(|line| format!("  {line}")));
+            if members.len() == 1 && !is_held {
+                holders.fix = blame.fix;
+            }
         }
         holders.lines.extend(more_sites(members.len()));
         holders
@@ -210,6 +220,7 @@ fn past_holders(evidence: &Evidence, pile: &Pile) -> Holders {
         chain: named.first().filter(|it| it.0 != Kind::Context).map_or(Vec::new(), |it| usual_chain(it.0)),
         bytes: (keepers.iter().map(|keeper| keeper.bytes).sum::<f64>() * pile.count as f64) as u64,
         named,
+        fix: None,
     }
 }
 
@@ -248,9 +259,8 @@ fn first_kept(evidence: &Evidence, holders: &[(Kind, u32)]) -> Vec<String> {
     let distinct: Vec<_> = holders.iter().filter(|(_, site)| places.insert(evidence.sites.place(*site))).collect();
     let line = |(at, &&(kind, site)): (usize, &&(Kind, u32))| {
         let noun = if kind == Kind::Context { "reference" } else { kind.noun() };
-        let article = if noun.starts_with(['e', 'i', 'S']) { "an" } else { "a" };
         let kept = if at == 0 { "kept" } else { "and" };
-        format!("{kept} by {article} {noun} from {}", evidence.sites.summary(site))
+        format!("{kept} by {} from {}", with_article(noun), evidence.sites.summary(site))
     };
     distinct.iter().enumerate().take(HOLDERS_SHOWN).map(line).chain(more_sites(distinct.len())).collect()
 }

@@ -42,7 +42,7 @@ fn finding(evidence: &Evidence, incident: &Incident) -> Finding {
             OVER_RELEASE,
             "released more often than it was created and retained",
             "released again",
-            "remove the extra release, or retain a handle that you copy or get from a query",
+            "remove one of the releases; if two owners share the handle, or it came from a query, retain it for each",
         ),
         Misuse::UseAfterRelease => (
             USE_AFTER_RELEASE,

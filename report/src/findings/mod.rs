@@ -2,14 +2,18 @@
 //!
 //! CONTRIBUTING.md says how to add a kind.
 
+mod backlog;
 mod churn;
+mod failed_call;
 mod growth;
+mod idle_memory;
 mod kind;
 mod leak;
 mod leaked_context;
 mod misuse;
 mod not_destroyed;
 mod out_of_memory;
+mod unfinished;
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -26,10 +30,15 @@ pub const KINDS: &[FindingKind] = &[
     out_of_memory::KIND,
     misuse::USE_AFTER_RELEASE,
     misuse::OVER_RELEASE,
+    failed_call::KIND,
+    unfinished::UNSET_USER_EVENT,
+    unfinished::NEVER_UNMAPPED,
     leaked_context::KIND,
     growth::KIND,
     leak::KIND,
+    backlog::KIND,
     not_destroyed::KIND,
+    idle_memory::KIND,
     churn::KIND,
 ];
 

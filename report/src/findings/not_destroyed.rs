@@ -3,6 +3,7 @@
 use clmem_ledger::Kind;
 
 use super::kind::{Facts, FindingKind};
+use super::unfinished::{NEVER_UNMAPPED, UNSET_USER_EVENT};
 use crate::model::Finding;
 use crate::sums::sum_by_key;
 use crate::words::counted;
@@ -13,13 +14,17 @@ pub const KIND: FindingKind =
 /// Drivers may destroy a context a moment after its last release.
 const GRACE_SECONDS: f64 = 1.0;
 
-fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
+fn find(Facts { evidence, earlier, .. }: &Facts) -> Vec<Finding> {
     let overdue = |released_at: u64| match evidence.finished {
         true => released_at <= evidence.snapshot.settled,
         false => evidence.seconds - released_at as f64 / 1e6 > GRACE_SECONDS,
     };
     let contexts = evidence.snapshot.lingering.iter().filter(|it| it.kind == Kind::Context && overdue(it.released_at));
-    let counts = sum_by_key(contexts.map(|context| (evidence.canonical(context.site), 1)));
+    let mut counts = sum_by_key(contexts.map(|context| (evidence.canonical(context.site), 1)));
+    // What the program left unfinished in a context is why the driver keeps it.
+    for finding in earlier.iter().filter(|it| [NEVER_UNMAPPED.name, UNSET_USER_EVENT.name].contains(&&*it.kind)) {
+        finding.related_sites.iter().for_each(|&site| _ = counts.remove(&evidence.canonical(site)));
+    }
     let finding = |(site, count): (u32, u64)| {
         let lines = [
             format!("{} released by the program, but not destroyed by the driver", counted(count, "context")),

@@ -55,7 +55,7 @@ pub fn rest_note(rows: usize) -> String {
 }
 
 pub fn header(title: &str, subtitle: &str, tiles: [(&str, String); 4], warnings: &[String]) -> String {
-    let tiles = tiles.map(|(name, value)| format!("<div><b>{}</b>{name}</div>", escaped(&value))).concat();
+    let tiles = tiles.map(|(name, value)| format!("<div><b>{}</b>{}</div>", escaped(&value), escaped(name))).concat();
     let warnings: String =
         warnings.iter().take(MAX_ROWS).map(|text| format!("<p class=\"warning\">{}</p>", escaped(text))).collect();
     format!(

@@ -5,7 +5,7 @@ use super::sections::{caveat_lines, findings, flames, leaked_contexts, site_tabl
 use super::{chains, timeline};
 use crate::model::{Device, Report};
 use crate::text::{site_notes, suppression_lines};
-use crate::words::{bytes, program_name, seconds};
+use crate::words::{bytes, plural, program_name, seconds};
 
 pub fn of_report(report: &Report) -> String {
     let Report { process, totals, .. } = report;
@@ -17,11 +17,14 @@ pub fn of_report(report: &Report) -> String {
     let shown = report.findings_to_show();
     let end = if process.state == "running" { "At the last look" } else { "At the end" };
     let harmful = shown.iter().filter(|finding| !finding.is_harmless()).count() as u64;
+    let count = harmful.saturating_add(report.omitted.findings);
+    let peak_title =
+        totals.notable_resident_peak().map_or("peak".to_owned(), |it| format!("peak ({} resident)", bytes(it)));
     let tiles = [
-        ("peak", bytes(totals.peak_bytes)),
+        (peak_title.as_str(), bytes(totals.peak_bytes)),
         ("live", bytes(totals.live_bytes)),
         ("live objects", totals.live.sum().to_string()),
-        ("findings", harmful.saturating_add(report.omitted.findings).to_string()),
+        (plural(count, "finding", "findings"), count.to_string()),
     ];
     let mut warnings = caveat_lines(&report.caveats);
     warnings.extend(report.notes.iter().map(|note| format!("Note: {note}")));
@@ -42,7 +45,8 @@ pub fn of_report(report: &Report) -> String {
         [format!("{}{label}", object.name), bytes(object.bytes), object.context.clone(), object.scope.clone()]
     });
     let failure = report.last_failure().map(|failure| failure.seconds);
-    let chart = timeline::chart(&report.timeline, &report.scope_spans, process.seconds, failure);
+    let in_use = report.usage.as_ref().map_or(&[][..], |usage| &usage.timeline);
+    let chart = timeline::chart(&report.timeline, in_use, &report.scope_spans, process.seconds, failure);
     let notes = [site_notes(shown.iter().copied(), &report.sites), suppression_lines(&report.suppressions)].concat();
     let shown = shown.into_iter().map(|finding| (finding, finding.message.clone())).collect();
     let device_titles = ["device", "live", "peak", "in use by the driver's count", "size"];
@@ -52,10 +56,35 @@ pub fn of_report(report: &Report) -> String {
         section("timeline", "Memory over time", "", &chart),
         flames(&report.sites, totals, ("At the peak", totals.peak_bytes), end),
         leaked_contexts(&chains::of_contexts(report)),
+        usage(report),
+        failed_calls(report),
         site_table(&report.sites),
         section("scopes", "Scopes", "", &table(["scope", "live", "at the peak", "entered"], scopes.collect())),
         section("devices", "Devices", "", &table(device_titles, devices.collect())),
         section("objects", "Live objects", "", &table(["object", "bytes", "context", "scope"], objects.collect())),
     ];
     page(program, &body)
+}
+
+fn summary_of(report: &Report, site: u32) -> String {
+    report.sites.iter().find(|row| row.id == site).map(|row| row.summary.clone()).unwrap_or_default()
+}
+
+fn usage(report: &Report) -> String {
+    let rows = report.usage.iter().flat_map(|usage| &usage.sites).map(|row| {
+        let uses = &row.uses;
+        let [in_use, never, not_yet, not_again] =
+            [uses.in_use_bytes, uses.never_used_bytes, uses.not_yet_used_bytes, uses.never_used_again_bytes].map(bytes);
+        [summary_of(report, row.site), in_use, never, not_yet, not_again]
+    });
+    let rows = table(["site", "in use", "never used", "not yet used", "never used again"], rows.collect());
+    section("usage", "Usage", &report.usage_line().unwrap_or_default(), &rows)
+}
+
+fn failed_calls(report: &Report) -> String {
+    let rows = report.failed_calls.iter().map(|row| {
+        let call = format!("{} at {}", row.call, summary_of(report, row.site));
+        [call, row.error.clone(), row.count.to_string(), if row.probe { "a probe" } else { "" }.to_owned()]
+    });
+    section("failed-calls", "Failed calls", "", &table(["call", "error", "count", ""], rows.collect()))
 }

@@ -1,7 +1,7 @@
 //! Memory over time, as SVG.
 
 use super::markup::escaped;
-use crate::model::{ScopeSpan, TimelinePoint};
+use crate::model::{ScopeSpan, TimelinePoint, UsagePoint};
 use crate::words::{bytes, counted, seconds};
 
 const LEFT: f64 = 64.0;
@@ -33,8 +33,14 @@ impl Scale {
 /// A point and the x of its start and its end. It lasts until the next one starts.
 type Step = (TimelinePoint, f64, f64);
 
-/// `failure` is when the program ran out of memory.
-pub fn chart(points: &[TimelinePoint], spans: &[ScopeSpan], end: f64, failure: Option<f64>) -> String {
+/// `in_use` is empty without `--usage`. `failure` is when the program ran out of memory.
+pub fn chart(
+    points: &[TimelinePoint],
+    in_use: &[UsagePoint],
+    spans: &[ScopeSpan],
+    end: f64,
+    failure: Option<f64>,
+) -> String {
     let Some(last) = points.last() else { return String::new() };
     let highest =
         |points: &[TimelinePoint]| points.iter().map(|at| at.peak_bytes.max(at.live_bytes)).max().unwrap_or(0);
@@ -57,6 +63,7 @@ pub fn chart(points: &[TimelinePoint], spans: &[ScopeSpan], end: f64, failure: O
     let (high, live) =
         (outline(&steps, |at| scale.y(at.peak_bytes as f64)), outline(&steps, |at| scale.y(at.live_bytes as f64)));
     svg += &format!("<path class=\"high\" d=\"{high}V{BOTTOM}Z\"/><path class=\"live\" d=\"{live}V{BOTTOM}Z\"/>");
+    svg += &usage(in_use, &scale);
     svg += &contexts(&steps);
     if let Some((_, x, _)) = steps.iter().find(|(point, ..)| peak > 0 && point.peak_bytes == peak) {
         let y = scale.y(peak as f64);
@@ -68,11 +75,12 @@ pub fn chart(points: &[TimelinePoint], spans: &[ScopeSpan], end: f64, failure: O
         svg += &flag("failure", x, BOTTOM - 8.0, "out of memory");
     }
     svg.extend(steps.iter().map(tip));
+    let usage_key = if in_use.is_empty() { "" } else { "<i class=\"in-use\"></i>in use " };
     let (bands, rows) = scope_bands(spans, &scale);
     format!(
         "<svg viewBox=\"0 0 1100 {}\" role=\"img\" aria-label=\"Memory over time\">{svg}{bands}</svg>\
          <p class=\"note legend\"><i class=\"live\"></i>live <i class=\"high\"></i>highest in each interval \
-         <i class=\"contexts\"></i>contexts</p>",
+         {usage_key}<i class=\"contexts\"></i>contexts</p>",
         HEIGHT + rows as f64 * SPAN_HEIGHT
     )
 }
@@ -80,6 +88,16 @@ pub fn chart(points: &[TimelinePoint], spans: &[ScopeSpan], end: f64, failure: O
 fn outline(steps: &[Step], y: impl Fn(&TimelinePoint) -> f64) -> String {
     let start = format!("M{:.1} {BOTTOM}", steps[0].1);
     start + &steps.iter().map(|(point, _, end)| format!("V{:.1}H{end:.1}", y(point))).collect::<String>()
+}
+
+/// Draws the memory that was in use over the live memory, so that what still shows of that is the idle part.
+fn usage(points: &[UsagePoint], scale: &Scale) -> String {
+    let Some(first) = points.first() else { return String::new() };
+    let ends = points.iter().skip(1).map(|next| scale.x(next.seconds)).chain([RIGHT]);
+    let step =
+        |(point, end): (&UsagePoint, f64)| format!("V{:.1}H{end:.1}", scale.y(point.in_use_bytes as f64).max(TOP));
+    let steps: String = points.iter().zip(ends).take(MAX_POINTS).map(step).collect();
+    format!("<path class=\"in-use\" d=\"M{:.1} {BOTTOM}{steps}V{BOTTOM}Z\"/>", scale.x(first.seconds))
 }
 
 fn axes(scale: &Scale, step: u64) -> String {

@@ -46,6 +46,7 @@ impl Report {
     pub fn mark_libraries(&mut self, patterns: &[String]) {
         let renamed = Renamed::in_sites(&mut self.sites, patterns);
         self.findings.iter_mut().for_each(|finding| renamed.apply(&mut finding.message));
+        self.failed_calls.iter_mut().for_each(|failed| renamed.apply(&mut failed.cause));
         for failure in self.out_of_memory.iter_mut().chain(&mut self.last_out_of_memory) {
             renamed.apply(&mut failure.message);
         }

@@ -14,10 +14,21 @@ const LARGE_PEAK_BYTES: u64 = 100 << 20;
 /// Up to this peak, its holders would only distract from the findings.
 const SMALL_PEAK_BYTES: u64 = 1 << 20;
 
+/// Programs often end with a few commands in flight, so less than this is not worth a line.
+const LEAST_QUEUED_BYTES: u64 = 16 << 20;
+
 const NOT_ATTACHED: &str = "clmem: not attached, so it cannot tell what leaked. Start the program with `clmem run`, \
                             or call clmem_start() before OpenCL is used.";
 const NO_CALLS: &str = "clmem: saw no OpenCL call, so there is nothing to report. If the program does use OpenCL, \
                         `clmem doctor` says how to attach.";
+
+impl Totals {
+    /// The resident peak, if it is more than a tenth and more than 1 MiB above the peak.
+    pub fn notable_resident_peak(&self) -> Option<u64> {
+        let extra = self.peak_resident_bytes.saturating_sub(self.peak_bytes);
+        (extra > SMALL_PEAK_BYTES.max(self.peak_bytes / 10)).then_some(self.peak_resident_bytes)
+    }
+}
 
 impl Report {
     pub fn to_text(&self) -> String {
@@ -91,7 +102,9 @@ impl Report {
             _ => String::new(),
         };
         let (live, peak) = (bytes(self.totals.live_bytes), bytes(self.totals.peak_bytes));
-        format!("clmem: {verdict} {program} (pid {}{rank}{ending}); {live} live, peak {peak}", process.pid)
+        let resident = self.totals.notable_resident_peak().map(|size| format!(" ({} resident)", bytes(size)));
+        let resident = resident.unwrap_or_default();
+        format!("clmem: {verdict} {program} (pid {}{rank}{ending}); {live} live, peak {peak}{resident}", process.pid)
     }
 
     fn held_by_program(&self) -> Counts {
@@ -118,9 +131,11 @@ impl Report {
         lines.extend(self.reuse.lines(self.process.seconds));
         lines.extend(self.cache.lines(self.process.seconds).into_iter().chain(self.pool.line()));
         let queued: Vec<_> = self.not_yet_freed.iter().filter(|object| object.bytes > 0).collect();
-        if !queued.is_empty() {
-            let size = bytes(queued.iter().map(|object| object.bytes).saturating_sum());
-            let what = counted(queued.len() as u64, "large buffer");
+        let size = queued.iter().map(|object| object.bytes).saturating_sum();
+        // These findings say what holds the memory up, and that is a leak.
+        let is_explained = self.findings.iter().any(|it| matches!(&*it.kind, "never-unmapped" | "unset-user-event"));
+        if size >= LEAST_QUEUED_BYTES && !is_explained {
+            let (what, size) = (counted(queued.len() as u64, "buffer"), bytes(size));
             lines.push(format!(
                 "released but not yet freed: {what} ({size}) that queued commands may still use; no leak"
             ));
@@ -129,6 +144,7 @@ impl Report {
         if peak_bytes > 0 && (self.explains_peak() || has_findings && peak_bytes > live_bytes.max(SMALL_PEAK_BYTES)) {
             lines.extend(self.peak_table());
         }
+        lines.extend(self.usage_line());
         lines.extend(self.scope_table());
         for device in self.devices.iter().filter(|_| has_findings) {
             let Some(view) = driver_sentence(&device.driver) else { continue };

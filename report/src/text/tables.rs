@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use crate::model::{Report, Site};
-use crate::sums::{largest_sums, truncate};
-use crate::words::{bytes, counted};
+use crate::model::{Report, Site, Usage};
+use crate::sums::{SaturatingSum, largest_sums, truncate};
+use crate::words::{bytes, counted, idle_parts};
 
 const SITE_ROWS: usize = 3;
 const SCOPE_ROWS: usize = 8;
@@ -33,8 +33,27 @@ impl Report {
 
     pub(super) fn peak_table(&self) -> Vec<String> {
         let title = format!("at the peak of {}:", bytes(self.totals.peak_bytes));
-        let holders = self.largest_sites(|site| site.bytes_at_peak);
-        [title].into_iter().chain(holders.map(|(site, size)| format!("  {} from {site}", bytes(size)))).collect()
+        let rows = |(summary, size): (&str, u64)| {
+            [format!("  {} from {summary}", bytes(size))].into_iter().chain(self.pinned_line(summary))
+        };
+        [title].into_iter().chain(self.largest_sites(|site| site.bytes_at_peak).flat_map(rows)).collect()
+    }
+
+    /// What views kept alive at the peak, of the memory from the sites that read as `summary`.
+    fn pinned_line(&self, summary: &str) -> Option<String> {
+        let alike = || self.sites.iter().filter(|site| site.summary == summary);
+        let view_site = alike().find_map(|site| site.pinned_by)?;
+        let views = self.sites.iter().find(|site| site.id == view_site)?;
+        let size = bytes(alike().map(|site| site.pinned_bytes_at_peak).saturating_sum());
+        let noun = if views.call == "clCreateSubBuffer" { "sub-buffers" } else { "images" };
+        Some(format!("    {size} of it was released, but kept alive by {noun} from {}", views.summary))
+    }
+
+    pub(crate) fn usage_line(&self) -> Option<String> {
+        let Usage { uses, least_peak_bytes, .. } = self.usage.as_ref()?;
+        let idle = if uses.idle_bytes() > 0 { format!("; {}", idle_parts(uses)) } else { String::new() };
+        let (in_use, least) = (bytes(uses.in_use_bytes), bytes(*least_peak_bytes));
+        Some(format!("usage at the peak: {in_use} in use{idle}; the lowest possible peak is {least}"))
     }
 
     /// The scopes that made objects, those that held most first.

@@ -1,0 +1,80 @@
+//! `--usage`: tells the table of uses what each successful call has done. In doubt, memory counts as used.
+
+use clmem_ledger::Kind;
+use opencl_sys::CL_MEM_SVM_FINE_GRAIN_BUFFER;
+
+use crate::call::Call;
+use crate::cl::{Action, AnyHandle, ArgumentValue, CallId, Command, Operation, Outcome, Request, Transfer, Value};
+use crate::objects::UseTable;
+use crate::sync::holds_a_lock;
+
+pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: Outcome) {
+    let process = call.process;
+    match (*operation, outcome.object()) {
+        (Operation::SetArgument(kernel, index, value), _) => {
+            let value = match value {
+                ArgumentValue::Bytes(_, bytes) => bytes[..].try_into().map_or(0, u64::from_ne_bytes),
+                ArgumentValue::Pointer(address) => address.get() as u64,
+            };
+            if !holds_a_lock() {
+                process.objects.uses.with(|uses| uses.set_argument(kernel.raw(), index as usize, value));
+            }
+        }
+        (Operation::Enqueue(_, _, Command::Launch(kernel, _)), _) => {
+            process.with_uses(|uses, now| uses.launch(kernel.raw(), now));
+        }
+        (Operation::Enqueue(_, _, command), _) => process.with_uses(|uses, now| touch(uses, &command, request, now)),
+        // clmem does not see what is recorded in a command buffer.
+        (Operation::EnqueueCommandBuffer(..), _) => process.with_uses(|uses, now| {
+            uses.lifetimes.advance(now);
+            uses.touch_everything();
+        }),
+        (Operation::SetExecutionInfo(kernel), _) => process.with_uses(|uses, _| uses.let_reach_all_svm(kernel.raw())),
+        (Operation::Allocate(allocation), Some(made)) => {
+            let is_fine_grained = allocation.flags & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
+            let is_shared = is_fine_grained || allocation.is_on_host || call.id == CallId::clSharedMemAllocINTEL;
+            add_block(call, made, allocation.kind == Kind::Svm && is_shared);
+        }
+        (Operation::CreateImage(image), Some(made)) => match image.parent() {
+            Some(parent) => process.with_uses(|uses, _| uses.add_view(made.raw, parent.raw())),
+            None => add_block(call, made, false),
+        },
+        (Operation::CreateSubBuffer(parent, ..), Some(made)) => {
+            process.with_uses(|uses, _| uses.add_view(made.raw, parent.raw()));
+        }
+        (Operation::Retain(object), _) if object.kind == Kind::Buffer => {
+            if call.ledger().lookup(object.kind, object.raw).is_some_and(|known| known.refs + known.kept == 1) {
+                process.with_uses(|uses, _| uses.hold_again(object.raw));
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Memory that the host can use without any command counts as mapped for its whole life.
+fn add_block(call: Call, made: AnyHandle, is_always_mapped: bool) {
+    let Some(known) = call.ledger().lookup(made.kind, made.raw) else { return };
+    call.process.with_uses(|uses, now| {
+        uses.add_block(made.raw, known.site, known.bytes, made.kind == Kind::Svm, now);
+        if is_always_mapped {
+            uses.touch(made.raw, 1);
+        }
+    });
+}
+
+/// A command uses all the memory that is among its arguments.
+fn touch(uses: &mut UseTable, command: &Command, request: &dyn Request, now: u64) {
+    let maps = match command {
+        Command::Transfer(Transfer { action: Action::Map { .. }, .. }) => 1,
+        Command::Unmap(..) => -1,
+        _ => 0,
+    };
+    uses.lifetimes.advance(now);
+    request.each_argument(&mut |_, value| match value {
+        Value::Handle(handle) if handle.kind == Kind::Buffer => uses.touch(handle.raw, maps),
+        Value::Handles(Kind::Buffer, list) => list.iter().for_each(|&handle| uses.touch(handle, maps)),
+        Value::Address(address) => uses.touch(address.get() as u64, maps),
+        Value::Addresses(list) => list.iter().for_each(|address| uses.touch(address.get() as u64, maps)),
+        _ => {}
+    });
+}

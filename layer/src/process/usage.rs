@@ -1,0 +1,37 @@
+//! Access to the table of `--usage`, and the passing of its summary to the ledger.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use clmem_os::stack::with_room;
+
+use super::state::Process;
+use crate::objects::UseTable;
+use crate::sync::holds_a_lock;
+
+/// The summary is renewed this often at most, and only after a further tenth of the run.
+const LEAST_INTERVAL_MICROS: u64 = 200_000;
+
+impl Process {
+    /// Runs `work` under a lock, and gives it the time. It does nothing without `--usage`.
+    #[inline]
+    pub(crate) fn with_uses(&self, work: impl FnOnce(&mut UseTable, u64)) {
+        if !self.settings.usage || holds_a_lock() {
+            return;
+        }
+        let now = self.clock.coarse_micros();
+        self.objects.uses.with(|uses| work(uses, now));
+        // A process that is killed leaves only what is in the ledger.
+        if now > self.analysis.usage_due.load(Relaxed) {
+            self.publish_usage();
+        }
+    }
+
+    #[cold]
+    pub(crate) fn publish_usage(&self) {
+        if self.settings.usage && !holds_a_lock() && !self.switches.is_stopped() {
+            let now = self.clock.micros();
+            self.analysis.usage_due.store(now + LEAST_INTERVAL_MICROS.max(now / 10), Relaxed);
+            with_room(|| self.ledger.set_usage(&self.objects.uses.with(|uses| uses.summary(now))));
+        }
+    }
+}

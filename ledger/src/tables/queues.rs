@@ -1,0 +1,140 @@
+//! The commands that the program has enqueued and not waited for.
+//!
+//! clmem does not see a command complete. It knows that a queue is empty only from a wait that covers all its commands.
+//! A queue's *depth* is the number of commands that it was given since the program last waited for anything in its
+//! context. Any wait counts, because commands on different queues may depend on each other.
+//!
+//! Nothing here takes a lock. The program's call keeps its queue or event alive, and threads that share a queue can at
+//! worst lose a count.
+
+use super::tallies::Topic;
+use crate::data::{Kind, Marks};
+use crate::storage::{Ledger, Record};
+
+/// Programs that wait now and then stay far below this depth.
+pub const LEAST_BACKLOG: u32 = 4096;
+
+/// A command's place in its queue. It is the `detail` of the command's event, and of the queue for its latest command.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Position(pub u64);
+
+impl Position {
+    fn new(round: u32, depth: u32) -> Position {
+        Position(u64::from(round) << 32 | u64::from(depth))
+    }
+
+    /// The context's `ContextSlot::round` when the command was enqueued.
+    fn round(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    pub fn depth(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+/// The commands that `site` added to queues from `queue_site` that were `LEAST_BACKLOG` deep or more.
+#[derive(Clone, Copy, Debug)]
+pub struct Backlog {
+    pub queue_site: u32,
+    pub site: u32,
+    pub commands: u64,
+    pub greatest_depth: u64,
+}
+
+impl Ledger<'_> {
+    #[inline(always)]
+    pub(crate) fn add_to_queue(&self, queue: &Record) -> Position {
+        let context = self.context_slot(queue.context.get());
+        if !queue.is(Kind::Queue) {
+            return Position::default();
+        }
+        if queue.has_commands.get() == 0 && queue.has_commands.swap(1) == 0 {
+            context.busy_queues.add_shared(1);
+        }
+        let (round, latest) = (context.round.get() | 1, Position(queue.detail.get()));
+        if context.round.get() != round {
+            context.round.set(round);
+        }
+        let position = Position::new(round, if latest.round() == round { latest.depth().saturating_add(1) } else { 1 });
+        queue.detail.set(position.0);
+        position
+    }
+
+    /// Gives a new event the position of its command.
+    #[inline]
+    pub fn set_position(&self, event: u64, position: Position) {
+        let record = self.peek(event);
+        if record.is(Kind::Event) {
+            record.detail.set(position.0);
+        }
+    }
+
+    /// The handle of the object that this one keeps alive, or 0 if that is its context.
+    pub fn parent_of(&self, handle: u64) -> u64 {
+        self.record(self.peek(handle).parent.get()).handle.get()
+    }
+
+    /// Notes that the program has waited for a queue or an event, or has asked how far it has got.
+    #[inline]
+    pub fn note_wait(&self, handle: u64) {
+        let round = &self.context_slot(self.peek(handle).context.get()).round;
+        if round.get() & 1 == 1 {
+            round.add(1);
+        }
+    }
+
+    /// Notes that every command of a queue has completed.
+    pub fn note_finish(&self, queue: u64) {
+        self.note_wait(queue);
+        self.mark_empty(self.peek(queue));
+    }
+
+    /// Notes that the latest command of a queue has completed.
+    pub fn note_blocking_command(&self, queue: u64) {
+        match self.peek(queue).marks().has(Marks::OUT_OF_ORDER) {
+            true => self.note_wait(queue),
+            false => self.note_finish(queue),
+        }
+    }
+
+    /// Notes that an event's command has completed.
+    pub fn note_completion(&self, event: u64) {
+        self.note_wait(event);
+        let event = self.peek(event);
+        let queue = self.record(event.parent.get());
+        if queue.detail.get() == event.detail.get() && !queue.marks().has(Marks::OUT_OF_ORDER) {
+            self.mark_empty(queue);
+        }
+    }
+
+    fn mark_empty(&self, queue: &Record) {
+        if queue.has_commands.get() != 0 && queue.has_commands.swap(0) != 0 {
+            self.context_slot(queue.context.get()).busy_queues.add_shared(u32::MAX);
+        }
+    }
+
+    /// Whether the record's memory may outlive its release: a queued command, a sub-buffer or a map may hold it.
+    #[inline(always)]
+    pub(crate) fn may_linger(&self, record: &Record) -> bool {
+        let is_busy = self.context_slot(record.context.get()).busy_queues.get() != 0;
+        (is_busy || record.holds.get() != 0 || record.marks().has(Marks::UNFINISHED)) && record.bytes.get() != 0
+    }
+
+    pub fn add_backlog(&self, queue: u64, site: u32, depth: u32) {
+        let values = self.tally(&[Topic::Backlog as u32, self.peek(queue).site.get(), site].map(u64::from));
+        values[0].add_shared(1);
+        values[1].raise_to(depth.into());
+    }
+
+    pub(crate) fn backlogs(&self) -> Vec<Backlog> {
+        let rows = self.tallies_of(Topic::Backlog);
+        rows.map(|([queue_site, site], [commands, greatest_depth])| Backlog {
+            queue_site,
+            site,
+            commands,
+            greatest_depth,
+        })
+        .collect()
+    }
+}

@@ -1,0 +1,177 @@
+//! The calls that failed, gathered by site and error, and their causes in words.
+
+use std::cmp::Reverse;
+
+use clmem_ledger::{Cause, FailedCalls, Member, Parameter};
+use opencl_sys::*;
+
+use super::evidence::Evidence;
+use crate::sums::{SaturatingSum, group_by_key};
+use crate::words::{bytes, counted, listed, printable, with_article};
+
+pub struct Failures<'a> {
+    /// One that has a cause, if any has.
+    pub example: &'a FailedCalls,
+    pub call: String,
+    pub count: u64,
+    pub sites: Vec<u32>,
+}
+
+/// The most frequent come first, and probes last.
+pub fn gather<'a>(evidence: &Evidence<'a>) -> Vec<Failures<'a>> {
+    let rows = evidence.snapshot.failed_calls.iter().map(|row| ((evidence.canonical(row.site), row.status), row));
+    let join = |rows: Vec<&'a FailedCalls>| Failures {
+        example: rows.iter().find(|row| row.cause.is_some()).unwrap_or(&rows[0]),
+        call: printable(&evidence.sites.get(rows[0].site).call),
+        count: rows.iter().map(|row| row.count).saturating_sum(),
+        sites: rows.iter().map(|row| row.site).collect(),
+    };
+    let mut all: Vec<_> = group_by_key(rows).into_values().map(join).collect();
+    all.sort_by_key(|failures| (failures.is_probe(), Reverse(failures.count)));
+    all
+}
+
+impl Failures<'_> {
+    /// Whether programs make this call to find out if it fails, or can ignore that it does.
+    pub fn is_probe(&self) -> bool {
+        match self.example.status {
+            CL_DEVICE_NOT_FOUND | CL_PLATFORM_NOT_FOUND_KHR | CL_IMAGE_FORMAT_NOT_SUPPORTED => true,
+            CL_DEVICE_PARTITION_FAILED | CL_INVALID_GL_SHAREGROUP_REFERENCE_KHR => true,
+            // Clean-up code releases null handles, as it frees null pointers.
+            _ if self.call.starts_with("clRelease") => matches!(self.example.cause, Some(Cause::NullHandle { .. })),
+            _ if self.is_about_a_bad_handle() => false,
+            CL_DEVICE_NOT_AVAILABLE => self.call == "clCreateContextFromType",
+            // A program that caches binaries learns this way that one is out of date.
+            CL_INVALID_BINARY => self.call == "clCreateProgramWithBinary",
+            CL_INVALID_VALUE if self.call.starts_with("clCreateSubDevices") => true,
+            _ => self.call.starts_with("clGet"),
+        }
+    }
+
+    fn is_about_a_bad_handle(&self) -> bool {
+        let of_objects = [CL_INVALID_CONTEXT, CL_INVALID_COMMAND_QUEUE, CL_INVALID_MEM_OBJECT, CL_INVALID_SAMPLER];
+        let of_code = [CL_INVALID_PROGRAM, CL_INVALID_KERNEL, CL_INVALID_EVENT, CL_INVALID_EVENT_WAIT_LIST];
+        of_objects.contains(&self.example.status) || of_code.contains(&self.example.status)
+    }
+
+    /// The lines that give the cause, and the fix.
+    pub fn explanation(&self, evidence: &Evidence) -> (Vec<String>, String) {
+        match &self.example.cause {
+            Some(cause) => {
+                let (lines, fix) = explain(evidence, cause);
+                (lines.iter().map(|line| printable(line)).collect(), fix.to_owned())
+            }
+            None if self.is_about_a_bad_handle() => {
+                (Vec::new(), "look for a handle that was released or never made; --check names a released one".into())
+            }
+            None => (Vec::new(), format!("look this error up under {} in the OpenCL specification", self.call)),
+        }
+    }
+}
+
+fn explain(evidence: &Evidence, cause: &Cause) -> (Vec<String>, &'static str) {
+    let created = |noun: &str, site: u32| format!("the {noun} was created at {}", evidence.sites.summary(site));
+    let (line, fix) = match cause {
+        Cause::DifferentContexts(members) => {
+            let fix =
+                "use only objects of one context in a call; a cache of kernels or buffers needs the context in its key";
+            return (different_contexts(evidence, members), fix);
+        }
+        Cause::PastTheEnd { kind, site, end, size } => {
+            let line = format!("it ends at byte {end}, but the {} has {}", kind.noun(), counted(*size, "byte"));
+            return (vec![line, created(kind.noun(), *site)], "check the offset and the size, which are in bytes");
+        }
+        Cause::PastTheEdge { site, dimension, end, size } => {
+            let line = format!("in dimension {dimension} it ends at pixel {end}, but the image has {size}");
+            return (vec![line, created("image", *site)], "check the origin and the region, which are in pixels");
+        }
+        Cause::HostMemoryGone { kind, site } => {
+            let line =
+                format!("the host memory that {} uses (CL_MEM_USE_HOST_PTR) has been freed", with_article(kind.noun()));
+            let fix = "keep that memory for as long as the object is used, or create it with CL_MEM_COPY_HOST_PTR";
+            return (vec![line, created(kind.noun(), *site)], fix);
+        }
+        Cause::NullHandle { argument } => (
+            format!("its argument `{argument}` is null"),
+            "check the status of the call that should have made that object",
+        ),
+        Cause::UnsetArguments { kernel, unset } => {
+            (unset_arguments(kernel, unset), "set every argument with clSetKernelArg, and check that call's status")
+        }
+        Cause::NoSuchArgument { kernel, index, count } => (
+            format!("it sets argument {index}, but kernel \"{kernel}\" has {}", counted((*count).into(), "argument")),
+            "count the arguments from 0, and compare them with the kernel's source",
+        ),
+        Cause::NoSuchKernel { name, available } => (
+            format!(
+                "the program has no kernel \"{name}\"; it has {}",
+                if available.is_empty() { "none" } else { available }
+            ),
+            "check the name, and whether an #if leaves the kernel out",
+        ),
+        Cause::LocalMemory { kernel, needed, limit } => (
+            format!(
+                "kernel \"{kernel}\" needs {needed} bytes ({}) of local memory, but the device has {limit} ({})",
+                bytes(*needed),
+                bytes(*limit)
+            ),
+            "make its local arrays and local arguments smaller, usually with smaller work-groups",
+        ),
+        Cause::WorkGroupTooLarge { kernel, size, limit, device_limit } => (
+            match limit < device_limit {
+                true => {
+                    format!("a work-group has {size} work-items, but kernel \"{kernel}\" allows {limit} on this device")
+                }
+                false => {
+                    format!("a work-group of kernel \"{kernel}\" has {size} work-items, but the device allows {limit}")
+                }
+            },
+            "keep the local size within CL_KERNEL_WORK_GROUP_SIZE, or pass NULL to let the driver choose",
+        ),
+        Cause::WorkGroupTooWide { dimension, size, limit } => (
+            format!("in dimension {dimension} the local size is {size}, but the device allows {limit}"),
+            "keep the local size within CL_DEVICE_MAX_WORK_ITEM_SIZES",
+        ),
+        Cause::WorkGroupNotAsRequired { kernel, size, required } => (
+            format!("the local size is {size:?}, but kernel \"{kernel}\" requires {required:?}"),
+            "launch it with the size in its reqd_work_group_size attribute",
+        ),
+        Cause::UnevenWorkGroups { dimension, global, local } => (
+            format!("in dimension {dimension} the global size {global} is not a multiple of the local size {local}"),
+            "round the global size up, and have the kernel skip the extra work-items",
+        ),
+        Cause::BuildError(error) => {
+            (format!("the first error: {error}"), "correct that error; CL_PROGRAM_BUILD_LOG has the whole log")
+        }
+    };
+    (vec![line], fix)
+}
+
+fn different_contexts(evidence: &Evidence, members: &[Member; 2]) -> Vec<String> {
+    let [first, second] = members.map(|member| member.kind.noun());
+    let mut lines = vec![format!("{} and {} belong to different contexts", with_article(first), with_article(second))];
+    for member in members {
+        let context =
+            format!("context#{}, created at {}", member.context_serial, evidence.sites.summary(member.context_site));
+        if member.site == member.context_site {
+            lines.push(format!("the call is on {context}"));
+        } else {
+            lines.push(format!("the {} is from {}", member.kind.noun(), evidence.sites.summary(member.site)));
+            lines.push(format!("  in {context}"));
+        }
+    }
+    lines
+}
+
+fn unset_arguments(kernel: &str, unset: &[Parameter]) -> String {
+    let describe = |Parameter { index, name }: &Parameter| match name.is_empty() {
+        true => index.to_string(),
+        false => format!("{index} ({name})"),
+    };
+    let all = listed(&unset.iter().map(describe).collect::<Vec<_>>());
+    match unset.len() {
+        0 => format!("an argument of kernel \"{kernel}\" is not set, or is not valid"),
+        1 => format!("argument {all} of kernel \"{kernel}\" was never set"),
+        _ => format!("arguments {all} of kernel \"{kernel}\" were never set"),
+    }
+}

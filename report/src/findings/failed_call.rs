@@ -1,0 +1,38 @@
+//! `failed-call`: a call returned an error. Probes are no finding, and nor are failures that another kind reports.
+
+use super::kind::{Facts, FindingKind};
+use crate::analysis::Evidence;
+use crate::analysis::failures::{self, Failures};
+use crate::model::Finding;
+use crate::status::status_name;
+use crate::words::seconds;
+
+pub const KIND: FindingKind =
+    FindingKind { name: "failed-call", suppression: Some("failure"), gate: None, needs_exact_counts: false, find };
+
+fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
+    let is_misuse =
+        |failures: &Failures| evidence.snapshot.incidents.iter().any(|it| failures.sites.contains(&it.used_at));
+    let is_wanted = |it: &&Failures| !it.is_probe() && !it.example.has_own_finding && !is_misuse(it);
+    failures::gather(evidence).iter().filter(is_wanted).map(|failures| finding(evidence, failures)).collect()
+}
+
+fn finding(evidence: &Evidence, failures: &Failures) -> Finding {
+    let Failures { example, call, count, sites } = failures;
+    let times = if *count > 1 { format!(" {count} times") } else { String::new() };
+    let number = if example.status == 0 { String::new() } else { format!(" ({})", example.status) };
+    let mut lines = vec![
+        format!("{call} failed{times} with {}{number}{}", status_name(example.status), evidence.in_mex(example.site)),
+        format!("at {}", evidence.sites.summary(example.site)),
+    ];
+    let (cause, mut fix) = failures.explanation(evidence);
+    lines.extend(cause);
+    let retried = evidence.snapshot.builds.iter().filter(|build| sites.contains(&build.site) && build.failures > 1);
+    if let Some(build) = retried.max_by_key(|build| build.failures) {
+        lines.push(format!("one source failed {} times, which took {}", build.failures, seconds(build.seconds)));
+        fix += "; do not retry a build with the same source and options";
+    }
+    lines.push(format!("fix: {fix}"));
+    let related_sites = example.cause.iter().flat_map(|cause| cause.sites()).collect();
+    Finding { sites: sites.clone(), related_sites, ..KIND.finding(None, *count, &lines) }
+}

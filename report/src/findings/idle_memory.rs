@@ -1,0 +1,59 @@
+//! `idle-memory`: much of what the program held at its peak was not in use. It needs `--usage`.
+
+use std::cmp::Reverse;
+
+use clmem_ledger::Uses;
+
+use super::kind::{Facts, FindingKind};
+use crate::model::Finding;
+use crate::sums::{add, group_by_key};
+use crate::words::{bytes, counted, idle_parts};
+
+pub const KIND: FindingKind =
+    FindingKind { name: "idle-memory", suppression: Some("churn"), gate: None, needs_exact_counts: true, find };
+
+/// It is a finding if the peak could be lower by this many bytes, and by this share.
+const LEAST_BYTES: u64 = 1 << 20;
+const LEAST_PERCENT: u64 = 25;
+const SITES_SHOWN: usize = 4;
+
+fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
+    let Some(usage) = &evidence.snapshot.usage else { return Vec::new() };
+    let (peak, idle) = (usage.uses.total_bytes(), usage.uses.idle_bytes());
+    if peak.saturating_sub(usage.least_peak_bytes) < LEAST_BYTES.max(peak / 100 * LEAST_PERCENT) {
+        return Vec::new();
+    }
+    let idle_sites = || usage.sites.iter().filter(|row| row.uses.idle_bytes() > 0);
+    let by_site = group_by_key(idle_sites().map(|row| (evidence.canonical(row.site), &row.uses)));
+    let mut rows: Vec<_> = by_site.into_iter().map(|(site, parts)| (site, sum(&parts))).collect();
+    rows.sort_by_key(|(_, uses)| Reverse(uses.idle_bytes()));
+
+    let so_far = if evidence.finished { "" } else { ", going by the uses so far" };
+    let mut lines = vec![format!("{} of the {} at the peak was not in use{so_far}", bytes(idle), bytes(peak))];
+    let row = |(site, uses): &(u32, Uses)| format!("{}, from {}", idle_parts(uses), evidence.sites.summary(*site));
+    lines.extend(rows.iter().take(SITES_SHOWN).map(row));
+    if rows.len() > SITES_SHOWN {
+        lines.push(format!("and memory from {}", counted((rows.len() - SITES_SHOWN) as u64, "more site")));
+    }
+    let least = bytes(usage.least_peak_bytes);
+    lines.push(format!("the peak would be {least} if each buffer lived only from its first use to its last"));
+    let ways = [
+        (usage.uses.never_used_again_bytes, "release memory after its last use"),
+        (usage.uses.not_yet_used_bytes, "allocate it only just before its first use"),
+        (usage.uses.never_used_bytes, "do not allocate what is never used"),
+    ];
+    let ways: Vec<_> = ways.into_iter().filter(|&(size, _)| size > idle / 20).map(|(_, way)| way).collect();
+    lines.push(format!("fix: {}", ways.join("; ")));
+    let sites = idle_sites().map(|row| row.site).collect();
+    vec![Finding { bytes: idle, sites, ..KIND.finding(None, rows.len() as u64, &lines) }]
+}
+
+fn sum(parts: &[&Uses]) -> Uses {
+    let mut sum = Uses::default();
+    for part in parts {
+        add(&mut sum.never_used_bytes, part.never_used_bytes);
+        add(&mut sum.not_yet_used_bytes, part.not_yet_used_bytes);
+        add(&mut sum.never_used_again_bytes, part.never_used_again_bytes);
+    }
+    sum
+}

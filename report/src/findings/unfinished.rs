@@ -1,0 +1,97 @@
+//! `never-unmapped` and `unset-user-event`: the program began something and did not finish it. A driver then keeps the
+//! memory, the commands and the context that are involved, although the program has released them.
+
+use clmem_ledger::{Duty, Kind, LEAST_RISES, Unfinished};
+
+use super::kind::FindingKind;
+use crate::analysis::Evidence;
+use crate::model::Finding;
+use crate::sums::{SaturatingSum, distinct, group_by_key};
+use crate::words::{bytes, counted, plural, printable};
+
+pub const NEVER_UNMAPPED: FindingKind = FindingKind {
+    name: "never-unmapped",
+    suppression: Some("leak"),
+    gate: None,
+    needs_exact_counts: true,
+    find: |facts| by_site(facts.evidence, Duty::Unmap).filter_map(|rows| maps(facts.evidence, &rows)).collect(),
+};
+
+pub const UNSET_USER_EVENT: FindingKind = FindingKind {
+    name: "unset-user-event",
+    suppression: Some("leak"),
+    gate: None,
+    needs_exact_counts: true,
+    find: |facts| by_site(facts.evidence, Duty::SetStatus).filter_map(|rows| events(facts.evidence, &rows)).collect(),
+};
+
+fn by_site<'a>(evidence: &Evidence<'a>, duty: Duty) -> impl Iterator<Item = Vec<&'a Unfinished>> {
+    let rows = evidence.snapshot.unfinished.iter().filter(|row| row.obligation.duty == duty);
+    group_by_key(rows.map(|row| (evidence.canonical(row.obligation.site), row))).into_values()
+}
+
+fn sum(rows: &[&Unfinished], figure: fn(&Unfinished) -> u64) -> u64 {
+    rows.iter().map(|row| figure(row)).saturating_sum()
+}
+
+fn maps(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
+    let obligation = rows.iter().max_by_key(|row| (row.abandoned, row.open))?.obligation;
+    let (site, memory) = (obligation.site, evidence.history(obligation.other_site));
+    let kind = memory.kind.unwrap_or(Kind::Svm);
+    // The C++ bindings' allocator keeps SVM mapped for the host, and frees it so.
+    if kind == Kind::Svm && evidence.sites.library(site).is_some_and(|library| library.is_binding()) {
+        return None;
+    }
+    // Memory may stay mapped for as long as it is held. It is a fault only to map it again and again.
+    let is_repeated = |row: &&&Unfinished| {
+        row.obligation.other_site != 0
+            && row.open >= LEAST_RISES.saturating_mul(evidence.history(row.obligation.other_site).live.max(1))
+    };
+    let (abandoned, repeated) =
+        (sum(rows, |row| row.abandoned), rows.iter().filter(is_repeated).map(|row| row.open).saturating_sum());
+    let (count, size) = (abandoned.saturating_add(repeated), sum(rows, |row| row.bytes));
+    let (call, unmap) = (
+        &evidence.sites.get(site).call,
+        if kind == Kind::Svm { "clEnqueueSVMUnmap" } else { "clEnqueueUnmapMemObject" },
+    );
+    let lines = [
+        format!("{} never unmapped{}", counted(count, "map"), evidence.by_mex(site)),
+        format!("mapped by {} at {}", printable(call), evidence.sites.summary(site)),
+        format!("the {} was created at {}", kind.noun(), evidence.sites.summary(obligation.other_site)),
+        match abandoned {
+            0 => "the same memory was mapped again and again, and each map needs its own unmap".to_owned(),
+            _ => format!("{} was released while it was mapped, and a driver may never free that", bytes(size)),
+        },
+        format!("fix: call {unmap} for {} before the memory is released", plural(count, "it", "each map")),
+    ];
+    (count > 0).then(|| Finding { bytes: size, ..with_sites(NEVER_UNMAPPED.finding(Some(kind), count, &lines), rows) })
+}
+
+fn events(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
+    // A running program may yet set an event that it holds. One that was killed has often hung on it.
+    let open = if evidence.is_over { sum(rows, |row| row.open) } else { 0 };
+    let (count, obligation) = (sum(rows, |row| row.abandoned).saturating_add(open), rows.first()?.obligation);
+    let (it, waiter) = (plural(count, "it", "each"), evidence.sites.get(obligation.other_site));
+    let state = match open {
+        0 => "released without being set",
+        _ if evidence.finished => "never set",
+        _ => "still not set when the program was cut short",
+    };
+    let lines = [
+        format!("{} {state}{}", counted(count, "user event"), evidence.in_mex(obligation.site)),
+        format!("created at {}", evidence.sites.summary(obligation.site)),
+        format!("{} waits for {it} at {}", printable(&waiter.call), waiter.summary),
+        "commands that wait for it cannot run, and keep their memory, queue and context alive".to_owned(),
+        format!(
+            "fix: call clSetUserEventStatus on {it}, with CL_COMPLETE or, to cancel the commands, a negative status"
+        ),
+    ];
+    (count > 0).then(|| with_sites(UNSET_USER_EVENT.finding(Some(Kind::Event), count, &lines), rows))
+}
+
+/// The contexts' sites are among the related ones, so that `not-destroyed` can tell which contexts are explained.
+fn with_sites(finding: Finding, rows: &[&Unfinished]) -> Finding {
+    let obligations = || rows.iter().map(|row| row.obligation);
+    let related = obligations().flat_map(|it| [it.other_site, it.context_site]).filter(|&site| site != 0);
+    Finding { sites: distinct(obligations().map(|it| it.site)), related_sites: distinct(related), ..finding }
+}
