@@ -81,6 +81,15 @@ static void launch_through(const cl_icd_dispatch *table, long count) {
     }
 }
 
+static void step_through(const cl_icd_dispatch *table, long count) {
+    size_t one = 1;
+    while (count--) {
+        table->clSetKernelArg(kernel, 0, sizeof buffer, &buffer);
+        OK(table->clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &one, NULL, 0, NULL, NULL));
+        if (count % 256 == 0) table->clFinish(queue);
+    }
+}
+
 static void create_release_through(const cl_icd_dispatch *table, long count) {
     cl_int status;
     while (count--) table->clReleaseMemObject(table->clCreateBuffer(context, CL_MEM_READ_WRITE, 4 * KIB, NULL, &status));
@@ -88,7 +97,7 @@ static void create_release_through(const cl_icd_dispatch *table, long count) {
 
 static const cl_icd_dispatch LINKED = {.clEnqueueNDRangeKernel = clEnqueueNDRangeKernel, .clReleaseEvent = clReleaseEvent,
                                        .clFinish = clFinish, .clCreateBuffer = clCreateBuffer,
-                                       .clReleaseMemObject = clReleaseMemObject};
+                                       .clReleaseMemObject = clReleaseMemObject, .clSetKernelArg = clSetKernelArg};
 
 static void launch(long count) { launch_through(&LINKED, count); }
 
@@ -168,6 +177,7 @@ static double measure(const char *name) {
         set_argument(1);
     }
     if (strcmp(name, "launch_in_turns") == 0) return in_turns(launch_through, 512);
+    if (strcmp(name, "step_in_turns") == 0) return in_turns(step_through, 512);
     return time_of(strcmp(name, "retain") == 0 ? retain_release : strcmp(name, "argument") == 0 ? set_argument : launch);
 }
 

@@ -24,7 +24,7 @@ CALLS = {
     "launch": "launch with an event",
 }
 # These come as ratios already.
-IN_TURNS = {"create_in_turns": CALLS["create"], "launch_in_turns": CALLS["launch"]}
+IN_TURNS = {"create_in_turns": CALLS["create"], "launch_in_turns": CALLS["launch"], "step_in_turns": "set an argument + launch"}
 
 
 def build(folder: Path) -> None:
@@ -62,6 +62,7 @@ def per_call(folder: Path, library: str, peers: list[str], runs: int) -> None:
         "empty layer": {"OPENCL_LAYERS": f"{folder}/libempty_layer.so"},
         "clmem": {"OPENCL_LAYERS": library},
         "caller only": {"OPENCL_LAYERS": library, "CLMEM_STACK_DEPTH": "1"},
+        "usage": {"OPENCL_LAYERS": library, "CLMEM_USAGE": "1"},
         "interposed": {"LD_PRELOAD": library},
         "both ways": {"OPENCL_LAYERS": library, "LD_PRELOAD": library},
     }

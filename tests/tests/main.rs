@@ -8,6 +8,7 @@ mod c_abi;
 mod command;
 mod confined;
 mod diff;
+mod failed_calls;
 mod findings;
 mod gates;
 mod growth;
@@ -37,7 +38,9 @@ mod top;
 mod trace;
 mod trace_outputs;
 mod trace_survival;
+mod unfinished;
 mod unloading;
+mod usage;
 
 /// Cargo would silently leave out a file that is not in the list above.
 #[test]

@@ -34,11 +34,16 @@ pub fn begin(kernel: Kernel, original: Option<Kernel>) {
 /// An attempt that fails counts too, because that is reported by itself.
 #[inline(always)]
 pub fn note_set(kernel: Kernel, index: u32) {
-    let set = &slot_of(kernel).set;
-    if set.load(SeqCst).wrapping_shr(index) & 1 == 0 {
-        set.fetch_or(1_u64.wrapping_shl(index), SeqCst);
+    if slot_of(kernel).set.load(SeqCst).wrapping_shr(index) & 1 == 0 {
+        rarely();
+        slot_of(kernel).set.fetch_or(1_u64.wrapping_shl(index), SeqCst);
     }
 }
+
+/// Makes the compiler move the branch that calls it out of the way.
+#[cold]
+#[inline(always)]
+fn rarely() {}
 
 fn set_of(kernel: Kernel) -> Option<u64> {
     let set = slot_of(kernel).set.load(SeqCst);
