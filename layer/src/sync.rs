@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use clmem_ledger::WaitBudget;
 
 thread_local!(static LOCKS_HELD: Cell<u32> = const { Cell::new(0) });
 
@@ -12,6 +14,18 @@ thread_local!(static LOCKS_HELD: Cell<u32> = const { Cell::new(0) });
 #[inline]
 pub fn holds_a_lock() -> bool {
     LOCKS_HELD.get() != 0
+}
+
+/// For what clmem does without any option, where a paused thread must not stall the others. It gives up after 1 ms.
+pub fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    let mut budget = WaitBudget::default();
+    loop {
+        match mutex.try_lock() {
+            Ok(guard) => return Some(guard),
+            Err(_) if budget.wait() => {}
+            Err(_) => return None,
+        }
+    }
 }
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use crate::changes::Change;
 use crate::data::{Creation, Holder, Kind, Marks, Moment, Release};
 use crate::objects::Edit;
 use crate::storage::Ledger;
-use crate::tables::{Build, Command, Position, StoredBuild};
+use crate::tables::{Build, Command, Holdup, Position, StoredBuild};
 
 impl Ledger<'_> {
     /// Counts an object that the driver has just returned.
@@ -55,6 +55,11 @@ impl Ledger<'_> {
     #[inline(always)]
     pub fn try_release(&self, kind: Kind, handle: u64, now: impl FnOnce() -> u64) -> bool {
         kind != Kind::Context && self.release_fast::<false>(kind, handle, Holder::Program, 0, now).is_some()
+    }
+
+    /// Counts a release unless it is the holder's last, or would have to wait.
+    pub fn try_release_shared(&self, kind: Kind, handle: u64, holder: Holder) -> bool {
+        self.release_one_of_several(kind, handle, holder).is_some()
     }
 
     /// Counts a reference that the driver has granted. Returns false for an unknown handle.
@@ -121,7 +126,7 @@ impl Ledger<'_> {
     }
 
     /// Gives memory that is about to be released the watch `number`, unless that is 0, and its `Lingering::behind`.
-    pub fn set_watch(&self, kind: Kind, handle: u64, number: u32, behind: u32) {
+    pub fn set_watch(&self, kind: Kind, handle: u64, number: u32, behind: Holdup) {
         self.edit(kind, handle, Edit::Watch { number, behind });
     }
 

@@ -53,10 +53,10 @@ pub use data::{
     TimelinePoint, Usage, UsagePoint, Uses, Variation, pack_frame, unpack_frame,
 };
 pub use read::{Contents, Snapshot, Stats};
-pub use storage::{DEFAULT_CAPACITY, ForeignLedger, Ledger, Watch};
+pub use storage::{DEFAULT_CAPACITY, ForeignLedger, Ledger, WaitBudget, Watch};
 pub use tables::{
     Allocation, Attachment, Backlog, Build, BuildOutcome, Command, ContextEnd, ContextLife, DeviceState, Duty,
-    FailedCalls, Failures, Gauge, Incident, Keeper, LEAST_BACKLOG, LEAST_PILE, LEAST_RISES, Lingering, Misuse,
+    FailedCalls, Failures, Gauge, Holdup, Incident, Keeper, LEAST_BACKLOG, LEAST_PILE, LEAST_RISES, Lingering, Misuse,
     MostLingering, Obligation, PastRise, Pinning, Position, PostMortem, References, SiteHistory, Unfinished, Variants,
 };
 

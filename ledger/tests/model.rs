@@ -122,18 +122,25 @@ impl Model {
             _ if live.is_empty() => {}
             Step::Retain(which) => {
                 let object = &mut self.objects[*which.get(&live)];
-                assert!(ledger.retain(object.kind.handle_type(), object.handle, Holder::Program, || at));
+                let (kind, handle) = (object.kind.handle_type(), object.handle);
+                assert!(ledger.try_retain(kind, handle) || ledger.retain(kind, handle, Holder::Program, || at));
                 object.refs += 1;
             }
             Step::Release(which) | Step::FailedRelease(which) => {
                 let object = &mut self.objects[*which.get(&live)];
-                let outcome =
-                    ledger.release(object.kind.handle_type(), object.handle, Holder::Program, sites[0], || now);
-                let expected: &[_] =
-                    if object.refs == 0 { &[Release::Excess] } else { &[Release::Counted, Release::Deferred] };
-                assert!(expected.contains(&outcome), "{outcome:?}");
+                let outcome = match ledger.try_release(object.kind.handle_type(), object.handle, || now) {
+                    true => Release::Counted,
+                    false => {
+                        ledger.release(object.kind.handle_type(), object.handle, Holder::Program, sites[0], || now)
+                    }
+                };
+                // While another thread replays the journal, the ledger may be unable to tell that a release is in excess.
+                let expected = if object.refs == 0 { Release::Excess } else { Release::Counted };
+                assert!([expected, Release::Deferred].contains(&outcome), "{outcome:?}");
                 match (step, outcome) {
-                    (Step::Release(_), Release::Counted | Release::Deferred) => object.refs -= 1,
+                    (Step::Release(_), Release::Counted | Release::Deferred) => {
+                        object.refs = object.refs.saturating_sub(1)
+                    }
                     (_, Release::Deferred) => {
                         ledger.undo_deferred_release(object.kind.handle_type(), object.handle, Holder::Program, now)
                     }

@@ -61,10 +61,12 @@ fn a_damaged_journal_is_reported_without_a_panic() {
     let mut memory = MmapMut::map_anon(Ledger::size_for(256)).unwrap();
     let ledger = Ledger::start(&mut memory).unwrap();
     use_a_context(&ledger, 1024);
-    ledger.create(&Creation::new(Buffer, 64, Some((Context, 1024))), Moment::default());
+    // The first objects from a site are followed, and those are not released in this way.
+    (64..100)
+        .for_each(|handle| ledger.create(&Creation::new(Buffer, handle, Some((Context, 1024))), Moment::default()));
     // A last release reads the clock while it holds its lock, so calls made from there have to wait in the journal.
     let once = std::sync::Once::new();
-    ledger.release(Buffer, 64, Holder::Program, 0, || {
+    ledger.try_release(Buffer, 99, || {
         once.call_once(|| (2..5).for_each(|round| use_a_context(&ledger, round * 1024)));
         0
     });

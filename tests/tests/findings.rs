@@ -133,7 +133,11 @@ fn a_parent_from_a_query_may_be_retained() {
 fn failed_calls_and_unknown_handles_change_no_count() {
     let report = report_of("bad_calls");
     assert_eq!(counts(&report["totals"]["created"]), "context=1 queue=1");
-    assert_eq!((&report["findings"], &report["complete"]), (&json!([]), &json!(true)));
+    assert_eq!(
+        (json!(findings(&report, "failed-call")), &report["complete"]),
+        (report["findings"].clone(), &json!(true))
+    );
+    assert_has(&report["findings"].to_string(), "it asks for 0 bytes");
 }
 
 #[test]

@@ -69,7 +69,9 @@ fn a_map_without_an_unmap_is_named_and_the_driver_is_not_blamed() {
         assert_has(message, &at(mark));
         assert!(findings(&report, "not-destroyed").is_empty(), "{scenario}");
     }
-    assert!(findings(&report_of("mapped_once"), "never-unmapped").is_empty());
+    for scenario in ["mapped_once", "mapped_in_parts"] {
+        assert!(findings(&report_of(scenario), "never-unmapped").is_empty(), "{scenario}");
+    }
 }
 
 #[test]
@@ -82,7 +84,13 @@ fn a_user_event_that_holds_commands_up_is_named() {
             assert_has(message, part);
         }
     }
-    assert!(findings(&report_of("harmless_events"), "unset-user-event").is_empty());
+    for scenario in ["harmless_events", "cancelled", "gate_on_another_queue", "lists_that_are_too_short"] {
+        let report = report_of(scenario);
+        assert!(
+            findings(&report, "unset-user-event").is_empty() && findings(&report, "backlog").is_empty(),
+            "{scenario}"
+        );
+    }
 }
 
 #[test]

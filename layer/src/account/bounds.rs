@@ -41,12 +41,18 @@ fn about_image(call: Call, image: Mem, name: u32) -> Option<usize> {
 }
 
 fn of_image(call: Call, image: Mem, origin: [usize; 3], region: [usize; 3]) -> Option<Cause> {
-    // A side that the image does not have is 0, and an array's layers are its last side.
-    let names = [CL_IMAGE_WIDTH, CL_IMAGE_HEIGHT, CL_IMAGE_DEPTH, CL_IMAGE_ARRAY_SIZE];
-    let sides: Vec<_> = names.into_iter().filter_map(|it| about_image(call, image, it)).filter(|&it| it != 0).collect();
-    let site = call.ledger().lookup(Kind::Buffer, image.raw()).filter(|_| !sides.is_empty())?.site;
+    let side = |name| about_image(call, image, name);
+    let width = side(CL_IMAGE_WIDTH)?;
+    let sides = match call.driver().number(Subject::Memory(image), CL_MEM_TYPE)? {
+        CL_MEM_OBJECT_IMAGE2D => [width, side(CL_IMAGE_HEIGHT)?, 1],
+        CL_MEM_OBJECT_IMAGE3D => [width, side(CL_IMAGE_HEIGHT)?, side(CL_IMAGE_DEPTH)?],
+        CL_MEM_OBJECT_IMAGE1D_ARRAY => [width, side(CL_IMAGE_ARRAY_SIZE)?, 1],
+        CL_MEM_OBJECT_IMAGE2D_ARRAY => [width, side(CL_IMAGE_HEIGHT)?, side(CL_IMAGE_ARRAY_SIZE)?],
+        _ => [width, 1, 1],
+    };
+    let site = call.ledger().lookup(Kind::Buffer, image.raw())?.site;
     (0..3).find_map(|at| {
-        let (end, size) = (origin[at].saturating_add(region[at]) as u64, sides.get(at).map_or(1, |&side| side as u64));
+        let (end, size) = (origin[at].saturating_add(region[at]) as u64, sides[at] as u64);
         (end > size).then_some(Cause::PastTheEdge { site, dimension: at as u32, end, size })
     })
 }

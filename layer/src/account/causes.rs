@@ -37,6 +37,7 @@ pub fn explain(call: Call, request: &dyn Request, outcome: Outcome) -> Option<Ca
         {
             bounds::of_buffer(call, parent, region.first()?.origin.saturating_add(region.first()?.size))
         }
+        Operation::Allocate(allocation) if allocation.bytes == 0 => Some(Cause::ZeroSize),
         Operation::SetArgument(kernel, index, _)
             if status == CL_INVALID_ARG_INDEX && is_held(Kind::Kernel, kernel.raw()) =>
         {
@@ -78,7 +79,8 @@ fn different_contexts(call: Call, request: &dyn Request) -> Option<Cause> {
     let mut members: Vec<Member> = Vec::new();
     request.each_argument(&mut |_, value| match value {
         Value::Handle(handle) => members.extend(call.ledger().member(handle.kind, handle.raw)),
-        Value::Handles(kind, list) => members.extend(list.iter().filter_map(|&it| call.ledger().member(kind, it))),
+        // A driver stops at the first bad handle, so the list may be shorter than the program says.
+        Value::Handles(kind, list) => members.extend(list.iter().map_while(|&it| call.ledger().member(kind, it))),
         _ => {}
     });
     let first = *members.first()?;

@@ -57,8 +57,10 @@ pub fn transferred(call: Call, queue: Queue, transfer: &Transfer, outcome: Outco
 }
 
 #[inline(always)]
-pub fn waited(call: Call, awaited: Awaited) {
+pub fn waited(call: Call, awaited: Awaited, outcome: Outcome) {
     match awaited {
+        Awaited::Progress(event) => call.ledger().note_wait(event.raw()),
+        _ if !outcome.is_success() => {}
         Awaited::Queue(queue) => call.ledger().note_finish(queue.raw()),
         Awaited::Events(events) => events.iter().for_each(|event| call.ledger().note_completion(event.raw())),
         Awaited::Nothing => {}

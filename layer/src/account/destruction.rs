@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-use clmem_ledger::{Certainty, Kind, Known, Watch};
+use clmem_ledger::{Certainty, Holdup, Kind, Known, Watch};
 use opencl_sys::CL_MEM_REFERENCE_COUNT;
 
 use crate::boundary::guarded_heavy;
@@ -57,7 +57,7 @@ impl Watchable {
     }
 
     /// Call it before the last release of memory. `behind` becomes its `Lingering::behind`.
-    pub fn watch_release(&self, call: Call, object: AnyHandle, known: &Known, behind: u32) {
+    pub fn watch_release(&self, call: Call, object: AnyHandle, known: &Known, behind: Holdup) {
         let memory: Option<Mem> = object.typed().filter(|_| known.certainty != Certainty::Doubtful);
         let Some((memory, has_watch)) = memory.zip(call.ledger().lingering_risk(object.raw, known)) else { return };
         let number = if has_watch { 0 } else { self.watch(call, memory, known.device, BUFFERS) };

@@ -24,12 +24,17 @@ pub fn call_failed(call: Call, request: &dyn Request, outcome: Outcome, post_mor
     with_room(|| {
         let (ledger, site, status) = (call.ledger(), call.site(), outcome.status);
         let is_refused = outcome.origin == Origin::Refusal && status != NO_SUCH_FUNCTION;
-        user_events::not_awaited(call, request, site);
+        if outcome.origin != Origin::Refusal {
+            user_events::not_awaited(call, request);
+        }
         // Only the first is explained, so that a program that retries in a loop is not slowed down.
         if ledger.count_failed_call(site, status) && !is_refused {
             causes::explain(call, request, outcome).inspect(|cause| ledger.set_cause(site, status, cause));
         }
-        if !ledger.has_cause(site, status) && (is_refused || is_shortage(call, request, status, post_mortems)) {
+        let is_told =
+            !ledger.has_cause(site, status) && (is_refused || is_shortage(call, request, status, post_mortems));
+        // The manager turns the failure of a call that it makes for the program into an error of its own.
+        if is_told || call.is_hand_over() {
             ledger.mark_reported(site, status);
         }
     });

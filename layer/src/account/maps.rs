@@ -1,10 +1,11 @@
 //! Follows each map until it is unmapped, or until its memory is released.
 
-use clmem_ledger::{Duty, Kind, Known, Marks, Obligation};
+use clmem_ledger::{Duty, Holdup, Kind, Known, Marks, Obligation};
 use opencl_sys::CL_MEM_SVM_FINE_GRAIN_BUFFER;
 
 use crate::call::Call;
 use crate::cl::{AnyHandle, Mem, Outcome, Place, Queue};
+use crate::objects::Entry;
 
 pub fn mapped(call: Call, queue: Queue, place: Place, outcome: Outcome) {
     let (memory, address) = match place {
@@ -20,12 +21,11 @@ pub fn mapped(call: Call, queue: Queue, place: Place, outcome: Outcome) {
         context_site: ledger.member(Kind::Queue, queue.raw()).map_or(0, |queue| queue.context_site),
     };
     ledger.mark(Kind::Buffer, memory.raw(), Marks::UNFINISHED);
-    call.objects().maps.with(|maps| {
+    call.objects().maps.with(call.ledger(), |maps| {
         let open = maps.entry((memory.raw(), address as u64)).or_default();
         // Drivers count the maps of a memory object, but one unmap ends all the maps of an SVM address.
-        if memory != Mem::NULL || open.is_empty() {
-            open.push(obligation);
-            ledger.count_obligation(obligation, 1, 0);
+        if memory != Mem::NULL || open.all().is_empty() {
+            open.push(ledger, obligation);
         }
     });
 }
@@ -33,32 +33,35 @@ pub fn mapped(call: Call, queue: Queue, place: Place, outcome: Outcome) {
 /// Call it before the driver, because the unmap's callback may release the memory before the call returns.
 pub fn unmapping(call: Call, memory: Mem, address: usize) {
     let key = (memory.raw(), address as u64);
-    call.objects().maps.with(|maps| {
+    call.objects().maps.with(call.ledger(), |maps| {
         let Some(open) = maps.get_mut(&key) else { return };
-        open.pop().inspect(|&obligation| call.ledger().count_obligation(obligation, -1, 0));
-        if open.is_empty() {
+        open.pop(call.ledger());
+        if open.all().is_empty() {
             maps.remove(&key);
         }
     });
 }
 
-/// Notes the program's last release of some memory. Returns the site of a map that is still open.
-pub fn released(call: Call, memory: AnyHandle, known: &Known) -> Option<u32> {
+/// Notes the program's last release of some memory. Returns a map that is still open.
+pub fn released(call: Call, memory: AnyHandle, known: &Known) -> Option<Holdup> {
+    if !call.objects().maps.has_any() {
+        return None;
+    }
     let is_svm = memory.kind == Kind::Svm;
     let keys = match is_svm {
         true => (0, memory.raw)..(0, memory.raw.saturating_add(known.bytes)),
         false => (memory.raw, 0)..(memory.raw, u64::MAX),
     };
-    let open: Vec<_> =
-        call.objects().maps.with(|maps| maps.extract_if(keys, |_, _| true).flat_map(|it| it.1).collect())?;
+    let ended: Vec<_> = call.objects().maps.with(call.ledger(), |maps| maps.extract_if(keys, |_, _| true).collect())?;
+    ended.iter().for_each(|(_, maps)| maps.withdraw(call.ledger()));
+    let open: Vec<_> = ended.iter().flat_map(|(_, maps)| maps.all()).collect();
     // Fine-grained SVM needs neither a map nor an unmap.
     let is_fault = !is_svm || known.detail & CL_MEM_SVM_FINE_GRAIN_BUFFER == 0;
     let of_memory = |obligation: &Obligation| Obligation { other_site: known.site, ..*obligation };
     for obligation in &open {
-        call.ledger().count_obligation(*obligation, -1, 0);
         call.ledger().count_obligation(of_memory(obligation), 0, is_fault.into());
     }
     let first = open.first().filter(|_| is_fault)?;
     call.ledger().add_abandoned_bytes(of_memory(first), known.bytes);
-    Some(first.site)
+    Some(Holdup::new(first.site, true))
 }

@@ -78,7 +78,7 @@ impl Account {
                 // A program can pace itself by a callback, as it can by a wait.
                 call.ledger().note_wait(event.raw());
             }
-            Operation::SetUserEventStatus(event, ..=0) => user_events::setting(call, event),
+            Operation::SetUserEventStatus(event, status @ ..=0) => user_events::setting(call, event, status),
             Operation::CreateContext(context) => return Ok(Pending::Context(contexts::start(call, &context))),
             Operation::Build(build) => return Ok(Pending::Build(builds::start(call, &build, request))),
             Operation::CreateImage(image) if image.parent().is_none() => {
@@ -219,7 +219,7 @@ impl Account {
             Operation::CreateSubBuffer(parent, _, region) => {
                 memory::view_created(call, Kind::Buffer, parent, region.first().map_or(0, |it| it.size), outcome);
             }
-            Operation::Wait(awaited) => commands::waited(call, awaited),
+            Operation::Wait(awaited) => commands::waited(call, awaited, outcome),
             Operation::Query(Subject::Event(event), CL_EVENT_COMMAND_EXECUTION_STATUS, _) => {
                 call.ledger().note_wait(event.raw());
             }

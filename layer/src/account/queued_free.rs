@@ -3,13 +3,15 @@
 use clmem_ledger::{Kind, Known, Release, Watch};
 
 use super::destruction::Watchable;
-use super::references::{release_in_full, undo};
+use super::references::{memory_released, release_in_full, undo};
+use super::user_events;
 use crate::call::Call;
 use crate::cl::{Event, Out, Outcome, OwnEvent, Request, Status, Svm};
 
 #[derive(Default)]
 pub struct QueuedFree {
     releases: Vec<Release>,
+    freed: Vec<(Svm, Known)>,
     watches: Vec<&'static Watch>,
     /// This receives the command's event if the program does not ask for it.
     own_event: OwnEvent,
@@ -25,11 +27,12 @@ pub fn begin(
 ) -> Result<Box<QueuedFree>, Status> {
     let mut free = Box::<QueuedFree>::default();
     for allocation in allocations {
-        let watch = |known: &Known, behind| {
-            if let Some((number, watch)) =
-                watchable.allows_callbacks(known.device).then(|| call.ledger().watch()).flatten()
-            {
-                call.ledger().set_watch(Kind::Svm, allocation.raw(), number, behind);
+        let watch = |known: &Known| {
+            free.freed.push((*allocation, *known));
+            let watch = if watchable.allows_callbacks(known.device) { call.ledger().watch() } else { None };
+            if let Some((number, watch)) = watch {
+                let behind = user_events::holding_up(call, Kind::Svm, allocation.raw());
+                call.ledger().set_watch(Kind::Svm, allocation.raw(), number, behind.unwrap_or_default());
                 free.watches.push(watch);
             }
         };
@@ -52,6 +55,7 @@ impl QueuedFree {
         if !outcome.is_success() {
             return self.undo(call, allocations);
         }
+        self.freed.iter().for_each(|(allocation, known)| _ = memory_released(call, allocation.any(), known));
         let own = self.own_event.take(call.driver());
         let event = outcome.written(event).or(own.as_deref().copied());
         for &watch in &self.watches {

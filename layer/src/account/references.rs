@@ -1,12 +1,14 @@
 //! Retains and releases, for every kind of object.
 
-use clmem_ledger::{Holder, Kind, Known, Marks, Misuse, Release};
+use clmem_ledger::{Holder, Holdup, Kind, Known, Marks, Misuse, Release};
 use opencl_sys::CL_SUCCESS;
 
 use super::destruction::Watchable;
 use super::{maps, user_events};
 use crate::call::Call;
 use crate::cl::{AnyHandle, Status};
+
+const MOST_ATTEMPTS: usize = 8;
 
 /// Whether the ledger's quickest way is enough for this object, if the ledger agrees.
 #[inline(always)]
@@ -56,44 +58,54 @@ pub fn release(call: Call, object: AnyHandle, watchable: &Watchable) -> Result<R
         return Ok(Release::Counted);
     }
     call.out_of_line(move |call| {
-        release_in_full(call, object, |known, behind| watchable.watch_release(call, object, known, behind))
+        release_in_full(call, object, |known| {
+            let map = memory_released(call, object, known);
+            if known.refs + known.kept == 1 {
+                let behind = map.or_else(|| user_events::holding_up(call, kind, handle));
+                watchable.watch_release(call, object, known, behind.unwrap_or_default());
+            }
+        })
     })
 }
 
-/// `watch` is called before the last release of memory, with the site of what holds that memory up, or 0.
-pub fn release_in_full(call: Call, object: AnyHandle, watch: impl FnOnce(&Known, u32)) -> Result<Release, Status> {
-    let (kind, handle) = object.pair();
+/// If the object is memory and this is its holder's last reference, `before_last` is called first.
+pub fn release_in_full(call: Call, object: AnyHandle, before_last: impl FnOnce(&Known)) -> Result<Release, Status> {
+    let ((kind, handle), ledger) = (object.pair(), call.ledger());
     let needs_site = kind == Kind::Context || call.is_checked();
     let site = note_reference(call, object, true).or_else(|| needs_site.then(|| call.site())).unwrap_or(0);
-    match (kind, call.ledger().lookup(kind, handle)) {
-        (Kind::Kernel, known) if call.is_inspected() && known.is_none_or(|known| known.refs + known.kept <= 1) => {
+    let is_last = |known: &Known| (if call.holder() == Holder::Program { known.refs } else { known.kept }) <= 1;
+    let mut known = None;
+    // Two threads that release at once can both see two references. One of them has to learn that it has the last.
+    for _ in 0..MOST_ATTEMPTS {
+        if ledger.try_release_shared(kind, handle, call.holder()) {
+            return Ok(Release::Counted);
+        }
+        known = ledger.lookup(kind, handle);
+        if known.as_ref().is_none_or(is_last) {
+            break;
+        }
+    }
+    match (kind, known.filter(|known| is_last(known) && known.refs + known.kept > 0)) {
+        (Kind::Kernel, _) if call.is_inspected() && known.is_none_or(|known| known.refs + known.kept <= 1) => {
             object.typed().inspect(|&kernel| call.objects().kernels.forget(kernel));
         }
-        (Kind::Event, Some(known)) if known.refs == 1 && known.marks.has(Marks::UNFINISHED) => {
-            user_events::released(call, handle);
-        }
-        (Kind::Buffer | Kind::Svm, Some(known)) => before_release_of_memory(call, object, &known, watch),
+        (Kind::Event, Some(known)) if known.marks.has(Marks::UNFINISHED) => user_events::released(call, handle),
+        (Kind::Buffer | Kind::Svm, Some(known)) => before_last(&known),
         _ => {}
     }
-    let release = call.ledger().release(kind, handle, call.holder(), site, || call.process.now_for(kind));
+    let release = ledger.release(kind, handle, call.holder(), site, || call.process.now_for(kind));
     if release == Release::Excess {
         note_excess(call, object)?;
     }
     Ok(release)
 }
 
-fn before_release_of_memory(call: Call, memory: AnyHandle, known: &Known, watch: impl FnOnce(&Known, u32)) {
-    let (own, others) =
-        if call.holder() == Holder::Program { (known.refs, known.kept) } else { (known.kept, known.refs) };
-    if own != 1 {
-        return;
-    }
-    let may_be_mapped = call.holder() == Holder::Program && call.objects().maps.has_any();
-    let map = if may_be_mapped { maps::released(call, memory, known) } else { None };
-    if others == 0 {
+/// Ends the maps and the uses of memory at its holder's last release. Returns a map that was still open.
+pub fn memory_released(call: Call, memory: AnyHandle, known: &Known) -> Option<Holdup> {
+    if known.refs + known.kept == 1 {
         call.process.with_uses(|uses, now| uses.release(memory.raw, now));
-        watch(known, map.or_else(|| user_events::holding_up(call, memory.kind, memory.raw)).unwrap_or(0));
     }
+    if call.holder() == Holder::Program { maps::released(call, memory, known) } else { None }
 }
 
 #[cold]

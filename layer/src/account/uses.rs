@@ -34,6 +34,10 @@ pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: O
             let is_fine_grained = allocation.flags & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
             let is_shared = is_fine_grained || allocation.is_on_host || call.id == CallId::clSharedMemAllocINTEL;
             add_block(call, made, allocation.kind == Kind::Svm && is_shared);
+            // If the buffer is made over SVM, commands can use that without naming it.
+            if let address @ 1.. = allocation.host_address() {
+                process.with_uses(|uses, _| uses.touch(address as u64, 1));
+            }
         }
         (Operation::CreateImage(image), Some(made)) => match image.parent() {
             Some(parent) => process.with_uses(|uses, _| uses.add_view(made.raw, parent.raw())),
@@ -43,7 +47,8 @@ pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: O
             process.with_uses(|uses, _| uses.add_view(made.raw, parent.raw()));
         }
         (Operation::Retain(object), _) if object.kind == Kind::Buffer => {
-            if call.ledger().lookup(object.kind, object.raw).is_some_and(|known| known.refs + known.kept == 1) {
+            let known = call.ledger().lookup(object.kind, object.raw);
+            if known.is_some_and(|known| known.refs + known.kept == 1) {
                 process.with_uses(|uses, _| uses.hold_again(object.raw));
             }
         }

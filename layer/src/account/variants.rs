@@ -4,6 +4,7 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
+use std::sync::Mutex;
 
 use clmem_ledger::{Kind, Variation};
 use foldhash::fast::FixedState;
@@ -12,7 +13,7 @@ use opencl_sys::CL_PROGRAM_SOURCE;
 
 use crate::call::Call;
 use crate::cl::{Program, Subject};
-use crate::sync::{Locked, holds_a_lock};
+use crate::sync::lock_briefly;
 
 /// Past these, no further programs are compared or remembered.
 const MOST_PROGRAMS: usize = 1 << 16;
@@ -22,7 +23,7 @@ const MOST_CHANGED_VALUES: usize = 2;
 const LETTERS_SHOWN: usize = 50;
 
 #[derive(Default)]
-pub struct Variants(Locked<Seen>);
+pub struct Variants(Mutex<Seen>);
 
 #[derive(Default)]
 struct Seen {
@@ -32,7 +33,8 @@ struct Seen {
 }
 
 struct Shape {
-    /// The numbers of its first program.
+    /// The handle, the serial and the numbers of its first program.
+    first: (u64, u64),
     numbers: Vec<Box<str>>,
     variation: Option<Variation>,
 }
@@ -82,8 +84,8 @@ fn variation_at(text: &[u8], number: Range<usize>, first: &str) -> Variation {
 }
 
 impl Seen {
-    /// Where `text` differs from the first program of its shape, if it is a variant of that.
-    fn compare(&mut self, site: u32, text: &[u8]) -> Option<Variation> {
+    /// Where `text` differs from the first program of its shape, and that program, if it is a variant of it.
+    fn compare(&mut self, site: u32, program: (u64, u64), text: &[u8]) -> Option<(Variation, (u64, u64))> {
         let places = numbers_in(text);
         let numbers: Vec<Box<str>> =
             places.iter().map(|it| String::from_utf8_lossy(&text[it.clone()]).into()).collect();
@@ -91,7 +93,7 @@ impl Seen {
         let Some(shape) = self.shapes.get_mut(&key) else {
             if self.numbers + numbers.len() <= MOST_NUMBERS {
                 self.numbers += numbers.len();
-                self.shapes.insert(key, Shape { numbers, variation: None });
+                self.shapes.insert(key, Shape { first: program, numbers, variation: None });
             }
             return None;
         };
@@ -100,16 +102,19 @@ impl Seen {
         if changes().map(|(values, _)| values).collect::<HashSet<_>>().len() > MOST_CHANGED_VALUES {
             return None;
         }
-        Some(shape.variation.get_or_insert_with(|| variation_at(text, place.clone(), first)).clone())
+        Some((shape.variation.get_or_insert_with(|| variation_at(text, place.clone(), first)).clone(), shape.first))
     }
 }
 
 impl Variants {
     /// Call it after a build that has succeeded.
     pub fn note(&self, call: Call, program: Program, options: &str, site: u32, nanos: u64) {
-        let known = call.ledger().lookup(Kind::Program, program.raw()).filter(|it| it.refs > 0 && !holds_a_lock());
-        let Some(identity) = known.map(|known| FixedState::default().hash_one((known.detail, options))) else { return };
-        if !self.0.with(|seen| seen.programs.len() < MOST_PROGRAMS && seen.programs.insert(identity)) {
+        let held = |handle| call.ledger().lookup(Kind::Program, handle).filter(|known| known.alive);
+        let Some(known) = held(program.raw()).filter(|known| known.refs > 0) else { return };
+        let identity = FixedState::default().hash_one((known.detail, options));
+        if !lock_briefly(&self.0)
+            .is_some_and(|mut seen| seen.programs.len() < MOST_PROGRAMS && seen.programs.insert(identity))
+        {
             return;
         }
         let source = call.driver().text(Subject::Program(program), CL_PROGRAM_SOURCE).unwrap_or_default();
@@ -117,8 +122,10 @@ impl Variants {
             return;
         }
         let text = format!("{}\n{source}", options.replace('\n', " "));
-        if let Some(variation) = self.0.with(|seen| seen.compare(site, text.as_bytes())) {
-            call.ledger().add_variant(site, &variation, nanos);
+        let variant = lock_briefly(&self.0)
+            .and_then(|mut seen| seen.compare(site, (program.raw(), known.serial), text.as_bytes()));
+        if let Some((variation, (first, serial))) = variant {
+            call.ledger().add_variant(site, &variation, nanos, held(first).is_some_and(|first| first.serial == serial));
         }
     }
 }

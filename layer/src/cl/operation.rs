@@ -100,6 +100,8 @@ impl Operation {
 pub enum Awaited {
     Queue(Queue),
     Events(List<Event>),
+    /// It asks about a command, and may be doing that in a loop until the command has completed.
+    Progress(Event),
     Nothing,
 }
 

@@ -217,7 +217,7 @@ macro_rules! opencl_calls { ($consumer:ident) => { $consumer! {
             => Always: Query(Subject::Event(event), param_name, Reply(param_value_size, param_value,
                 param_value_size_ret));
         clGetEventProfilingInfo(event: Event, param_name: u32, param_value_size: usize, param_value: Pointer,
-            param_value_size_ret: Pointer) -> Status => IfInspected: Other;
+            param_value_size_ret: Pointer) -> Status => Always: Wait(Awaited::Progress(event));
         clSetUserEventStatus(event: Event, execution_status: i32) -> Status
             => Always: SetUserEventStatus(event, execution_status);
         clSetEventCallback(event: Event, callback_type: i32, callback: Function, user_data: UserData) -> Status

@@ -16,7 +16,7 @@ pub use kernels::{Argument, Description, Kernels, Parameter};
 pub use memory::{Block, Memory, Name};
 pub use programs::{CachedProgram, Programs, Recipe};
 pub use trust::{Reclaimed, Trust};
-pub use unfinished::{Maps, UserEvent, UserEvents};
+pub use unfinished::{Entry, Maps, UserEvent, UserEvents};
 pub use uses::UseTable;
 
 use crate::sync::Locked;

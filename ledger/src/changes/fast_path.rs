@@ -72,6 +72,12 @@ impl<'m> Ledger<'m> {
         Some(())
     }
 
+    pub(crate) fn release_one_of_several(&self, kind: Kind, handle: u64, holder: Holder) -> Option<()> {
+        let found = self.lock_referenced(kind, handle, holder).filter(|found| found.count > 1)?;
+        found.record.references(holder).set(found.count - 1);
+        Some(())
+    }
+
     /// Handles a reference that is not the last, and the last one of an object with no children, watch or label.
     #[inline(always)]
     pub(crate) fn release_fast<const FULL: bool>(

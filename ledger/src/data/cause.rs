@@ -12,6 +12,7 @@ pub enum Cause {
     NullHandle {
         argument: String,
     },
+    ZeroSize,
     /// `unset` is empty if clmem cannot tell which arguments those are.
     UnsetArguments {
         kernel: String,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{Kind, Marks, Release};
 use crate::storage::{Attempt, HeldShards, Ledger};
-use crate::tables::{Account, StoredBuild};
+use crate::tables::{Account, Holdup, StoredBuild};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Edit {
@@ -13,7 +13,7 @@ pub enum Edit {
     Build(StoredBuild),
     BinaryBytes(u64),
     Reference { site: u32, is_release: bool },
-    Watch { number: u32, behind: u32 },
+    Watch { number: u32, behind: Holdup },
 }
 
 impl Ledger<'_> {

@@ -30,6 +30,11 @@ impl Ledger<'_> {
         self.identify(handle).filter(|known| known.kind.handle_type() == kind.handle_type())
     }
 
+    /// This takes no lock, so the caller's own call must keep the object alive.
+    pub fn is_marked(&self, handle: u64, mark: Marks) -> bool {
+        self.peek(handle).marks().has(mark)
+    }
+
     /// The buffer that has a view's bytes, or else the object itself. The caller's own call must keep it alive.
     pub fn owner_of_bytes(&self, memory: u64) -> Option<Known> {
         let parent = |record: &&Record| Some(record.parent.get()).filter(|&it| it != 0).map(|it| self.record(it));

@@ -49,18 +49,21 @@ pub struct Variants {
     /// Neither of these includes the first program.
     pub count: u64,
     pub nanos: u64,
+    /// How many were built while the program still held the first.
+    pub beside_first: u64,
 }
 
 impl Ledger<'_> {
-    pub fn add_variant(&self, site: u32, variation: &Variation, nanos: u64) {
+    pub fn add_variant(&self, site: u32, variation: &Variation, nanos: u64, is_beside_first: bool) {
         let values = self.tally(&[Topic::Variants as u32, site, self.store_json(variation)].map(u64::from));
         values[0].add_shared(1);
         values[1].add_shared(nanos);
+        values[2].add_shared(is_beside_first.into());
     }
 
     pub(crate) fn variants(&self) -> Vec<Variants> {
-        let row = |([site, variation], [count, nanos]): ([u32; 2], [u64; 2])| {
-            Some(Variants { site, variation: self.load_json(variation)?, count, nanos })
+        let row = |([site, variation], [count, nanos, beside_first]): ([u32; 2], [u64; 3])| {
+            Some(Variants { site, variation: self.load_json(variation)?, count, nanos, beside_first })
         };
         self.tallies_of(Topic::Variants).filter_map(row).collect()
     }

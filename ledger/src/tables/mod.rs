@@ -33,4 +33,4 @@ pub use references::References;
 pub use tallies::{Incident, Misuse};
 pub use unfinished::{Duty, Obligation, Unfinished};
 pub use views::Pinning;
-pub use watches::{Lingering, MostLingering};
+pub use watches::{Holdup, Lingering, MostLingering};

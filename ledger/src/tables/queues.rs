@@ -108,6 +108,11 @@ impl Ledger<'_> {
         }
     }
 
+    /// How many queues in the object's context may have commands that have not completed.
+    pub fn busy_queues(&self, handle: u64) -> u32 {
+        self.context_slot(self.peek(handle).context.get()).busy_queues.get()
+    }
+
     fn mark_empty(&self, queue: &Record) {
         if queue.has_commands.get() != 0 && queue.has_commands.swap(0) != 0 {
             self.context_slot(queue.context.get()).busy_queues.add_shared(u32::MAX);

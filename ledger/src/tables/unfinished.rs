@@ -30,7 +30,7 @@ pub struct Obligation {
 #[derive(Clone, Copy, Debug)]
 pub struct Unfinished {
     pub obligation: Obligation,
-    /// The program could still finish these.
+    /// The program could still finish these. A map counts only while its address has another open map too.
     pub open: u64,
     /// It has released the memory or the event of these.
     pub abandoned: u64,

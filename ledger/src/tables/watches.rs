@@ -4,6 +4,8 @@
 //! again when both the release and the callback have happened, in either order. The *resident* bytes are the live bytes
 //! and the lingering ones together.
 
+use serde::{Deserialize, Serialize};
+
 use crate::data::{Kind, Known};
 use crate::storage::{
     Ledger, Record, SITE_LINGERING, SITE_LINGERING_BEHIND, SITE_MOST_LINGERING, TOTAL_GAUGE, WATCHES, Watch,
@@ -15,6 +17,24 @@ const DESTROYED: u32 = 4;
 /// No kind has this code, so an object that has it is never listed as lingering.
 const UNLISTED: u32 = u8::MAX as u32;
 
+/// The map or the unset user event that held memory up when it was released. The default stands for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Holdup(u32);
+
+impl Holdup {
+    pub fn new(site: u32, is_certain: bool) -> Holdup {
+        Holdup(site << 1 | u32::from(is_certain))
+    }
+
+    pub fn site(self) -> u32 {
+        self.0 >> 1
+    }
+
+    pub fn is_certain(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
 /// An object that the program has let go and the driver has not destroyed.
 #[derive(Clone, Copy, Debug)]
 pub struct Lingering {
@@ -24,15 +44,14 @@ pub struct Lingering {
     pub site: u32,
     pub device: u8,
     pub released_at: u64,
-    /// The site of the map or of the unset user event that held it up when it was released, or 0.
-    pub behind: u32,
+    pub behind: Holdup,
 }
 
 /// The most bytes from one site that lingered at once, and the `Lingering::behind` of the last of them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MostLingering {
     pub bytes: u64,
-    pub behind: u32,
+    pub behind: Holdup,
 }
 
 impl Watch {
@@ -68,14 +87,14 @@ impl<'m> Ledger<'m> {
     }
 
     /// Gives the record the watch `number`, unless that is 0. The caller holds its shard.
-    pub(crate) fn apply_watch(&self, record: &Record, number: u32, behind: u32) {
+    pub(crate) fn apply_watch(&self, record: &Record, number: u32, behind: Holdup) {
         if number != 0 && (record.watch.get() != 0 || !record.is_alive()) {
             self.forget_watch(number);
         } else if number != 0 {
             record.watch.set(number);
         }
         if record.is_alive() {
-            self.watches[record.watch.get() as usize].behind.set(behind);
+            self.watches[record.watch.get() as usize].behind.set(behind.0);
         }
     }
 
@@ -133,7 +152,7 @@ impl<'m> Ledger<'m> {
 
     pub(crate) fn most_lingering(&self, site: u32) -> MostLingering {
         let value = |at: usize| self.sites.values(site)[at].get();
-        MostLingering { bytes: value(SITE_MOST_LINGERING), behind: value(SITE_LINGERING_BEHIND) as u32 }
+        MostLingering { bytes: value(SITE_MOST_LINGERING), behind: Holdup(value(SITE_LINGERING_BEHIND) as u32) }
     }
 
     /// The caller holds every shard.
@@ -165,7 +184,7 @@ impl<'m> Ledger<'m> {
                     site: watch.site.get(),
                     device: watch.device.get() as u8,
                     released_at: watch.released_at.get(),
-                    behind: watch.behind.get(),
+                    behind: Holdup(watch.behind.get()),
                 })
             })
             .collect()

@@ -161,7 +161,11 @@ fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
     };
     ids.extend(snapshot.references.iter().filter(|entry| may_be_blamed(entry.created_at)).map(|entry| entry.site));
     ids.extend(
-        snapshot.histories.iter().flat_map(|it| [it.most_lingering.behind, it.pinning.view_site]).filter(|&it| it != 0),
+        snapshot
+            .histories
+            .iter()
+            .flat_map(|it| [it.most_lingering.behind.site(), it.pinning.view_site])
+            .filter(|&it| it != 0),
     );
     for failed in &snapshot.failed_calls {
         ids.extend([failed.site].into_iter().chain(failed.cause.iter().flat_map(|cause| cause.sites())));
@@ -171,7 +175,7 @@ fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
     ids.extend(snapshot.usage.iter().flat_map(|usage| &usage.sites).map(|row| row.site));
     ids.extend(snapshot.incidents.iter().flat_map(|it| [it.created_at, it.released_at, it.used_at]));
     ids.extend(snapshot.builds.iter().map(|build| build.site));
-    ids.extend(snapshot.lingering.iter().flat_map(|object| [object.site, object.behind]));
+    ids.extend(snapshot.lingering.iter().flat_map(|object| [object.site, object.behind.site()]));
     ids.extend(snapshot.recent.iter().map(|allocation| allocation.site));
     ids.extend(OutOfMemory::first_and_last(&snapshot.failures).iter().flatten().map(|failure| failure.site));
     ids

@@ -95,6 +95,7 @@ fn explain(evidence: &Evidence, cause: &Cause) -> (Vec<String>, &'static str) {
             format!("its argument `{argument}` is null"),
             "check the status of the call that should have made that object",
         ),
+        Cause::ZeroSize => ("it asks for 0 bytes".to_owned(), "skip the allocation when there is no data"),
         Cause::UnsetArguments { kernel, unset } => {
             (unset_arguments(kernel, unset), "set every argument with clSetKernelArg, and check that call's status")
         }

@@ -1,21 +1,25 @@
 //! Says why memory that the program has released is still allocated.
 
+use clmem_ledger::Holdup;
+
 use super::evidence::Evidence;
 
-/// What holds released memory up. It is told from the site in `Lingering::behind`.
+/// What holds released memory up.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Delay {
     Device,
     UserEvent(u32),
+    DeviceOrUserEvent(u32),
     Map(u32),
 }
 
 impl Delay {
-    pub fn behind(evidence: &Evidence, site: u32) -> Delay {
-        match site {
+    pub fn behind(evidence: &Evidence, holdup: Holdup) -> Delay {
+        match holdup.site() {
             0 => Delay::Device,
-            _ if evidence.sites.get(site).call == "clCreateUserEvent" => Delay::UserEvent(site),
-            _ => Delay::Map(site),
+            site if !holdup.is_certain() => Delay::DeviceOrUserEvent(site),
+            site if evidence.sites.get(site).call == "clCreateUserEvent" => Delay::UserEvent(site),
+            site => Delay::Map(site),
         }
     }
 
@@ -25,6 +29,10 @@ impl Delay {
             Delay::UserEvent(site) => {
                 format!("the commands were waiting for the user event created at {}", evidence.sites.summary(site))
             }
+            Delay::DeviceOrUserEvent(site) => {
+                let event = evidence.sites.summary(site);
+                format!("the commands were waiting for the device, or for the user event created at {event}")
+            }
             Delay::Map(site) => format!("it was never unmapped after the map at {}", evidence.sites.summary(site)),
         }
     }
@@ -32,6 +40,7 @@ impl Delay {
     pub fn fix(self) -> &'static str {
         match self {
             Delay::Device => "wait (clFinish) before you allocate more, or use the same buffers again",
+            Delay::DeviceOrUserEvent(_) => "enqueue less before you wait, or use the same buffers again",
             Delay::UserEvent(_) => "set the event sooner, enqueue less behind it, or use the same buffers again",
             Delay::Map(_) => "unmap memory before you release it",
         }

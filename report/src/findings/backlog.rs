@@ -55,7 +55,7 @@ fn released_memory(Facts { evidence, earlier, .. }: &Facts) -> Option<Finding> {
     let (extra, most) = (resident.saturating_sub(peak), history.most_lingering);
     let delay = Delay::behind(evidence, most.behind);
     let is_notable = match delay {
-        Delay::Device => extra >= peak.max(LEAST_BYTES),
+        Delay::Device | Delay::DeviceOrUserEvent(_) => extra >= peak.max(LEAST_BYTES),
         Delay::UserEvent(event) => {
             let has_own_finding =
                 earlier.iter().any(|it| it.kind == UNSET_USER_EVENT.name && it.sites.contains(&event));
@@ -77,7 +77,7 @@ fn released_memory(Facts { evidence, earlier, .. }: &Facts) -> Option<Finding> {
     is_notable.then(|| Finding {
         bytes: extra,
         sites: vec![site],
-        related_sites: [most.behind].into_iter().filter(|&site| site != 0).collect(),
+        related_sites: [most.behind.site()].into_iter().filter(|&site| site != 0).collect(),
         ..KIND.finding(history.kind.or(Some(Kind::Buffer)), most.bytes / average.max(1), &lines)
     })
 }

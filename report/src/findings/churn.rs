@@ -72,7 +72,9 @@ fn variants(evidence: &Evidence) -> Vec<Finding> {
             format!("fix: {}", advice::ways_to_save(evidence, way, false, wasted.min(evidence.seconds))),
         ];
         let sites = distinct(rows.iter().map(|row| row.site));
-        (repeats >= FEW_REPEATS)
+        // A program that keeps its variants is usually filling a cache of specialised kernels.
+        let is_cache = rows.iter().all(|row| row.beside_first == row.count);
+        (repeats >= if is_cache { MANY_REPEATS } else { FEW_REPEATS })
             .then(|| Finding { sites, ..KIND.finding(Some(Kind::Program), repeats.saturating_add(1), &lines) })
     };
     group_by_key(evidence.snapshot.variants.iter().map(|row| (key(row), row)))

@@ -1,7 +1,7 @@
 //! `never-unmapped` and `unset-user-event`: the program began something and did not finish it. A driver then keeps the
 //! memory, the commands and the context that are involved, although the program has released them.
 
-use clmem_ledger::{Duty, Kind, LEAST_RISES, Unfinished};
+use clmem_ledger::{Duty, Kind, Unfinished};
 
 use super::kind::FindingKind;
 use crate::analysis::Evidence;
@@ -25,6 +25,9 @@ pub const UNSET_USER_EVENT: FindingKind = FindingKind {
     find: |facts| by_site(facts.evidence, Duty::SetStatus).filter_map(|rows| events(facts.evidence, &rows)).collect(),
 };
 
+/// Memory may stay mapped for as long as it is held, and a few parts of a program may map it at once.
+const LEAST_REPEATED_MAPS: u64 = 16;
+
 fn by_site<'a>(evidence: &Evidence<'a>, duty: Duty) -> impl Iterator<Item = Vec<&'a Unfinished>> {
     let rows = evidence.snapshot.unfinished.iter().filter(|row| row.obligation.duty == duty);
     group_by_key(rows.map(|row| (evidence.canonical(row.obligation.site), row))).into_values()
@@ -42,13 +45,8 @@ fn maps(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
     if kind == Kind::Svm && evidence.sites.library(site).is_some_and(|library| library.is_binding()) {
         return None;
     }
-    // Memory may stay mapped for as long as it is held. It is a fault only to map it again and again.
-    let is_repeated = |row: &&&Unfinished| {
-        row.obligation.other_site != 0
-            && row.open >= LEAST_RISES.saturating_mul(evidence.history(row.obligation.other_site).live.max(1))
-    };
-    let (abandoned, repeated) =
-        (sum(rows, |row| row.abandoned), rows.iter().filter(is_repeated).map(|row| row.open).saturating_sum());
+    let abandoned = sum(rows, |row| row.abandoned);
+    let repeated = Some(sum(rows, |row| row.open)).filter(|&open| open >= LEAST_REPEATED_MAPS).unwrap_or(0);
     let (count, size) = (abandoned.saturating_add(repeated), sum(rows, |row| row.bytes));
     let (call, unmap) = (
         &evidence.sites.get(site).call,

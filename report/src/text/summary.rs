@@ -14,8 +14,8 @@ const LARGE_PEAK_BYTES: u64 = 100 << 20;
 /// Up to this peak, its holders would only distract from the findings.
 const SMALL_PEAK_BYTES: u64 = 1 << 20;
 
-/// Programs often end with a few commands in flight, so less than this is not worth a line.
-const LEAST_QUEUED_BYTES: u64 = 16 << 20;
+/// Programs often end with a few commands in flight, so a smaller buffer that those hold is not worth a line.
+const LARGE_BUFFER_BYTES: u64 = 16 << 20;
 
 const NOT_ATTACHED: &str = "clmem: not attached, so it cannot tell what leaked. Start the program with `clmem run`, \
                             or call clmem_start() before OpenCL is used.";
@@ -130,15 +130,13 @@ impl Report {
         }
         lines.extend(self.reuse.lines(self.process.seconds));
         lines.extend(self.cache.lines(self.process.seconds).into_iter().chain(self.pool.line()));
-        let queued: Vec<_> = self.not_yet_freed.iter().filter(|object| object.bytes > 0).collect();
-        let size = queued.iter().map(|object| object.bytes).saturating_sum();
-        // These findings say what holds the memory up, and that is a leak.
-        let is_explained = self.findings.iter().any(|it| matches!(&*it.kind, "never-unmapped" | "unset-user-event"));
-        if size >= LEAST_QUEUED_BYTES && !is_explained {
-            let (what, size) = (counted(queued.len() as u64, "buffer"), bytes(size));
-            lines.push(format!(
-                "released but not yet freed: {what} ({size}) that queued commands may still use; no leak"
-            ));
+        let queued: Vec<_> = self.not_yet_freed.iter().filter(|object| object.bytes >= LARGE_BUFFER_BYTES).collect();
+        if !queued.is_empty() {
+            let size = bytes(queued.iter().map(|object| object.bytes).saturating_sum());
+            let what = counted(queued.len() as u64, "large buffer");
+            let is_stuck = self.findings.iter().any(|it| matches!(&*it.kind, "never-unmapped" | "unset-user-event"));
+            let why = if is_stuck { "" } else { " that queued commands may still use; no leak" };
+            lines.push(format!("released but not yet freed: {what} ({size}){why}"));
         }
         let Totals { live_bytes, peak_bytes, .. } = self.totals;
         if peak_bytes > 0 && (self.explains_peak() || has_findings && peak_bytes > live_bytes.max(SMALL_PEAK_BYTES)) {
