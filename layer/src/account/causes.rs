@@ -8,7 +8,9 @@ use opencl_sys::*;
 
 use super::bounds;
 use crate::call::Call;
-use crate::cl::{Command, Device, Grid, Kernel, Operation, Outcome, Program, Queue, Request, Subject, Value, invalid};
+use crate::cl::{
+    ArgumentValue, Command, Device, Grid, Kernel, Operation, Outcome, Program, Queue, Request, Subject, Value, invalid,
+};
 use crate::objects::arguments;
 
 const MOST_LETTERS: usize = 300;
@@ -36,6 +38,14 @@ pub fn explain(call: Call, request: &dyn Request, outcome: Outcome) -> Option<Ca
             if matches!(status, CL_INVALID_VALUE | CL_INVALID_BUFFER_SIZE) =>
         {
             bounds::of_buffer(call, parent, region.first()?.origin.saturating_add(region.first()?.size))
+        }
+        Operation::SetArgument(kernel, _, ArgumentValue::Bytes(_, bytes))
+            if matches!(status, CL_INVALID_MEM_OBJECT | CL_INVALID_SAMPLER) =>
+        {
+            let kind = if status == CL_INVALID_SAMPLER { Kind::Sampler } else { Kind::Buffer };
+            let argument = call.ledger().member(kind, u64::from_ne_bytes(bytes[..].try_into().ok()?))?;
+            let kernel = call.ledger().member(Kind::Kernel, kernel.raw())?;
+            (kernel.context_serial != argument.context_serial).then_some(Cause::DifferentContexts([kernel, argument]))
         }
         Operation::Allocate(allocation) if allocation.bytes == 0 => Some(Cause::ZeroSize),
         Operation::SetArgument(kernel, index, _)

@@ -119,6 +119,15 @@ impl<'a> Evidence<'a> {
         totals
     }
 
+    /// A line for findings on memory that no command has used yet, if the driver does not allocate that.
+    pub fn lazy_allocation_line(&self) -> Option<String> {
+        let is_lazy = self.snapshot.devices.iter().any(|device| device.info.platform.contains("NVIDIA"));
+        is_lazy.then(|| {
+            "NVIDIA's driver allocates a buffer only when a command first uses it, so the card may have held less"
+                .to_owned()
+        })
+    }
+
     /// Whether this part of reuse is on.
     pub fn reuses(&self, what: u32) -> bool {
         self.snapshot.counters.get("reuse.on").is_some_and(|on| on & i64::from(what) != 0)

@@ -40,6 +40,10 @@ impl Failures<'_> {
             // Clean-up code releases null handles, as it frees null pointers.
             _ if self.call.starts_with("clRelease") => matches!(self.example.cause, Some(Cause::NullHandle { .. })),
             _ if self.is_about_a_bad_handle() => false,
+            // pyopencl takes any unknown attribute of a program for a kernel, and Python asks for many such as `_repr_html_`.
+            CL_INVALID_KERNEL_NAME => {
+                matches!(&self.example.cause, Some(Cause::NoSuchKernel { name, .. }) if name.starts_with('_') && name.ends_with('_'))
+            }
             CL_DEVICE_NOT_AVAILABLE => self.call == "clCreateContextFromType",
             // A program that caches binaries learns this way that one is out of date.
             CL_INVALID_BINARY => self.call == "clCreateProgramWithBinary",

@@ -63,16 +63,17 @@ fn released_memory(Facts { evidence, earlier, .. }: &Facts) -> Option<Finding> {
         }
         Delay::Map(_) => false,
     };
-    let lines = [
-        format!("{} was allocated at once, although the program never held more than {}", bytes(resident), bytes(peak)),
+    let mut lines = vec![
+        format!("{} existed at once, although the program never held more than {}", bytes(resident), bytes(peak)),
         format!(
             "queued commands kept up to {} after its release, from {}",
             bytes(most.bytes),
             evidence.sites.summary(site)
         ),
         delay.line(evidence),
-        format!("fix: {}", delay.fix()),
     ];
+    lines.extend(evidence.lazy_allocation_line());
+    lines.push(format!("fix: {}", delay.fix()));
     let average = history.allocated_bytes / evidence.gauge(site).objects.max(1);
     is_notable.then(|| Finding {
         bytes: extra,

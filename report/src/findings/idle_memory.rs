@@ -37,6 +37,8 @@ fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
     }
     let least = bytes(usage.least_peak_bytes);
     lines.push(format!("the peak would be {least} if each buffer lived only from its first use to its last"));
+    let is_untouched = usage.uses.never_used_bytes > 0 || usage.uses.not_yet_used_bytes > 0;
+    lines.extend(evidence.lazy_allocation_line().filter(|_| is_untouched));
     let ways = [
         (usage.uses.never_used_again_bytes, "release memory after its last use"),
         (usage.uses.not_yet_used_bytes, "allocate it only just before its first use"),
