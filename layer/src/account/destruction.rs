@@ -13,7 +13,7 @@ use crate::process;
 
 const BUFFERS: u8 = 1;
 const CONTEXTS: u8 = 2;
-const CANNOT_WATCH: &str = "the resident peak may be too low: some memory was released while commands were queued, and \
+pub const CANNOT_WATCH: &str = "the resident peak may be too low: some memory was released while commands were queued, and \
     clmem could not ask the driver to say when it freed that";
 
 /// What may be watched on each of the ledger's devices.

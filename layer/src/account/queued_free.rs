@@ -2,7 +2,7 @@
 
 use clmem_ledger::{Kind, Known, Release, Watch};
 
-use super::destruction::Watchable;
+use super::destruction::{CANNOT_WATCH, Watchable};
 use super::references::{memory_released, release_in_full, undo};
 use super::user_events;
 use crate::call::Call;
@@ -30,10 +30,12 @@ pub fn begin(
         let watch = |known: &Known| {
             free.freed.push((*allocation, *known));
             let watch = if watchable.allows_callbacks(known.device) { call.ledger().watch() } else { None };
+            let behind = user_events::holding_up(call, Kind::Svm, allocation.raw());
             if let Some((number, watch)) = watch {
-                let behind = user_events::holding_up(call, Kind::Svm, allocation.raw());
                 call.ledger().set_watch(Kind::Svm, allocation.raw(), number, behind.unwrap_or_default());
                 free.watches.push(watch);
+            } else if behind.is_some() {
+                call.ledger().add_note(CANNOT_WATCH);
             }
         };
         let release = release_in_full(call, allocation.any(), watch).inspect_err(|_| free.undo(call, allocations))?;

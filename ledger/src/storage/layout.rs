@@ -34,7 +34,7 @@ pub const RECORD_CHUNK: u32 = 64;
 pub const JOURNAL_CHAINS: usize = 1 << 12;
 pub const JOURNAL_WORDS: usize = 11;
 /// The room for every table other than the records and the journal.
-pub const FIXED_BYTES: usize = 240 << 20;
+pub const FIXED_BYTES: usize = 238 << 20;
 const KINDS: usize = Kind::ALL.len();
 
 // A gauge follows the live and peak bytes of one thing. All gauges lie in one array, and each group starts here.
