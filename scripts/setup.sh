@@ -18,6 +18,10 @@ for package in "${packages[@]}"; do
 done
 if [ ${#missing[@]} -gt 0 ]; then
     echo "Installing missing packages: ${missing[*]}"
+    # Installing leaves a core idle, so the build starts meanwhile. If it lacks a tool, make builds again afterwards.
+    targets=(--lib)
+    [ "${1:-test}" = demo ] || targets+=(--bins)
+    cargo build --release --locked "${targets[@]}" >/dev/null 2>&1 &
     as_root=()
     [ "$(id -u)" = 0 ] || as_root=(sudo)
     "${as_root[@]}" apt-get update -qq
@@ -42,3 +46,5 @@ if [ "${1:-test}" = test ] && ! cmp -s tests/requirements.txt target/venv/requir
     target/venv/bin/pip install --quiet -r tests/requirements.txt
     cp tests/requirements.txt target/venv/
 fi
+
+wait
