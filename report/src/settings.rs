@@ -180,6 +180,11 @@ impl Settings {
         !self.fail_on.is_empty() || self.max_peak.is_some()
     }
 
+    /// The limit in force: the smaller of `--limit` and `--device-size`.
+    pub fn effective_limit(&self) -> Option<u64> {
+        self.limit.into_iter().chain(self.device_size).min()
+    }
+
     /// The settings in the environment, and one warning for each bad value.
     pub fn from_env() -> (Settings, Vec<String>) {
         let mut settings = Settings::default();

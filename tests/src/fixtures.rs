@@ -43,7 +43,8 @@ pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     let (source, include) = (fixture_path(source), repository().join("ffi/include"));
     let mut inputs = DefaultHasher::new();
     flags.hash(&mut inputs);
-    for file in [source.clone(), fixture_path("common.h"), include.join("clmem.h"), include.join("clmem_cl.h")] {
+    let shared = ["common.h", "one_kernel.h"].map(fixture_path);
+    for file in [source.clone(), include.join("clmem.h"), include.join("clmem_cl.h")].into_iter().chain(shared) {
         std::fs::read(&file).unwrap_or_else(|error| panic!("{}: {error}", file.display())).hash(&mut inputs);
     }
     let output = scratch().join(format!("{:016x}", inputs.finish())).join(name);

@@ -16,7 +16,7 @@ pub fn line(reports: &[Report], settings: &Settings) -> Option<String> {
     let (least, most) = peak_bounds(reports);
     let peak =
         if bytes(least) == bytes(most) { bytes(most) } else { format!("between {} and {}", bytes(least), bytes(most)) };
-    let limit = settings.limit.into_iter().chain(settings.device_size).min();
+    let limit = settings.effective_limit();
     let limit = limit.map(|size| format!("; the limit of {} is for each process", bytes(size))).unwrap_or_default();
     (reports.len() > 1)
         .then(|| format!("clmem: {} processes together: {live} live, peak {peak}{limit}\n", reports.len()))

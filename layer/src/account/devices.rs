@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use clmem_ledger::{DeviceInfo, Kind};
+use clmem_report::sums::SaturatingSum;
 use opencl_sys::*;
 
 use super::destruction::Watchable;
@@ -34,7 +35,7 @@ pub fn number_of_set(call: Call, devices: &[Device], watchable: &Watchable) -> u
     let info = DeviceInfo {
         name: format!("unknown, one of: {}", names.join("; ")),
         uuid: String::new(),
-        global_bytes: infos.iter().map(|info| info.global_bytes).fold(0, u64::saturating_add),
+        global_bytes: infos.iter().map(|info| info.global_bytes).saturating_sum(),
         max_allocation_bytes: infos.iter().map(|info| info.max_allocation_bytes).max().unwrap_or(0),
         one_of: numbers.iter().map(|&number| number.into()).collect(),
         ..infos[0].clone()

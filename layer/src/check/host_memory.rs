@@ -11,8 +11,7 @@ use crate::cl::{Command, Operation, Request, Status};
 pub fn refuse(call: Call, operation: &Operation, request: &dyn Request) -> Result<(), Status> {
     match *operation {
         Operation::Enqueue(_, _, Command::Launch(kernel, _)) => {
-            let arguments: Vec<_> =
-                call.objects().kernels.with(call.ledger(), kernel, |info| info.objects.values().copied().collect());
+            let arguments = call.objects().kernels.object_arguments(call.ledger(), kernel);
             arguments.iter().try_for_each(|(handle, known)| check(call, known.kind, *handle, CL_INVALID_KERNEL_ARGS))
         }
         Operation::Enqueue(..) => each_handle(request, |kind, handle| check(call, kind, handle, CL_INVALID_MEM_OBJECT)),

@@ -33,8 +33,7 @@ fn refuse_if_dead(call: Call, object: Option<Known>) -> Result<(), Status> {
 
 /// A kernel does not retain its arguments (OpenCL 3.0, "Setting Kernel Arguments").
 fn check_arguments(call: Call, kernel: Kernel) -> Result<(), Status> {
-    let objects: Vec<_> =
-        call.objects().kernels.with(call.ledger(), kernel, |info| info.objects.values().copied().collect());
+    let objects = call.objects().kernels.object_arguments(call.ledger(), kernel);
     objects.into_iter().try_for_each(|(handle, when_set)| {
         let now = call.ledger().lookup(when_set.kind, handle).filter(|now| now.serial == when_set.serial);
         refuse_if_dead(call, now.or(Some(Known { alive: false, ..when_set })))

@@ -79,6 +79,11 @@ impl Kernels {
         })
     }
 
+    /// A copy of the values in `KernelInfo::objects`, which can be gone through without the lock.
+    pub fn object_arguments(&self, ledger: &Ledger, kernel: Kernel) -> Vec<(u64, Known)> {
+        self.with(ledger, kernel, |info| info.objects.values().copied().collect())
+    }
+
     /// A clone starts with the arguments of its original.
     pub fn copy(&self, ledger: &Ledger, original: Kernel, clone: Kernel) {
         if !holds_a_lock() {

@@ -108,7 +108,7 @@ impl Process {
         let on_unload = || _ = existing().inspect(|process| process.ledger.note_unload());
         let symbols = Mutex::new(Symbols::new(&settings.libraries));
         Ok(keep_for_good(Box::new(Process {
-            switches: Switches::new(settings.limit.into_iter().chain(settings.device_size).min()),
+            switches: Switches::new(settings.effective_limit()),
             objects: Objects::default(),
             clock: Clock::start(),
             observer: OnceLock::new(),

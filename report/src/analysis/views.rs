@@ -6,6 +6,7 @@ use clmem_ledger::{Kind, Object};
 
 use super::evidence::Evidence;
 use super::groups::Group;
+use crate::sums::SaturatingSum;
 use crate::words::{bytes, counted, plural};
 
 pub const ADVICE: &str = "to keep only a part of a buffer, copy that part into a buffer of its own";
@@ -27,7 +28,7 @@ pub fn pinned_by<'a>(evidence: &Evidence<'a>, views: &Group<'a>) -> Option<Group
 }
 
 pub fn line(evidence: &Evidence, views: &Group, pinned: &Group) -> String {
-    let viewed = views.views.iter().map(|view| view.detail).fold(0, u64::saturating_add);
+    let viewed = views.views.iter().map(|view| view.detail).saturating_sum();
     format!(
         "{} {} in all, but {} {} ({}) alive, {}",
         plural(views.count, "it covers", "they cover"),
