@@ -1,6 +1,6 @@
 //! What a front end for another API shares with OpenCL's: the ledger, sites, scopes, the limit, post-mortems and the tracer.
 
-use clmem_ledger::{Attachment, Creation, DriverView, Holder, Kind, Ledger, Moment, Release};
+use clmem_ledger::{Api, Attachment, Creation, DriverView, Holder, Kind, Ledger, Moment, Release};
 
 pub use crate::account::Shortage;
 use crate::attach;
@@ -81,7 +81,7 @@ impl Accounts {
     }
 
     pub fn add_post_mortem(&self, site: u32, shortage: Shortage) {
-        self.pipeline.account.post_mortems.add_at(self.process, site, shortage);
+        self.pipeline.account.post_mortems.add_at(self.process, Api::Cuda, site, shortage);
     }
 
     /// Call it before a context is made on a device that has had one already, and give the result to `note_context_cost`.

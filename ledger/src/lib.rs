@@ -48,7 +48,7 @@ mod tests;
 pub mod trend;
 
 pub use data::{
-    BuildStats, CUDA_HANDLE, Cause, Certainty, Counts, Creation, DeviceInfo, DriverView, Holder, Kind, Known,
+    Api, BuildStats, CUDA_HANDLE, Cause, Certainty, Counts, Creation, DeviceInfo, DriverView, Holder, Kind, Known,
     MAX_FRAMES, Marks, Member, ModuleId, Moment, Object, PART_HANDLE, Parameter, Process, Release, Scope, ScopeSpan,
     ScriptLine, SiteUsage, StackEnd, TimelinePoint, Usage, UsagePoint, Uses, Variation, pack_frame, unpack_frame,
 };

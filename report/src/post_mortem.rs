@@ -1,6 +1,6 @@
 //! Explains a call that failed for lack of memory or resources.
 
-use clmem_ledger::{DeviceState, Kind, Ledger, Object, Snapshot};
+use clmem_ledger::{Api, DeviceState, Kind, Ledger, Object, Snapshot};
 
 use crate::analysis::lingering::Delay;
 use crate::analysis::{Evidence, views};
@@ -15,6 +15,7 @@ use crate::words::{bytes, counted, driver_sentence, printable};
 const ROWS: usize = 5;
 
 pub struct Failure<'a> {
+    pub api: Api,
     pub error: &'a str,
     pub site: u32,
     pub device: Option<u8>,
@@ -28,7 +29,7 @@ pub struct Failure<'a> {
 
 impl Failure<'_> {
     fn is_cudas(&self) -> bool {
-        self.error.starts_with("CUDA")
+        self.api == Api::Cuda
     }
 }
 

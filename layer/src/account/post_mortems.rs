@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use clmem_ledger::Holder;
+use clmem_ledger::{Api, Holder};
 use clmem_os::stack::with_room;
 use clmem_os::thread::Uncancellable;
 use clmem_report::{self as report, Failure, OutOfMemory};
@@ -40,14 +40,17 @@ impl PostMortems {
     pub fn add(&self, call: Call, shortage: Shortage) {
         // The manager frees what it can and tries again, and has its own error for when that fails.
         if call.holder() == Holder::Program {
-            self.add_at(call.process, call.site(), shortage);
+            self.add_at(call.process, Api::OpenCl, call.site(), shortage);
         }
     }
 
-    pub fn add_at(&self, process: &Process, site: u32, Shortage { error, device, bytes, limit }: Shortage) {
+    pub fn add_at(&self, process: &Process, api: Api, site: u32, Shortage { error, device, bytes, limit }: Shortage) {
         let (seconds, neighbours) = (process.seconds(), &[]);
         with_room(|| {
-            self.explain(process, &Failure { error, site, device, requested_bytes: bytes, limit, seconds, neighbours })
+            self.explain(
+                process,
+                &Failure { api, error, site, device, requested_bytes: bytes, limit, seconds, neighbours },
+            )
         });
     }
 

@@ -1,5 +1,6 @@
 //! Plain values that callers and the ledger exchange. Nothing here touches the shared memory.
 
+mod api;
 mod cause;
 mod caveats;
 mod frames;
@@ -7,6 +8,7 @@ mod kind;
 mod object;
 mod rows;
 
+pub use api::Api;
 pub use cause::{Cause, Member, Parameter};
 pub use caveats::*;
 pub use frames::{MAX_FRAMES, ModuleId, ScriptLine, StackEnd, pack_frame, unpack_frame};

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::api::Api;
 use super::kind::Kind;
 
 /// The ledger's handles for CUDA's objects have this bit, which no address has. So they never meet OpenCL's.
@@ -176,6 +177,10 @@ pub struct Object {
 }
 
 impl Object {
+    pub fn api(&self) -> Api {
+        if self.is_cudas() { Api::Cuda } else { Api::OpenCl }
+    }
+
     pub fn is_cudas(&self) -> bool {
         self.handle & CUDA_HANDLE != 0
     }

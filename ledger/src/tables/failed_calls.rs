@@ -1,7 +1,7 @@
 //! Every call that returned an error, counted by its site and its status.
 
 use super::tallies::Topic;
-use crate::data::Cause;
+use crate::data::{Api, Cause};
 use crate::storage::{Ledger, Word};
 
 // The positions of an entry's counters.
@@ -11,6 +11,7 @@ const HAS_OWN_FINDING: usize = 2;
 
 #[derive(Clone, Debug)]
 pub struct FailedCalls {
+    pub api: Api,
     pub site: u32,
     /// This is 0 for a call that fails by returning a null pointer.
     pub status: i32,
@@ -48,6 +49,7 @@ impl Ledger<'_> {
 
     pub(crate) fn failed_calls(&self) -> Vec<FailedCalls> {
         let row = |([site, status], counters): ([u32; 2], [u64; 3])| FailedCalls {
+            api: if status.cast_signed() > 0 { Api::Cuda } else { Api::OpenCl },
             site,
             status: status.cast_signed(),
             count: counters[COUNT],

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::data::{MAX_FRAMES, ModuleId, ScriptLine, in_script, pack_frame, script_offset, unpack_frame};
+use crate::data::{Api, MAX_FRAMES, ModuleId, ScriptLine, in_script, pack_frame, script_offset, unpack_frame};
 use crate::storage::{
     Ledger, SITE_IS_MANAGED, SITE_IS_UNSHAREABLE, SITE_NANOS, SITE_TIMED_RELEASES, SITE_VARIETY, Word,
 };
@@ -24,6 +24,11 @@ impl Ledger<'_> {
     pub fn site_stack(&self, site: u32) -> (String, Vec<u64>) {
         let frames = self.sites.key(site).iter().skip(1).take(MAX_FRAMES);
         (self.texts.text(self.sites.key_word(site, 0) as u32), frames.map(Word::get).collect())
+    }
+
+    /// The API whose function the site calls.
+    pub fn site_api(&self, site: u32) -> Api {
+        if self.site_stack(site).0.starts_with("cu") { Api::Cuda } else { Api::OpenCl }
     }
 
     /// Adds to the time that the driver spent on a site's calls.
