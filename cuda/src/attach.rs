@@ -7,13 +7,12 @@
 use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use clmem_layer::attach::is_interposing;
-use clmem_layer::boundary::{guarded, guarded_heavy};
-use clmem_layer::loaders::is_primary;
 use clmem_os::modules::{
     DlsymFilter, Image, Import, Library, Lookup, Module, Probe, Role, loads_so_far, rebind_imports,
 };
 use clmem_report::settings::Settings;
+use clmem_runtime::boundary::{guarded, guarded_heavy};
+use clmem_runtime::copies::{is_interposing, is_primary};
 
 use crate::api::{CallId, Driver};
 use crate::entry;
@@ -31,7 +30,7 @@ static LOADS_REBOUND: AtomicU64 = AtomicU64::new(0);
 
 /// Call it when the library has been loaded, and after a late start.
 pub fn start() {
-    if is_interposing() && !HAS_STARTED.swap(true, Relaxed) {
+    if is_interposing() && is_primary() && !HAS_STARTED.swap(true, Relaxed) {
         rebind_new_modules();
     }
 }

@@ -2,31 +2,32 @@
 
 use std::cell::{Cell, RefCell};
 
-use clmem_layer::front_end::{Accounts, Block};
 use clmem_ledger::Ledger;
+use clmem_runtime::process::Process;
+use clmem_runtime::trace::TracedMemory;
 
 use crate::api::{CallId, Driver, Stream};
 
 pub struct Call {
     pub id: CallId,
     pub driver: &'static Driver,
-    pub accounts: Accounts,
+    pub process: &'static Process,
     /// Some stream of the process has been captured into a graph. Until then, none is asked whether it is.
     may_be_captured: bool,
     site: Cell<Option<u32>>,
     /// The memory that the call has allocated, or else freed. It is noted only for a tracer.
-    pub changes: RefCell<Vec<Block>>,
+    pub changes: RefCell<Vec<(u64, TracedMemory)>>,
 }
 
 impl Call {
     #[inline(always)]
-    pub fn new(id: CallId, driver: &'static Driver, accounts: Accounts, may_be_captured: bool) -> Call {
-        Call { id, driver, accounts, may_be_captured, site: Cell::new(None), changes: RefCell::default() }
+    pub fn new(id: CallId, driver: &'static Driver, process: &'static Process, may_be_captured: bool) -> Call {
+        Call { id, driver, process, may_be_captured, site: Cell::new(None), changes: RefCell::default() }
     }
 
     #[inline(always)]
     pub fn ledger(&self) -> &'static Ledger<'static> {
-        self.accounts.ledger()
+        &self.process.ledger
     }
 
     /// The ledger's number for the caller's stack.
@@ -35,7 +36,7 @@ impl Call {
         if let Some(site) = self.site.get() {
             return site;
         }
-        let site = self.accounts.site(self.id as u32, self.id.name());
+        let site = self.process.site(self.process.thread(), self.id);
         self.site.set(Some(site));
         site
     }

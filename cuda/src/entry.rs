@@ -1,9 +1,8 @@
 //! The functions that the program gets in the place of the driver's. None is exported, so a program that looks for CUDA
 //! finds it only where there is a driver.
 
-use clmem_layer::boundary::guarded_heavy;
-use clmem_layer::front_end::Accounts;
 use clmem_ledger::Kind;
+use clmem_runtime::boundary::guarded_heavy;
 
 use crate::api::Operation::{
     AttachContext, BeginCapture, Copy, CopyBatch, Create, CreateContext, CreatePool, DestroyContext, DestroyPool,
@@ -78,7 +77,7 @@ fn answer_look_up(driver: &Driver, name: Text, found: Out) {
             let caveat = format!(
                 "partial: the CUDA driver has a version of {name} that clmem does not know, and does not count"
             );
-            Accounts::open().inspect(|accounts| accounts.ledger().add_caveat(&caveat));
+            pipeline::attached_process().inspect(|process| process.ledger.add_caveat(&caveat));
         }
         None => {}
     }

@@ -5,10 +5,10 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use clmem_layer::front_end::lock_briefly;
 use clmem_os::stack::with_room;
 use clmem_report::short_function;
 use clmem_report::symbols::demangle_anywhere;
+use clmem_runtime::sync::lock_briefly;
 use foldhash::HashMap;
 
 const LAUNCHES_KEPT: usize = 64;

@@ -1,4 +1,4 @@
-//! Turns a program's calls of the CUDA driver into changes of the same ledger that OpenCL's go to. Start at `pipeline.rs`.
+//! Turns a program's calls of the CUDA driver into changes of the ledger. Start at `pipeline.rs`.
 //!
 //! Each module in this map uses only those below it.
 //!

@@ -5,10 +5,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use clmem_layer::boundary::{guarded, guarded_heavy};
-use clmem_layer::front_end::{Accounts, StaticRef};
+use clmem_ledger::Attachment;
 use clmem_os::heap::keep_for_good;
 use clmem_os::stack::with_room;
+use clmem_runtime::boundary::{guarded, guarded_heavy};
+use clmem_runtime::process::{self, Process};
+use clmem_runtime::sync::StaticRef;
 
 use crate::account::Account;
 use crate::api::{CallId, Driver, Operation, Status};
@@ -29,7 +31,7 @@ const CAVEATS: [&str; 2] = [
 ];
 
 struct Pipeline {
-    accounts: Accounts,
+    process: &'static Process,
     account: Account,
     /// `None` unless an option asks for a trace, a log or NVTX ranges.
     trace: Option<Trace>,
@@ -45,19 +47,26 @@ pub fn add_gap(gap: Gap) {
 }
 
 fn existing() -> Option<&'static Pipeline> {
-    CURRENT.get().filter(|pipeline| !pipeline.accounts.are_closed())
+    CURRENT.get().filter(|pipeline| !pipeline.process.switches.is_stopped())
+}
+
+/// Call it inside the panic boundary, when a call of the program's has arrived. `None` if nothing can be counted.
+pub fn attached_process() -> Option<&'static Process> {
+    process::get()
+        .filter(|process| !process.switches.is_stopped())
+        .inspect(|it| it.ledger.saw_call(Attachment::Preload))
 }
 
 /// Makes the pipeline at the first call, and again in the child of a fork.
 #[cold]
 fn start(driver: &Driver) -> Option<&'static Pipeline> {
     guarded_heavy(|| {
-        let accounts = Accounts::open()?;
+        let process = attached_process()?;
         driver.keep_loaded();
-        if CURRENT.get().is_some_and(|inherited| inherited.accounts.are_closed()) {
+        if CURRENT.get().is_some_and(|inherited| inherited.process.switches.is_stopped()) {
             CURRENT.clear();
         }
-        let pipeline = Pipeline { accounts, account: Account::default(), trace: accounts.tracer.map(Trace::new) };
+        let pipeline = Pipeline { process, account: Account::default(), trace: process.tracer.map(Trace::new) };
         CURRENT.set_if_empty(keep_for_good(Box::new(pipeline)));
         CURRENT.get().inspect(|pipeline| pipeline.tell_of_gaps())
     })?
@@ -84,7 +93,7 @@ pub fn run(
 impl Pipeline {
     fn tell_of_gaps(&self) {
         for (_, caveat) in GAPS.iter().zip(CAVEATS).filter(|(is_open, _)| is_open.load(Relaxed)) {
-            self.accounts.ledger().add_caveat(caveat);
+            self.process.ledger.add_caveat(caveat);
             // A capture may have begun unseen.
             self.account.has_captured.store(true, Relaxed);
         }
@@ -112,7 +121,7 @@ impl Pipeline {
         arguments: Arguments,
         forward: impl Fn() -> Status,
     ) -> Status {
-        let call = &Call::new(id, driver, self.accounts, self.account.has_captured.load(Relaxed));
+        let call = &Call::new(id, driver, self.process, self.account.has_captured.load(Relaxed));
         let traced = trace.and_then(|trace| guarded(|| with_room(|| trace.enter(call, operation, arguments)))?);
         let (status, is_refused) = match guarded(
             #[inline(always)]
@@ -140,16 +149,12 @@ impl Pipeline {
 pub fn take_part(pool: &str, address: u64, bytes: u64) -> bool {
     let Some((pipeline, driver)) = existing().zip(Driver::followed()) else { return false };
     pipeline
-        .accounts
-        .in_span("pool take", bytes, || pipeline.account.pools.take(pipeline.accounts, driver, pool, address, bytes))
+        .process
+        .in_span("pool take", bytes, || pipeline.account.pools.take(pipeline.process, driver, pool, address, bytes))
 }
 
 /// Returns false if no pool has lent a part at this address.
 pub fn return_part(address: u64) -> bool {
-    let Some(Pipeline { accounts, account, .. }) = existing() else { return false };
-    account
-        .pools
-        .give_back(*accounts, address)
-        .inspect(|&bytes| accounts.in_span("pool return", bytes, || ()))
-        .is_some()
+    let Some(Pipeline { process, account, .. }) = existing() else { return false };
+    account.pools.give_back(process, address).inspect(|&bytes| process.in_span("pool return", bytes, || ())).is_some()
 }

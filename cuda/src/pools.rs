@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use clmem_layer::front_end::{Accounts, Locked};
 use clmem_ledger::{Creation, Kind, Known, Marks, PART_HANDLE};
+use clmem_runtime::process::Process;
+use clmem_runtime::sync::Locked;
 
 use crate::api::{Address, Driver, key};
 
@@ -30,26 +31,25 @@ fn block_at(blocks: &mut BTreeMap<u64, Block>, address: u64) -> Option<(u64, &mu
     (address - start < block.bytes).then_some((start, block))
 }
 
-fn live_buffer(accounts: Accounts, address: u64) -> Option<Known> {
-    accounts.ledger().lookup(Kind::Buffer, key(address)).filter(|known| known.alive)
+fn live_buffer(process: &Process, address: u64) -> Option<Known> {
+    process.ledger.lookup(Kind::Buffer, key(address)).filter(|known| known.alive)
 }
 
 impl Pools {
     /// Returns false unless the part lies in a live allocation that clmem has seen, and overlaps no other.
-    pub fn take(&self, accounts: Accounts, driver: &Driver, pool: &str, address: u64, bytes: u64) -> bool {
+    pub fn take(&self, process: &Process, driver: &Driver, pool: &str, address: u64, bytes: u64) -> bool {
         let known_start = self.blocks.with(|blocks| block_at(blocks, address).map(|(start, _)| start));
-        let start = known_start.or_else(|| live_buffer(accounts, address).map(|_| address));
+        let start = known_start.or_else(|| live_buffer(process, address).map(|_| address));
         let Some(start) = start.or_else(|| Some(driver.start_of(Address(address))?.0)) else { return false };
-        let Some(known) = live_buffer(accounts, start) else { return false };
+        let Some(known) = live_buffer(process, start) else { return false };
         if known_start.is_none() && start == address && bytes >= known.bytes {
-            return accounts.process.take_from_pool(pool, address);
+            return process.take_from_pool(pool, address);
         }
-        let (ledger, site, now) =
-            (accounts.ledger(), accounts.process.site_of_taker(pool), accounts.now_for(Kind::Buffer));
+        let (ledger, site, now) = (&process.ledger, process.site_of_taker(pool), process.now_for(Kind::Buffer));
         self.has_blocks.store(true, Relaxed);
         self.blocks.with(|blocks| {
             let block = blocks.entry(start).or_insert_with(|| {
-                accounts.process.return_to_pool(pool, start);
+                process.return_to_pool(pool, start);
                 Block { bytes: known.bytes, cached_bytes: known.bytes, parts: BTreeMap::new() }
             });
             let end = address.saturating_add(bytes);
@@ -77,31 +77,31 @@ impl Pools {
             if part.marks.has(Marks::RESERVED) {
                 ledger.reserve(part.device, bytes, u64::MAX);
             }
-            accounts.record(part);
+            process.record(process.thread(), part);
             true
         })
     }
 
     /// Returns the part's bytes, or `None` if there is no such part.
-    pub fn give_back(&self, accounts: Accounts, address: u64) -> Option<u64> {
+    pub fn give_back(&self, process: &Process, address: u64) -> Option<u64> {
         self.blocks.with(|blocks| {
             let (start, block) = block_at(blocks, address)?;
             let bytes = block.parts.remove(&address)?;
             block.cached_bytes += bytes;
-            accounts.release(Kind::Buffer, key(address) | PART_HANDLE);
-            accounts.ledger().resize_buffer(key(start), block.cached_bytes, accounts.now_for(Kind::Buffer));
+            process.release(Kind::Buffer, key(address) | PART_HANDLE);
+            process.ledger.resize_buffer(key(start), block.cached_bytes, process.now_for(Kind::Buffer));
             Some(bytes)
         })
     }
 
     /// Call it before a buffer is freed. If it is a block, its parts go back into it.
     #[inline]
-    pub fn end_block(&self, accounts: Accounts, start: u64) {
+    pub fn end_block(&self, process: &Process, start: u64) {
         if self.has_blocks.load(Relaxed)
             && let Some(block) = self.blocks.with(|blocks| blocks.remove(&start))
         {
-            block.parts.keys().for_each(|&address| _ = accounts.release(Kind::Buffer, key(address) | PART_HANDLE));
-            accounts.ledger().resize_buffer(key(start), block.bytes, accounts.now_for(Kind::Buffer));
+            block.parts.keys().for_each(|&address| _ = process.release(Kind::Buffer, key(address) | PART_HANDLE));
+            process.ledger.resize_buffer(key(start), block.bytes, process.now_for(Kind::Buffer));
         }
     }
 }

@@ -2,9 +2,8 @@
 
 use std::ffi::{CStr, c_char};
 
-use clmem_layer::attach;
-use clmem_layer::process::Process;
 use clmem_os::thread::ThreadText;
+use clmem_runtime::process::Process;
 
 /// A null pointer, text that is not UTF-8, or a value out of range.
 pub const CLMEM_ERROR_ARGUMENT: i32 = 1;
@@ -41,7 +40,7 @@ pub fn remember(error: Error) -> i32 {
 }
 
 pub fn process() -> Result<&'static Process, Error> {
-    attach::process().ok_or_else(|| Error::new(CLMEM_ERROR_INTERNAL, "there is no memory for the ledger"))
+    clmem_runtime::process::get().ok_or_else(|| Error::new(CLMEM_ERROR_INTERNAL, "there is no memory for the ledger"))
 }
 
 /// Reads the argument called `name`.

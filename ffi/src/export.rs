@@ -11,7 +11,7 @@ macro_rules! exports {
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             type Export = unsafe extern "C" fn($($type),*) -> $result;
-            let work = || match clmem_layer::loaders::primary_export(concat!(stringify!($name), "\0")) {
+            let work = || match clmem_runtime::copies::primary_export(concat!(stringify!($name), "\0")) {
                 // SAFETY: the ABI never changes, so the other copy's export has this signature.
                 Some(primary) => unsafe { std::mem::transmute::<usize, Export>(primary)($($argument),*) },
                 None => {
@@ -21,8 +21,8 @@ macro_rules! exports {
                 }
             };
             let result = match $crate::export::CALLERS_OF_HOOKS.contains(&stringify!($name)) {
-                true => clmem_layer::boundary::guarded_on_host_stack(work),
-                false => clmem_layer::boundary::guarded_heavy(work),
+                true => clmem_runtime::boundary::guarded_on_host_stack(work),
+                false => clmem_runtime::boundary::guarded_heavy(work),
             };
             result.unwrap_or_else($crate::export::Returned::after_fault)
         }
@@ -49,7 +49,7 @@ impl Returned for i32 {
     fn after_fault() -> i32 {
         let error =
             || errors::remember(Error::new(errors::CLMEM_ERROR_INTERNAL, "an internal fault; the report says where"));
-        clmem_layer::boundary::guarded(error).unwrap_or(errors::CLMEM_ERROR_INTERNAL)
+        clmem_runtime::boundary::guarded(error).unwrap_or(errors::CLMEM_ERROR_INTERNAL)
     }
 }
 

@@ -1,9 +1,9 @@
 //! What makes this a library that can live in any host: its allocator, its constructor and destructor, and `dlsym`.
 
 use clmem_layer::attach;
-use clmem_layer::boundary::guarded_heavy;
 use clmem_os::heap::Heap;
 use clmem_os::modules::{DlsymFilter, Lookup};
+use clmem_runtime::boundary::{self, guarded_heavy};
 
 #[global_allocator]
 static HEAP: Heap = Heap;
@@ -14,10 +14,11 @@ static ON_LOAD: extern "C" fn() = on_load;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static ON_EXIT: extern "C" fn() = attach::on_exit;
+static ON_EXIT: extern "C" fn() = clmem_runtime::reporting::on_exit;
 
 extern "C" fn on_load() {
-    attach::on_load::<Dlsym>();
+    boundary::install();
+    guarded_heavy(attach::on_load::<Dlsym>);
     guarded_heavy(clmem_cuda::start);
 }
 

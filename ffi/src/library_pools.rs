@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use clmem_layer::process::Process;
+use clmem_runtime::process::Process;
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_HANDLE, Error, process, text_argument};
 

@@ -2,10 +2,10 @@
 
 use std::ffi::c_char;
 
-use clmem_layer::{loaders, process, reporting};
 use clmem_ledger::Kind;
 use clmem_os::thread::ThreadText;
 use clmem_report::html;
+use clmem_runtime::{copies, process, reporting};
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, Error};
 
@@ -81,7 +81,7 @@ exports! {
         }
         let now = process::existing().map(|process| process.ledger.stats()).unwrap_or_default();
         let figures = clmem_stats_t {
-            attached: loaders::attachment() as u64,
+            attached: copies::attachment() as u64,
             live_bytes: now.live_bytes,
             peak_bytes: now.peak_bytes,
             contexts: now.live[Kind::Context],

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use clmem_layer::reporting;
+use clmem_layer::environment::environment_json;
 use clmem_os::thread::ThreadText;
 
 use crate::errors::process;
@@ -20,7 +20,7 @@ exports! {
     /// This process's loaders, devices and cache folder, as JSON. It starts the drivers, but makes no context.
     /// Valid until this thread calls it again.
     fn clmem_environment_json() -> *const c_char {
-        Ok(ENVIRONMENT.replace(&reporting::environment_json()))
+        Ok(ENVIRONMENT.replace(&environment_json()))
     }
 
     /// How many scopes are open on this thread, for a caller that has to end those that an error left open.

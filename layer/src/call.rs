@@ -1,17 +1,18 @@
 //! What every stage knows of the call that is passing through it.
 
 use clmem_ledger::{Certainty, Holder, Kind, Known, Ledger, Misuse};
+use clmem_runtime::process::Process;
+use clmem_runtime::thread::{self, Thread};
 
 use crate::cl::{CallId, Driver, Route, Status, invalid};
 use crate::objects::Objects;
-use crate::process::Process;
-use crate::thread::{self, Thread};
+use crate::state::LayerState;
 
 #[derive(Clone, Copy)]
 pub struct Call {
     pub id: CallId,
     pub route: &'static Route,
-    pub process: &'static Process,
+    pub state: &'static LayerState,
     /// On the fast path, the call is the program's own and no option looks at it. This is a constant in each entry
     /// point, so the compiler drops the tests for options there.
     pub is_fast: bool,
@@ -19,13 +20,18 @@ pub struct Call {
 
 impl Call {
     #[inline(always)]
+    pub fn process(self) -> &'static Process {
+        self.state.process
+    }
+
+    #[inline(always)]
     pub fn ledger(self) -> &'static Ledger<'static> {
-        &self.process.ledger
+        &self.process().ledger
     }
 
     #[inline(always)]
     pub fn objects(self) -> &'static Objects {
-        &self.process.objects
+        &self.state.objects
     }
 
     /// For the calls that a stage makes itself.
@@ -35,19 +41,19 @@ impl Call {
 
     #[inline(always)]
     pub fn is_inspected(self) -> bool {
-        !self.is_fast && self.process.is_inspecting()
+        !self.is_fast && self.state.is_inspecting()
     }
 
     /// Whether `--check` is on.
     #[inline(always)]
     pub fn is_checked(self) -> bool {
-        !self.is_fast && self.process.settings.check
+        !self.is_fast && self.process().settings.check
     }
 
     /// Whether `--usage` is on.
     #[inline(always)]
     pub fn follows_uses(self) -> bool {
-        !self.is_fast && self.process.settings.usage
+        !self.is_fast && self.process().settings.usage
     }
 
     /// Whether the object is sure to exist, so that the driver can be asked about it.
@@ -57,7 +63,7 @@ impl Call {
 
     #[inline(always)]
     pub fn limit(self) -> Option<u64> {
-        if self.is_fast { None } else { self.process.switches.limit() }
+        if self.is_fast { None } else { self.process().switches.limit() }
     }
 
     /// Whose reference the call makes or releases.
@@ -80,13 +86,13 @@ impl Call {
         fn run<T>(
             id: CallId,
             route: &'static Route,
-            process: &'static Process,
+            state: &'static LayerState,
             is_fast: bool,
             work: impl FnOnce(Call) -> T,
         ) -> T {
-            work(Call { id, route, process, is_fast })
+            work(Call { id, route, state, is_fast })
         }
-        run(self.id, self.route, self.process, self.is_fast, work)
+        run(self.id, self.route, self.state, self.is_fast, work)
     }
 
     /// The ledger's number for the caller's stack.
@@ -97,7 +103,7 @@ impl Call {
 
     #[inline(always)]
     pub fn site_inlined(self, thread: &Thread) -> u32 {
-        let site = self.process.site(thread, self.id);
+        let site = self.process().site(thread, self.id);
         if self.holder() == Holder::Manager {
             self.ledger().mark_managed(site);
         }

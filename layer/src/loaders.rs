@@ -2,15 +2,12 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use clmem_ledger::Attachment;
 use clmem_os::modules::{Library, Module, Role, before_unmapping};
+use clmem_runtime::copies::primary;
+use clmem_runtime::sync::StaticRef;
 
 use crate::cl::{CallId, Driver, Mode, Route};
-use crate::process;
-use crate::sync::StaticRef;
 
 /// Every loader, driver and interposer has this function, and its address tells them apart.
 const LANDMARK: &CStr = c"clGetPlatformIDs";
@@ -24,41 +21,6 @@ const KEY_OF_PRIMARY: usize = 1;
 pub(crate) static USUAL_ROUTE: StaticRef<Route> = StaticRef::empty();
 /// The route to a loader of the global scope. Every caller is bound to that one, whichever it was linked with.
 pub(crate) static GLOBAL_ROUTE: StaticRef<Route> = StaticRef::empty();
-/// True once the program's OpenCL calls come to clmem's exports.
-pub(crate) static IS_INTERPOSING: AtomicBool = AtomicBool::new(false);
-
-/// How calls reach clmem, or will once the program makes one.
-pub fn attachment() -> Attachment {
-    match process::existing().map_or(Attachment::None, |process| process.ledger.attachment()) {
-        Attachment::None if IS_INTERPOSING.load(Relaxed) => Attachment::Preload,
-        seen => seen,
-    }
-}
-
-/// The copy of this library that was loaded first, unless that is this one. It does all the work, so that there is one
-/// ledger.
-pub(crate) fn primary() -> Option<Library> {
-    static PRIMARY: OnceLock<Option<Library>> = OnceLock::new();
-    let find = || {
-        let first = Module::with_role(Role::Clmem).into_iter().next()?;
-        if first.base == Module::own()?.base { None } else { Library::pin(&first) }
-    };
-    // The search is outside `get_or_init`, which would hold a lock across dlopen.
-    PRIMARY.get().copied().unwrap_or_else(|| {
-        let found = find();
-        *PRIMARY.get_or_init(|| found)
-    })
-}
-
-/// Whether this copy of the library is the one that does the work.
-pub fn is_primary() -> bool {
-    primary().is_none()
-}
-
-/// The primary copy's export of this name, to which this copy's has to forward. `name` ends with a NUL.
-pub fn primary_export(name: &str) -> Option<usize> {
-    primary()?.symbol(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)
-}
 
 /// The route to what `caller` would have reached without clmem.
 pub(crate) fn route_for(caller: Option<&Module>) -> Option<&'static Route> {

@@ -4,20 +4,20 @@
 //! callback passes through as it would without clmem, and a call is forwarded once even if a stage panics.
 
 use clmem_os::stack::with_room;
+use clmem_runtime::boundary::guarded;
 
 use crate::account::Account;
-use crate::boundary::guarded;
 use crate::call::Call;
 use crate::check;
 use crate::cl::{Hooking, Operation, Origin, Outcome, Request};
-use crate::process::Process;
 use crate::reuse::Reuse;
-use crate::trace::Tracer;
+use crate::state::LayerState;
+use crate::trace::Trace;
 
 pub struct Pipeline {
-    pub process: &'static Process,
+    pub state: &'static LayerState,
     /// `None` unless an option asks for a trace, a log or NVTX ranges.
-    pub tracer: Option<&'static Tracer>,
+    pub trace: Option<Trace>,
     pub account: Account,
     pub reuse: Reuse,
 }
@@ -28,7 +28,7 @@ impl Pipeline {
     pub fn run(&'static self, call: Call, request: &mut impl Request) -> Outcome {
         let operation = request.operation();
         let is_followed = call.id.hooking() == Hooking::Always || operation.is_frequent() || call.is_inspected();
-        if !is_followed || self.process.switches.is_stopped() {
+        if !is_followed || self.state.process.switches.is_stopped() {
             let outcome = self.reuse.forward(call, request);
             self.checked(call, request, outcome)
         } else if self.needs_only_counting(call, &operation) {
@@ -44,7 +44,7 @@ impl Pipeline {
         let operation = &request.operation();
         let mut traced = None;
         let admitted = stage(|| {
-            traced = self.tracer.and_then(|tracer| tracer.enter(call, operation, request));
+            traced = self.trace.as_ref().and_then(|trace| trace.enter(call, operation, request));
             check::before(call, operation, request)?;
             self.account.before(call, operation, request)
         });
@@ -60,8 +60,8 @@ impl Pipeline {
                 self.account.after(call, operation, request, pending, &mut outcome);
                 check::after(call, operation, outcome);
             }
-            if let Some((tracer, entry)) = self.tracer.zip(traced) {
-                tracer.leave(call, operation, entry, outcome);
+            if let Some((trace, traced)) = self.trace.as_ref().zip(traced) {
+                trace.leave(call, operation, *traced, outcome);
             }
         });
         self.checked(call, request, outcome)
@@ -98,7 +98,7 @@ impl Pipeline {
 
     #[cold]
     pub fn failed(&self, call: Call, request: &dyn Request, outcome: Outcome) {
-        if !self.process.switches.is_stopped() {
+        if !self.state.process.switches.is_stopped() {
             stage(|| {
                 if outcome.origin != Origin::Refusal {
                     self.reuse.note_failure(outcome.status);

@@ -7,10 +7,10 @@ use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use clmem_layer::front_end::lock_briefly;
 use clmem_ledger::{Command, Creation, DriverView, Kind, Known};
 use clmem_os::process::at_exit;
 use clmem_os::stack::with_room;
+use clmem_runtime::sync::lock_briefly;
 
 use super::devices::{Devices, MOST_DEVICES};
 use crate::api::{CallId, Context, Ordinal, Stream, key};
@@ -54,7 +54,7 @@ fn held(call: &Call, context: Context) -> Option<Known> {
 pub fn detach_one_of_several(call: &Call, context: Context) -> bool {
     held(call, context)
         .filter(|known| known.refs > 1)
-        .map(|_| call.accounts.release(Kind::Context, key(context.0)))
+        .map(|_| call.process.release(Kind::Context, key(context.0)))
         .is_some()
 }
 
@@ -87,7 +87,7 @@ impl Contexts {
         let (ordinal, as_if) = (call.driver.current_device()?, CallId::cuDevicePrimaryCtxRetain);
         self.primaries.get(ordinal as usize).map(|primary| primary.compare_exchange(0, context.0, Relaxed, Relaxed));
         let owner = self.primary(ordinal)?;
-        Some((owner, self.enter_once(call, owner, ordinal, || call.accounts.site(as_if as u32, as_if.name()))))
+        Some((owner, self.enter_once(call, owner, ordinal, || call.process.site(call.process.thread(), as_if))))
     }
 
     fn enter_once(&self, call: &Call, context: Context, ordinal: Ordinal, site: impl FnOnce() -> u32) -> u8 {
@@ -106,7 +106,10 @@ impl Contexts {
     }
 
     fn record(&self, call: &Call, context: Context, device: u8, site: u32) {
-        call.accounts.record(Creation { device, site, ..Creation::new(Kind::Context, key(context.0), None) });
+        call.process.record(
+            call.process.thread(),
+            Creation { device, site, ..Creation::new(Kind::Context, key(context.0), None) },
+        );
         if self.first.compare_exchange(0, context.0, Relaxed, Relaxed).is_err() {
             self.first.store(SEVERAL, Relaxed);
         }
@@ -139,7 +142,7 @@ impl Contexts {
     }
 
     pub fn view_before(&self, call: &Call, device: Ordinal) -> Option<DriverView> {
-        with_room(|| call.accounts.view_before_context(self.devices.known(device)?))
+        with_room(|| call.process.view_if_due(self.devices.known(device)?))
     }
 
     pub fn created(&self, call: &Call, context: Context, ordinal: Ordinal, view: Option<DriverView>) {
@@ -147,7 +150,7 @@ impl Contexts {
         self.record(call, context, device, site);
         // Then no finding offers --reuse, which is for OpenCL.
         call.ledger().mark_unshareable(site);
-        with_room(|| call.accounts.note_context_cost(device, view));
+        with_room(|| call.process.note_context_cost(device, view));
     }
 
     pub fn primary_retained(&self, call: &Call, context: Context, device: Ordinal) {

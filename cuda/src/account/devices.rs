@@ -42,7 +42,7 @@ impl Devices {
     #[cold]
     fn add(&self, call: &Call, device: Ordinal) -> Option<u8> {
         let (slot, mut info) = (self.numbers.get(device as usize)?, call.driver.describe(device)?);
-        info.global_bytes = info.global_bytes.min(call.accounts.process.settings.device_size.unwrap_or(u64::MAX));
+        info.global_bytes = info.global_bytes.min(call.process.settings.device_size.unwrap_or(u64::MAX));
         slot.store(call.ledger().add_device(key(device as u64), &info), Relaxed);
         self.count.store(call.driver.device_count().unwrap_or(0), Relaxed);
         self.known(device)

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use clmem_layer::front_end::Shortage;
-use clmem_ledger::Cause;
+use clmem_ledger::{Api, Cause};
 use clmem_os::stack::with_room;
 use clmem_report::status_name;
+use clmem_runtime::process::Shortage;
 
 use crate::api::{DEINITIALIZED, INVALID_CONTEXT, NOT_READY, OUT_OF_MEMORY, Status, is_a_kernels_fault};
 use crate::call::Call;
@@ -24,9 +24,9 @@ pub fn context_set(call: &Call) {
 
 /// Gives a call that has failed for lack of memory its post-mortem, which takes the place of a `failed-call` finding.
 pub fn explain_shortage(call: &Call, device: u8, bytes: Option<u64>, limit: Option<u64>) {
-    let shortage = Shortage { error: status_name(OUT_OF_MEMORY), device: Some(device), bytes, limit };
-    call.ledger().mark_reported(call.site(), OUT_OF_MEMORY);
-    call.accounts.add_post_mortem(call.site(), shortage);
+    let (site, error) = (call.site(), status_name(OUT_OF_MEMORY));
+    call.ledger().mark_reported(site, OUT_OF_MEMORY);
+    call.process.add_post_mortem(Shortage { api: Api::Cuda, site, error, device: Some(device), bytes, limit });
 }
 
 #[derive(Default)]

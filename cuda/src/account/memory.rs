@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use clmem_layer::front_end::Locked;
 use clmem_ledger::{Creation, Kind, Marks};
+use clmem_runtime::sync::Locked;
 
 use super::contexts::Contexts;
 use super::failures::explain_shortage;
@@ -69,7 +69,8 @@ pub fn prepare(
         Place::Physical(properties) => properties.get().map_or(on(0, None, false, false), as_described),
     };
     // Without a device, the driver has the better answer.
-    if let Some(limit) = call.accounts.limit().filter(|_| !destination.is_unlimited && destination.device != 0) {
+    if let Some(limit) = call.process.switches.limit().filter(|_| !destination.is_unlimited && destination.device != 0)
+    {
         reserve(call, destination.device, allocation.bytes.unwrap_or(0), limit)?;
         destination.marks = Marks::RESERVED;
     }
@@ -138,7 +139,7 @@ pub fn registered(call: &Call, contexts: &Contexts, address: Address, bytes: usi
 
 /// Under `--device-size`, the device says that it has only that much.
 pub fn claim_less(call: &Call, free: Option<Out>, total: Out, device: impl FnOnce() -> u8) {
-    if let Some(size) = call.accounts.process.settings.device_size {
+    if let Some(size) = call.process.settings.device_size {
         total.set(total.get().min(size));
         free.inspect(|free| free.set(free.get().min(size.saturating_sub(call.ledger().reserved(device())))));
     }

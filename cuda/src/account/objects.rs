@@ -1,7 +1,7 @@
 //! Enters one object in the ledger or takes it out, and tells the tracer if it is memory.
 
-use clmem_layer::front_end::Block;
 use clmem_ledger::{Creation, Holder, Kind, Known, Moment, Release};
+use clmem_runtime::trace::TracedMemory;
 
 use crate::api::key;
 use crate::call::Call;
@@ -9,19 +9,17 @@ use crate::pools::Pools;
 
 #[inline(always)]
 fn traced(call: &Call, kind: Kind, handle: u64) -> Option<Known> {
-    let is_traced = call.accounts.tracer.is_some() && matches!(kind, Kind::Buffer | Kind::Array);
+    let is_traced = call.process.tracer.is_some() && matches!(kind, Kind::Buffer | Kind::Array);
     is_traced.then(|| call.ledger().lookup(kind, handle))?
 }
 
 fn note_change(call: &Call, known: Known, handle: u64) {
-    let block =
-        Block { name: (known.kind, known.serial), handle, bytes: known.bytes, flags: 0, parent: None, image: None };
-    call.changes.borrow_mut().push(block);
+    call.changes.borrow_mut().push((handle, TracedMemory::of(&known)));
 }
 
 #[inline(always)]
 pub fn record(call: &Call, object: Creation) {
-    call.accounts.record(Creation { site: call.site(), ..object });
+    call.process.record(call.process.thread(), Creation { site: call.site(), ..object });
     traced(call, object.kind, object.handle).inspect(|&known| note_change(call, known, object.handle));
 }
 
@@ -31,19 +29,19 @@ pub fn retain(call: &Call, kind: Kind, handle: u64) -> bool {
 }
 
 fn add_reference(call: &Call, kind: Kind, handle: u64) -> bool {
-    call.ledger().retain(kind, key(handle), Holder::Program, || Moment { shard: 0, now: call.accounts.now_for(kind) })
+    call.ledger().retain(kind, key(handle), Holder::Program, || Moment { shard: 0, now: call.process.now_for(kind) })
 }
 
 /// Returns false if the ledger had no reference to give up, as for what another process or a graph has allocated.
 #[inline(always)]
 pub fn release(call: &Call, pools: &Pools, kind: Kind, handle: u64) -> bool {
     if kind == Kind::Buffer {
-        pools.end_block(call.accounts, handle);
+        pools.end_block(call.process, handle);
     }
     traced(call, kind, key(handle))
         .filter(|known| known.refs == 1)
         .inspect(|&known| note_change(call, known, key(handle)));
-    matches!(call.accounts.release(kind, key(handle)), Release::Counted | Release::Deferred)
+    matches!(call.process.release(kind, key(handle)), Release::Counted | Release::Deferred)
 }
 
 pub fn undo_release(call: &Call, kind: Kind, handle: u64) {

@@ -1,5 +1,8 @@
 //! A number for each of the driver's symbols in the table.
 
+use clmem_ledger::Api;
+use clmem_runtime::process::ApiCall;
+
 use super::table::cuda_calls;
 
 macro_rules! call_ids {
@@ -45,5 +48,19 @@ impl CallId {
 
     pub fn is_per_thread(self) -> bool {
         self.symbol().ends_with("_ptsz") || self.symbol().ends_with("_ptds")
+    }
+}
+
+impl ApiCall for CallId {
+    fn api(self) -> Api {
+        Api::Cuda
+    }
+
+    fn number(self) -> u32 {
+        self as u32
+    }
+
+    fn name(self) -> &'static str {
+        CallId::name(self)
     }
 }

@@ -1,6 +1,6 @@
 //! Every form of copy and fill, as two ends and a size.
 
-use clmem_layer::front_end::Region;
+use clmem_runtime::trace::Region;
 
 use super::types::{Address, Array, In};
 

@@ -2,10 +2,10 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 
-use clmem_layer::front_end::StaticRef;
 use clmem_ledger::DeviceInfo;
 use clmem_os::heap::keep_for_good;
 use clmem_os::modules::{self, Library};
+use clmem_runtime::sync::StaticRef;
 
 use super::calls::CallId;
 use super::operation::Launch;

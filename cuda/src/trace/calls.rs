@@ -1,8 +1,8 @@
-//! One call's way through the tracer. `enter` writes what a crash should leave behind, and `leave` adds the outcome.
+//! Describes a CUDA call to the runtime's `CallRecord`.
 
-use clmem_layer::front_end::{Changes, Line, Sink, Tracer, pop_nvtx_range, push_nvtx_range};
-use clmem_ledger::Kind;
-use clmem_report::spool::Slot;
+use clmem_ledger::{Holder, Kind};
+use clmem_runtime::call_record::{CallRecord, write_script_site};
+use clmem_runtime::trace::{Line, MemoryChanges, TracedMemory, Tracer};
 
 use super::launches::{self, Signatures};
 use super::names::Names;
@@ -19,33 +19,23 @@ pub struct Trace {
     signatures: Signatures,
 }
 
-/// A call that has been entered.
-pub struct Entry {
-    /// The line, the call's start, and the place in the spool that holds the line while the call is in progress.
-    open: Option<(Line, u64, Slot)>,
-    has_nvtx_range: bool,
-}
-
 impl Trace {
     pub fn new(tracer: &'static Tracer) -> Trace {
         Trace { tracer, names: Names::default(), signatures: Signatures::default() }
     }
 
-    /// The entry goes to `leave`. There is none for a call that cannot be traced.
-    pub fn enter(&self, call: &Call, operation: &Operation, arguments: Arguments) -> Option<Entry> {
-        if !self.tracer.admits_call() {
-            return None;
-        }
-        let _uncancellable = self.tracer.hold_cancellation();
-        let range = self.tracer.has_nvtx.then(|| bytes_for_nvtx(call, operation)).flatten();
-        range.inspect(|&bytes| push_nvtx_range(call.id.name(), bytes));
-        let open = self.tracer.sink().map(|sink| self.begin_line(sink, call, operation, arguments));
-        Some(Entry { open, has_nvtx_range: range.is_some() })
+    /// The record goes to `leave`. There is none for a call that cannot be traced.
+    pub fn enter(&self, call: &Call, operation: &Operation, arguments: Arguments) -> Option<CallRecord> {
+        CallRecord::enter(
+            call.process,
+            call.id.name(),
+            Holder::Program,
+            || bytes_for_nvtx(call, operation),
+            |_, line| self.write_request(line, call, operation, arguments),
+        )
     }
 
-    fn begin_line(&self, sink: &Sink, call: &Call, operation: &Operation, arguments: Arguments) -> (Line, u64, Slot) {
-        let mut line = sink.head_of_call(call.id.name());
-        let head = line.0.len();
+    fn write_request(&self, line: &mut Line, call: &Call, operation: &Operation, arguments: Arguments) {
         line.key("args").raw("{");
         arguments(&mut |name, value| {
             if !matches!(value, Value::Absent | Value::Address(0)) {
@@ -53,19 +43,18 @@ impl Trace {
             }
         });
         line.raw("}");
-        let write = |line: &mut Line, transfer| _ = transfers::write(line, call, &self.names, &transfer);
+        let record_of = |transfer| transfers::record_of(call, &self.names, &transfer);
         let stream = match *operation {
             Operation::Launch(ref launch) => {
-                launches::write(&mut line, call, &self.names, &self.signatures, launch);
+                launches::write(line, call, &self.names, &self.signatures, launch);
                 Some(launch.shape.stream)
             }
             Operation::Copy(transfer, stream) => {
-                write(line.key("transfer"), transfer);
+                record_of(transfer).write(line.key("transfer"));
                 stream
             }
             Operation::CopyBatch(batch, stream) => {
-                line.key("transfers")
-                    .list(batch.transfers(), |line, it| transfers::write(line, call, &self.names, &it));
+                line.key("transfers").list(batch.transfers(), |line, it| record_of(it).write(line));
                 Some(stream)
             }
             _ => None,
@@ -77,46 +66,52 @@ impl Trace {
             operation,
             Operation::Allocate(_) | Operation::Launch(_) | Operation::Copy(..) | Operation::Load { .. }
         ) {
-            self.tracer.write_python_site(&mut line, call.accounts.process, || call.site());
+            write_script_site(line, call.process, || call.site());
         }
-        let (start, slot) = sink.enter(&mut line, head);
-        (line, start, slot)
     }
 
-    pub fn leave(&self, call: &Call, operation: &Operation, entry: Entry, status: Status, is_refused: bool) {
-        let open = self.tracer.sink().zip(entry.open).map(|(sink, open)| (sink, sink.now(), open));
-        let _uncancellable = self.tracer.hold_cancellation();
-        if entry.has_nvtx_range {
-            pop_nvtx_range();
-        }
-        let are_freed = !matches!(operation, Operation::Allocate(_) | Operation::Register(..));
-        let blocks = call.changes.take();
-        let live_bytes = if blocks.is_empty() { 0 } else { call.ledger().total_live_bytes() };
-        let changes = Changes { blocks, are_freed, live_bytes };
-        if let Some((sink, end, (mut line, start, slot))) = open {
-            self.update_names(call, operation, &changes, status);
-            line.key("duration").number(end - start).key("status").number(status);
-            if is_refused {
-                line.key("refused").raw("true");
-            }
-            if let Some((kind, handle)) = (status == SUCCESS).then(|| result_of(operation)).flatten() {
-                self.names.write_value(line.key("result"), call, Value::Object(kind, handle));
-            }
-            changes.write(&mut line);
-            if let (Operation::Copy(transfer, stream), SUCCESS, Some(_)) = (operation, status, self.tracer.store()) {
-                transfers::dump(&mut line, call, self.tracer, transfer, *stream);
-            }
-            sink.complete(&mut line, Some(slot), end);
-        }
-        self.tracer.log(call.accounts.process, &changes, || call.site());
+    pub fn leave(&self, call: &Call, operation: &Operation, record: CallRecord, status: Status, is_refused: bool) {
+        let changes = || {
+            let (all, are_freed) =
+                (call.changes.take(), !matches!(operation, Operation::Allocate(_) | Operation::Register(..)));
+            self.update_names(call, operation, &all, are_freed, status);
+            MemoryChanges { all: all.into_iter().map(|it| it.1).collect(), are_freed }
+        };
+        record.leave(
+            status,
+            is_refused,
+            || call.site(),
+            changes,
+            |_, line| {
+                if status == SUCCESS {
+                    self.write_results(line, call, operation);
+                }
+            },
+        );
     }
 
-    fn update_names(&self, call: &Call, operation: &Operation, changes: &Changes, status: Status) {
+    fn write_results(&self, line: &mut Line, call: &Call, operation: &Operation) {
+        if let Some((kind, handle)) = result_of(operation) {
+            self.names.write_value(line.key("result"), call, Value::Object(kind, handle));
+        }
+        if let Operation::Copy(transfer, stream) = operation {
+            transfers::dump(line, call, &self.names, self.tracer, transfer, *stream);
+        }
+    }
+
+    fn update_names(
+        &self,
+        call: &Call,
+        operation: &Operation,
+        changes: &[(u64, TracedMemory)],
+        are_freed: bool,
+        status: Status,
+    ) {
         // The handle of memory from `cuMemCreate` is no address. That memory gets its addresses when it is mapped.
         let has_address = !matches!(operation, Operation::Allocate(it) if matches!(it.place, Place::Physical(_)));
-        for block in changes.blocks.iter().filter(|block| block.name.0 == Kind::Buffer && has_address) {
-            let start = handle_of(block.handle);
-            match changes.are_freed {
+        for (handle, block) in changes.iter().filter(|(_, block)| block.name.0 == Kind::Buffer && has_address) {
+            let start = handle_of(*handle);
+            match are_freed {
                 true => self.names.remove(start, block.name),
                 false => self.names.add(start..start.saturating_add(block.bytes), block.name),
             }

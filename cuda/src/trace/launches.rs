@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use clmem_layer::front_end::{Line, Locked, Numeric};
 use clmem_report::symbols::demangle_anywhere;
+use clmem_runtime::sync::Locked;
+use clmem_runtime::trace::{Line, Numeric};
 use foldhash::HashMap;
 
 use super::names::Names;

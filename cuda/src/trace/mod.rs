@@ -1,4 +1,4 @@
-//! The trace stage: what `--log`, `--trace`, `--dump-data` and `--nvtx` say of CUDA's calls. The tracer is OpenCL's.
+//! The trace stage: what `--log`, `--trace`, `--dump-data` and `--nvtx` say of CUDA's calls.
 
 mod calls;
 mod launches;

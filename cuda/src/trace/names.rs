@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use clmem_layer::front_end::{Line, Locked, Name};
 use clmem_ledger::Kind;
+use clmem_runtime::sync::Locked;
+use clmem_runtime::trace::{Line, Name, Named};
 
 use crate::api::{Address, Stream, Value, key};
 use crate::call::Call;
@@ -40,15 +41,14 @@ impl Names {
             Value::Number(number) => line.number(number),
             Value::Text(text) => line.text(&text.to_string_lossy()),
             Value::Object(_, 0) | Value::Address(0) | Value::Absent => line.raw("null"),
-            Value::Object(kind, handle) => write_object(line, call, kind, handle),
+            Value::Object(kind, handle) => line.named(named(call, kind, handle)),
             Value::Stream(stream) => match call.stream(stream) {
                 Stream::LEGACY => line.word("default"),
                 Stream::PER_THREAD => line.word("per-thread"),
-                _ => write_object(line, call, Kind::Stream, stream.0),
+                _ => line.named(named(call, Kind::Stream, stream.0)),
             },
             Value::Address(address) => match self.locate(address) {
-                Some((name, 0)) => line.name(name),
-                Some(((kind, serial), offset)) => line.word(&format!("{}+{offset}", kind.name(serial))),
+                Some((name, offset)) => line.name_and_offset(name, offset),
                 None => line.word(if is_on_device(call, Address(address)) { "device" } else { "host" }),
             },
         }
@@ -59,9 +59,6 @@ pub fn is_on_device(call: &Call, address: Address) -> bool {
     call.driver.locate(address).is_some_and(|(is_on_host, _)| !is_on_host)
 }
 
-fn write_object<'l>(line: &'l mut Line, call: &Call, kind: Kind, handle: u64) -> &'l mut Line {
-    match call.ledger().lookup(kind, key(handle)) {
-        Some(known) => line.name((known.kind, known.serial)),
-        None => line.address(handle),
-    }
+pub fn named(call: &Call, kind: Kind, handle: u64) -> Named {
+    Named::new(call.ledger().lookup(kind, key(handle)), handle)
 }

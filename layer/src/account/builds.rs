@@ -8,14 +8,15 @@ use std::time::Instant;
 
 use clmem_ledger::{Build, BuildOutcome, Creation, Kind, Marks};
 use clmem_os::heap::keep_for_good;
+use clmem_runtime::boundary::guarded_heavy;
+use clmem_runtime::process::{self, Process};
 use opencl_sys::*;
 
 use super::programs::short_hash;
 use super::variants::Variants;
-use crate::boundary::guarded_heavy;
 use crate::call::Call;
 use crate::cl::{BuildRequest, Callback, Driver, Listener, Outcome, Program, Request, Step, Subject};
-use crate::process::{self, Process};
+use crate::muted::is_muted;
 
 pub struct Started {
     /// The program that a link is about to make, unless the relay has it.
@@ -47,11 +48,11 @@ impl Linked {
         let object = Creation {
             detail: short_hash(inputs.iter().map(|input| hash_of(input).to_le_bytes())),
             site: call.site(),
-            scope: call.process.thread().scope.get(),
+            scope: call.process().thread().scope.get(),
             holder: call.holder(),
             ..Creation::new(Kind::Program, 0, Some(context.any().pair()))
         };
-        Some(Linked { process: call.process, object, entered: Once::new() })
+        Some(Linked { process: call.process(), object, entered: Once::new() })
     }
 
     fn enter(&self, program: Program) {
@@ -98,7 +99,7 @@ pub fn finish(call: Call, build: &BuildRequest, started: &Started, outcome: Outc
     // A link that fails can still return a program, which holds the log and needs a release.
     let Some(program) = build.step.program().or(outcome.made()) else { return };
     started.relay.map_or(&started.linked, |relay| &relay.linked).iter().for_each(|linked| linked.enter(program));
-    if call.process.thread().is_muted.get() {
+    if is_muted() {
         return;
     }
     let outcome = match (outcome.status, started.relay) {

@@ -27,8 +27,8 @@ pub fn start(call: Call, request: &ContextRequest) -> Box<Started> {
         None => call.ledger().device_numbers().next(),
     };
     // Asking the driver for its view would take longer than answering with a persistent context.
-    let measured = known_device.filter(|_| !call.process.switches.reuses(REUSE_CONTEXTS));
-    let view = measured.and_then(|device| call.process.view_if_due(device));
+    let measured = known_device.filter(|_| !call.process().switches.reuses(REUSE_CONTEXTS));
+    let view = measured.and_then(|device| call.process().view_if_due(device));
     Box::new(Started { known_device, view, time: Instant::now() })
 }
 
@@ -53,7 +53,7 @@ pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: 
     if is_repeat {
         ledger.add_site_time(site, elapsed.as_nanos() as u64);
     }
-    call.process.note_context_cost(first, started.view.filter(|_| is_repeat));
+    call.process().note_context_cost(first, started.view.filter(|_| is_repeat));
 }
 
 pub fn split(call: Call, parent: Device, sub_devices: &[Device], watchable: &Watchable) {

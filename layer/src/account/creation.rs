@@ -1,6 +1,6 @@
 //! Enters a new object in the ledger, with its site, its scope and its holder.
 
-use clmem_ledger::{Creation, Moment};
+use clmem_ledger::Creation;
 
 use crate::call::Call;
 
@@ -13,10 +13,9 @@ pub fn record(call: Call, object: Creation) -> u32 {
 /// The same, for a buffer, which a driver makes so quickly that one more function call would show.
 #[inline(always)]
 pub fn record_inlined(call: Call, mut object: Creation) -> u32 {
-    let thread = call.process.thread();
+    let thread = call.process().thread();
     object.site = call.site_inlined(thread);
-    object.scope = thread.scope.get();
     object.holder = call.holder();
-    call.ledger().create(&object, Moment { shard: thread.shard.get(), now: call.process.now_for(object.kind) });
+    call.process().record(thread, object);
     object.site
 }

@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use clmem_ledger::{Certainty, Holdup, Kind, Known, Watch};
+use clmem_runtime::boundary::guarded_heavy;
+use clmem_runtime::process;
 use opencl_sys::CL_MEM_REFERENCE_COUNT;
 
-use crate::boundary::guarded_heavy;
 use crate::call::Call;
 use crate::cl::{AnyHandle, Context, Handle, Listener, Mem, Subject};
-use crate::process;
 
 const BUFFERS: u8 = 1;
 const CONTEXTS: u8 = 2;

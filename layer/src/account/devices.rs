@@ -53,7 +53,7 @@ fn add(call: Call, key: u64, info: &DeviceInfo, device: Device, watchable: &Watc
 
 /// The most that a device may give as its answer to a query. As on most cards, one buffer may take a quarter of it.
 fn claimed(call: Call, name: u32) -> u64 {
-    match (name, call.process.settings.device_size) {
+    match (name, call.process().settings.device_size) {
         (CL_DEVICE_GLOBAL_MEM_SIZE, Some(size)) => size,
         (CL_DEVICE_MAX_MEM_ALLOC_SIZE | CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE, Some(size)) => size / 4,
         _ => u64::MAX,

@@ -1,11 +1,11 @@
 //! Counts each call that fails, and decides which of them were short of memory.
 
-use clmem_ledger::{Holder, Kind};
+use clmem_ledger::{Api, Holder, Kind};
 use clmem_os::stack::with_room;
 use clmem_report::status_name;
+use clmem_runtime::process::Shortage;
 use opencl_sys::*;
 
-use super::post_mortems::{PostMortems, Shortage};
 use super::{causes, user_events};
 use crate::call::Call;
 use crate::cl::{Allocation, NO_SUCH_FUNCTION, Operation, Origin, Outcome, Request, Status, Value};
@@ -15,8 +15,16 @@ fn name_if_shortage(status: Status) -> Option<&'static str> {
         .then(|| status_name(status))
 }
 
+/// `limit` is set if it was `--limit` that refused the call.
+pub fn explain_shortage(call: Call, error: &'static str, device: Option<u8>, bytes: Option<u64>, limit: Option<u64>) {
+    // The manager frees what it can and tries again, and has its own error for when that fails.
+    if call.holder() == Holder::Program {
+        call.process().add_post_mortem(Shortage { api: Api::OpenCl, site: call.site(), error, device, bytes, limit });
+    }
+}
+
 #[cold]
-pub fn call_failed(call: Call, request: &dyn Request, outcome: Outcome, post_mortems: &PostMortems) {
+pub fn call_failed(call: Call, request: &dyn Request, outcome: Outcome) {
     // The manager tries again where that helps, and has errors of its own.
     if call.holder() == Holder::Manager {
         return;
@@ -31,8 +39,7 @@ pub fn call_failed(call: Call, request: &dyn Request, outcome: Outcome, post_mor
         if ledger.count_failed_call(site, status) && !is_refused {
             causes::explain(call, request, outcome).inspect(|cause| ledger.set_cause(site, status, cause));
         }
-        let is_told =
-            !ledger.has_cause(site, status) && (is_refused || is_shortage(call, request, status, post_mortems));
+        let is_told = !ledger.has_cause(site, status) && (is_refused || is_shortage(call, request, status));
         // The manager turns the failure of a call that it makes for the program into an error of its own.
         if is_told || call.is_hand_over() {
             ledger.mark_reported(site, status);
@@ -41,13 +48,13 @@ pub fn call_failed(call: Call, request: &dyn Request, outcome: Outcome, post_mor
 }
 
 /// Gives a post-mortem if it is.
-fn is_shortage(call: Call, request: &dyn Request, status: Status, post_mortems: &PostMortems) -> bool {
+fn is_shortage(call: Call, request: &dyn Request, status: Status) -> bool {
     let allocation = match request.operation() {
         Operation::Allocate(allocation) => Some(allocation),
         Operation::CreateImage(image) if image.parent().is_none() => Some(image.allocation()),
         _ => None,
     };
-    if allocation.is_some_and(|allocation| allocation_failed(call, allocation, status, post_mortems)) {
+    if allocation.is_some_and(|allocation| allocation_failed(call, allocation, status)) {
         return true;
     }
     let Some(error) = name_if_shortage(status) else { return false };
@@ -59,12 +66,12 @@ fn is_shortage(call: Call, request: &dyn Request, status: Status, post_mortems: 
     });
     // NVIDIA allocates a buffer at its first use, so what was asked for is the buffer that this command touches.
     let bytes = objects.iter().map(|object| object.bytes).filter(|&bytes| bytes > 0).max();
-    post_mortems.add(call, Shortage { error, device: objects.first().map(|object| object.device), bytes, limit: None });
+    explain_shortage(call, error, objects.first().map(|object| object.device), bytes, None);
     true
 }
 
 /// True if that was for lack of memory on a known device.
-fn allocation_failed(call: Call, allocation: Allocation, status: Status, post_mortems: &PostMortems) -> bool {
+fn allocation_failed(call: Call, allocation: Allocation, status: Status) -> bool {
     let Some(context) = call.ledger().lookup(Kind::Context, allocation.context.raw()) else { return false };
     let most = call.ledger().device_info(context.device).map_or(u64::MAX, |info| info.max_allocation_bytes);
     let error = match status {
@@ -74,5 +81,5 @@ fn allocation_failed(call: Call, allocation: Allocation, status: Status, post_mo
         _ => name_if_shortage(status),
     };
     let (device, bytes) = (Some(context.device), Some(allocation.bytes));
-    error.map(|error| post_mortems.add(call, Shortage { error, device, bytes, limit: None })).is_some()
+    error.map(|error| explain_shortage(call, error, device, bytes, None)).is_some()
 }

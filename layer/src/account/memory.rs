@@ -5,7 +5,7 @@ use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_MEM_SIZE};
 
 use super::creation::{record, record_inlined};
 use super::destruction::Watchable;
-use super::post_mortems::{PostMortems, Shortage};
+use super::failures::explain_shortage;
 use crate::call::Call;
 use crate::cl::{Allocation, AnyHandle, ImageRequest, Mem, Outcome, Status, Subject};
 
@@ -15,15 +15,14 @@ const WATCHED_BYTES: u64 = 16 << 20;
 
 /// Reserves the bytes against `--limit`, and returns the device on which it did. An error refuses the allocation.
 #[cold]
-pub fn reserve(call: Call, allocation: Allocation, post_mortems: &PostMortems) -> Result<Option<u8>, Status> {
+pub fn reserve(call: Call, allocation: Allocation) -> Result<Option<u8>, Status> {
     // If the context is unknown, the driver has the better answer.
     let context = call.ledger().lookup(Kind::Context, allocation.context.raw());
     let Some((device, limit)) = context.map(|context| context.device).zip(call.limit()) else { return Ok(None) };
     if call.ledger().reserve(device, allocation.bytes, limit) {
         return Ok(Some(device));
     }
-    let (error, bytes) = ("CL_MEM_OBJECT_ALLOCATION_FAILURE", Some(allocation.bytes));
-    post_mortems.add(call, Shortage { error, device: Some(device), bytes, limit: Some(limit) });
+    explain_shortage(call, "CL_MEM_OBJECT_ALLOCATION_FAILURE", Some(device), Some(allocation.bytes), Some(limit));
     Err(CL_MEM_OBJECT_ALLOCATION_FAILURE)
 }
 

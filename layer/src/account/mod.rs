@@ -15,7 +15,6 @@ mod failures;
 mod look_up;
 mod maps;
 mod memory;
-mod post_mortems;
 mod programs;
 mod queued_free;
 mod references;
@@ -29,8 +28,6 @@ use opencl_sys::CL_EVENT_COMMAND_EXECUTION_STATUS;
 
 use self::creation::record;
 use self::destruction::Watchable;
-use self::post_mortems::PostMortems;
-pub use self::post_mortems::Shortage;
 use self::variants::Variants;
 use crate::call::Call;
 use crate::cl::{Command, EntryPoints, Operation, Origin, Outcome, Request, Status, Subject};
@@ -39,7 +36,6 @@ use crate::objects::arguments;
 pub struct Account {
     entry_points: EntryPoints,
     watchable: Watchable,
-    pub post_mortems: PostMortems,
     variants: Variants,
 }
 
@@ -62,12 +58,7 @@ pub struct Entered {
 
 impl Account {
     pub fn new(entry_points: EntryPoints) -> Account {
-        Account {
-            entry_points,
-            watchable: Watchable::new(),
-            post_mortems: PostMortems::default(),
-            variants: Variants::default(),
-        }
+        Account { entry_points, watchable: Watchable::new(), variants: Variants::default() }
     }
 
     /// An error keeps the call from the driver.
@@ -111,8 +102,7 @@ impl Account {
         let mut entered = Entered::default();
         match *operation {
             Operation::Allocate(allocation) if call.limit().is_some() => {
-                entered.reserved_on =
-                    call.out_of_line(move |call| memory::reserve(call, allocation, &self.post_mortems))?;
+                entered.reserved_on = call.out_of_line(move |call| memory::reserve(call, allocation))?;
             }
             Operation::Release(object) => {
                 let (release, is_timed) = references::release(call, object, &self.watchable)?;
@@ -242,6 +232,6 @@ impl Account {
 
     /// Counts a call that has failed, and explains it if that is possible.
     pub fn note_failure(&self, call: Call, request: &dyn Request, outcome: Outcome) {
-        failures::call_failed(call, request, outcome, &self.post_mortems);
+        failures::call_failed(call, request, outcome);
     }
 }

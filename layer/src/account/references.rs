@@ -27,7 +27,7 @@ pub fn retain(call: Call, object: AnyHandle) {
 }
 
 fn retain_in_full(call: Call, object: AnyHandle) {
-    if call.ledger().retain(object.kind, object.raw, call.holder(), || call.process.moment()) {
+    if call.ledger().retain(object.kind, object.raw, call.holder(), || call.process().moment()) {
         note_reference(call, object, false);
     }
     if object.kind == Kind::Buffer && call.is_hand_over() {
@@ -38,8 +38,8 @@ fn retain_in_full(call: Call, object: AnyHandle) {
 /// A buffer from the pool counts for the line that took it, and not for the one that first caused it to be made.
 #[cold]
 fn note_loan(call: Call, buffer: u64) {
-    let scope = call.process.thread().scope.get();
-    call.ledger().reassign_buffer(buffer, call.site(), scope, call.process.now_for(Kind::Buffer));
+    let scope = call.process().thread().scope.get();
+    call.ledger().reassign_buffer(buffer, call.site(), scope, call.process().now_for(Kind::Buffer));
 }
 
 /// Records the call's site if the ledger follows the object, and returns it.
@@ -53,7 +53,7 @@ fn note_reference(call: Call, object: AnyHandle, is_release: bool) -> Option<u32
 /// An error keeps the release from the driver. The flag asks for a call of `release_time::end` after the driver's.
 #[inline(always)]
 pub fn release(call: Call, object: AnyHandle, watchable: &Watchable) -> Result<(Release, bool), Status> {
-    let ((kind, handle), process) = (object.pair(), call.process);
+    let ((kind, handle), process) = (object.pair(), call.process());
     if may_hurry(call, kind) && call.ledger().try_release(kind, handle, move || process.now_for(kind)) {
         return Ok((Release::Counted, false));
     }
@@ -99,7 +99,7 @@ pub fn release_in_full(call: Call, object: AnyHandle, before_last: impl FnOnce(&
         (Kind::Buffer | Kind::Svm, Some(known)) => before_last(&known),
         _ => {}
     }
-    let release = ledger.release(kind, handle, call.holder(), site, || call.process.now_for(kind));
+    let release = ledger.release(kind, handle, call.holder(), site, || call.process().now_for(kind));
     if release == Release::Excess {
         note_excess(call, object)?;
     }
@@ -109,7 +109,7 @@ pub fn release_in_full(call: Call, object: AnyHandle, before_last: impl FnOnce(&
 /// Ends the maps and the uses of memory at its holder's last release. Returns a map that was still open.
 pub fn memory_released(call: Call, memory: AnyHandle, known: &Known) -> Option<Holdup> {
     if known.refs + known.kept == 1 {
-        call.process.with_uses(|uses, now| uses.release(memory.raw, now));
+        call.process().with_uses(|uses, now| uses.release(memory.raw, now));
     }
     if call.holder() == Holder::Program { maps::released(call, memory, known) } else { None }
 }
@@ -135,7 +135,7 @@ pub fn undo(call: Call, object: AnyHandle, release: Release) {
     match release {
         Release::Counted => retain(call, object),
         Release::Deferred => {
-            call.ledger().undo_deferred_release(object.kind, object.raw, call.holder(), call.process.moment().now);
+            call.ledger().undo_deferred_release(object.kind, object.raw, call.holder(), call.process().moment().now);
             note_reference(call, object, false);
         }
         Release::Unknown | Release::Excess => {}

@@ -1,24 +1,21 @@
 //! `--usage`: tells the table of uses what each successful call has done. In doubt, memory counts as used.
 
 use clmem_ledger::Kind;
+use clmem_runtime::uses::UseTable;
 use opencl_sys::CL_MEM_SVM_FINE_GRAIN_BUFFER;
 
 use crate::call::Call;
 use crate::cl::{Action, AnyHandle, ArgumentValue, CallId, Command, Operation, Outcome, Request, Transfer, Value};
-use crate::objects::UseTable;
-use crate::sync::holds_a_lock;
 
 pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: Outcome) {
-    let process = call.process;
+    let process = call.process();
     match (*operation, outcome.object()) {
         (Operation::SetArgument(kernel, index, value), _) => {
             let value = match value {
                 ArgumentValue::Bytes(_, bytes) => bytes[..].try_into().map_or(0, u64::from_ne_bytes),
                 ArgumentValue::Pointer(address) => address.get() as u64,
             };
-            if !holds_a_lock() {
-                process.objects.uses.with(|uses| uses.set_argument(kernel.raw(), index as usize, value));
-            }
+            process.note_argument(kernel.raw(), index as usize, value);
         }
         (Operation::Enqueue(_, _, Command::Launch(kernel, _)), _) => {
             process.with_uses(|uses, now| uses.launch(kernel.raw(), now));
@@ -63,7 +60,7 @@ pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: O
 /// Memory that the host can use without any command counts as mapped for its whole life.
 fn add_block(call: Call, made: AnyHandle, is_always_mapped: bool) {
     let Some(known) = call.ledger().lookup(made.kind, made.raw) else { return };
-    call.process.with_uses(|uses, now| {
+    call.process().with_uses(|uses, now| {
         uses.add_block(made.raw, known.site, known.bytes, made.kind == Kind::Svm, now);
         if is_always_mapped {
             uses.touch(made.raw, 1);

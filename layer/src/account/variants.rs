@@ -7,13 +7,13 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use clmem_ledger::{Kind, Variation};
+use clmem_runtime::sync::lock_briefly;
 use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use opencl_sys::CL_PROGRAM_SOURCE;
 
 use crate::call::Call;
 use crate::cl::{Program, Subject};
-use crate::sync::lock_briefly;
 
 /// Past these, no further programs are compared or remembered.
 const MOST_PROGRAMS: usize = 1 << 16;

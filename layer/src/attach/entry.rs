@@ -61,7 +61,8 @@ pub(super) fn entry_point(route: &Route, call: CallId) -> usize {
 /// Whether no stage has anything to do for this call on this route, unless it fails.
 #[inline(always)]
 fn is_idle(call: CallId, route: &Route) -> bool {
-    let has_reused = || start::existing().is_none_or(|pipeline| pipeline.process.switches.reuse_setting().is_some());
+    let has_reused =
+        || start::existing().is_none_or(|pipeline| pipeline.state.process.switches.reuse_setting().is_some());
     match call.hooking() {
         Hooking::Always => false,
         Hooking::ForReuse => route.is_fast() && !has_reused(),
@@ -84,7 +85,7 @@ fn enter<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
     if operation.is_frequent()
         && route.is_fast()
         && let Some(pipeline) = start::existing()
-        && let call = (Call { id: A::ID, route, process: pipeline.process, is_fast: true })
+        && let call = (Call { id: A::ID, route, state: pipeline.state, is_fast: true })
         && pipeline.needs_only_counting(call, &operation)
     {
         return arguments.as_request(|request| pipeline.count::<true>(call, request));
@@ -96,7 +97,7 @@ fn enter<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
 #[inline(never)]
 fn count_failure<A: Arguments>(arguments: &A, route: &'static Route, status: Status) -> A::Result {
     if let Some(pipeline) = start::existing() {
-        let call = Call { id: A::ID, route, process: pipeline.process, is_fast: true };
+        let call = Call { id: A::ID, route, state: pipeline.state, is_fast: true };
         pipeline.failed(call, arguments, status.outcome());
     }
     A::Result::of(status.outcome())
@@ -109,7 +110,7 @@ fn enter_slowly<A: Arguments>(arguments: A, route: &'static Route) -> A::Result 
     }
     match start::for_call(A::ID, route, entry_point) {
         Some(pipeline) => {
-            let call = Call { id: A::ID, route, process: pipeline.process, is_fast: false };
+            let call = Call { id: A::ID, route, state: pipeline.state, is_fast: false };
             arguments.as_request(|request| pipeline.run(call, request))
         }
         None => arguments.pass(route),

@@ -2,9 +2,9 @@
 
 use clmem_os::modules::{Module, Role};
 use clmem_os::stack::calling_module;
+use clmem_runtime::boundary::guarded_heavy;
 
 use super::vendor;
-use crate::boundary::guarded_heavy;
 use crate::cl::{CallId, Operation, Request, Route};
 use crate::loaders::{GLOBAL_ROUTE, USUAL_ROUTE, route_for, route_into};
 

@@ -10,13 +10,14 @@ use clmem_ledger::Attachment;
 use clmem_os::modules::*;
 use clmem_os::stack::with_room;
 use clmem_os::stderr;
+use clmem_runtime::boundary::guarded;
+use clmem_runtime::copies::{self, primary, primary_export};
+use clmem_runtime::process;
 
 use super::entry::{self, entry_point};
 use super::looked_up;
-use super::start::pipeline;
-use crate::boundary::guarded;
 use crate::cl::{CallId, EXPORTED};
-use crate::loaders::{self, IS_INTERPOSING, primary, primary_export, route_into};
+use crate::loaders::route_into;
 use crate::managed;
 
 static HAS_STARTED_LATE: AtomicBool = AtomicBool::new(false);
@@ -29,18 +30,17 @@ fn any_module(mut test: impl FnMut(Image) -> bool) -> bool {
     is_found
 }
 
-/// Whether the program's look-ups come to clmem's `dlsym`, and this copy of the library is the one that does the work.
-pub fn is_interposing() -> bool {
-    IS_INTERPOSING.load(Relaxed) && primary().is_none()
-}
-
-pub(super) fn on_load(own_dlsym: usize) {
-    OWN_DLSYM.store(own_dlsym, Relaxed);
+/// The library's constructor calls this. A loader that opens the library as a vendor runs that too, so it does next to
+/// nothing.
+///
+/// `Filter` is the library's `dlsym`, which a late start gives to the modules that are loaded already.
+pub fn on_load<Filter: DlsymFilter>() {
+    OWN_DLSYM.store(dlsym_hook::<Filter> as *const () as usize, Relaxed);
     let is_clmem = |function| Module::containing(function).is_some_and(|module| module.role == Role::Clmem);
     // Only a library that was preloaded comes before the C library.
     if [c"dlsym", c"clFinish"].iter().all(|name| Library::GLOBAL.symbol(name).is_some_and(is_clmem)) {
         stderr::remember();
-        return IS_INTERPOSING.store(true, Relaxed);
+        return copies::start_interposing();
     }
     if !any_module(|image| image.needs(Role::Clmem)) {
         return;
@@ -65,18 +65,18 @@ pub fn start() {
 fn take_over() -> bool {
     stderr::remember();
     let has_started = HAS_STARTED_LATE.load(Relaxed);
-    if loaders::attachment() == Attachment::Layer || IS_INTERPOSING.load(Relaxed) && !has_started {
+    if copies::attachment() == Attachment::Layer || copies::is_interposing() && !has_started {
         return false;
     }
     if !has_started
         && any_module(|image| image.is_driver())
-        && let Some(pipeline) = pipeline(entry_point)
+        && let Some(process) = process::get()
     {
         let caveat = "partial: OpenCL was in use before clmem attached, so earlier objects are not counted";
-        pipeline.process.ledger.add_caveat(caveat);
+        process.ledger.add_caveat(caveat);
     }
     HAS_STARTED_LATE.store(true, Relaxed);
-    IS_INTERPOSING.store(true, Relaxed);
+    copies::start_interposing();
     managed::start_counting();
     // A file that is loaded after the start has usually not looked anything up yet, so only these are in doubt.
     for file in rebind_new_modules().into_iter().filter(|_| !has_started) {
@@ -84,7 +84,7 @@ fn take_over() -> bool {
             "partial: {file} may have looked OpenCL's functions up before clmem attached; \
              if so, its calls are not counted until it is cleared"
         );
-        pipeline(entry_point).inspect(|pipeline| pipeline.process.ledger.add_caveat(&caveat));
+        process::get().inspect(|process| process.ledger.add_caveat(&caveat));
     }
     true
 }

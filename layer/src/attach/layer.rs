@@ -11,7 +11,7 @@ use crate::loaders::close_routes_at_unload;
 /// Takes the dispatch table beneath clmem, which may be shorter or longer than clmem's own, and returns clmem's.
 pub fn join_chain(target: &[usize]) -> Option<&'static Table> {
     clmem_os::stderr::remember();
-    let process = pipeline(entry_point)?.process;
+    let process = pipeline(entry_point)?.state.process;
     let next: Table = std::array::from_fn(|slot| target.get(slot).copied().unwrap_or(0));
 
     // Two copies of the library are listed, and the other has joined this chain already.

@@ -9,7 +9,6 @@ mod looked_up;
 mod start;
 mod vendor;
 
-pub use late::{Dlsym, is_interposing, start};
+pub use late::{Dlsym, on_load, start};
 pub use layer::join_chain;
-pub(crate) use library::pipeline;
-pub use library::{manager, on_exit, on_load, process, reclaim};
+pub use library::{manager, reclaim};

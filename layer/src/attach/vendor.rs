@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use clmem_os::modules::{Module, Role, keep_vendor_list_whole};
 use clmem_os::{process, stderr};
-
-use crate::loaders::IS_INTERPOSING;
+use clmem_runtime::copies;
 
 const OLD_VARIABLE: &str = "OCL_ICD_LAYERS";
 const VARIABLE: &str = "OPENCL_LAYERS";
@@ -42,7 +41,7 @@ fn translate(loader_has_layers: impl FnOnce() -> bool) {
     }
     let Some(own) = Module::own().map(|own| own.path()) else { return };
     if !loader_has_layers() {
-        if !IS_INTERPOSING.load(Ordering::Relaxed) && !TOLD.swap(true, Ordering::Relaxed) {
+        if !copies::is_interposing() && !TOLD.swap(true, Ordering::Relaxed) {
             let program = process::command_line();
             stderr::write(&format!(
                 "clmem: this OpenCL loader has no layers, so run this instead: LD_PRELOAD={own} {program}\n"

@@ -4,12 +4,12 @@
 //! and release those handles once more, at the latest at exit.
 
 use clmem_ledger::{Certainty, Kind, Known, Marks};
+use clmem_runtime::trace::Name;
 use opencl_sys::CL_SUCCESS;
 
 use super::handles::each_handle;
 use crate::call::Call;
 use crate::cl::{CallId, Operation, Request, Status, invalid};
-use crate::objects::Name;
 
 /// Refuses a call on a reclaimed handle. What a destructor does is answered with success, since it has been done.
 pub fn refuse(call: Call, operation: &Operation, request: &dyn Request) -> Result<(), Status> {

@@ -34,6 +34,6 @@ pub use operation::*;
 pub use outcome::{Origin, Outcome, ReturnType, Returned};
 pub use query::{Reply, Subject};
 pub use route::{CallId, EXPORTED, EntryPoints, Hooking, Mode, Route, TABLE_SLOTS, Table};
-pub use transfer::{Action, Command, Extent, Grid, Place, Region, Transfer};
+pub use transfer::{Action, Command, Extent, Grid, Place, Transfer};
 pub use types::*;
 pub use value::{Replacement, Value};

@@ -1,13 +1,14 @@
 //! What a call does, in terms that do not depend on which of OpenCL's many spellings the program used.
 
 use clmem_ledger::Kind;
+use clmem_runtime::trace::Region;
 use opencl_sys::*;
 
 use super::callback::{Callback, ErrorMessage, EventStatus};
 use super::image::{ImageRequest, ImageShape};
 use super::outcome::Outcome;
 use super::query::{Reply, Subject};
-use super::transfer::{Command, Region, sides_of_pixels};
+use super::transfer::{Command, region, sides_of_pixels};
 use super::types::*;
 
 #[derive(Clone, Copy)]
@@ -92,7 +93,7 @@ impl Operation {
             _ => return None,
         };
         let has_contents = start.get() != 0 && flags & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0;
-        has_contents.then(|| Region::new(start.get(), sides, pitches))
+        has_contents.then(|| region(start.get(), sides, pitches))
     }
 }
 

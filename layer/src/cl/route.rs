@@ -9,9 +9,10 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 
-use clmem_ledger::{Attachment, Holder};
+use clmem_ledger::{Api, Attachment, Holder};
 use clmem_manager::raw;
 use clmem_os::heap::keep_for_good;
+use clmem_runtime::process::ApiCall;
 use opencl_sys::cl_icd::_cl_icd_dispatch;
 
 /// When a call enters the pipeline. While an option such as `--check` or `--trace` inspects calls, every call does. A call
@@ -76,6 +77,20 @@ impl CallId {
 
     fn core() -> impl Iterator<Item = (CallId, usize)> {
         CallId::ALL.iter().copied().zip(SLOTS.iter().copied())
+    }
+}
+
+impl ApiCall for CallId {
+    fn api(self) -> Api {
+        Api::OpenCl
+    }
+
+    fn number(self) -> u32 {
+        self as u32
+    }
+
+    fn name(self) -> &'static str {
+        CallId::name(self)
     }
 }
 

@@ -1,8 +1,6 @@
 //! Commands. Every form of read, write, copy, fill and map is a transfer between two places.
 
-use std::ops::Range;
-
-use clmem_os::heap::is_mapped;
+use clmem_runtime::trace::{Region, real_pitches};
 
 use super::image::ImageShape;
 use super::outcome::Outcome;
@@ -136,7 +134,7 @@ impl Transfer {
 
     /// The offset just past the last byte of a rectangular transfer.
     pub fn end(&self, origin: Triple, pitches: [usize; 2]) -> usize {
-        Region::new(self.offset(origin, pitches), self.sides(&ImageShape::default()), pitches).span().end
+        region(self.offset(origin, pitches), self.sides(&ImageShape::default()), pitches).span().end
     }
 
     /// The bytes that the transfer touches at one of its two places, if the program gave that place as a pointer.
@@ -149,7 +147,7 @@ impl Transfer {
             Place::MemoryPixels(start, pitches) => (start.get(), pitches),
             _ => return None,
         };
-        Some(Region::new(start, self.sides(shape), pitches))
+        Some(region(start, self.sides(shape), pitches))
     }
 
     /// The memory that a successful map has made available.
@@ -158,7 +156,7 @@ impl Transfer {
             Action::Map { pitches: Some(pitches), .. } => pitches.map(|pitch| outcome.written(pitch).unwrap_or(0)),
             _ => [0; 2],
         };
-        self.region_at(self.from, shape).unwrap_or_else(|| Region::new(outcome.address(), self.sides(shape), pitches))
+        self.region_at(self.from, shape).unwrap_or_else(|| region(outcome.address(), self.sides(shape), pitches))
     }
 }
 
@@ -167,51 +165,7 @@ pub(super) fn sides_of_pixels(shape: &ImageShape, [width, height, depth]: [usize
     if shape.is_1d_array { [width, 1, height] } else { [width, height, depth] }
 }
 
-fn real_pitches(sides: [usize; 3], [row, slice]: [usize; 2]) -> [usize; 2] {
-    let row = if row == 0 { sides[0] } else { row };
-    [row, if slice == 0 { row.wrapping_mul(sides[1]) } else { slice }]
-}
-
-/// A box of bytes in the program's memory that a command reads or writes.
-///
-/// Unlike the call's arguments, it can be kept: the program has to leave the memory in place until it has learnt that
-/// the command is complete.
-#[derive(Clone, Copy)]
-pub struct Region {
-    start: usize,
-    sides: [usize; 3],
-    pitches: [usize; 2],
-}
-
-impl Region {
-    pub(super) fn new(start: usize, sides: [usize; 3], pitches: [usize; 2]) -> Region {
-        Region { start, sides, pitches: real_pitches(sides, pitches) }
-    }
-
-    /// `sides` are the bytes of a row, the rows and the slices. A pitch of 0 means that there are no gaps.
-    ///
-    /// # Safety
-    /// The program has given this memory to a command.
-    pub unsafe fn of_command(start: usize, sides: [usize; 3], pitches: [usize; 2]) -> Region {
-        Region::new(start, sides, pitches)
-    }
-
-    /// From its first byte to its last.
-    pub fn span(&self) -> Range<usize> {
-        let last = |axis: usize| self.sides[axis + 1].saturating_sub(1).saturating_mul(self.pitches[axis]);
-        self.start..[last(0), last(1), self.sides[0]].into_iter().fold(self.start, usize::saturating_add)
-    }
-
-    /// Its rows, or `None` if the program has given the memory back to the system too early.
-    pub fn rows(&self) -> Option<impl Iterator<Item = &[u8]> + Clone> {
-        let Region { start, sides: [width, rows, slices], pitches: [row_pitch, slice_pitch] } = *self;
-        let starts =
-            (0..slices).flat_map(move |slice| (0..rows).map(move |row| start + slice * slice_pitch + row * row_pitch));
-        let row = move |start: usize| match start {
-            0 => &[][..],
-            // SAFETY: the program gave this memory to a command, and every page of it has just been found to be mapped.
-            _ => unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), width) },
-        };
-        is_mapped(self.span()).then(|| starts.map(row))
-    }
+pub(super) fn region(start: usize, sides: [usize; 3], pitches: [usize; 2]) -> Region {
+    // SAFETY: this module's callers take the address from a program's arguments, or use only the region's span.
+    unsafe { Region::of_command(start, sides, pitches) }
 }

@@ -9,10 +9,12 @@ use clmem_ledger::Kind;
 use clmem_manager::raw::{Handle, Hooks, Policy};
 use clmem_manager::{CacheStats, Config, DiskCache, Error, Observer, Result};
 use clmem_report::settings::Settings;
+use clmem_runtime::process;
+use clmem_runtime::trace::{SpanKind, Tracer};
 
 use super::routes::open_routes;
 use crate::cl::EntryPoints;
-use crate::process::{self, Span};
+use crate::state::was_forked_from_opencl;
 
 pub static HOOKS: Hooks = Hooks::new();
 static MANAGER: OnceLock<&'static Policy> = OnceLock::new();
@@ -23,29 +25,29 @@ thread_local! {
 }
 
 /// Keeps the manager's counters in the ledger, where they outlive a crash, and passes its spans on.
-struct Counters;
+struct LedgerObserver;
 
-fn observer() -> Option<&'static dyn process::Observer> {
-    process::existing()?.observer.get().copied()
+fn tracer() -> Option<&'static Tracer> {
+    process::existing()?.tracer
 }
 
 /// Changes one of the manager's counters.
 pub(crate) fn count(counter: &'static str, change: i64) {
     process::existing().inspect(|process| process.count(counter, change));
-    observer().inspect(|observer| observer.count(counter, change));
+    tracer().inspect(|tracer| tracer.count(counter, change));
 }
 
-impl Observer for Counters {
+impl Observer for LedgerObserver {
     fn add(&self, counter: &'static str, change: i64) {
         count(counter, change);
     }
 
     fn begin(&self, span: &'static str, bytes: u64) {
-        observer().inspect(|observer| observer.begin(Span::Own, span, bytes.max(RECYCLED_BYTES.take())));
+        tracer().inspect(|tracer| tracer.begin(SpanKind::Own, span, bytes.max(RECYCLED_BYTES.take())));
     }
 
     fn end(&self, _span: &'static str, bytes: u64) {
-        observer().inspect(|observer| observer.end(bytes));
+        tracer().inspect(|tracer| tracer.end(bytes));
     }
 
     fn context_serial(&self, address: usize) -> Option<u64> {
@@ -61,7 +63,7 @@ pub(super) fn config() -> Config {
 
 /// The manager, if anything has needed it. It is an error in the child of a process that had used OpenCL.
 pub fn existing() -> Result<Option<&'static Policy>> {
-    if clmem_os::fork::is_child() || process::was_forked_from_opencl() {
+    if clmem_os::fork::is_child() || was_forked_from_opencl() {
         return Err(Error::Forked);
     }
     Ok(MANAGER.get().copied())
@@ -77,14 +79,14 @@ pub(crate) fn get(entry_points: EntryPoints) -> Result<&'static Policy> {
     let routes = routes.ok_or_else(|| Error::NoLoader("libOpenCL.so.1 was not found".into()))?;
     let [own, caller] = routes.map(|route| route.table_for_manager(entry_points));
     // SAFETY: both tables lead to one loader, whose functions any thread may call.
-    let made = unsafe { Policy::new(own, caller, config(), &Counters, &HOOKS) }?;
+    let made = unsafe { Policy::new(own, caller, config(), &LedgerObserver, &HOOKS) }?;
     // A manager that loses this race has made nothing yet.
     Ok(MANAGER.get_or_init(|| made))
 }
 
 /// Gives a buffer back to the manager's pool.
 pub fn recycle(manager: &Policy, buffer: *mut c_void, queues: &[Handle]) -> Result<()> {
-    if let Some(process) = process::existing().filter(|process| process.observer.get().is_some()) {
+    if let Some(process) = process::existing().filter(|process| process.tracer.is_some()) {
         let known = process.ledger.lookup(Kind::Buffer, buffer.addr() as u64).filter(|known| known.alive);
         RECYCLED_BYTES.set(known.map_or(0, |known| known.bytes));
     }
@@ -105,6 +107,6 @@ pub(crate) fn survey_disk() {
     let Some(stats) = existing().ok().flatten().and_then(Policy::disk).map(DiskCache::stats) else { return };
     let figures = [("cache.disk_entries", stats.entries as i64), ("cache.disk_bytes", stats.bytes as i64)];
     for ((counter, now), noted) in figures.into_iter().zip(&NOTED) {
-        Counters.add(counter, now - noted.swap(now, Ordering::Relaxed));
+        LedgerObserver.add(counter, now - noted.swap(now, Ordering::Relaxed));
     }
 }

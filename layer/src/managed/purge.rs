@@ -10,11 +10,11 @@ use clmem_manager::{DiskCache, Pinned, Purge, Purged, Result};
 use clmem_os::stack::with_room;
 use clmem_report::Sites;
 use clmem_report::words::{bytes, counted, inventory, listed, printable};
+use clmem_runtime::copies;
+use clmem_runtime::process::{self, Process};
 use serde::Serialize;
 
 use super::manager::{HOOKS, config, existing};
-use crate::loaders;
-use crate::process::{self, Process};
 
 const HOLDERS_SHOWN: usize = 5;
 
@@ -179,7 +179,7 @@ impl PinnedContext {
             _ => format!("  {} created at {}", counted(holders.count, holders.noun), holders.site),
         }));
         lines.push(match self.holders.len() {
-            0 if loaders::attachment() == Attachment::None => {
+            0 if copies::attachment() == Attachment::None => {
                 "  handles that the program holds; call clmem_start() first to see which".to_owned()
             }
             0 => "  nothing that clmem can see: a call or a queued command in progress, or the driver".to_owned(),

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clmem_ledger::{Attachment, Certainty, Kind, Object, Snapshot};
+use clmem_runtime::copies;
+use clmem_runtime::process::Process;
 
 use super::manager::existing;
 use super::routes::open_routes;
 use crate::cl::{AnyHandle, CallId, Context, Driver, EntryPoints};
-use crate::loaders;
-use crate::process::{self, Process};
+use crate::objects::{Objects, Reclaimed};
+use crate::state::LayerState;
 
 /// Two threads at once would release the same references twice.
 static RECLAIMING: AtomicBool = AtomicBool::new(false);
@@ -22,16 +24,17 @@ impl Drop for Turn {
     }
 }
 
-/// Returns how many objects it let go of. `scope` is a name, or a path such as `outer/inner`.
+/// Returns how many objects it let go of. `scope` is a name, or a path such as `outer/inner`. There is no `state` before
+/// the first OpenCL call.
 ///
 /// # Safety
 /// Nobody uses or releases those objects, now or later.
-pub unsafe fn reclaim(scope: &str, entry_points: EntryPoints) -> Result<u64, String> {
+pub unsafe fn reclaim(scope: &str, state: Option<&LayerState>, entry_points: EntryPoints) -> Result<u64, String> {
     existing().map_err(|error| error.to_string())?;
-    if loaders::attachment() == Attachment::None {
+    if copies::attachment() == Attachment::None {
         return Err("clmem is not attached, so it has not seen what the scope created; call clmem_start() first".into());
     }
-    let Some(process) = process::existing() else { return Ok(0) };
+    let Some(LayerState { process, objects: Objects { reclaimed, .. }, .. }) = state else { return Ok(0) };
     if process.switches.is_stopped() {
         return Err("clmem stopped counting after an internal fault, so it cannot tell what is still held".into());
     }
@@ -46,7 +49,7 @@ pub unsafe fn reclaim(scope: &str, entry_points: EntryPoints) -> Result<u64, Str
     }
     let [_, callers_route] = open_routes().ok_or("the OpenCL loader was not found")?;
     let (driver, queries) = (Driver::above(callers_route, entry_points), Driver::beneath(callers_route));
-    let reclaimer = Reclaimer { process, snapshot: &snapshot, driver, queries };
+    let reclaimer = Reclaimer { process, reclaimed, snapshot: &snapshot, driver, queries };
     Ok(objects.into_iter().filter(|object| reclaimer.release_all(object)).count() as u64)
 }
 
@@ -72,6 +75,7 @@ fn held_in<'a>(process: &Process, snapshot: &'a Snapshot, scope: &str) -> Vec<&'
 
 struct Reclaimer<'a> {
     process: &'a Process,
+    reclaimed: &'a Reclaimed,
     snapshot: &'a Snapshot,
     /// Its calls count as the program's.
     driver: Driver,
@@ -96,7 +100,7 @@ impl Reclaimer<'_> {
         let release = |_: &u32| self.is_held(object) && self.release(object) == Some(true);
         let has_released = (0..object.refs).take_while(release).count() > 0;
         if has_released {
-            self.process.objects.reclaimed.add(object.handle, (object.kind, object.serial));
+            self.reclaimed.add(object.handle, (object.kind, object.serial));
         }
         has_released
     }

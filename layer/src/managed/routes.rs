@@ -1,11 +1,10 @@
 //! The routes through which the manager calls OpenCL, so that the ledger knows what it keeps.
 
-use std::sync::atomic::Ordering;
-
 use clmem_os::stack::calling_module;
+use clmem_runtime::copies;
 
 use crate::cl::{Mode, Route};
-use crate::loaders::{IS_INTERPOSING, layer_beneath, route_for};
+use crate::loaders::{layer_beneath, route_for};
 
 /// The manager's routes, which lead to a loader, or `None` if there is no loader. This starts the loader, so it must not
 /// be called from within that start.
@@ -16,7 +15,7 @@ pub(super) fn open_routes() -> Option<[&'static Route; 2]> {
         let loader = route_for(calling_module().as_ref())?;
         let (beneath, mode) = match layer_beneath(loader) {
             Some(layer) => (layer, Mode::Layer),
-            None if IS_INTERPOSING.load(Ordering::Relaxed) => (loader, Mode::Interposed),
+            None if copies::is_interposing() => (loader, Mode::Interposed),
             // While clmem is not attached, the caller's releases go unseen, and every handle would look leaked.
             None => (loader, Mode::Passing),
         };

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clmem_ledger::{Kind, Known, Ledger};
+use clmem_runtime::sync::{Locked, holds_a_lock};
+use clmem_runtime::trace::{Line, Numeric};
 
 use super::programs::CachedProgram;
 use crate::cl::Kernel;
-use crate::json::{Line, Numeric};
-use crate::sync::{Locked, holds_a_lock};
 
 const SHARDS: usize = 16;
 

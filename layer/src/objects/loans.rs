@@ -4,10 +4,10 @@ use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clmem_manager::raw::Shape;
+use clmem_runtime::sync::{Locked, holds_a_lock};
 use foldhash::HashMap;
 
 use crate::cl::{Context, Mem};
-use crate::sync::{Locked, holds_a_lock};
 
 #[derive(Clone, Copy)]
 pub struct Loan {

@@ -3,51 +3,45 @@
 use std::collections::BTreeMap;
 
 use clmem_ledger::{Kind, Ledger};
+use clmem_runtime::sync::Locked;
+use clmem_runtime::trace::{Name, TracedMemory};
 
 use crate::cl::{ImageShape, Mem};
-use crate::sync::Locked;
-
-/// An object's kind and serial. Unlike its handle, no other object ever has these.
-pub type Name = (Kind, u64);
 
 #[derive(Clone, Copy)]
-pub struct Block {
-    pub name: Name,
+pub struct MemoryInfo {
     pub handle: u64,
-    pub bytes: u64,
-    pub flags: u64,
-    /// The buffer whose bytes this one views.
-    pub parent: Option<Name>,
+    pub traced: TracedMemory,
     pub image: Option<ImageShape>,
 }
 
 #[derive(Default)]
 struct Blocks {
-    by_name: foldhash::HashMap<Name, Block>,
+    by_name: foldhash::HashMap<Name, MemoryInfo>,
     /// Each SVM allocation and its size, by its first address.
     svm: BTreeMap<u64, (Name, u64)>,
 }
 
 #[derive(Default)]
-pub struct Memory(Locked<Blocks>);
+pub struct MemoryObjects(Locked<Blocks>);
 
-impl Memory {
+impl MemoryObjects {
     /// False if the block was there already.
-    pub fn add(&self, block: Block) -> bool {
+    pub fn add(&self, block: MemoryInfo) -> bool {
         self.0.with(|blocks| {
-            if blocks.by_name.contains_key(&block.name) {
+            if blocks.by_name.contains_key(&block.traced.name) {
                 return false;
             }
-            if block.name.0 == Kind::Svm {
-                blocks.svm.insert(block.handle, (block.name, block.bytes));
+            if block.traced.name.0 == Kind::Svm {
+                blocks.svm.insert(block.handle, (block.traced.name, block.traced.bytes));
             }
-            blocks.by_name.insert(block.name, block);
+            blocks.by_name.insert(block.traced.name, block);
             true
         })
     }
 
     /// Takes the block out if the ledger says that it has died.
-    pub fn remove_if_dead(&self, ledger: &Ledger, name: Name) -> Option<Block> {
+    pub fn remove_if_dead(&self, ledger: &Ledger, name: Name) -> Option<TracedMemory> {
         self.0.with(|blocks| {
             let handle = blocks.by_name.get(&name)?.handle;
             if ledger.lookup(name.0, handle).is_some_and(|now| now.alive && (now.kind, now.serial) == name) {
@@ -57,7 +51,7 @@ impl Memory {
             if blocks.svm.get(&handle).is_some_and(|(owner, _)| *owner == name) {
                 blocks.svm.remove(&handle);
             }
-            blocks.by_name.remove(&name)
+            blocks.by_name.remove(&name).map(|info| info.traced)
         })
     }
 
@@ -67,11 +61,11 @@ impl Memory {
     }
 
     /// The SVM allocation that holds an address, and the offset in it.
-    pub fn locate(&self, address: usize) -> Option<(Name, usize)> {
+    pub fn locate(&self, address: usize) -> Option<(Name, u64)> {
         self.0.with(|blocks| {
             let (&start, &(name, bytes)) = blocks.svm.range(..=address as u64).next_back()?;
             let offset = address as u64 - start;
-            (offset < bytes).then_some((name, offset as usize))
+            (offset < bytes).then_some((name, offset))
         })
     }
 }

@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicU64;
 
 use clmem_ledger::{Kind, Ledger};
 use clmem_manager::raw::Built;
+use clmem_runtime::sync::Locked;
 
 use crate::cl::{BuildRequest, Code, Device, Owned, Program, Step, Text};
-use crate::sync::Locked;
 
 /// All that it takes to make a program again. One that came from a binary has no source, IL or inputs.
 #[derive(Clone, Default, Hash, PartialEq, Eq)]

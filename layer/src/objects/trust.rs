@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{PoisonError, RwLock};
 
 use clmem_ledger::Kind;
+use clmem_runtime::trace::Name;
 
-use super::memory::Name;
 use crate::cl::Route;
 
 /// A program that uses an extension unknown to clmem may get objects that clmem never saw made. Such an object can lie

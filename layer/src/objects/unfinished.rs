@@ -5,8 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use clmem_ledger::{Ledger, Member, Obligation};
-
-use crate::sync::lock_briefly;
+use clmem_runtime::sync::lock_briefly;
 
 const FORGOTTEN: &str =
     "some maps or user events were not followed to their end, because a thread was paused inside clmem";

@@ -49,12 +49,12 @@ impl CachedProgram {
 
 impl Reuse {
     pub(super) fn cached(&self, program: Program) -> Option<Arc<CachedProgram>> {
-        self.process.objects.programs.cached(program)
+        self.objects.programs.cached(program)
     }
 
     fn forget(&self, cached: &CachedProgram) {
         // It is dropped after the lock, because that may call the driver.
-        let _forgotten = self.process.objects.programs.cached.with(|all| all.remove(&*cached.program));
+        let _forgotten = self.objects.programs.cached.with(|all| all.remove(&*cached.program));
     }
 
     /// Another thread may trade a reference for a kernel meanwhile, which `kernels_made` gives away.

@@ -5,21 +5,8 @@ use std::sync::Arc;
 use clmem_os::heap::keep_for_good;
 use clmem_os::modules::{Loading, Module, Purpose};
 
-use crate::boundary::guarded_heavy;
 use crate::cl::{Callback, ErrorMessage, Listener, Replacement};
-use crate::thread;
-
-/// Runs clmem's own work inside the panic boundary, and keeps the errors of its calls from the program's callbacks.
-///
-/// Some of those calls fail as a matter of course. The program has made no such call, and if its callback threw an
-/// exception, that would meet the panic boundary and abort the process.
-pub fn muted<T>(work: impl FnOnce() -> T) -> Option<T> {
-    let is_muted = &thread::current().is_muted;
-    let outer = is_muted.replace(true);
-    let result = guarded_heavy(work);
-    is_muted.set(outer);
-    result
-}
+use crate::muted::is_muted;
 
 /// The loading of the module that holds a callback. `None` if clmem would not hear of its end, because the callback is
 /// generated code or its module has no exit hook.
@@ -49,7 +36,7 @@ struct ErrorRelay(Callback<ErrorMessage>);
 
 impl Listener<ErrorMessage> for ErrorRelay {
     fn notify(&'static self, message: ErrorMessage) {
-        if !thread::current().is_muted.get() {
+        if !is_muted() {
             self.0.call(message);
         }
     }

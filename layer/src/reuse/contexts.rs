@@ -5,18 +5,19 @@ use std::sync::Arc;
 use clmem_manager::raw::{Persistent, Policy};
 use clmem_os::modules::Loading;
 use clmem_report::settings::REUSE_CONTEXTS;
+use clmem_runtime::boundary::guarded_heavy;
 use opencl_sys::*;
 
 use super::callbacks::{Due, loading_of, relay_errors};
 use super::plan::Plan;
 use super::shared::{Found, Wanted};
 use super::state::Reuse;
-use crate::boundary::guarded_heavy;
 use crate::call::Call;
 use crate::cl::{
     AnyHandle, Callback, Context, ContextRequest, Device, Driver, ErrorMessage, Outcome, Reply, Status, Subject,
 };
-use crate::{cl, managed, thread};
+use crate::muted::is_muted;
+use crate::{cl, managed};
 
 /// NVIDIA's status for a kernel that has touched memory which it should not have.
 const NVIDIA_FAULT: Status = -9999;
@@ -106,7 +107,7 @@ impl Reuse {
 
     /// The error callback of every persistent context.
     fn tell_user(&self, serial: usize, message: ErrorMessage) {
-        if !thread::current().is_muted.get()
+        if !is_muted()
             && let Some(Some((callback, loading))) = guarded_heavy(|| self.shared.note_error(serial))
         {
             loading.run(|| callback.call(message));

@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use clmem_runtime::boundary::guarded_heavy;
+use clmem_runtime::sync::Locked;
+
 use super::callbacks::Due;
-use crate::boundary::guarded_heavy;
 use crate::cl::{Context, Listener};
 use crate::managed;
-use crate::sync::Locked;
 
 #[derive(Default)]
 pub struct Destructors {

@@ -15,7 +15,7 @@ use crate::objects::CachedProgram;
 impl Reuse {
     fn add_kernel(&self, cached: &Arc<CachedProgram>, kernel: Kernel) {
         cached.kernels_made.fetch_add(1, SeqCst);
-        self.process.objects.kernels.add_cached(kernel, cached.clone());
+        self.objects.kernels.add_cached(kernel, cached.clone());
     }
 
     fn adding_kernel(&'static self, plan: Plan, cached: Arc<CachedProgram>) -> Plan {
@@ -28,7 +28,7 @@ impl Reuse {
     }
 
     pub(super) fn clone_kernel(&'static self, original: Kernel) -> Option<Plan> {
-        Some(self.adding_kernel(Plan::forward(), self.process.objects.kernels.cached_program(original)?))
+        Some(self.adding_kernel(Plan::forward(), self.objects.kernels.cached_program(original)?))
     }
 
     pub(super) fn create_kernels(&'static self, program: Program, made: Made<Kernel>) -> Option<Plan> {
@@ -46,7 +46,7 @@ impl Reuse {
 
     /// The kernel is forgotten first, because once the driver has freed it, another thread can be given its address.
     pub(super) fn release_kernel(&'static self, kernel: Kernel) -> Option<Plan> {
-        let cached = self.process.objects.kernels.release_cached(kernel)?;
+        let cached = self.objects.kernels.release_cached(kernel)?;
         Some(Plan::forward().then(move |_| {
             cached.kernels_released.fetch_add(1, SeqCst);
             self.forget_if_unused(&cached);
@@ -61,7 +61,7 @@ impl Reuse {
             Subject::Argument(kernel, _) | Subject::WorkGroup(kernel, _) => kernel,
             _ => return None,
         };
-        let cached = self.process.objects.kernels.cached_program(kernel)?;
+        let cached = self.objects.kernels.cached_program(kernel)?;
         let replay =
             |place| cached.recording().replay(Question(name, place, &cached.program.driver.kernel_name(kernel)), reply);
         let status = match subject {

@@ -23,12 +23,13 @@ use clmem_ledger::{Holder, Kind};
 use clmem_report::settings::REUSE_BUFFERS;
 
 use self::buffers::Buffers;
-use self::callbacks::{Due, muted};
+use self::callbacks::Due;
 use self::plan::{Answer, Plan};
 pub use self::state::Reuse;
 use crate::call::Call;
 use crate::cl::{AnyHandle, Operation, Outcome, Request, Step, Subject};
 use crate::managed;
+use crate::muted::muted;
 
 impl Reuse {
     /// Whether this stage has to see a frequent operation.
@@ -139,7 +140,7 @@ impl Reuse {
             Operation::LookUp(name) => self.look_up(&name.lossy()),
             Operation::Retain(object) => {
                 object.typed().map(|context| self.shared.with(context, |shared| shared.lease.retain()));
-                object.typed().inspect(|&kernel| self.process.objects.kernels.retain_cached(kernel));
+                object.typed().inspect(|&kernel| self.objects.kernels.retain_cached(kernel));
                 None
             }
             Operation::Release(object) => self.release(object),

@@ -165,7 +165,7 @@ impl Reuse {
         let cached =
             Arc::new(CachedProgram { program: held, backing, devices, options, kernels_made, kernels_released });
         // Another thread's entry is dropped after the lock, because that calls the driver.
-        let _rival = self.process.objects.programs.cached.with(|all| all.insert(program, cached));
+        let _rival = self.objects.programs.cached.with(|all| all.insert(program, cached));
         Ok(())
     }
 
@@ -210,7 +210,7 @@ impl Reuse {
         NEED_A_REAL_BUILD.iter().find(|part| name.contains(*part))?;
         Some(Plan::forward().on_success(|outcome| {
             if outcome.address() != 0 && !self.needs_real_builds.swap(true, SeqCst) {
-                let all: Vec<_> = self.process.objects.programs.cached.with(|all| all.values().cloned().collect());
+                let all: Vec<_> = self.objects.programs.cached.with(|all| all.values().cloned().collect());
                 all.iter().for_each(|cached| self.build_for_real(cached));
             }
         }))

@@ -7,11 +7,11 @@ use std::sync::{Arc, Weak};
 use clmem_ledger::{Kind, Ledger};
 use clmem_manager::raw::{Built, Persistent};
 use clmem_os::modules::Loading;
+use clmem_runtime::sync::Locked;
 
 use super::lease::{Lease, Leftovers};
 use crate::cl::{Callback, Context, Device, ErrorMessage, Program};
 use crate::managed;
-use crate::sync::Locked;
 
 /// Every request looks at each shared context. A program that holds more than this many gets ordinary contexts.
 const MOST_CONTEXTS: usize = 64;

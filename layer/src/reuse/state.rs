@@ -5,20 +5,23 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use clmem_manager::raw::Policy;
+use clmem_runtime::process::Process;
+use clmem_runtime::sync::Locked;
 
 use super::buffers::Buffers;
 use super::destructors::Destructors;
 use super::shared::SharedContexts;
 use crate::cl::{Device, EntryPoints};
 use crate::managed;
-use crate::process::Process;
-use crate::sync::Locked;
+use crate::objects::Objects;
+use crate::state::LayerState;
 
 /// A type of device, and the properties with which a context for it is requested.
 type TypeRequest = (u64, Vec<isize>);
 
 pub struct Reuse {
     pub(super) process: &'static Process,
+    pub(super) objects: &'static Objects,
     entry_points: EntryPoints,
     pub(super) shared: SharedContexts,
     pub(super) buffers: Buffers,
@@ -38,12 +41,13 @@ pub struct Reuse {
 }
 
 impl Reuse {
-    pub fn new(process: &'static Process, entry_points: EntryPoints) -> Reuse {
+    pub fn new(state: &'static LayerState, entry_points: EntryPoints) -> Reuse {
         Reuse {
-            process,
+            process: state.process,
+            objects: &state.objects,
             entry_points,
-            shared: SharedContexts::new(&process.ledger),
-            buffers: Buffers::new(process, entry_points),
+            shared: SharedContexts::new(&state.process.ledger),
+            buffers: Buffers::new(state, entry_points),
             destructors: Destructors::default(),
             chosen_devices: Locked::default(),
             rebuilds_under_kernels: Locked::default(),

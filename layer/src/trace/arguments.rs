@@ -1,11 +1,11 @@
 //! How a call's arguments appear in a trace. No address does, so that two runs of a program read the same.
 
 use clmem_ledger::Kind;
+use clmem_runtime::sync::Locked;
+use clmem_runtime::trace::{Line, Named};
 
 use crate::call::Call;
 use crate::cl::{Command, Operation, Place, Request, Transfer, Value};
-use crate::json::Line;
-use crate::sync::Locked;
 
 const MOST_ROOTS: usize = 256;
 const MOST_PATTERN_BYTES: usize = 128;
@@ -13,16 +13,14 @@ const MOST_PROPERTIES: usize = 32;
 
 /// The ledger has no names for platforms and root devices, so they are numbered here in the order of their appearance.
 #[derive(Default)]
-pub struct Names(Locked<Vec<(&'static str, u64)>>);
+pub struct RootNames(Locked<Vec<(&'static str, u64)>>);
 
-impl Names {
+impl RootNames {
     #[inline]
     pub fn write_handle<'l>(&self, line: &'l mut Line, call: Call, (kind, handle): (Kind, u64)) -> &'l mut Line {
-        match call.ledger().lookup(kind, handle) {
-            Some(known) => line.name((known.kind, known.serial)),
-            None if handle == 0 => line.raw("null"),
-            None if kind == Kind::SubDevice => self.write_root(line, "device", handle),
-            None => line.address(handle),
+        match named(call, kind, handle) {
+            Named::Unknown(root @ 1..) if kind == Kind::SubDevice => self.write_root(line, "device", root),
+            named => line.named(named),
         }
     }
 
@@ -35,7 +33,7 @@ impl Names {
         });
         match number {
             Some(number) => line.raw("\"").raw(kind).raw("#").number(number + 1).raw("\""),
-            None => line.address(handle),
+            None => line.named(Named::Unknown(handle)),
         }
     }
 
@@ -90,11 +88,14 @@ impl Names {
     }
 }
 
+pub fn named(call: Call, kind: Kind, handle: u64) -> Named {
+    Named::new(call.ledger().lookup(kind, handle), handle)
+}
+
 /// Writes `"svm#1"`, `"svm#1+64"` or `"host"`.
 fn write_address(line: &mut Line, call: Call, address: usize) -> &mut Line {
     match call.objects().memory.locate(address) {
         None => line.word("host"),
-        Some((name, 0)) => line.name(name),
-        Some(((_, serial), offset)) => line.raw("\"svm#").number(serial).raw("+").number(offset).raw("\""),
+        Some((name, offset)) => line.name_and_offset(name, offset),
     }
 }

@@ -1,129 +1,105 @@
-//! One call's way through the tracer. `enter` writes what a crash should leave behind, and `leave` adds the outcome.
+//! Describes an OpenCL call to the runtime's `CallRecord`.
 
-use clmem_ledger::Holder;
-use clmem_report::spool::Slot;
+use clmem_runtime::boundary::guarded_heavy;
+use clmem_runtime::call_record::{CallRecord, write_script_site};
+use clmem_runtime::trace::{Line, Name, Sink};
 
 use super::kernels::write_launch;
-use super::memory::{Changes, to_be_released};
-use super::sink::Sink;
-use super::tracer::Tracer;
+use super::memory::{changes_of, to_be_released};
+use super::state::Trace;
 use super::transfers::Movement;
-use crate::boundary::guarded_heavy;
 use crate::call::Call;
 use crate::cl::{CallId, Command, Handle, Operation, Origin, Outcome, Request, Returned};
-use crate::json::Line;
-use crate::nvtx;
-use crate::objects::Name;
 
-/// A call that has been entered.
-#[derive(Default)]
-pub struct Entry {
-    line: Line,
-    start: u64,
-    /// The place in the spool that holds the line while the call is in progress.
-    slot: Option<Slot>,
-    has_nvtx_range: bool,
+/// What `enter` hands to `leave`.
+pub struct TracedCall {
+    record: CallRecord,
     released: Vec<(Name, u64)>,
     movement: Option<Movement>,
 }
 
-impl Tracer {
-    /// The entry goes to `leave`. There is none for a call that cannot be traced.
-    pub fn enter(&'static self, call: Call, operation: &Operation, request: &mut dyn Request) -> Option<Box<Entry>> {
-        if !self.admits_call() {
-            return None;
-        }
-        let _uncancellable = self.hold_cancellation();
-        let mut entry = Box::new(Entry { released: to_be_released(call, operation), ..Entry::default() });
-        if self.has_nvtx
-            && let Some(bytes) = bytes_for_nvtx(call, operation, &entry.released)
-        {
-            nvtx::push(call.id.name(), bytes);
-            entry.has_nvtx_range = true;
-        }
-        if let Some(sink) = self.sink() {
-            self.begin_line(sink, call, operation, request, &mut entry);
-        }
+impl Trace {
+    /// `None` for a call that cannot be traced.
+    pub fn enter(
+        &'static self,
+        call: Call,
+        operation: &Operation,
+        request: &mut dyn Request,
+    ) -> Option<Box<TracedCall>> {
+        let (process, released, mut movement) = (call.process(), to_be_released(call, operation), None);
+        let record = CallRecord::enter(
+            process,
+            call.id.name(),
+            call.holder(),
+            || bytes_for_nvtx(call, operation, &released),
+            |sink, line| movement = self.write_request(sink, line, call, operation, request),
+        )?;
         // The program can learn from an event's callback that its data has arrived, so the dump has to come first.
         if let (Some(dumps), Operation::SetEventCallback(_, callback)) = (&self.dumps, operation) {
-            let process = call.process;
-            let sink = move || self.free_sink().filter(|_| !process.switches.is_stopped());
+            let sink = move || self.tracer.free_sink().filter(|_| !process.switches.is_stopped());
             let dump = move || _ = guarded_heavy(|| sink().inspect(|sink| dumps.collect(sink)));
             callback.preceded_by(dump).inspect(|&relay| request.replace(relay));
         }
-        Some(entry)
+        Some(Box::new(TracedCall { record, released, movement }))
     }
 
-    fn begin_line(&self, sink: &Sink, call: Call, operation: &Operation, request: &dyn Request, entry: &mut Entry) {
-        let line = &mut entry.line;
-        *line = sink.head_of_call(call.id.name());
-        if call.holder() == Holder::Manager {
-            line.key("by").word("manager");
-        }
-        let head = line.0.len();
+    /// Returns what the call moves.
+    fn write_request(
+        &self,
+        sink: &Sink,
+        line: &mut Line,
+        call: Call,
+        operation: &Operation,
+        request: &dyn Request,
+    ) -> Option<Movement> {
         self.names.write_arguments(line, call, request);
         if has_a_site(operation) {
-            self.write_python_site(line, call.process, || call.site());
+            write_script_site(line, call.process(), || call.site());
         }
         match operation {
             Operation::Enqueue(_, _, Command::Launch(kernel, _)) => write_launch(line, call, *kernel),
-            Operation::Enqueue(_, _, command) => entry.movement = self.mappings.movement_of(call, command),
-            // A build is noted before it starts, because its callback may make kernels.
-            Operation::Build(build) => {
-                build
-                    .step
-                    .program()
-                    .inspect(|&program| call.objects().programs.note_build(call.ledger(), program, build));
+            Operation::Enqueue(_, _, command) => {
+                let movement = self.mappings.movement_of(call, command)?;
+                movement.record.write(line.key("transfer"));
+                self.dumps.iter().for_each(|dumps| dumps.before_transfer(sink, line, &movement));
+                return Some(movement);
             }
+            // A build is noted before it starts, because its callback may make kernels.
+            Operation::Build(build) => call.objects().programs.note_build(call.ledger(), build.step.program()?, build),
             _ => {}
         }
-        if let Some(movement) = &entry.movement {
-            movement.write(line, call, &self.names);
-            self.dumps.iter().for_each(|dumps| dumps.before_transfer(sink, line, movement));
-        }
-        let (start, slot) = sink.enter(line, head);
-        (entry.start, entry.slot) = (start, Some(slot));
+        None
     }
 
-    pub fn leave(&self, call: Call, operation: &Operation, mut entry: Box<Entry>, outcome: Outcome) {
-        // If the program has forked within the call, this is the child, and the locks are the parent's.
-        if call.process.switches.is_stopped() {
-            return;
-        }
-        let sink = self.sink().filter(|_| entry.slot.is_some());
-        let end = sink.map_or(0, Sink::now);
-        let _uncancellable = self.hold_cancellation();
-        if entry.has_nvtx_range {
-            nvtx::pop();
-        }
-        let changes = Changes::of(call, operation, outcome, &entry.released);
-        match (operation, outcome.made().filter(|_| sink.is_some() || self.has_nvtx)) {
-            (Operation::CreateProgram(_, code), Some(made)) => {
-                call.objects().programs.note_code(call.ledger(), made, *code)
-            }
-            (Operation::Build(link), Some(made)) => call.objects().programs.note_build(call.ledger(), made, link),
-            _ => {}
-        }
-        if let Some(sink) = sink {
-            entry.line.key("duration").number(end - entry.start);
-            self.write_outcome(&mut entry.line, call, outcome);
-            changes.write(&mut entry.line);
+    pub fn leave(&self, call: Call, operation: &Operation, traced: TracedCall, outcome: Outcome) {
+        let TracedCall { record, released, movement } = traced;
+        let changes = || {
+            self.note_new_program(call, operation, outcome);
+            changes_of(call, operation, outcome, &released)
+        };
+        let write_results = |sink: &Sink, line: &mut Line| {
+            self.write_result(line, call, outcome);
             self.dumps.iter().filter(|_| tells_of_completion(call, operation)).for_each(|dumps| dumps.collect(sink));
             if outcome.is_success() {
-                self.write_success(&mut entry, call, operation, outcome, &changes);
+                self.write_success(line, call, operation, outcome, movement);
             }
-            sink.complete(&mut entry.line, entry.slot, end);
-            // This comes after the line, because describing a kernel can take a build of its own.
+        };
+        // Describing a kernel comes after the line, because it can take a build of its own.
+        if record.leave(outcome.status, outcome.origin == Origin::Refusal, || call.site(), changes, write_results) {
             self.describe_new_kernels(call, operation, outcome);
         }
-        self.log(call.process, &changes, || call.site());
     }
 
-    fn write_outcome(&self, line: &mut Line, call: Call, outcome: Outcome) {
-        line.key("status").number(outcome.status);
-        if outcome.origin == Origin::Refusal {
-            line.key("refused").raw("true");
+    fn note_new_program(&self, call: Call, operation: &Operation, outcome: Outcome) {
+        let programs = &call.objects().programs;
+        match (operation, outcome.made().filter(|_| self.tracer.sink().is_some() || self.tracer.has_nvtx)) {
+            (Operation::CreateProgram(_, code), Some(made)) => programs.note_code(call.ledger(), made, *code),
+            (Operation::Build(link), Some(made)) => programs.note_build(call.ledger(), made, link),
+            _ => {}
         }
+    }
+
+    fn write_result(&self, line: &mut Line, call: Call, outcome: Outcome) {
         match outcome.returned {
             Returned::Handle(handle) => _ = self.names.write_handle(line.key("result"), call, handle.pair()),
             Returned::Address(address) => _ = line.key("result").raw(if address == 0 { "null" } else { "\"host\"" }),
@@ -131,12 +107,18 @@ impl Tracer {
         }
     }
 
-    fn write_success(&self, entry: &mut Entry, call: Call, operation: &Operation, outcome: Outcome, changes: &Changes) {
-        let line = &mut entry.line;
+    fn write_success(
+        &self,
+        line: &mut Line,
+        call: Call,
+        operation: &Operation,
+        outcome: Outcome,
+        mut movement: Option<Movement>,
+    ) {
         if let Some(event) = operation.event().and_then(|event| outcome.written(event)) {
             self.names.write_handle(line.key("event"), call, event.any().pair());
         }
-        match (operation, &mut entry.movement) {
+        match (operation, &mut movement) {
             (&Operation::SetArgument(kernel, index, value), _) => self.set_argument(line, call, kernel, index, value),
             (Operation::CreateKernels(_, made), _) => self.write_made(line, call, &made.list(outcome)),
             (Operation::CreateSubDevices(_, made), _) => self.write_made(line, call, &made.list(outcome)),
@@ -152,7 +134,12 @@ impl Tracer {
                     dumps.after_transfer(line, movement, transfer.is_blocking, event);
                 }
             }
-            _ => self.dumps.iter().for_each(|dumps| dumps.after_call(line, call.id, operation, changes.blocks.last())),
+            _ => {
+                if let Some(dumps) = &self.dumps {
+                    let shape = outcome.made().and_then(|made| call.objects().memory.shape_of(call.ledger(), made));
+                    dumps.after_call(line, call.id, operation, shape.unwrap_or_default());
+                }
+            }
         }
     }
 

@@ -1,13 +1,13 @@
 //! How a trace shows kernels, their arguments and their launches.
 
 use clmem_os::thread::Uncancellable;
+use clmem_runtime::trace::Line;
 use opencl_sys::{CL_KERNEL_LOCAL_MEM_SIZE, CL_KERNEL_NUM_ARGS};
 
 use super::signatures;
-use super::tracer::Tracer;
+use super::state::Trace;
 use crate::call::Call;
 use crate::cl::{ArgumentValue, Kernel, Program, Subject};
-use crate::json::Line;
 use crate::objects::{Argument, Description, Parameter};
 
 fn with_description<T>(call: Call, kernel: Kernel, work: impl FnOnce(&mut Description) -> T) -> Option<T> {
@@ -24,7 +24,7 @@ pub fn write_launch(line: &mut Line, call: Call, kernel: Kernel) {
     });
 }
 
-impl Tracer {
+impl Trace {
     /// `program` is the handle that the kernel was made from, if that is known.
     pub(super) fn describe_kernel(&self, call: Call, kernel: Kernel, program: Option<Program>) {
         let (driver, _uncancellable) = (call.driver(), Uncancellable::begin());
@@ -32,7 +32,7 @@ impl Tracer {
         let (program, name) = (program.unwrap_or(drivers_program), driver.kernel_name(kernel));
         let count = driver.number::<u32>(Subject::Kernel(kernel), CL_KERNEL_NUM_ARGS).unwrap_or(0) as usize;
         let parameters = signatures::parameters(driver, kernel)
-            .or_else(|| self.signatures.learn(call, program, &name, self))
+            .or_else(|| self.signatures.learn(call, program, &name))
             .filter(|parameters| parameters.len() == count);
         // Before any argument is set, this is what the kernel itself declares.
         let local_bytes_on = |device| driver.number(Subject::WorkGroup(kernel, device), CL_KERNEL_LOCAL_MEM_SIZE);

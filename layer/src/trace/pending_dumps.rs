@@ -8,18 +8,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use clmem_os::heap::keep_for_good;
+use clmem_runtime::sync::Locked;
+use clmem_runtime::trace::{DataFolder, Dumped, Line, Region, Sink, data_record, write_dumped};
 use opencl_sys::{CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS};
 
-use super::dump::{Store, Stored, data_record, write_stored};
-use super::sink::Sink;
 use super::transfers::Movement;
-use crate::cl::{CallId, Code, Event, Operation, Owned, Region, Subject};
-use crate::json::Line;
-use crate::objects::Block;
-use crate::sync::Locked;
+use crate::cl::{CallId, Code, Event, ImageShape, Operation, Owned, Subject};
 
 /// The data of a command that has not completed yet.
-struct Pending {
+struct PendingDump {
     id: u64,
     region: Region,
     is_to_host: bool,
@@ -29,21 +26,21 @@ struct Pending {
 }
 
 pub struct Dumps {
-    pub store: Store,
-    pending: Locked<Vec<Arc<Pending>>>,
+    folder: &'static DataFolder,
+    pending: Locked<Vec<Arc<PendingDump>>>,
     /// While there are any, waiting for a command could mean waiting for the program.
     unset_user_events: AtomicU64,
 }
 
 impl Dumps {
-    pub fn new(store: Store) -> Dumps {
-        Dumps { store, pending: Locked::default(), unset_user_events: AtomicU64::new(0) }
+    pub fn new(folder: &'static DataFolder) -> Dumps {
+        Dumps { folder, pending: Locked::default(), unset_user_events: AtomicU64::new(0) }
     }
 
-    fn overlapping(&self, region: Region) -> Vec<Arc<Pending>> {
+    fn overlapping(&self, region: Region) -> Vec<Arc<PendingDump>> {
         let span = region.span();
         let overlaps =
-            |other: &&Arc<Pending>| other.region.span().start < span.end && span.start < other.region.span().end;
+            |other: &&Arc<PendingDump>| other.region.span().start < span.end && span.start < other.region.span().end;
         self.pending.with(|pending| pending.iter().filter(overlaps).cloned().collect())
     }
 
@@ -59,7 +56,7 @@ impl Dumps {
         }
         self.forget_settled();
         if let Some(data) = movement.data().filter(|_| movement.is_unmap()) {
-            write_stored(line, &self.store.keep_region(data));
+            write_dumped(line, &self.folder.keep_region(data));
         }
     }
 
@@ -75,18 +72,18 @@ impl Dumps {
         let is_to_host = movement.is_to_host();
         // What is to be written to the device may itself still be on its way from there.
         if is_blocking || !(is_to_host || self.overlapping(region).iter().any(|earlier| earlier.is_to_host)) {
-            return write_stored(line, &self.store.keep_region(region));
+            return write_dumped(line, &self.folder.keep_region(region));
         }
         let Some(event) = event() else {
-            return write_stored(line, &Err("the driver gave no event to wait for".to_owned()));
+            return write_dumped(line, &Err("the driver gave no event to wait for".to_owned()));
         };
-        let id = self.store.promise(line);
-        let pending = Arc::new(Pending { id, region, is_to_host, event, is_settled: Locked::default() });
+        let id = self.folder.promise(line);
+        let pending = Arc::new(PendingDump { id, region, is_to_host, event, is_settled: Locked::default() });
         self.pending.with(|all| all.push(pending));
     }
 
-    /// Keeps a new program's code or a new block's first contents, and counts user events.
-    pub fn after_call(&self, line: &mut Line, call: CallId, operation: &Operation, made: Option<&Block>) {
+    /// Keeps a new program's code or new memory's first contents, and counts user events. `shape` is that of a new image.
+    pub fn after_call(&self, line: &mut Line, call: CallId, operation: &Operation, shape: ImageShape) {
         match (call, operation) {
             (CallId::clCreateUserEvent, _) => _ = self.unset_user_events.fetch_add(1, Relaxed),
             (CallId::clSetUserEventStatus, _) => {
@@ -94,18 +91,16 @@ impl Dumps {
             }
             (_, Operation::CreateProgram(_, code @ Code::Binaries(..))) => {
                 line.key("binaries").list(code.pieces(), |line, binary| {
-                    write_stored(line.raw("{"), &self.store.keep([binary].into_iter()));
+                    write_dumped(line.raw("{"), &self.folder.keep([binary].into_iter()));
                     line.raw("}")
                 });
             }
             (_, Operation::CreateProgram(_, code @ (Code::Source(..) | Code::Il(_)))) => {
-                write_stored(line, &self.store.keep(code.pieces().into_iter()));
+                write_dumped(line, &self.folder.keep(code.pieces().into_iter()));
             }
             _ => {
-                if let Some(contents) =
-                    made.and_then(|block| operation.first_contents(&block.image.unwrap_or_default()))
-                {
-                    write_stored(line, &self.store.keep_region(contents));
+                if let Some(contents) = operation.first_contents(&shape) {
+                    write_dumped(line, &self.folder.keep_region(contents));
                 }
             }
         }
@@ -126,17 +121,17 @@ impl Dumps {
         pending.iter().for_each(|it| self.settle(sink, it, || Err("the program never waited for it".to_owned())));
     }
 
-    fn settle_if_complete(&self, sink: &Sink, pending: &Pending) {
+    fn settle_if_complete(&self, sink: &Sink, pending: &PendingDump) {
         let event = &pending.event;
         match event.driver.number(Subject::Event(**event), CL_EVENT_COMMAND_EXECUTION_STATUS).unwrap_or(-1) {
-            CL_COMPLETE => self.settle(sink, pending, || self.store.keep_region(pending.region)),
+            CL_COMPLETE => self.settle(sink, pending, || self.folder.keep_region(pending.region)),
             ..0 => self.settle(sink, pending, || Err("the command failed".to_owned())),
             _ => {}
         }
     }
 
     /// Writes the `data` record, unless another thread has.
-    fn settle(&self, sink: &Sink, pending: &Pending, outcome: impl FnOnce() -> Stored) {
+    fn settle(&self, sink: &Sink, pending: &PendingDump, outcome: impl FnOnce() -> Dumped) {
         pending.is_settled.with(|is_settled| {
             if !std::mem::replace(is_settled, true) {
                 sink.add(&mut data_record(pending.id, &outcome()));

@@ -7,14 +7,13 @@ use std::collections::HashMap;
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
+use clmem_runtime::sync::Locked;
+use clmem_runtime::trace::Numeric;
 use opencl_sys::*;
 
 use crate::call::Call;
 use crate::cl::{Context, Driver, Kernel, Owned, Program, Subject};
-use crate::json::Numeric;
 use crate::objects::{Parameter, Recipe};
-use crate::process::{Observer, Span};
-use crate::sync::Locked;
 
 const ARGUMENT_INFO: &[u8] = b" -cl-kernel-arg-info";
 /// The program's own build has already shown the warnings.
@@ -22,15 +21,15 @@ const NO_WARNINGS: &[u8] = b" -w";
 const MOST_REMEMBERED: usize = 256;
 
 /// The parameters of each kernel of a program, by the kernel's name.
-type Kernels = HashMap<String, Vec<Parameter>>;
+type KernelParameters = HashMap<String, Vec<Parameter>>;
 
 /// What hidden copies have told. A source that the program builds again and again is copied only once.
 #[derive(Default)]
-pub struct Signatures(Locked<HashMap<Recipe, Arc<OnceLock<Kernels>>>>);
+pub struct Signatures(Locked<HashMap<Recipe, Arc<OnceLock<KernelParameters>>>>);
 
 impl Signatures {
     /// The parameters of a kernel that does not tell them itself.
-    pub fn learn(&self, call: Call, program: Program, kernel: &str, observer: &dyn Observer) -> Option<Vec<Parameter>> {
+    pub fn learn(&self, call: Call, program: Program, kernel: &str) -> Option<Vec<Parameter>> {
         let recipe = Some(call.objects().programs.recipe(call.ledger(), program)).filter(Recipe::is_complete)?;
         let kernels = self.0.with(|learned| {
             if learned.len() >= MOST_REMEMBERED && !learned.contains_key(&recipe) {
@@ -40,15 +39,14 @@ impl Signatures {
         });
         // Threads that race each build a copy, so that none has to wait for another.
         if kernels.get().is_none() {
-            observer.begin(Span::Own, "argument types", 0);
-            let _ = kernels.set(ask_a_copy(call.driver(), program, &recipe).unwrap_or_default());
-            observer.end(0);
+            let ask = || ask_a_copy(call.driver(), program, &recipe);
+            let _ = kernels.set(call.process().in_span("argument types", 0, ask).unwrap_or_default());
         }
         kernels.get()?.get(kernel).cloned()
     }
 }
 
-fn ask_a_copy(driver: Driver, program: Program, recipe: &Recipe) -> Option<Kernels> {
+fn ask_a_copy(driver: Driver, program: Program, recipe: &Recipe) -> Option<KernelParameters> {
     let mut builder = Builder { driver, context: driver.context_of(program)?, made: Vec::new() };
     let copy = builder.make(recipe, Goal::Executable);
     let ask =

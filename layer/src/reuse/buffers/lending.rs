@@ -89,7 +89,7 @@ impl Buffers {
     }
 
     pub(super) fn lend(&self, buffer: Mem, loan: Loan) {
-        let stale = self.process.objects.loans.add(buffer, loan).map_or(0, |stale| stale.shape.bytes);
+        let stale = self.objects.loans.add(buffer, loan).map_or(0, |stale| stale.shape.bytes);
         managed::count("pool.in_use_bytes", loan.shape.bytes as i64 - stale as i64);
     }
 
@@ -98,7 +98,7 @@ impl Buffers {
     }
 
     pub(super) fn end_loan_if(&self, buffer: Mem, is_over: impl FnOnce() -> bool) -> Option<Loan> {
-        let loan = self.process.objects.loans.remove_if(buffer, is_over)?;
+        let loan = self.objects.loans.remove_if(buffer, is_over)?;
         managed::count("pool.in_use_bytes", -(loan.shape.bytes as i64));
         Some(loan)
     }

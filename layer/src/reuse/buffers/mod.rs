@@ -13,6 +13,7 @@ mod state;
 use std::sync::atomic::Ordering::SeqCst;
 
 use clmem_ledger::{Holder, Kind};
+use clmem_runtime::sync::holds_a_lock;
 use opencl_sys::*;
 
 use self::lending::Answer;
@@ -22,7 +23,6 @@ use self::state::Reason;
 use crate::call::Call;
 use crate::cl::{Action, Awaited, CallId, Command, Mem, Operation, Outcome, Place, Queue, Reply, Subject};
 use crate::objects::Loan;
-use crate::sync::holds_a_lock;
 
 /// What `before` hands to `after`.
 pub enum Step {
@@ -176,7 +176,7 @@ impl Buffers {
     }
 
     fn enqueue(&self, call: Call, queue: Queue, command: &Command) -> Option<InProgress> {
-        let loans = &self.process.objects.loans;
+        let loans = &self.objects.loans;
         let mut completes = false;
         match *command {
             Command::Transfer(transfer) => {
@@ -205,7 +205,7 @@ impl Buffers {
     /// Some drivers count a reference for each command, and the last user's commands may not have let go yet.
     fn give_references(&self, buffer: Mem, reply: Reply) -> Option<Outcome> {
         let has_user_events = self.with_order(|order, _| self.has_user_events(order));
-        self.process.objects.loans.with(buffer, |loan| loan.is_recycled).filter(|&is| is && !has_user_events)?;
+        self.objects.loans.with(buffer, |loan| loan.is_recycled).filter(|&is| is && !has_user_events)?;
         Some(Outcome::answered(reply.give(&self.known(buffer)?.refs.to_ne_bytes())))
     }
 }

@@ -172,7 +172,7 @@ impl Buffers {
             (!is_held && !known.has_usable_queue(), known.has_debt())
         });
         // Through a buffer, the program can reach the context and make another queue.
-        if is_over && !(has_debt && self.process.objects.loans.has_any_in(context)) {
+        if is_over && !(has_debt && self.objects.loans.has_any_in(context)) {
             self.with_order(|order, garbage| order.forget_context(context, garbage));
         }
         if is_over {

@@ -6,18 +6,21 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use clmem_ledger::{Certainty, Kind, Known};
 use clmem_manager::raw::Released;
 use clmem_report::settings::Settings;
+use clmem_runtime::process::Process;
+use clmem_runtime::sync::Locked;
 
 use super::order::{Garbage, Order};
 use crate::cl::{AnyHandle, EntryPoints};
 use crate::managed;
-use crate::process::Process;
-use crate::sync::Locked;
+use crate::objects::Objects;
+use crate::state::LayerState;
 
 /// The counter of the reason why a buffer is not taken from the pool, or is not kept in it.
 pub type Reason = &'static str;
 
 pub struct Buffers {
     pub(super) process: &'static Process,
+    pub(super) objects: &'static Objects,
     entry_points: EntryPoints,
     order: Locked<Order>,
     /// The program has a gate that never opens for good: a command can wait for the host in a way that clmem cannot
@@ -35,9 +38,10 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn new(process: &'static Process, entry_points: EntryPoints) -> Buffers {
+    pub fn new(state: &'static LayerState, entry_points: EntryPoints) -> Buffers {
         Buffers {
-            process,
+            process: state.process,
+            objects: &state.objects,
             entry_points,
             order: Locked::default(),
             is_gated: AtomicBool::new(false),
@@ -71,7 +75,7 @@ impl Buffers {
 
     /// Whether a user event may be unset. The table of objects also has those from before reuse was switched on.
     pub(super) fn has_user_events(&self, order: &Order) -> bool {
-        order.has_user_events() || self.process.objects.user_events.has_any()
+        order.has_user_events() || self.objects.user_events.has_any()
     }
 
     pub(super) fn has_gates(&self, order: &Order) -> bool {

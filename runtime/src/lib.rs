@@ -1,0 +1,30 @@
+//! What the front ends for OpenCL and CUDA share inside the host. It knows neither API. Start reading at `process`.
+//!
+//! Each module in this map uses only those below it.
+//!
+//! | module | purpose |
+//! |---|---|
+//! | `reporting` | reports that are made inside the process, on request and at exit |
+//! | `call_record` | one call's way through the tracer |
+//! | `copies` | how this copy of the library came into the process, and whether it is the one that does the work |
+//! | `boundary` | the panic boundary |
+//! | `process` | the ledger and the settings, with sites, scopes, pools, post-mortems and the driver's figures |
+//! | `trace` | the tracer, and the parts of a trace's lines |
+//! | `uses` | when commands used memory, for `--usage` |
+//! | `thread`, `sync` | each thread's state, and the locks |
+//!
+//! This crate is internal to clmem; its API may change in any release.
+
+pub mod boundary;
+#[forbid(unsafe_code)]
+pub mod call_record;
+#[forbid(unsafe_code)]
+pub mod copies;
+pub mod process;
+#[forbid(unsafe_code)]
+pub mod reporting;
+pub mod sync;
+pub mod thread;
+pub mod trace;
+#[forbid(unsafe_code)]
+pub mod uses;

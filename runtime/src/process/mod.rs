@@ -1,0 +1,24 @@
+//! The state that all front ends share. `state.rs` has the struct, and each of the other files adds one job to it.
+
+mod counters;
+mod driver_view;
+mod front_end;
+mod library_pools;
+mod measurements;
+mod post_mortems;
+mod python_sites;
+mod scopes;
+mod sharing;
+mod sites;
+mod snapshots;
+mod start;
+mod state;
+mod switches;
+mod usage;
+mod watches;
+
+pub use front_end::FrontEnd;
+pub use post_mortems::Shortage;
+pub use sites::ApiCall;
+pub use start::{describe, existing, get};
+pub use state::Process;

@@ -1,0 +1,63 @@
+//! Reading the ledger and the symbols inside the host, which may be short of memory.
+
+use std::sync::Arc;
+
+use clmem_ledger::Snapshot;
+use clmem_os::heap::{RESERVE_BYTES, has_room_for};
+use clmem_os::thread::Uncancellable;
+use clmem_report::symbols::Symbols;
+use clmem_report::{Census, Sites};
+
+use super::state::Process;
+use crate::sync::lock_briefly;
+
+/// These are generous estimates of what a report needs, for reading debug information and for each live object.
+const SYMBOL_BYTES: usize = 256 << 20;
+const OBJECT_BYTES: usize = 512;
+const NO_ROOM: &str = "incomplete: the process has too little memory left to list its objects; try `clmem run`";
+
+impl Process {
+    pub fn snapshot(&self) -> Snapshot {
+        self.publish_usage();
+        let needed = (self.ledger.stats().live.sum() as usize).saturating_mul(OBJECT_BYTES);
+        if needed > RESERVE_BYTES / 4 && !has_room_for(needed) {
+            let mut totals = self.ledger.snapshot_without_objects();
+            totals.caveats.push(NO_ROOM.to_owned());
+            return Snapshot { unreliable: true, ..totals };
+        }
+        // After a fault a lock may be stuck.
+        if self.switches.is_stopped() { self.ledger.snapshot_unlocked() } else { self.ledger.snapshot() }
+    }
+
+    pub fn with_symbols<T>(&self, work: impl FnOnce(&mut Symbols) -> T) -> T {
+        if !has_room_for(SYMBOL_BYTES) {
+            return work(&mut Symbols::without_files());
+        }
+        // Waiting for the lock could hang an exit, so a second thread does without the cache.
+        match self.analysis.symbols.try_lock() {
+            Ok(mut symbols) => work(&mut symbols),
+            Err(_) => work(&mut Symbols::new(&self.settings.libraries)),
+        }
+    }
+
+    /// The one line that names a site. It is kept, because a trace or a log asks for it at every call.
+    pub(crate) fn site_summary(&self, site: u32) -> Arc<str> {
+        let known = || lock_briefly(&self.analysis.summaries);
+        known().and_then(|known| known.get(&site).cloned()).unwrap_or_else(|| {
+            let _uncancellable = Uncancellable::begin();
+            let sites = self.with_symbols(|symbols| Sites::resolve(&self.ledger, symbols, [site]));
+            let summary: Arc<str> = sites.summary(site).into();
+            known().map(|mut known| known.insert(site, summary.clone()));
+            summary
+        })
+    }
+
+    /// Everything that is alive now.
+    pub fn census(&self) -> Census {
+        self.census_of(&self.snapshot())
+    }
+
+    pub(super) fn census_of(&self, snapshot: &Snapshot) -> Census {
+        self.with_symbols(|symbols| Census::take(&self.ledger, snapshot, symbols, self.seconds()))
+    }
+}

@@ -1,0 +1,98 @@
+//! Reports that are made inside the process, on request and at exit.
+
+use std::path::Path;
+
+use clmem_ledger::Attachment;
+use clmem_os::process::{at_exit, replace_exit_status};
+use clmem_os::stderr;
+use clmem_os::thread::without_io_signals;
+use clmem_report::{self as report, Ending, Report, Suppressions};
+
+use crate::boundary::guarded_heavy;
+use crate::copies;
+use crate::process::{self, FrontEnd, Process};
+
+/// The report as of now.
+pub fn report() -> Report {
+    let mut report = match process::existing() {
+        Some(process) => {
+            process.refresh_driver_view();
+            process.front_ends().for_each(FrontEnd::before_report);
+            full_report(process, Ending::Running)
+        }
+        None => Report::without_calls(
+            Attachment::None,
+            report::Process { state: "running".to_owned(), ..process::describe() },
+        ),
+    };
+    report.attached = copies::attachment().key().to_owned();
+    report
+}
+
+/// The library's destructor, which runs only at exit.
+pub extern "C" fn on_exit() {
+    if !at_exit(after_all_destructors) {
+        after_all_destructors(0);
+    }
+}
+
+/// The report comes last, so that what other exit handlers and destructors release is no leak.
+fn after_all_destructors(status: i32) {
+    let report = || {
+        let process = process::existing()?;
+        process.ledger.mark_exited(process.clock.micros());
+        if let Some(tracer) = process.tracer {
+            process.front_ends().for_each(FrontEnd::before_trace_ends);
+            tracer.finish();
+        }
+        deliver_last_report(process, status & 0xff)
+    };
+    if let Some(Some(status)) = guarded_heavy(report) {
+        replace_exit_status(status);
+    }
+}
+
+/// Returns the status that a failed gate puts in the place of the program's `status`.
+fn deliver_last_report(process: &Process, status: i32) -> Option<u8> {
+    let settings = &process.settings;
+    // A shell that merely inherited LD_PRELOAD has nothing to say, and must not overwrite a real report.
+    let is_wanted = (!settings.quiet || settings.report.is_some() || settings.has_gates())
+        && process.ledger.attachment() != Attachment::None;
+    if is_wanted {
+        process.front_ends().for_each(FrontEnd::before_report);
+    }
+    process.publish_usage();
+    let ending = Ending::Exit(status);
+    if process.sharing.hand_over(|| full_report(process, ending)) || !is_wanted {
+        return None;
+    }
+    let summary = settings.needs_only_a_summary().then(|| {
+        report::clean_summary(&process.ledger, process.ledger.snapshot_without_objects(), ending, process.seconds())
+    });
+    let mut report = summary.flatten().unwrap_or_else(|| full_report(process, ending));
+    report.judge(settings);
+    stderr::write(&without_io_signals(|| report::deliver(&report, settings, process.sharing.owns_report_name())));
+    (status == 0 && report.fails_a_gate()).then_some(report::GATE_STATUS)
+}
+
+fn full_report(process: &Process, ending: Ending) -> Report {
+    let mut report = process.with_symbols(|symbols| {
+        report::assemble(&process.ledger, process.snapshot(), symbols, ending, process.seconds())
+    });
+    process.settings.suppress.iter().for_each(|file| suppress(&mut report, file));
+    report.full_stacks = process.settings.full_stacks;
+    report
+}
+
+/// The file is read for each report, so that an edit takes effect in a host that runs for long.
+fn suppress(report: &mut Report, file: &Path) {
+    // Opening a pipe could hang the host.
+    let loaded = match file.exists() && !file.is_file() {
+        true => Err("CLMEM_SUPPRESS is not a regular file".to_owned()),
+        false => Suppressions::load(file),
+    };
+    match loaded {
+        Ok(suppressions) => suppressions.apply(report),
+        Err(cause) => stderr::write(&format!("clmem: suppressing nothing: {cause}\n")),
+    }
+}

@@ -1,0 +1,82 @@
+//! The two ways in which threads share state: a lock, and a reference that can be swapped.
+
+use std::cell::Cell;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use clmem_ledger::WaitBudget;
+
+thread_local!(static LOCKS_HELD: Cell<u32> = const { Cell::new(0) });
+
+/// Whether this thread is inside `Locked::with`. If it is at the start of a call, then a signal handler has interrupted
+/// clmem, and taking a lock could hang the thread.
+#[inline]
+pub fn holds_a_lock() -> bool {
+    LOCKS_HELD.get() != 0
+}
+
+/// For what clmem does without any option, where a paused thread must not stall the others. It gives up after 1 ms.
+pub fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    let mut budget = WaitBudget::default();
+    loop {
+        match mutex.try_lock() {
+            Ok(guard) => return Some(guard),
+            Err(_) if budget.wait() => {}
+            Err(_) => return None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Locked<T>(Mutex<T>);
+
+impl<T> Locked<T> {
+    pub fn new(value: T) -> Self {
+        Locked(Mutex::new(value))
+    }
+
+    /// `work` must call neither the driver nor the host. Dropping an `Owned` handle calls the driver.
+    #[inline]
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        struct Held<'a>(&'a Cell<u32>);
+        impl Drop for Held<'_> {
+            fn drop(&mut self) {
+                self.0.set(self.0.get() - 1);
+            }
+        }
+        LOCKS_HELD.with(|count| {
+            count.set(count.get() + 1);
+            let _held = Held(count);
+            work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        })
+    }
+}
+
+/// An `Option<&'static T>` that can be read and changed without a lock, even in the child of a fork.
+pub struct StaticRef<T: Sync + 'static>(AtomicPtr<T>);
+
+impl<T: Sync> StaticRef<T> {
+    pub const fn empty() -> Self {
+        StaticRef(AtomicPtr::new(null_mut()))
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Option<&'static T> {
+        // SAFETY: the pointer is null, or came from a static reference.
+        unsafe { self.0.load(Ordering::Acquire).as_ref() }
+    }
+
+    pub fn set(&self, value: &'static T) {
+        self.0.store(std::ptr::from_ref(value).cast_mut(), Ordering::Release);
+    }
+
+    pub fn set_if_empty(&self, value: &'static T) {
+        let value = std::ptr::from_ref(value).cast_mut();
+        let _ = self.0.compare_exchange(null_mut(), value, Ordering::AcqRel, Ordering::Acquire);
+    }
+
+    pub fn clear(&self) {
+        self.0.store(null_mut(), Ordering::Release);
+    }
+}

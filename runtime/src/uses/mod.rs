@@ -1,0 +1,6 @@
+//! When commands used memory, for `--usage`.
+
+mod lifetimes;
+mod table;
+
+pub use table::UseTable;
