@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
+use crate::arch::PAGE_BYTES;
+
 /// The reserve takes only address space, because its pages are not touched until `malloc` fails.
 pub const RESERVE_BYTES: usize = 8 << 20;
 const ONE_BLOCK: u64 = 1 << 32;
@@ -132,11 +134,9 @@ pub fn has_room_for(bytes: usize) -> bool {
 
 /// False if part of the range has been given back to the system.
 pub fn is_mapped(range: std::ops::Range<usize>) -> bool {
-    // SAFETY: sysconf only asks, and MS_ASYNC does nothing but check the range.
-    unsafe {
-        let start = range.start & !(libc::sysconf(libc::_SC_PAGESIZE) as usize - 1);
-        libc::msync(std::ptr::with_exposed_provenance_mut(start), range.end - start, libc::MS_ASYNC) == 0
-    }
+    let start = range.start & !(PAGE_BYTES - 1);
+    // SAFETY: MS_ASYNC does nothing but check the range.
+    unsafe { libc::msync(std::ptr::with_exposed_provenance_mut(start), range.end - start, libc::MS_ASYNC) == 0 }
 }
 
 /// Use this in the place of `Box::leak`. It keeps the block reachable from a static, because LeakSanitizer fails the

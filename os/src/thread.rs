@@ -14,12 +14,17 @@ pub fn id() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
+/// glibc has `gettid` only from 2.30 on.
+pub(crate) fn system_id() -> u64 {
+    // SAFETY: gettid takes no argument and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as u64 }
+}
+
 /// The thread's id and name, as the system's tools show them.
 pub fn system_id_and_name() -> (u64, String) {
     let _uncancellable = Uncancellable::begin();
     let name = std::fs::read("/proc/thread-self/comm").unwrap_or_default();
-    // SAFETY: gettid takes no argument and cannot fail.
-    (unsafe { libc::syscall(libc::SYS_gettid) } as u64, String::from_utf8_lossy(&name).trim_end().to_owned())
+    (system_id(), String::from_utf8_lossy(&name).trim_end().to_owned())
 }
 
 /// Holds `pthread_cancel` off while it lives. Opening a file or sleeping would act on a pending cancellation, and the

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::elf::Module;
 use super::library::{Dlsym, Library, real_dlsym};
+use crate::arch::{Decision, answer_or_jump};
 
 /// Decides which look-ups clmem answers itself.
 pub trait DlsymFilter {
@@ -110,13 +111,6 @@ fn next_dlsym() -> usize {
     NEXT.load(Relaxed)
 }
 
-/// A function returns this in rax and rdx.
-#[repr(C)]
-struct Decision {
-    answer: usize,
-    or_jump_to: usize,
-}
-
 extern "C" fn decide<F: DlsymFilter>(handle: *mut c_void, name: *const c_char, caller: usize) -> Decision {
     Decision { answer: F::answer(&Lookup { handle, name, caller }).unwrap_or(0), or_jump_to: next_dlsym() }
 }
@@ -127,8 +121,11 @@ macro_rules! export_dlsym {
     ($filter:ty) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn dlsym(handle: *mut std::ffi::c_void, name: *const std::ffi::c_char) -> *mut std::ffi::c_void {
-            std::arch::naked_asm!("jmp {hook}", hook = sym $crate::modules::dlsym_hook::<$filter>)
+        unsafe extern "C" fn dlsym(
+            handle: *mut std::ffi::c_void,
+            name: *const std::ffi::c_char,
+        ) -> *mut std::ffi::c_void {
+            $crate::jump_to!($crate::modules::dlsym_hook::<$filter>)
         }
     };
 }
@@ -137,24 +134,5 @@ macro_rules! export_dlsym {
 /// The arguments are as `dlsym` requires.
 #[unsafe(naked)]
 pub unsafe extern "C" fn dlsym_hook<F: DlsymFilter>(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        "mov rdx, [rsp]",
-        "sub rsp, 24",
-        ".cfi_adjust_cfa_offset 24",
-        "mov [rsp], rdi",
-        "mov [rsp + 8], rsi",
-        "call {decide}",
-        "mov rdi, [rsp]",
-        "mov rsi, [rsp + 8]",
-        "add rsp, 24",
-        ".cfi_adjust_cfa_offset -24",
-        "test rax, rax",
-        "jz 2f",
-        "ret",
-        "2:",
-        "jmp rdx",
-        ".cfi_endproc",
-        decide = sym decide::<F>,
-    )
+    answer_or_jump!(decide::<F>)
 }

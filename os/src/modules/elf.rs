@@ -9,6 +9,7 @@ use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE
 use memchr::memmem;
 
 use super::list::{self, Entry};
+use crate::arch::{Binding, PAGE_BYTES, binding_of};
 use crate::thread::Uncancellable;
 
 const DT_NEEDED: u64 = 1;
@@ -21,9 +22,6 @@ const DT_STRSZ: u64 = 10;
 const DT_SONAME: u64 = 14;
 const DT_JMPREL: u64 = 23;
 const NT_GNU_BUILD_ID: u32 = 3;
-const R_X86_64_64: u32 = 1;
-const R_X86_64_GLOB_DAT: u32 = 6;
-const R_X86_64_JUMP_SLOT: u32 = 7;
 const SYMBOL_BYTES: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,7 +172,7 @@ impl Module {
             return name.into_owned();
         }
         let mapped = || {
-            let start = format!("{:08x}-", self.span().start & !0xfff);
+            let start = format!("{:08x}-", self.span().start & !(PAGE_BYTES - 1));
             let maps = std::fs::read("/proc/self/maps").ok()?;
             let maps = String::from_utf8_lossy(&maps);
             let line = maps.lines().find(|line| line.starts_with(&start))?;
@@ -237,15 +235,13 @@ impl<'m> Image<'m> {
         let relocations = tables.into_iter().flat_map(|table| table.as_chunks::<8>().0.as_chunks::<3>().0);
         relocations.filter_map(move |relocation| {
             let [offset, info, addend] = relocation.map(u64::from_ne_bytes);
-            if !matches!((info as u32, addend), (R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT, _) | (R_X86_64_64, 0)) {
-                return None;
-            }
+            let binding = binding_of(info as u32, addend)?;
             let symbol = symbols.as_chunks::<SYMBOL_BYTES>().0.get((info >> 32) as usize)?;
             let name = string_at(strings, u32::from_ne_bytes(symbol.as_chunks().0[0]) as usize)?;
             let is_undefined = symbol[6..8] == [0, 0];
             is_undefined.then_some(Import {
                 name,
-                is_lazy: info as u32 == R_X86_64_JUMP_SLOT,
+                is_lazy: binding == Binding::Lazy,
                 slot: self.base.wrapping_add(offset as usize),
             })
         })

@@ -9,8 +9,7 @@ use rustix::mm::{MprotectFlags, mprotect};
 use super::elf::{Image, Import, Module};
 use super::library::Library;
 use super::list::loads_so_far;
-
-const PAGE: usize = 4096;
+use crate::arch::PAGE_BYTES;
 
 /// Offers `choose` each import of the modules loaded since `loads_so_far` was `since`, with its current
 /// target, and stores what it returns. The result is the `since` for next time.
@@ -63,13 +62,13 @@ pub(super) unsafe fn rebind(image: Image, choose: impl Fn(Image, &Import, usize)
         let slot = unsafe { AtomicUsize::from_ptr(import.slot as *mut usize) };
         let target = slot.load(Ordering::Relaxed);
         let Some(function) = choose(image, &import, target) else { continue };
-        let page = import.slot & !(PAGE - 1);
+        let page = import.slot & !(PAGE_BYTES - 1);
         // glibc protects only the whole pages of the range.
         let is_protected = image
             .segments(PT_GNU_RELRO)
-            .any(|(_, range)| (range.start & !(PAGE - 1)..range.end & !(PAGE - 1)).contains(&page));
+            .any(|(_, range)| (range.start & !(PAGE_BYTES - 1)..range.end & !(PAGE_BYTES - 1)).contains(&page));
         // SAFETY: the page is this module's, and is left as it was found.
-        let protect = |flags| !is_protected || unsafe { mprotect(page as *mut c_void, PAGE, flags) }.is_ok();
+        let protect = |flags| !is_protected || unsafe { mprotect(page as *mut c_void, PAGE_BYTES, flags) }.is_ok();
         if protect(MprotectFlags::READ | MprotectFlags::WRITE) {
             // The program may have set a variable meanwhile. The first call of a lazy import sets that too, but to no effect.
             let _ = slot.fetch_update(Ordering::Release, Ordering::Relaxed, |now| {

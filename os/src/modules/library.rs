@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::elf::Module;
+use crate::arch::FIRST_GLIBC_VERSION;
 
 /// The names of the system's OpenCL loader, in the order in which to try them.
 pub const LOADER_NAMES: [&CStr; 2] = [c"libOpenCL.so.1", c"libOpenCL.so"];
@@ -15,7 +16,7 @@ pub fn real_dlsym() -> Option<Dlsym> {
     static REAL: AtomicUsize = AtomicUsize::new(0);
     if REAL.load(Relaxed) == 0 {
         // SAFETY: both names are C strings.
-        let look_in = |scope| unsafe { libc::dlvsym(scope, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) }.addr();
+        let look_in = |scope| unsafe { libc::dlvsym(scope, c"dlsym".as_ptr(), FIRST_GLIBC_VERSION.as_ptr()) }.addr();
         // glibc comes before this library when only another library links it, or after `-ldl` before glibc 2.34.
         let found = [libc::RTLD_NEXT, libc::RTLD_DEFAULT].into_iter().map(look_in).find(|&address| address != 0);
         REAL.store(found.unwrap_or(0), Relaxed);

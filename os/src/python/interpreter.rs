@@ -8,6 +8,7 @@ use super::frames::Frame;
 use super::layout::{Layout, OBJECT_TYPE, OWNED_BY_INTERPRETER, TYPE_BASIC_SIZE};
 use super::memory::Memory;
 use crate::modules::{Image, Loading, Purpose};
+use crate::thread;
 
 /// Returns the address of a `PyThreadState`, or 0.
 type ThreadState = unsafe extern "C" fn() -> usize;
@@ -118,8 +119,7 @@ fn is_first_thread() -> bool {
         static ANSWER: Cell<Option<bool>> = const { Cell::new(None) };
     }
     if ANSWER.get().is_none() {
-        // SAFETY: gettid takes no argument and cannot fail.
-        ANSWER.set(Some(unsafe { libc::syscall(libc::SYS_gettid) } == i64::from(std::process::id())));
+        ANSWER.set(Some(thread::system_id() == u64::from(std::process::id())));
     }
     ANSWER.get() == Some(true)
 }

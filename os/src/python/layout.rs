@@ -1,4 +1,4 @@
-//! Where each version of CPython keeps what clmem reads. The numbers are offsets in bytes, from its headers for x86-64.
+//! Where each version of CPython keeps what clmem reads. The numbers are offsets in bytes, from its 64-bit headers.
 
 /// These are the same in every supported version.
 pub const OBJECT_TYPE: usize = 8;

@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::room::with_room;
-use super::rules::Rule;
+use super::rules::{Rule, RuleFlags};
+use crate::arch::ADDRESS_BITS;
 use crate::heap::sparse_table;
 use crate::modules::{Image, Loading, Module, Purpose, Role, loads_so_far};
 
@@ -111,11 +112,13 @@ impl FrameCache {
         // SAFETY: the module has a frame on this thread's stack, so it stays loaded.
         let image = unsafe { module.image() };
         let (rule, number) = (Rule::find(image, pc), self.number_of(table, image, epoch));
-        let rule = if matches!(module.role, Role::Clmem | Role::Loader) { rule.hidden() } else { rule };
-        let rule = if table.is_interpreter(number, image) { rule.in_interpreter() } else { rule };
+        let rule = if matches!(module.role, Role::Clmem | Role::Loader) { rule.with(RuleFlags::HIDDEN) } else { rule };
+        let rule = if table.is_interpreter(number, image) { rule.with(RuleFlags::INTERPRETER) } else { rule };
         // One byte back is inside the call instruction, and so on the calling line.
         let frame = table.frame_word(number, (pc - 1 - module.base) as u64);
-        let Some(loading) = Loading::of(&module, Purpose::Stacks) else { return (rule.uncacheable(), frame) };
+        let Some(loading) = Loading::of(&module, Purpose::Stacks) else {
+            return (rule.with(RuleFlags::UNCACHEABLE), frame);
+        };
         loading.tell_at_end(&(end_epoch as fn()));
         self.keep(pc, epoch, rule, frame)
     }
@@ -132,7 +135,7 @@ impl FrameCache {
             self.way(header, way).clear();
         }
         let number = table.add_module(image.path(), image.build_id());
-        self.keep(header, epoch, Rule::default().hidden(), loads << 32 | u64::from(number));
+        self.keep(header, epoch, Rule::default().with(RuleFlags::HIDDEN), loads << 32 | u64::from(number));
         number
     }
 
@@ -141,7 +144,7 @@ impl FrameCache {
             let entry = self.way(pc, way);
             let key = checksum(entry.checksum.load(Relaxed), entry.rule.load(Relaxed), entry.frame.load(Relaxed));
             // An entry of an earlier epoch gives a key that is no user-space address.
-            key == 0 || (key ^ epoch) >> 47 != 0
+            key == 0 || (key ^ epoch) >> ADDRESS_BITS != 0
         };
         let entry = self.way(pc, (0..WAYS).find(is_free).unwrap_or(pc % WAYS));
         entry.rule.store(rule.0, Relaxed);

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::rules::{Registers, Rule};
+use crate::arch::{RETURN_ADDRESS_BELOW_CFA, registers_and_own_word};
 
 /// A point in a function that is still running.
 #[derive(Clone, Copy)]
@@ -11,25 +12,15 @@ pub struct Here {
     sp: usize,
     bp: usize,
     /// Each place in the machine code has one such word. The low half is the frame's size, and the high half the distance
-    /// to the saved rbp. It stays 0 for a frame of any other shape.
+    /// to the saved frame pointer. It stays 0 for a frame of any other shape.
     shape: &'static AtomicU64,
 }
 
 impl Here {
     #[inline(always)]
     pub fn now() -> Here {
-        let (pc, sp, bp, shape): (usize, usize, usize, *const AtomicU64);
-        // SAFETY: it only reads registers, and reserves a zeroed word that lasts as long as the library. A `static`
-        // would be shared by all the functions into which this is inlined.
-        unsafe {
-            std::arch::asm!(
-                ".pushsection .bss.clmem_frame_shapes, \"aw\", @nobits", ".balign 8", "2: .zero 8", ".popsection",
-                "mov rcx, rsp", "mov rdx, rbp", "lea rsi, [rip + 2b]", "lea rax, [rip]",
-                out("rax") pc, out("rcx") sp, out("rdx") bp, out("rsi") shape,
-                options(nomem, nostack, preserves_flags),
-            );
-            Here { pc, sp, bp, shape: &*shape }
-        }
+        let ([pc, sp, bp], shape) = registers_and_own_word();
+        Here { pc, sp, bp, shape }
     }
 
     pub(super) fn registers(self) -> Registers {
@@ -50,6 +41,6 @@ impl Here {
         let (sp, saved_bp) = (self.sp + shape as u32 as usize, self.sp + (shape >> 32) as usize);
         // SAFETY: by the compiler's own tables, both words are in this frame.
         let read = |address: usize| unsafe { (address as *const usize).read_volatile() };
-        Some(Registers { pc: read(sp - 8), sp, bp: read(saved_bp), bp_address: 0 })
+        Some(Registers { pc: read(sp - RETURN_ADDRESS_BELOW_CFA), sp, bp: read(saved_bp), bp_address: 0 })
     }
 }

@@ -6,6 +6,7 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
 
 use super::rules::Registers;
+use crate::arch::ADDRESS_BITS;
 use crate::heap::sparse_table;
 
 const ENTRY_BITS: u32 = 10;
@@ -13,10 +14,10 @@ const ENTRY_BITS: u32 = 10;
 const WAYS: usize = 8;
 const MAX_READS: usize = 120;
 /// Each read is packed into one word. The low bits are the value, and the rest is its distance from the stack pointer.
-const VALUE_BITS: u32 = 47;
+const VALUE_BITS: u32 = ADDRESS_BITS;
 const VALUE_MASK: u64 = (1 << VALUE_BITS) - 1;
 
-/// What a walk starts from, apart from rbp.
+/// What a walk starts from, apart from the frame pointer.
 #[derive(Clone, Copy)]
 pub(super) struct Start {
     pub at: Registers,
@@ -40,7 +41,7 @@ impl Trail {
         Trail { sp, reads: [0; MAX_READS], count: 0, used_first_bp: false }
     }
 
-    /// `address` is 0 for the rbp that the walk started with.
+    /// `address` is 0 for the frame pointer that the walk started with.
     #[inline(always)]
     pub fn note(&mut self, address: usize, value: usize) {
         if address == 0 {

@@ -7,7 +7,7 @@ use super::cache::{self, FrameCache, SiteTable};
 use super::here::Here;
 use super::memo::{Memo, Start, Trail};
 use super::room::{self, with_room};
-use super::rules::{Registers, Rule};
+use super::rules::{Registers, Rule, RuleFlags};
 use crate::modules::{Module, Role};
 
 /// The frames of clmem and of loaders are stepped over, but only this many.
@@ -74,17 +74,17 @@ impl Unwinder {
         let (mut at, mut kept, mut has_met_interpreter) = (start.at, 0, false);
         for _ in 0..most + MAX_HIDDEN_FRAMES {
             let (rule, frame) = self.cache.get(table, at.pc, epoch);
-            if rule.is_uncacheable() {
+            if rule.has(RuleFlags::UNCACHEABLE) {
                 trail.spoil();
             }
-            if !rule.is_hidden() {
+            if !rule.has(RuleFlags::HIDDEN) {
                 kept += 1;
                 // Repeated frames are folded, or else each depth of a recursion would be a site of its own.
                 if kept <= least || key.last() != Some(&frame) {
                     key.push(frame);
                 }
             }
-            has_met_interpreter |= rule.is_in_interpreter();
+            has_met_interpreter |= rule.has(RuleFlags::INTERPRETER);
             if kept >= if has_met_interpreter { least } else { most } {
                 break;
             }

@@ -1,0 +1,12 @@
+//! What is particular to the processor. A port adds a file with the names below, and allows its target in `lib.rs`.
+//!
+//! The rest of the crate assumes only that words have 64 bits and are little-endian, that stacks grow downwards, and that
+//! a call leaves its return address on the stack.
+
+mod x86_64;
+
+pub(crate) use x86_64::{
+    ADDRESS_BITS, Binding, Decision, FIRST_GLIBC_VERSION, FRAME_POINTER, RETURN_ADDRESS, RETURN_ADDRESS_BELOW_CFA,
+    STACK_POINTER, answer_or_jump, binding_of, registers_and_own_word,
+};
+pub use x86_64::{MULTIARCH_FOLDER, PAGE_BYTES};
