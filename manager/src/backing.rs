@@ -4,7 +4,7 @@
 //! backing program, built from the same source and options, and takes the application's kernels from that.
 
 use crate::driver::Handle;
-use crate::key::Target;
+use crate::key::BuildTarget;
 use crate::miss::Miss;
 use crate::policy::Policy;
 use crate::programs::{Built, Origin, Request, Usage};
@@ -30,7 +30,7 @@ impl Policy {
         let target = match &kept {
             Some(kept) => &kept.info.target,
             None if self.disk().is_none_or(|disk| disk.is_off()) => return Err(Miss::DiskOff.name()),
-            None => &Target::new(self.own, devices).map_err(|_| "no-manager")?,
+            None => &BuildTarget::new(self.own, devices).map_err(|_| "no-manager")?,
         };
         let key = self.programs.key(request, target).map_err(|reason| {
             self.programs.count_miss(reason);

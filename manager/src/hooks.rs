@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HookId(#[doc(hidden)] pub u64);
 
-struct Hook {
+struct AddedHook {
     id: HookId,
     call: Box<dyn Fn(*mut c_void) -> bool + Send + Sync>,
     /// The threads that are running the hook now. If the hook starts a purge, that purge skips it.
@@ -21,7 +21,7 @@ struct Hook {
 
 /// The hooks are kept outside the manager, so that a static constructor can add one without starting OpenCL.
 #[derive(Default)]
-pub struct Hooks(Mutex<Vec<Arc<Hook>>>);
+pub struct Hooks(Mutex<Vec<Arc<AddedHook>>>);
 
 impl Hooks {
     pub const fn new() -> Self {
@@ -34,7 +34,7 @@ impl Hooks {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         check_not_forked()?;
         let id = HookId(NEXT.fetch_add(1, Ordering::Relaxed));
-        lock(&self.0).push(Arc::new(Hook { id, call: Box::new(call), callers: Mutex::default() }));
+        lock(&self.0).push(Arc::new(AddedHook { id, call: Box::new(call), callers: Mutex::default() }));
         Ok(id)
     }
 

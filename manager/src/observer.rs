@@ -25,13 +25,13 @@ pub struct Silent;
 impl Observer for Silent {}
 
 /// A span that ends when this is dropped.
-pub(crate) struct Span {
+pub(crate) struct ObservedSpan {
     observer: &'static dyn Observer,
     name: &'static str,
     pub bytes: u64,
 }
 
-impl Span {
+impl ObservedSpan {
     pub fn begin(observer: &'static dyn Observer, name: &'static str, bytes: usize) -> Self {
         let bytes = bytes as u64;
         observer.begin(name, bytes);
@@ -39,7 +39,7 @@ impl Span {
     }
 }
 
-impl Drop for Span {
+impl Drop for ObservedSpan {
     fn drop(&mut self) {
         self.observer.end(self.name, self.bytes);
     }

@@ -1,13 +1,13 @@
 //! `Policy`, the manager over raw handles. It owns the contexts, the program cache and the pool, and its methods are
 //! the way in for the Rust API, the C ABI and the layer. `purge.rs` and `backing.rs` add further methods.
 
-use crate::contexts::{Contexts, Persistent};
+use crate::contexts::{Persistent, PersistentContexts};
 use crate::driver::{Driver, Handle, Kind, Reference, Table};
 use crate::error::check_not_forked;
 use crate::hooks::Hooks;
 use crate::key::Input;
-use crate::pool::{Pool, Released};
-use crate::programs::{Built, Programs, Request};
+use crate::pool::{BufferPool, Released};
+use crate::programs::{Built, ProgramCache, Request};
 use crate::selector::Selectors;
 use crate::{Config, DiskCache, Error, Observer, Result};
 use clmem_os::heap::keep_for_good;
@@ -23,9 +23,9 @@ pub struct Policy {
     pub(crate) observer: &'static dyn Observer,
     pub(crate) hooks: &'static Hooks,
     selectors: Selectors,
-    pub(crate) contexts: &'static Contexts,
-    pub(crate) programs: Programs,
-    pub(crate) pool: Pool,
+    pub(crate) contexts: &'static PersistentContexts,
+    pub(crate) programs: ProgramCache,
+    pub(crate) pool: BufferPool,
 }
 
 /// New references to a persistent context and its queue, which the caller owns, and their device.
@@ -55,9 +55,9 @@ impl Policy {
         // The driver's callbacks and the exit handler point into this library, so it must never be unloaded.
         modules::keep_own_code_loaded();
         let (own, caller) = (Driver(own), Driver(caller));
-        let contexts = keep_for_good(Box::new(Contexts::new(own, observer, config.programs_per_context)));
-        let programs = Programs::new(own, observer, DiskCache::new(&config));
-        let pool = Pool::new(own, caller, observer, contexts, config.pool_size);
+        let contexts = keep_for_good(Box::new(PersistentContexts::new(own, observer, config.programs_per_context)));
+        let programs = ProgramCache::new(own, observer, DiskCache::new(&config));
+        let pool = BufferPool::new(own, caller, observer, contexts, config.pool_size);
         let selectors = Selectors::new(config.device);
         Ok(keep_for_good(Box::new(Self { own, caller, observer, hooks, selectors, contexts, programs, pool })))
     }

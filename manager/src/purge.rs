@@ -3,7 +3,7 @@
 use crate::contexts::Persistent;
 use crate::driver::Handle;
 use crate::error::check_not_forked;
-use crate::observer::Span;
+use crate::observer::ObservedSpan;
 use crate::policy::Policy;
 use crate::{Error, Removed, Result};
 use serde::Serialize;
@@ -85,7 +85,7 @@ impl Policy {
     /// Purges everything, or what belongs to one context, which may be any pointer.
     pub fn purge(&self, what: Purge, context: Option<*mut c_void>) -> Result<Purged> {
         check_not_forked()?;
-        let _span = Span::begin(self.observer, "purge", 0);
+        let _span = ObservedSpan::begin(self.observer, "purge", 0);
         let info = context.map(|context| self.contexts.find(context)).transpose()?.map(|found| found.0);
         let only = info.as_ref().map(|info| info.context);
         let kernels = what.intersects(Purge::KERNELS | Purge::CONTEXTS);

@@ -62,14 +62,14 @@ fn a_buffer_is_not_lent_while_any_queue_may_use_it() {
     for (queue, launch) in queues.into_iter().flat_map(|queue| [(queue, false), (queue, true)]) {
         let acquire = || policy.acquire(context, MIB).unwrap();
         let buffer = acquire().into_raw();
-        let gate = create_user_event(context).unwrap();
+        let user_event = create_user_event(context).unwrap();
         // SAFETY: the event and the buffer are alive, and both commands stay in bounds.
         let status = unsafe {
             cl.clSetKernelArg.unwrap()(kernel, 0, size_of::<cl_mem>(), (&raw const buffer).cast());
             let (fill, run) = (cl.clEnqueueFillBuffer.unwrap(), cl.clEnqueueNDRangeKernel.unwrap());
             match launch {
-                true => run(queue, kernel, 1, null(), &1, null(), 1, &gate, null_mut()),
-                false => fill(queue, buffer, c"".as_ptr().cast(), 1, 0, MIB, 1, &gate, null_mut()),
+                true => run(queue, kernel, 1, null(), &1, null(), 1, &user_event, null_mut()),
+                false => fill(queue, buffer, c"".as_ptr().cast(), 1, 0, MIB, 1, &user_event, null_mut()),
             }
         };
         assert_eq!(status, CL_SUCCESS);
@@ -79,7 +79,7 @@ fn a_buffer_is_not_lent_while_any_queue_may_use_it() {
             assert_eq!(unsafe { cl.clFinish.unwrap()(idle) }, CL_SUCCESS);
         }
         assert_ne!(acquire().handle().raw(), buffer);
-        set_user_event_status(gate, CL_COMPLETE).unwrap();
+        set_user_event_status(user_event, CL_COMPLETE).unwrap();
         assert!(soon(|| acquire().handle().raw() == buffer));
     }
 }

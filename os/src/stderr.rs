@@ -20,11 +20,11 @@ unsafe extern "C" {
 }
 
 /// A file's device and inode.
-type Identity = (u64, u64);
+type FileId = (u64, u64);
 
 /// The standard error of this process, and that of its parent. The second is where descriptor 2 leads again after a
 /// host such as pytest has captured it for a while.
-static KNOWN: OnceLock<[Option<Identity>; 2]> = OnceLock::new();
+static KNOWN: OnceLock<[Option<FileId>; 2]> = OnceLock::new();
 
 /// Call it as soon as the process has asked for clmem. Later calls change nothing.
 pub fn remember() {
@@ -35,7 +35,7 @@ pub fn remember() {
     }
 }
 
-fn current() -> Option<Identity> {
+fn current() -> Option<FileId> {
     rustix::fs::fstat(std::io::stderr()).ok().map(|file| (file.st_dev, file.st_ino))
 }
 

@@ -20,45 +20,47 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
-pub(crate) struct Contexts {
+pub(crate) struct PersistentContexts {
     driver: Driver,
     observer: &'static dyn Observer,
     programs_per_context: usize,
-    state: Mutex<State>,
+    state: Mutex<ContextTable>,
 }
 
 #[derive(Default)]
-struct State {
-    slots: Vec<Arc<Slot>>,
+struct ContextTable {
+    slots: Vec<Arc<ContextCell>>,
     retired: Vec<Arc<ContextInfo>>,
 }
 
-struct Slot {
+struct ContextCell {
     /// The devices and properties that the context is shared under, or `None` if it was made for one caller.
     shared_as: Option<(Vec<Handle>, Vec<cl_context_properties>)>,
     /// This is empty while the context is being created. Other threads that want the context wait on it.
     cell: OnceCell<Arc<Persistent>>,
 }
 
-impl State {
+impl ContextTable {
     fn held(&self) -> impl Iterator<Item = &Arc<Persistent>> {
         self.slots.iter().filter_map(|slot| slot.cell.get())
     }
 
-    fn shared_slot(&mut self, devices: &[Handle], properties: &[cl_context_properties]) -> Arc<Slot> {
-        let fits = |slot: &Slot| slot.shared_as.as_ref().is_some_and(|key| key.0 == devices && key.1 == properties);
+    fn shared_slot(&mut self, devices: &[Handle], properties: &[cl_context_properties]) -> Arc<ContextCell> {
+        let fits =
+            |slot: &ContextCell| slot.shared_as.as_ref().is_some_and(|key| key.0 == devices && key.1 == properties);
         if let Some(slot) = self.slots.iter().find(|slot| fits(slot)) {
             return slot.clone();
         }
         // A failed creation leaves an empty slot behind. Drop those that no thread is using.
         self.slots.retain(|slot| slot.cell.get().is_some() || Arc::strong_count(slot) > 1);
-        let slot = Arc::new(Slot { shared_as: Some((devices.to_vec(), properties.to_vec())), cell: OnceCell::new() });
+        let slot =
+            Arc::new(ContextCell { shared_as: Some((devices.to_vec(), properties.to_vec())), cell: OnceCell::new() });
         self.slots.push(slot.clone());
         slot
     }
 }
 
-impl Contexts {
+impl PersistentContexts {
     pub fn new(driver: Driver, observer: &'static dyn Observer, programs_per_context: usize) -> Self {
         Self { driver, observer, programs_per_context, state: Mutex::default() }
     }
@@ -79,7 +81,9 @@ impl Contexts {
 
     pub fn private(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
         let kept = Persistent::create(self.driver, self.observer, self.programs_per_context, devices, properties)?;
-        lock(&self.state).slots.push(Arc::new(Slot { shared_as: None, cell: OnceCell::with_value(kept.clone()) }));
+        lock(&self.state)
+            .slots
+            .push(Arc::new(ContextCell { shared_as: None, cell: OnceCell::with_value(kept.clone()) }));
         Ok(kept)
     }
 

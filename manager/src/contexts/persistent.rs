@@ -2,8 +2,8 @@
 
 use super::errors;
 use crate::driver::{Driver, Handle, Kind, Reference};
-use crate::key::Target;
-use crate::observer::{Counted, Observer, Span};
+use crate::key::BuildTarget;
+use crate::observer::{Counted, ObservedSpan, Observer};
 use crate::programs::MemoryCache;
 use crate::{Error, Result};
 use once_cell::sync::OnceCell;
@@ -18,7 +18,7 @@ const DESTRUCTION_TIMEOUT: Duration = Duration::from_millis(200);
 /// What is known about a context. This holds no reference to it, and is kept until the context is destroyed.
 pub(crate) struct ContextInfo {
     pub context: Handle,
-    pub target: Target,
+    pub target: BuildTarget,
     /// Set once the manager has let go of the context. It then keeps no more programs or buffers for it.
     pub retired: AtomicBool,
     pub(super) tracking: Tracking,
@@ -84,8 +84,8 @@ impl Persistent {
         if !properties.is_empty() && (properties.len().is_multiple_of(2) || properties.last() != Some(&0)) {
             return Err(Error::Invalid("context properties must be pairs and a final zero".into()));
         }
-        let _span = Span::begin(observer, "context create", 0);
-        let target = Target::new(driver, devices)?;
+        let _span = ObservedSpan::begin(observer, "context create", 0);
+        let target = BuildTarget::new(driver, devices)?;
         let start = Instant::now();
         let context = driver.create_context(devices, properties, errors::callback, serial)?;
         let creation_time = start.elapsed();

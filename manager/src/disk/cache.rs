@@ -1,7 +1,7 @@
 //! Loads and stores single entries, and decides whether a folder can be trusted with them.
 
-use super::counts::{self, Counts};
-use super::entry::Entry;
+use super::counts::{self, CacheCounts};
+use super::entry::CacheEntry;
 use super::names;
 use crate::Config;
 use crate::key::Key;
@@ -59,7 +59,7 @@ impl DiskCache {
         self.limit == 0
     }
 
-    pub(crate) fn load(&self, key: &Key) -> Result<Entry, Miss> {
+    pub(crate) fn load(&self, key: &Key) -> Result<CacheEntry, Miss> {
         self.check_folder()?;
         let (folder, name) = (self.folder.join(names::folder(key)), names::file(key));
         let (file, bytes) = match Self::read(&folder.join(&name)) {
@@ -67,7 +67,7 @@ impl DiskCache {
             Err(Miss::New) => return Err(nearest_change(&folder, &name)),
             other => other?,
         };
-        let (stored_under, entry) = Entry::decode(&bytes)?;
+        let (stored_under, entry) = CacheEntry::decode(&bytes)?;
         if stored_under != key.digest() {
             return Err(Miss::Damaged);
         }
@@ -93,7 +93,7 @@ impl DiskCache {
         Ok((file, bytes))
     }
 
-    pub(super) fn store(&self, key: &Key, entry: &Entry) -> io::Result<()> {
+    pub(super) fn store(&self, key: &Key, entry: &CacheEntry) -> io::Result<()> {
         let bytes = entry.encode(&key.digest());
         if bytes.len() as u64 > self.limit {
             return Err(ErrorKind::FileTooLarge.into());
@@ -135,7 +135,7 @@ impl DiskCache {
         draft.commit()
     }
 
-    pub(super) fn add_counts(&self, counts: &Counts) -> io::Result<()> {
+    pub(super) fn add_counts(&self, counts: &CacheCounts) -> io::Result<()> {
         self.prepare_folder()?;
         counts::append(&self.folder.join(counts::FILE), counts)
     }

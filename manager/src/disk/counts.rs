@@ -20,7 +20,7 @@ const COMPACT_ABOVE: u64 = 64 << 10;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Counts {
+pub(crate) struct CacheCounts {
     pub memory_hits: u64,
     pub disk_hits: u64,
     pub saved_ns: u64,
@@ -38,25 +38,25 @@ pub(crate) struct PendingCounts {
 
 impl PendingCounts {
     /// Returns the counts and resets them to zero, or returns `None` if nothing was counted.
-    pub fn take(&self) -> Option<Counts> {
+    pub fn take(&self) -> Option<CacheCounts> {
         let misses = Miss::ALL.iter().map(|&miss| (miss, self.misses[miss as usize].swap(0, Relaxed)));
-        let counts = Counts {
+        let counts = CacheCounts {
             memory_hits: self.memory_hits.swap(0, Relaxed),
             disk_hits: self.disk_hits.swap(0, Relaxed),
             saved_ns: self.saved_ns.swap(0, Relaxed),
             misses: misses.filter(|&(_, n)| n > 0).map(|(miss, n)| (miss.name().into(), n)).collect(),
         };
-        if counts == Counts::default() { None } else { Some(counts) }
+        if counts == CacheCounts::default() { None } else { Some(counts) }
     }
 }
 
-pub(super) fn read(path: &Path) -> Counts {
+pub(super) fn read(path: &Path) -> CacheCounts {
     let mut text = Vec::new();
     let file = files::private_file().read(true).open(path);
     let _ = file.and_then(|file| file.take(16 * COMPACT_ABOVE).read_to_end(&mut text));
-    let mut sum = Counts::default();
+    let mut sum = CacheCounts::default();
     for line in text.split(|&byte| byte == b'\n') {
-        let Ok(counts) = serde_json::from_slice::<Counts>(line) else { continue };
+        let Ok(counts) = serde_json::from_slice::<CacheCounts>(line) else { continue };
         add(&mut sum.memory_hits, counts.memory_hits);
         add(&mut sum.disk_hits, counts.disk_hits);
         add(&mut sum.saved_ns, counts.saved_ns);
@@ -67,7 +67,7 @@ pub(super) fn read(path: &Path) -> Counts {
     sum
 }
 
-pub(super) fn append(path: &Path, counts: &Counts) -> io::Result<()> {
+pub(super) fn append(path: &Path, counts: &CacheCounts) -> io::Result<()> {
     if append_line(path, counts)? > COMPACT_ABOVE {
         // Two writers that summed the same lines would double them. So the file is first moved to a name that no other
         // thread, process or host uses, which only one of them can do.
@@ -82,7 +82,7 @@ pub(super) fn append(path: &Path, counts: &Counts) -> io::Result<()> {
 }
 
 /// Returns the file's new length.
-fn append_line(path: &Path, counts: &Counts) -> io::Result<u64> {
+fn append_line(path: &Path, counts: &CacheCounts) -> io::Result<u64> {
     let line = format!("\n{}", serde_json::to_string(counts)?);
     let mut file = files::private_file().append(true).create(true).open(path)?;
     let length = file.metadata()?.len() + line.len() as u64;
@@ -100,7 +100,7 @@ mod tests {
         let path = folder.path().join(FILE);
         fs::write(&path, "{\"disk_hits\":9").unwrap();
         for _ in 0..3000 {
-            append(&path, &Counts { disk_hits: 1, ..Counts::default() }).unwrap();
+            append(&path, &CacheCounts { disk_hits: 1, ..CacheCounts::default() }).unwrap();
         }
         assert_eq!(read(&path).disk_hits, 3000);
         assert!(fs::metadata(&path).unwrap().len() <= COMPACT_ABOVE);

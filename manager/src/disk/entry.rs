@@ -10,7 +10,7 @@ const FORMAT: u32 = 1;
 /// What `clmem cache list` shows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Description {
+pub(crate) struct EntryDescription {
     pub device: String,
     pub driver: String,
     pub options: String,
@@ -20,15 +20,15 @@ pub(crate) struct Description {
 
 /// A built program, as it is stored.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Entry {
-    pub description: Description,
+pub(crate) struct CacheEntry {
+    pub description: EntryDescription,
     /// What a `Recorder` noted about a backing program. It is empty for other programs.
     pub metadata: Vec<u8>,
     /// One for each device, in the target's order.
     pub binaries: Vec<Vec<u8>>,
 }
 
-impl Entry {
+impl CacheEntry {
     pub fn binary_bytes(&self) -> usize {
         self.binaries.iter().map(Vec::len).sum()
     }
@@ -83,16 +83,16 @@ mod tests {
 
     #[test]
     fn every_cut_and_every_flipped_bit_is_noticed() {
-        let description = Description { build_ns: 7, ..Description::default() };
-        let entry = Entry { description, metadata: b"log".into(), binaries: vec![vec![1; 9], vec![2; 5]] };
+        let description = EntryDescription { build_ns: 7, ..EntryDescription::default() };
+        let entry = CacheEntry { description, metadata: b"log".into(), binaries: vec![vec![1; 9], vec![2; 5]] };
         let bytes = entry.encode(&[3; 32]);
-        assert_eq!(Entry::decode(&bytes), Ok(([3; 32], entry)));
+        assert_eq!(CacheEntry::decode(&bytes), Ok(([3; 32], entry)));
         for at in 0..bytes.len() {
-            assert_eq!(Entry::decode(&bytes[..at]), Err(Miss::Damaged));
+            assert_eq!(CacheEntry::decode(&bytes[..at]), Err(Miss::Damaged));
             for bit in 0..8 {
                 let mut changed = bytes.clone();
                 changed[at] ^= 1 << bit;
-                assert!(Entry::decode(&changed).is_err());
+                assert!(CacheEntry::decode(&changed).is_err());
             }
         }
     }

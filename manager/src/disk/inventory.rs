@@ -1,9 +1,9 @@
 //! The operations that read the whole cache folder: statistics, listing, eviction and purge.
 
 use super::cache::{DiskCache, children};
-use super::entry::Entry;
+use super::entry::CacheEntry;
 use super::{counts, names};
-use crate::key::Target;
+use crate::key::BuildTarget;
 use crate::miss::Miss;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -114,7 +114,7 @@ impl DiskCache {
     /// Reads and checks every entry. The most recently used comes first.
     pub fn list(&self) -> Vec<EntryInfo> {
         let describe = |file: CacheFile| {
-            let entry = Self::read(&file.path).and_then(|(_, bytes)| Entry::decode(&bytes));
+            let entry = Self::read(&file.path).and_then(|(_, bytes)| CacheEntry::decode(&bytes));
             let problem = entry.as_ref().err().map_or("", |miss| miss.name()).into();
             let about = entry.map(|(_, entry)| entry.description).unwrap_or_default();
             EntryInfo {
@@ -143,7 +143,7 @@ impl DiskCache {
     }
 
     /// Deletes the entries for these devices.
-    pub(crate) fn purge_target(&self, target: &Target) -> Removed {
+    pub(crate) fn purge_target(&self, target: &BuildTarget) -> Removed {
         self.remove_starting_with(&names::part(&target.hardware))
     }
 

@@ -11,6 +11,6 @@ mod names;
 mod writer;
 
 pub use cache::DiskCache;
-pub(crate) use entry::{Description, Entry};
+pub(crate) use entry::{CacheEntry, EntryDescription};
 pub use inventory::{CacheStats, EntryInfo, Removed};
 pub(crate) use writer::Writer;

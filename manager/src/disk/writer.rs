@@ -4,10 +4,10 @@
 
 use super::cache::DiskCache;
 use super::counts::PendingCounts;
-use super::entry::Entry;
+use super::entry::CacheEntry;
 use crate::key::Key;
 use crate::lock;
-use crate::observer::{Observer, Span};
+use crate::observer::{ObservedSpan, Observer};
 use clmem_os::heap::keep_for_good;
 use clmem_os::thread::Uncancellable;
 use clmem_os::{fork, process};
@@ -57,8 +57,8 @@ impl Writer {
     }
 
     /// Replaces any entry under `key`. An entry without binaries counts as a failure.
-    pub fn write(&self, disk: &DiskCache, key: &Key, entry: &Entry) {
-        let _span = Span::begin(self.observer, "cache store", entry.binary_bytes());
+    pub fn write(&self, disk: &DiskCache, key: &Key, entry: &CacheEntry) {
+        let _span = ObservedSpan::begin(self.observer, "cache store", entry.binary_bytes());
         let is_stored = !entry.binaries.is_empty() && disk.store(key, entry).is_ok();
         self.observer.add(if is_stored { "cache.stores" } else { "cache.store_failures" }, 1);
         if is_stored {

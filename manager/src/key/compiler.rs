@@ -6,7 +6,7 @@ use std::path::Path;
 use clmem_os::files::open_without_waiting;
 use clmem_os::modules::library_versions;
 
-use super::digest::Fields;
+use super::digest::FieldHasher;
 use super::environment::reads_debug_keys;
 
 const INTEL: &str = "Intel";
@@ -20,7 +20,7 @@ const DEBUG_KEY_FILES: [&str; 2] = ["igdrcl.config", "neo.config"];
 const MOST_FILE_BYTES: u64 = 1 << 20;
 
 /// Adds nothing for a platform that has no such parts.
-pub(super) fn add_hidden_parts(platform: &str, software: &mut Fields) {
+pub(super) fn add_hidden_parts(platform: &str, software: &mut FieldHasher) {
     let prefixes = LIBRARIES.iter().filter(|(name, _)| platform.starts_with(name)).flat_map(|(_, prefixes)| *prefixes);
     for version in prefixes.flat_map(|prefix| library_versions(prefix)) {
         software.add(version);

@@ -4,9 +4,9 @@ pub(crate) type Digest = [u8; 32];
 
 /// Hashes a sequence of fields. Each is hashed with its length, so that "ab", "c" differs from "a", "bc".
 #[derive(Default)]
-pub(super) struct Fields(blake3::Hasher);
+pub(super) struct FieldHasher(blake3::Hasher);
 
-impl Fields {
+impl FieldHasher {
     pub fn add(&mut self, field: impl AsRef<[u8]>) -> &mut Self {
         let field = field.as_ref();
         self.0.update(&(field.len() as u64).to_le_bytes()).update(field);

@@ -1,6 +1,6 @@
 //! Hashes the environment variables that drivers and their compilers read, and finds the include folders in them.
 
-use super::digest::{Digest, Fields};
+use super::digest::{Digest, FieldHasher};
 use super::options;
 use crate::lock;
 use crate::miss::Miss;
@@ -80,7 +80,7 @@ impl Variables {
     fn new(text: Vec<u8>, earlier: &Digest) -> Self {
         let mut sorted: Vec<_> = text.split(|&byte| byte == 0).collect();
         sorted.sort_unstable();
-        let digest = Fields::default().add(earlier).add(sorted.join(&0)).finish();
+        let digest = FieldHasher::default().add(earlier).add(sorted.join(&0)).finish();
         let search = search_path(&sorted);
         Self { text, digest, search }
     }
@@ -155,9 +155,9 @@ fn read() -> Vec<u8> {
 ///
 /// A driver may read a variable only once, or on each build. After a change, clmem cannot know which value is in force,
 /// so the new digest covers the earlier values too.
-pub(crate) struct Environment(Mutex<Arc<Variables>>);
+pub(crate) struct BuildEnvironment(Mutex<Arc<Variables>>);
 
-impl Environment {
+impl BuildEnvironment {
     pub fn new() -> Self {
         Self(Mutex::new(Arc::new(Variables::new(read(), &[0; 32]))))
     }

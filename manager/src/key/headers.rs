@@ -3,7 +3,7 @@
 //! Drivers search folders in different orders, so each name is tried in every folder, and the digest covers the result
 //! of each try. A new file that would shadow a header therefore changes the digest too.
 
-use super::digest::{Digest, Fields};
+use super::digest::{Digest, FieldHasher};
 use super::scan;
 use crate::miss::Miss;
 use clmem_os::files::{SYSTEM_INCLUDE_DIRS, open_without_waiting, path_from_bytes};
@@ -35,7 +35,7 @@ pub(super) fn digest(source: &[u8], search: &[PathBuf]) -> Result<Option<Digest>
 
 #[derive(Default)]
 struct Walk {
-    fields: Fields,
+    fields: FieldHasher,
     /// The files read so far, numbered in the order in which they were found.
     seen: HashMap<PathBuf, u64>,
     /// For each file whose includes have yet to be followed: its folder, and the names that it includes.

@@ -11,11 +11,11 @@ mod scan;
 mod target;
 
 pub(crate) use digest::{Digest, hex};
-pub(crate) use environment::Environment;
-pub(crate) use target::Target;
+pub(crate) use environment::BuildEnvironment;
+pub(crate) use target::BuildTarget;
 
 use crate::miss::Miss;
-use digest::Fields;
+use digest::FieldHasher;
 use environment::Variables;
 use std::ffi::{CStr, CString};
 
@@ -45,15 +45,15 @@ impl Key {
     pub const CHANGES: [Miss; 5] = [Miss::Device, Miss::Driver, Miss::Options, Miss::Environment, Miss::Headers];
 
     /// Fails when the key cannot cover everything that the build depends on.
-    pub fn new(target: &Target, variables: &Variables, input: Input<'_>, options: &[u8]) -> Result<Self, Miss> {
+    pub fn new(target: &BuildTarget, variables: &Variables, input: Input<'_>, options: &[u8]) -> Result<Self, Miss> {
         let mut search = Vec::new();
         options::read(options, &mut search)?;
         search.extend(variables.search.clone()?);
         let (input, headers) = match input {
             Input::Source(source) => {
-                (Fields::default().add("source").add(source).finish(), headers::digest(source, &search)?)
+                (FieldHasher::default().add("source").add(source).finish(), headers::digest(source, &search)?)
             }
-            Input::Il(il) => (Fields::default().add("il").add(il).finish(), None),
+            Input::Il(il) => (FieldHasher::default().add("il").add(il).finish(), None),
         };
         let options = blake3::hash(options).into();
         let headers = headers.unwrap_or(NO_HEADERS);
@@ -62,13 +62,13 @@ impl Key {
 
     /// The key of the same build when it is a backing program, whose entry also holds metadata in this format.
     pub fn for_backing_program(mut self, format: &str, has_options: bool) -> Self {
-        self.input = Fields::default().add(self.input).add(format).finish();
-        self.parts[OPTIONS] = Fields::default().add(self.parts[OPTIONS]).add([u8::from(has_options)]).finish();
+        self.input = FieldHasher::default().add(self.input).add(format).finish();
+        self.parts[OPTIONS] = FieldHasher::default().add(self.parts[OPTIONS]).add([u8::from(has_options)]).finish();
         self
     }
 
     pub fn digest(&self) -> Digest {
-        Fields::default().add(self.input).add(self.parts.as_flattened()).finish()
+        FieldHasher::default().add(self.input).add(self.parts.as_flattened()).finish()
     }
 
     /// Whether the source names any header.

@@ -1,12 +1,12 @@
 //! The devices that a program is built for: their parts of the key, and the quirks of their driver.
 
 use super::compiler;
-use super::digest::{Digest, Fields};
+use super::digest::{Digest, FieldHasher};
 use crate::driver::{Driver, Handle};
 use crate::{DeviceInfo, Error, Result, devices};
 use opencl_sys::*;
 
-pub(crate) struct Target {
+pub(crate) struct BuildTarget {
     pub devices: Vec<Handle>,
     /// Describes the first device.
     pub info: DeviceInfo,
@@ -21,13 +21,13 @@ pub(crate) struct Target {
     pub software: Digest,
 }
 
-impl Target {
+impl BuildTarget {
     pub fn new(driver: Driver, devices: &[Handle]) -> Result<Self> {
         let &first = devices.first().ok_or_else(|| Error::Invalid("no device was given".into()))?;
         let platform = driver.platform_of(first)?;
         let version = driver.platform_text(platform, CL_PLATFORM_VERSION)?;
         let info = devices::describe(driver, first)?;
-        let (mut hardware, mut software) = (Fields::default(), Fields::default());
+        let (mut hardware, mut software) = (FieldHasher::default(), FieldHasher::default());
         hardware.add(&info.platform);
         software.add(&version);
         for &device in devices {

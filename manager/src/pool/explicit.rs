@@ -7,11 +7,11 @@
 //!
 //! The pool holds no reference to a lent buffer, so a caller who releases it in the usual way frees it.
 
-use super::idle::{Borrower, Idle, Pending, Readiness, Store};
+use super::idle::{Borrower, Idle, IdleBuffers, Pending, Readiness};
 use super::released::Released;
-use crate::contexts::{ContextInfo, Contexts, Persistent};
+use crate::contexts::{ContextInfo, Persistent, PersistentContexts};
 use crate::driver::{Driver, Handle, Kind, Reference};
-use crate::observer::{Counted, Observer, Span};
+use crate::observer::{Counted, ObservedSpan, Observer};
 use crate::{DeviceKind, Error, Result, lock};
 use clmem_os::heap::keep_for_good;
 use opencl_sys::CL_COMPLETE;
@@ -24,28 +24,28 @@ use std::time::Duration;
 const SMALLEST: usize = 256;
 
 /// One allocation.
-struct Block {
+struct PoolAllocation {
     /// A number that, unlike the buffer's address, is never used for another buffer.
     serial: u64,
     owner: Arc<ContextInfo>,
     bytes: usize,
 }
 
-struct Loan {
+struct LentBuffer {
     buffer: Handle,
-    block: Block,
+    allocation: PoolAllocation,
     _counted: Counted,
 }
 
 /// What may still be using a recycled buffer.
-struct Uses {
+struct RecycledUses {
     driver: Driver,
     buffer: Handle,
     /// The markers that have not yet been seen to complete.
     markers: Vec<Reference>,
 }
 
-impl Pending for Uses {
+impl Pending for RecycledUses {
     fn readiness(&mut self) -> Readiness {
         while let Some(marker) = self.markers.last() {
             match self.driver.event_status(marker.handle()) {
@@ -63,15 +63,15 @@ impl Pending for Uses {
     }
 }
 
-pub(crate) struct Pool {
+pub(crate) struct BufferPool {
     own: Driver,
     caller: Driver,
     observer: &'static dyn Observer,
-    contexts: &'static Contexts,
+    contexts: &'static PersistentContexts,
     most_idle_bytes: u64,
-    store: &'static Store,
+    store: &'static IdleBuffers,
     /// The key is the buffer's address.
-    lent: Mutex<HashMap<usize, Loan>>,
+    lent: Mutex<HashMap<usize, LentBuffer>>,
     pub released: Released,
 }
 
@@ -90,21 +90,21 @@ fn wait_limit(bytes: usize) -> Duration {
     Duration::from_micros((bytes as u64 >> 20).min(1000))
 }
 
-impl Pool {
+impl BufferPool {
     pub fn new(
         own: Driver,
         caller: Driver,
         observer: &'static dyn Observer,
-        contexts: &'static Contexts,
+        contexts: &'static PersistentContexts,
         most_idle_bytes: u64,
     ) -> Self {
-        let store = keep_for_good(Box::<Store>::default());
+        let store = keep_for_good(Box::<IdleBuffers>::default());
         let released = Released::new(own, observer, store);
         Self { own, caller, observer, contexts, most_idle_bytes, store, lent: Mutex::default(), released }
     }
 
     pub fn acquire(&'static self, context: *mut c_void, bytes: usize) -> Result<Reference> {
-        let _span = Span::begin(self.observer, "pool acquire", bytes);
+        let _span = ObservedSpan::begin(self.observer, "pool acquire", bytes);
         let (owner, kept) = self.contexts.find(context)?;
         if bytes == 0 {
             return Err(Error::Invalid("a buffer needs at least one byte".into()));
@@ -112,21 +112,21 @@ impl Pool {
         let bytes = size_class(bytes, owner.target.info.max_allocation_bytes);
         let ready = self.take_ready(&owner, bytes);
         self.observer.add(if ready.is_some() { "pool.hits" } else { "pool.misses" }, 1);
-        let (buffer, block) = match ready {
+        let (buffer, allocation) = match ready {
             Some(ready) => ready,
             None => {
                 let buffer = self.allocate_or_trim(&owner, kept.as_deref(), bytes)?;
                 let serial = self.end_loan_when_freed(buffer.handle())?;
-                (buffer, Block { serial, owner, bytes })
+                (buffer, PoolAllocation { serial, owner, bytes })
             }
         };
         let lent = self.caller.retain(Kind::Buffer, buffer.handle())?;
         let counted = Counted::new(self.observer, "pool.in_use_bytes", bytes);
-        self.lend(Loan { buffer: lent.handle(), block, _counted: counted });
+        self.lend(LentBuffer { buffer: lent.handle(), allocation, _counted: counted });
         Ok(lent)
     }
 
-    fn lend(&self, loan: Loan) {
+    fn lend(&self, loan: LentBuffer) {
         // A late destructor callback can leave an old loan at this address. It is dropped after the lock is released.
         let stale = lock(&self.lent).insert(loan.buffer.address(), loan);
         drop(stale);
@@ -140,7 +140,7 @@ impl Pool {
             let mut lent = lock(&self.lent);
             // NVIDIA's driver calls this from another thread, perhaps after a new buffer has taken the same address.
             // The serial keeps this from ending that buffer's loan.
-            let ours = lent.get(&address).is_some_and(|loan| loan.block.serial == serial);
+            let ours = lent.get(&address).is_some_and(|loan| loan.allocation.serial == serial);
             let ended = if ours { lent.remove(&address) } else { None };
             drop(lent);
             drop(ended);
@@ -148,14 +148,14 @@ impl Pool {
         Ok(serial)
     }
 
-    fn take_ready(&self, context: &Arc<ContextInfo>, bytes: usize) -> Option<(Reference, Block)> {
+    fn take_ready(&self, context: &Arc<ContextInfo>, bytes: usize) -> Option<(Reference, PoolAllocation)> {
         let fits = |idle: &Idle| {
             idle.bytes == bytes
                 && matches!(&idle.borrower, Borrower::Caller { owner, .. } if Arc::ptr_eq(owner, context))
         };
         match self.store.take(fits, wait_limit(bytes)) {
             Ok(Idle { buffer, borrower: Borrower::Caller { serial, owner }, .. }) => {
-                Some((buffer, Block { serial, owner, bytes }))
+                Some((buffer, PoolAllocation { serial, owner, bytes }))
             }
             _ => None,
         }
@@ -181,20 +181,20 @@ impl Pool {
     }
 
     pub fn recycle(&self, buffer: *mut c_void, queues: &[Handle]) -> Result<()> {
-        let mut span = Span::begin(self.observer, "pool recycle", 0);
+        let mut span = ObservedSpan::begin(self.observer, "pool recycle", 0);
         let loan = lock(&self.lent).remove(&(buffer as usize));
         let loan = loan.ok_or_else(|| {
             Error::Foreign(format!("{buffer:p} is not a buffer from clmem's pool, or was already given back"))
         })?;
-        let context = loan.block.owner.context;
+        let context = loan.allocation.owner.context;
         if let Some(queue) = queues.iter().find(|&&queue| !self.own.is_queue_of(context, queue)) {
             self.lend(loan);
             return Err(Error::Foreign(format!("{:p} is not a queue in the buffer's context", queue.raw())));
         }
-        let Loan { buffer, block, _counted: in_use } = loan;
+        let LentBuffer { buffer, allocation, _counted: in_use } = loan;
         drop(in_use);
-        span.bytes = block.bytes as u64;
-        let idle = self.make_idle(buffer, block, queues);
+        span.bytes = allocation.bytes as u64;
+        let idle = self.make_idle(buffer, allocation, queues);
         self.caller.release(Kind::Buffer, buffer);
         if let Some(idle) = idle {
             self.store.add(idle, self.most_idle_bytes);
@@ -204,17 +204,17 @@ impl Pool {
 
     /// Enqueues the markers and takes the pool's own reference, or returns `None` if the buffer cannot be kept. Freeing
     /// it instead is always safe, because the driver waits for its commands.
-    fn make_idle(&self, buffer: Handle, block: Block, queues: &[Handle]) -> Option<Idle> {
-        let Ok((_, Some(kept))) = self.contexts.find(block.owner.context.raw()) else { return None };
-        if block.bytes as u64 > self.most_idle_bytes {
+    fn make_idle(&self, buffer: Handle, allocation: PoolAllocation, queues: &[Handle]) -> Option<Idle> {
+        let Ok((_, Some(kept))) = self.contexts.find(allocation.owner.context.raw()) else { return None };
+        if allocation.bytes as u64 > self.most_idle_bytes {
             return None;
         }
         let shared = kept.queue.get().map(Reference::handle).filter(|shared| !queues.contains(shared));
         let markers = shared.iter().chain(queues).map(|&queue| self.own.marker(queue).ok()).collect::<Option<_>>()?;
         let buffer = self.own.retain(Kind::Buffer, buffer).ok()?;
-        let counted = Counted::new(self.observer, "pool.pooled_bytes", block.bytes);
-        let pending = Box::new(Uses { driver: self.own, buffer: buffer.handle(), markers });
-        let Block { serial, owner, bytes } = block;
+        let counted = Counted::new(self.observer, "pool.pooled_bytes", allocation.bytes);
+        let pending = Box::new(RecycledUses { driver: self.own, buffer: buffer.handle(), markers });
+        let PoolAllocation { serial, owner, bytes } = allocation;
         let (context, borrower) = (owner.context, Borrower::Caller { serial, owner });
         Some(Idle { pending: Some(pending), buffer, context, bytes, borrower, _counted: counted })
     }
@@ -227,8 +227,8 @@ impl Pool {
     /// The bytes that callers have acquired from one context or from all, and still hold.
     pub fn lent_bytes(&self, only: Option<Handle>) -> u64 {
         let lent = lock(&self.lent);
-        let loans = lent.values().filter(|loan| only.is_none_or(|only| only == loan.block.owner.context));
-        loans.map(|loan| loan.block.bytes as u64).sum()
+        let loans = lent.values().filter(|loan| only.is_none_or(|only| only == loan.allocation.owner.context));
+        loans.map(|loan| loan.allocation.bytes as u64).sum()
     }
 }
 

@@ -44,7 +44,7 @@ pub(super) struct Idle {
 }
 
 #[derive(Default)]
-pub(super) struct Store {
+pub(super) struct IdleBuffers {
     /// The oldest comes first.
     idle: Mutex<VecDeque<Idle>>,
     /// This changes only under the lock.
@@ -54,7 +54,7 @@ pub(super) struct Store {
 /// Buffers that have left the store. It is declared before the lock's guard, so that they are released after the lock is.
 type Unwanted = Vec<Idle>;
 
-impl Store {
+impl IdleBuffers {
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Ordering::Relaxed)
     }

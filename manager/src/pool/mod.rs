@@ -8,6 +8,6 @@ mod explicit;
 mod idle;
 mod released;
 
-pub(crate) use explicit::Pool;
+pub(crate) use explicit::BufferPool;
 pub use idle::{Pending, Readiness};
 pub use released::{Released, Shape, Taken};

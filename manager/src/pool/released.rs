@@ -1,6 +1,6 @@
 //! The buffers that an unmodified program has released. The layer knows what uses them, and how many to keep.
 
-use super::idle::{Borrower, Idle, Pending, Store};
+use super::idle::{Borrower, Idle, IdleBuffers, Pending};
 use crate::driver::{Driver, Handle, Kind};
 use crate::observer::{Counted, Observer};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -31,7 +31,7 @@ pub enum Taken {
 pub struct Released {
     own: Driver,
     observer: &'static dyn Observer,
-    store: &'static Store,
+    store: &'static IdleBuffers,
     requests: AtomicU64,
     ticks: AtomicU64,
 }
@@ -46,7 +46,7 @@ fn patience(bytes: usize) -> Duration {
 }
 
 impl Released {
-    pub(super) fn new(own: Driver, observer: &'static dyn Observer, store: &'static Store) -> Self {
+    pub(super) fn new(own: Driver, observer: &'static dyn Observer, store: &'static IdleBuffers) -> Self {
         Self { own, observer, store, requests: AtomicU64::new(0), ticks: AtomicU64::new(0) }
     }
 

@@ -12,10 +12,10 @@ use std::sync::{Arc, Mutex};
 pub(crate) struct MemoryCache {
     capacity: usize,
     observer: &'static dyn Observer,
-    state: Mutex<State>,
+    state: Mutex<ProgramTable>,
 }
 
-struct State {
+struct ProgramTable {
     ready: LruCache<Key, (Arc<Built>, Counted)>,
     /// Threads that want a program that is being built wait on its cell.
     building: HashMap<Key, Arc<OnceCell<Result<Fetched>>>>,
@@ -23,7 +23,11 @@ struct State {
 
 impl MemoryCache {
     pub fn new(capacity: usize, observer: &'static dyn Observer) -> Self {
-        Self { capacity, observer, state: Mutex::new(State { ready: LruCache::unbounded(), building: HashMap::new() }) }
+        Self {
+            capacity,
+            observer,
+            state: Mutex::new(ProgramTable { ready: LruCache::unbounded(), building: HashMap::new() }),
+        }
     }
 
     /// Returns the program kept under `key`, or else calls `build`. Threads that ask at the same time share one build,

@@ -7,36 +7,36 @@ mod slow_binaries;
 pub(crate) use memory::MemoryCache;
 pub use request::{Built, Origin, Recorder, Request, Usage};
 
-use crate::disk::{Description, Entry, Writer};
+use crate::disk::{CacheEntry, EntryDescription, Writer};
 use crate::driver::Driver;
-use crate::key::{Environment, Input, Key, Target};
+use crate::key::{BuildEnvironment, BuildTarget, Input, Key};
 use crate::miss::Miss;
-use crate::observer::{Observer, Span, nanoseconds};
+use crate::observer::{ObservedSpan, Observer, nanoseconds};
 use crate::{DiskCache, Error, Result};
 use opencl_sys::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS};
-use request::{Destination, Fetched};
+use request::{DiskDestination, Fetched};
 use slow_binaries::Budget;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-pub(crate) struct Programs {
+pub(crate) struct ProgramCache {
     driver: Driver,
     observer: &'static dyn Observer,
-    environment: Environment,
+    environment: BuildEnvironment,
     budget: Budget,
     pub writer: &'static Writer,
 }
 
-impl Programs {
+impl ProgramCache {
     pub fn new(driver: Driver, observer: &'static dyn Observer, disk: Option<DiskCache>) -> Self {
         let writer = Writer::new(disk, observer);
-        Self { driver, observer, environment: Environment::new(), budget: Budget::new(), writer }
+        Self { driver, observer, environment: BuildEnvironment::new(), budget: Budget::new(), writer }
     }
 
     /// Returns the built program and counts the hit or miss. A request that can have no key is compiled every time.
-    pub fn get(&self, memory: Option<&MemoryCache>, request: &Request<'_>, target: &Target) -> Result<Arc<Built>> {
+    pub fn get(&self, memory: Option<&MemoryCache>, request: &Request<'_>, target: &BuildTarget) -> Result<Arc<Built>> {
         let fetched = match self.key(request, target) {
             Ok(key) => self.fetch(memory, request, target, &key)?,
             Err(reason) => return self.compile(request, target, request.options, reason),
@@ -46,7 +46,7 @@ impl Programs {
     }
 
     /// This reads every header that the source could include.
-    pub fn key(&self, request: &Request<'_>, target: &Target) -> std::result::Result<Key, Miss> {
+    pub fn key(&self, request: &Request<'_>, target: &BuildTarget) -> std::result::Result<Key, Miss> {
         let options = request.options.unwrap_or_default().to_bytes();
         let key = Key::new(target, &self.environment.now(), request.input, options)?;
         Ok(match request.recorder {
@@ -62,7 +62,7 @@ impl Programs {
         &self,
         memory: Option<&MemoryCache>,
         request: &Request<'_>,
-        target: &Target,
+        target: &BuildTarget,
         key: &Key,
     ) -> Result<Fetched> {
         let build = || self.load_or_compile(request, target, key);
@@ -72,7 +72,7 @@ impl Programs {
         }
     }
 
-    fn load_or_compile(&self, request: &Request<'_>, target: &Target, key: &Key) -> Result<Fetched> {
+    fn load_or_compile(&self, request: &Request<'_>, target: &BuildTarget, key: &Key) -> Result<Fetched> {
         let start = Instant::now();
         let reason = match self.load(request, target, key) {
             Ok(built) => {
@@ -92,20 +92,26 @@ impl Programs {
     }
 
     /// Builds a program from the binaries on disk.
-    fn load(&self, request: &Request<'_>, target: &Target, key: &Key) -> std::result::Result<Arc<Built>, Miss> {
-        let lookup = Span::begin(self.observer, "cache lookup", 0);
+    fn load(&self, request: &Request<'_>, target: &BuildTarget, key: &Key) -> std::result::Result<Arc<Built>, Miss> {
+        let lookup = ObservedSpan::begin(self.observer, "cache lookup", 0);
         let entry = self.writer.disk.as_ref().ok_or(Miss::DiskOff)?.load(key)?;
         drop(lookup);
-        let _span = Span::begin(self.observer, "build from binary", entry.binary_bytes());
+        let _span = ObservedSpan::begin(self.observer, "build from binary", entry.binary_bytes());
         let program = self.driver.program_from_binaries(request.context, &target.devices, &entry.binaries);
         let program = program.map_err(|_| Miss::Rejected)?;
         self.driver.build(program.handle(), request.options).map_err(|_| Miss::Rejected)?;
         Ok(Built::new(program, Duration::from_nanos(entry.description.build_ns), entry.metadata))
     }
 
-    fn compile(&self, request: &Request<'_>, target: &Target, options: Option<&CStr>, why: Miss) -> Result<Arc<Built>> {
+    fn compile(
+        &self,
+        request: &Request<'_>,
+        target: &BuildTarget,
+        options: Option<&CStr>,
+        why: Miss,
+    ) -> Result<Arc<Built>> {
         let (Input::Source(code) | Input::Il(code)) = request.input;
-        let _span = Span::begin(self.observer, "build", code.len());
+        let _span = ObservedSpan::begin(self.observer, "build", code.len());
         self.count_miss(why);
         let start = Instant::now();
         let program = match request.input {
@@ -129,8 +135,8 @@ impl Programs {
     }
 
     /// Stores a program that has just been compiled, unless fetching its binary would keep the caller waiting too long.
-    fn offer_to_disk(&self, request: &Request<'_>, target: &Target, key: &Key, built: &Built) {
-        let description = Description {
+    fn offer_to_disk(&self, request: &Request<'_>, target: &BuildTarget, key: &Key, built: &Built) {
+        let description = EntryDescription {
             device: target.info.name.clone(),
             driver: target.info.driver_version.clone(),
             options: request.options.unwrap_or_default().to_string_lossy().into(),
@@ -138,7 +144,8 @@ impl Programs {
             build_ns: nanoseconds(built.build_time) as u64,
         };
         let kernels = description.kernels.len();
-        let _ = built.destination.set(Destination { key: key.clone(), description, devices: target.devices.clone() });
+        let _ =
+            built.destination.set(DiskDestination { key: key.clone(), description, devices: target.devices.clone() });
         let Some(disk) = self.writer.writable() else { return };
         // A caller of the manager has chosen the cache, and accepts a short wait. An unmodified application has not.
         let chose_the_cache = request.recorder.is_none();
@@ -159,11 +166,12 @@ impl Programs {
 
     /// Asks the driver for the binaries and writes the entry, at most once for each program.
     pub fn store_binaries(&self, built: &Built) {
-        let Some(Destination { key, description, devices }) = built.destination.get() else { return };
+        let Some(DiskDestination { key, description, devices }) = built.destination.get() else { return };
         built.stored.get_or_init(|| {
             let binaries = self.driver.binaries(built.program(), devices).unwrap_or_default();
             if let Some(disk) = self.writer.disk.as_ref().filter(|disk| disk.accepts_entries()) {
-                let entry = Entry { description: description.clone(), metadata: built.metadata().to_vec(), binaries };
+                let entry =
+                    CacheEntry { description: description.clone(), metadata: built.metadata().to_vec(), binaries };
                 self.writer.write(disk, key, &entry);
             }
         });

@@ -1,6 +1,6 @@
 //! A request for a program, and the built program that answers it.
 
-use crate::disk::Description;
+use crate::disk::EntryDescription;
 use crate::driver::{Handle, Reference};
 use crate::key::{Input, Key};
 use once_cell::sync::OnceCell;
@@ -52,15 +52,15 @@ pub struct Built {
     pub(super) build_time: Duration,
     metadata: Vec<u8>,
     /// Set if the program was compiled under a key, and may therefore be stored on disk.
-    pub(super) destination: OnceCell<Destination>,
+    pub(super) destination: OnceCell<DiskDestination>,
     /// Set once the driver has been asked for the binaries.
     pub(super) stored: OnceCell<()>,
 }
 
 /// What is needed to store a program, besides its binaries.
-pub(super) struct Destination {
+pub(super) struct DiskDestination {
     pub key: Key,
-    pub description: Description,
+    pub description: EntryDescription,
     pub devices: Vec<Handle>,
 }
 

@@ -16,9 +16,9 @@ pub struct IdleMember(Option<Child>);
 
 /// A set of signals, as /proc shows it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Pending(u64);
+pub struct PendingSignals(u64);
 
-impl Pending {
+impl PendingSignals {
     pub fn has(self, number: c_int) -> bool {
         self.0 >> (number - 1) & 1 != 0
     }
@@ -44,9 +44,9 @@ impl IdleMember {
     }
 
     /// The signals that the group has been sent since this member started.
-    pub fn pending(&self) -> Pending {
+    pub fn pending(&self) -> PendingSignals {
         let read = |child: &Child| u64::from_str_radix(&status_field(child.id(), "ShdPnd:")?, 16).ok();
-        Pending(self.0.as_ref().and_then(read).unwrap_or(0))
+        PendingSignals(self.0.as_ref().and_then(read).unwrap_or(0))
     }
 }
 

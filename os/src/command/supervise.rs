@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use libc::*;
 
-use super::group_signals::{IdleMember, Pending};
+use super::group_signals::{IdleMember, PendingSignals};
 use super::masks::{change_mask, set_of};
 
 /// `timeout` signals its child and then the group, and a service manager signals each process in turn. A signal waits
@@ -106,7 +106,7 @@ impl Supervised {
             let mut arrived: Vec<_> = taken.iter().map(|&info| (info, member.pending().has(info.si_signo))).collect();
             // One process cannot clear the pending signals of another, so the idle member is replaced. Each signal that
             // it had went to the whole group, and this process takes its own copy of that signal now.
-            while member.pending() != Pending::default() {
+            while member.pending() != PendingSignals::default() {
                 let old = std::mem::replace(&mut member, IdleMember::start(self.signals.held));
                 for number in old.pending().numbers() {
                     arrived.extend(std::iter::from_fn(|| take(&set_of([number]), 0)).map(|info| (info, true)));

@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::elf::Module;
-use super::library::{Dlsym, Library, real_dlsym};
+use super::library::{DlsymFunction, Library, real_dlsym};
 use crate::arch::{Decision, answer_or_jump};
 
 /// Decides which look-ups clmem answers itself.
@@ -44,7 +44,8 @@ impl Lookup {
     pub fn next_answer(&self) -> Option<usize> {
         let name = self.name()?;
         // SAFETY: the word is zero or the address of a `dlsym`, and these are the caller's own arguments to that.
-        let found = unsafe { std::mem::transmute::<usize, Option<Dlsym>>(next_dlsym())?(self.handle, name.as_ptr()) };
+        let found =
+            unsafe { std::mem::transmute::<usize, Option<DlsymFunction>>(next_dlsym())?(self.handle, name.as_ptr()) };
         match found.addr() {
             // After the global scope, glibc would search what the caller links.
             0 if self.handle == libc::RTLD_DEFAULT => {

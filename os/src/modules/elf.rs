@@ -8,7 +8,7 @@ use std::ops::{ControlFlow, Deref, Range};
 use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
 use memchr::memmem;
 
-use super::list::{self, Entry};
+use super::list::{self, ListedModule};
 use crate::arch::{Binding, PAGE_BYTES, binding_of};
 use crate::thread::Uncancellable;
 
@@ -75,7 +75,7 @@ fn extent(base: usize, header: &Elf64_Phdr) -> Range<usize> {
 }
 
 impl Module {
-    fn read(entry: &Entry) -> Module {
+    fn read(entry: &ListedModule) -> Module {
         let module =
             Module { base: entry.base, name: entry.name.into(), role: Role::Other, headers: entry.headers.into() };
         let role = Image(&module).dynamic_names(DT_SONAME).next().map_or(Role::Other, Role::of);

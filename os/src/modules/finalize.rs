@@ -23,40 +23,41 @@ const WORD: usize = size_of::<usize>();
 
 /// Why a module is being finalised.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Cause {
-    /// It is about to leave memory. A watch that begins among the process's last destructors says this at exit too.
+pub(super) enum FinalizeReason {
+    /// It is about to leave memory. A subscription that begins among the process's last destructors says this at exit too.
     Unload,
     /// The process is exiting, and the module stays in memory.
     Exit,
 }
 
 const REGISTERING: u8 = 0;
-const WATCHING: u8 = 1;
+const REGISTERED: u8 = 1;
 const OVER: u8 = 2;
 
-struct Watch {
-    callback: Box<dyn Fn(Cause) + Send + Sync>,
+/// One callback, and the handlers that lead to it.
+struct Subscription {
+    callback: Box<dyn Fn(FinalizeReason) + Send + Sync>,
     /// The words that may be the module's `__dso_handle`.
     candidates: Vec<usize>,
     state: AtomicU8,
 }
 
 thread_local! {
-    /// True while a watch takes its handlers off the list, which also runs those of other watches under the same words.
+    /// True while a subscription takes its handlers off the list, which also runs those of others under the same words.
     static IS_WITHDRAWING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Has `callback` called when the module is about to leave memory. That does not happen at exit.
 pub fn before_unmapping(module: &Module, callback: impl Fn() + Send + Sync + 'static) {
-    watch(module, move |cause| {
-        if cause == Cause::Unload {
+    on_finalize(module, move |reason| {
+        if reason == FinalizeReason::Unload {
             callback();
         }
     });
 }
 
 /// Has `callback` called once, when the module is unloaded or the process exits. False if the module has no handle.
-pub(super) fn watch(module: &Module, callback: impl Fn(Cause) + Send + Sync + 'static) -> bool {
+pub(super) fn on_finalize(module: &Module, callback: impl Fn(FinalizeReason) + Send + Sync + 'static) -> bool {
     let find = |image: Image| {
         let words =
             image.data().flat_map(|data| (data.start.next_multiple_of(WORD)..data.end / WORD * WORD).step_by(WORD));
@@ -68,24 +69,25 @@ pub(super) fn watch(module: &Module, callback: impl Fn(Cause) + Send + Sync + 's
     if candidates.is_empty() {
         return false;
     }
-    let watch = Arc::new(Watch { callback: Box::new(callback), candidates, state: AtomicU8::new(REGISTERING) });
+    let subscription =
+        Arc::new(Subscription { callback: Box::new(callback), candidates, state: AtomicU8::new(REGISTERING) });
     // The last handler is under a handle of no module, so only an exit runs it, and then before the others.
-    let is_registered = watch.handles().all(|handle| register(&watch, handle));
+    let is_registered = subscription.handles().all(|handle| register(&subscription, handle));
     if is_registered {
-        let _ = watch.state.compare_exchange(REGISTERING, WATCHING, SeqCst, SeqCst);
+        let _ = subscription.state.compare_exchange(REGISTERING, REGISTERED, SeqCst, SeqCst);
     }
     is_registered
 }
 
-fn register(watch: &Arc<Watch>, handle: usize) -> bool {
+fn register(subscription: &Arc<Subscription>, handle: usize) -> bool {
     unsafe extern "C" fn handler(data: *mut c_void) {
         // SAFETY: it is the box that was registered below, and glibc runs a handler only once.
-        let (watch, handle) = *unsafe { Box::from_raw(data.cast::<(Arc<Watch>, usize)>()) };
+        let (subscription, handle) = *unsafe { Box::from_raw(data.cast::<(Arc<Subscription>, usize)>()) };
         if !IS_WITHDRAWING.get() {
-            watch.end(handle);
+            subscription.end(handle);
         }
     }
-    let data = Box::into_raw(Box::new((Arc::clone(watch), handle)));
+    let data = Box::into_raw(Box::new((Arc::clone(subscription), handle)));
     // SAFETY: glibc only compares the handle. If it refuses the handler, the box is still ours.
     unsafe {
         let is_registered = __cxa_atexit(handler, data.cast(), handle as *mut c_void) == 0;
@@ -96,7 +98,7 @@ fn register(watch: &Arc<Watch>, handle: usize) -> bool {
     }
 }
 
-impl Watch {
+impl Subscription {
     fn exit_handle(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
@@ -109,18 +111,18 @@ impl Watch {
     fn end(&self, finalised: usize) {
         match self.state.swap(OVER, SeqCst) {
             OVER => {}
-            WATCHING if finalised != self.exit_handle() => {
-                (self.callback)(Cause::Unload);
+            REGISTERED if finalised != self.exit_handle() => {
+                (self.callback)(FinalizeReason::Unload);
                 IS_WITHDRAWING.set(true);
                 for handle in self.handles().filter(|&handle| handle != finalised) {
-                    // SAFETY: `finalised` is the module's real handle, so only watches have handlers under this one.
+                    // SAFETY: `finalised` is the module's real handle, so only clmem has handlers under this one.
                     unsafe { __cxa_finalize(handle as *mut c_void) };
                 }
                 IS_WITHDRAWING.set(false);
             }
             // An exit runs every handler, so it does not show which handle is real. Finalising that one here would
             // run the module's destructors before their turn.
-            _ => (self.callback)(Cause::Exit),
+            _ => (self.callback)(FinalizeReason::Exit),
         }
     }
 }

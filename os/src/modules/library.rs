@@ -9,10 +9,10 @@ use crate::arch::FIRST_GLIBC_VERSION;
 /// The names of the system's OpenCL loader, in the order in which to try them.
 pub const LOADER_NAMES: [&CStr; 2] = [c"libOpenCL.so.1", c"libOpenCL.so"];
 
-pub(super) type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+pub(super) type DlsymFunction = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
 /// glibc's own `dlsym`. A versioned look-up finds it past every interposer.
-pub fn real_dlsym() -> Option<Dlsym> {
+pub fn real_dlsym() -> Option<DlsymFunction> {
     static REAL: AtomicUsize = AtomicUsize::new(0);
     if REAL.load(Relaxed) == 0 {
         // SAFETY: both names are C strings.
@@ -22,7 +22,7 @@ pub fn real_dlsym() -> Option<Dlsym> {
         REAL.store(found.unwrap_or(0), Relaxed);
     }
     // SAFETY: the word is zero, or the address of dlsym.
-    unsafe { std::mem::transmute::<usize, Option<Dlsym>>(REAL.load(Relaxed)) }
+    unsafe { std::mem::transmute::<usize, Option<DlsymFunction>>(REAL.load(Relaxed)) }
 }
 
 /// Call it before giving glibc a handler, in case clmem is linked into a plugin that the host unloads.

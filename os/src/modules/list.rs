@@ -8,7 +8,7 @@ use libc::{Elf64_Phdr, dl_phdr_info};
 
 use crate::fork::without_forks;
 
-pub(super) struct Entry<'a> {
+pub(super) struct ListedModule<'a> {
     pub base: usize,
     pub name: &'a CStr,
     pub headers: &'a [Elf64_Phdr],
@@ -22,13 +22,13 @@ pub fn loads_so_far() -> u64 {
 
 /// Visits each module, oldest first. The list is locked meanwhile, so no module can leave memory, and `visit` must not
 /// call `dlopen`, `dlsym` or `dlclose`.
-pub(super) fn walk<T>(mut visit: impl FnMut(&Entry) -> ControlFlow<T>) -> Option<T> {
-    type Visit<'a> = &'a mut dyn FnMut(&Entry) -> bool;
+pub(super) fn walk<T>(mut visit: impl FnMut(&ListedModule) -> ControlFlow<T>) -> Option<T> {
+    type Visit<'a> = &'a mut dyn FnMut(&ListedModule) -> bool;
     unsafe extern "C" fn callback(info: *mut dl_phdr_info, _size: usize, visit: *mut c_void) -> c_int {
         // SAFETY: glibc describes a loaded module, and `visit` is the pointer that it was given below.
         unsafe {
             let info = &*info;
-            let entry = Entry {
+            let entry = ListedModule {
                 base: info.dlpi_addr as usize,
                 name: if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) },
                 headers: if info.dlpi_phdr.is_null() {

@@ -15,7 +15,7 @@ use super::library::{Library, keep_own_code_loaded};
 const FREE: usize = 0;
 const CHANGING: usize = 1;
 
-struct Slot {
+struct LoadingSlot {
     /// A hash of the module and the purpose, or `FREE` or `CHANGING`.
     key: AtomicUsize,
     /// Goes up each time that a loading ends.
@@ -24,14 +24,14 @@ struct Slot {
     listener: AtomicPtr<fn()>,
 }
 
-static SLOTS: [Slot; 4096] = [const { Slot::unused() }; 4096];
+static SLOTS: [LoadingSlot; 4096] = [const { LoadingSlot::unused() }; 4096];
 /// No slot from this index on has ever been used.
 static SLOTS_USED: AtomicUsize = AtomicUsize::new(0);
-static NEVER_ENDS: Slot = Slot::unused();
+static NEVER_ENDS: LoadingSlot = LoadingSlot::unused();
 
-impl Slot {
-    const fn unused() -> Slot {
-        Slot {
+impl LoadingSlot {
+    const fn unused() -> LoadingSlot {
+        LoadingSlot {
             key: AtomicUsize::new(FREE),
             generation: AtomicU64::new(0),
             calls_in_progress: AtomicUsize::new(0),
@@ -69,7 +69,7 @@ pub enum Purpose {
 /// The time from one `dlopen` of a module until it is unloaded, or until its exit handlers run.
 #[derive(Clone, Copy)]
 pub struct Loading {
-    slot: &'static Slot,
+    slot: &'static LoadingSlot,
     generation: u64,
 }
 
@@ -107,7 +107,7 @@ impl Loading {
                 slot.end();
             }
         };
-        if finalize::watch(module, end) {
+        if finalize::on_finalize(module, end) {
             return Some(loading);
         }
         slot.end();
@@ -127,14 +127,14 @@ impl Loading {
     ///
     /// This does not use the dynamic linker, so it can run on a driver's thread that an unloading module is waiting for.
     pub fn run<T>(self, call: impl FnOnce() -> T) -> Option<T> {
-        struct InProgress(&'static Slot);
-        impl Drop for InProgress {
+        struct RunningCall(&'static LoadingSlot);
+        impl Drop for RunningCall {
             fn drop(&mut self) {
                 self.0.calls_in_progress.fetch_sub(1, SeqCst);
             }
         }
         self.slot.calls_in_progress.fetch_add(1, SeqCst);
-        let _in_progress = InProgress(self.slot);
+        let _in_progress = RunningCall(self.slot);
         (!self.has_ended()).then(call)
     }
 }

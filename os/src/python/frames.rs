@@ -5,15 +5,15 @@ use std::hash::Hasher;
 
 use super::layout::{BYTES_CONTENTS, Layout, OBJECT_LENGTH, STRING_STATE};
 use super::lines;
-use super::memory::{Fields, Memory};
+use super::memory::{ObjectHead, ReadMethod};
 
 /// A frame of the calling thread. It exists only during a walk, while its code object and that object's table of lines are alive.
 pub struct Frame<'w> {
     pub(super) layout: &'static Layout,
     /// How the names of the file and of the function are read.
-    pub(super) names: Memory,
+    pub(super) names: ReadMethod,
     pub(super) code_address: usize,
-    pub(super) code: &'w Fields,
+    pub(super) code: &'w ObjectHead,
     /// The current instruction, in units of two bytes from the first.
     pub(super) instruction: usize,
 }
@@ -30,7 +30,7 @@ impl Frame<'_> {
         hasher.write_i32(self.code.int(fields.first_line));
         self.line_table().inspect(|table| hasher.write(table));
         match (self.names, fields.version) {
-            (Memory::Checked, Some(version)) => {
+            (ReadMethod::Checked, Some(version)) => {
                 hasher.write_i32(self.code.int(version));
                 hasher.write_usize(self.code_address);
             }
@@ -61,8 +61,8 @@ impl Frame<'_> {
         let table = self.code.word(self.layout.code.line_table);
         // SAFETY: the code keeps its table alive. That is a `bytes`, which never changes.
         unsafe {
-            let length = Memory::Direct.word(table, OBJECT_LENGTH)?;
-            Memory::Direct.contents(table + BYTES_CONTENTS, length)
+            let length = ReadMethod::Direct.word(table, OBJECT_LENGTH)?;
+            ReadMethod::Direct.contents(table + BYTES_CONTENTS, length)
         }
     }
 

@@ -6,7 +6,7 @@ use std::mem::transmute;
 
 use super::frames::Frame;
 use super::layout::{Layout, OBJECT_TYPE, OWNED_BY_INTERPRETER, TYPE_BASIC_SIZE};
-use super::memory::Memory;
+use super::memory::ReadMethod;
 use crate::modules::{Image, Loading, Purpose};
 use crate::thread;
 
@@ -35,7 +35,7 @@ impl Interpreter {
         let layout = Layout::of(&version.to_string_lossy())?;
         // A free-threaded build has larger objects, and so have some debug builds. This field of theirs lies elsewhere.
         // SAFETY: the symbol is a type object, which is larger than that in every build.
-        if unsafe { Memory::Direct.word(code_type, TYPE_BASIC_SIZE) } != Some(layout.code.size) {
+        if unsafe { ReadMethod::Direct.word(code_type, TYPE_BASIC_SIZE) } != Some(layout.code.size) {
             return None;
         }
         let own_state = image.export("PyGILState_GetThisThreadState")?;
@@ -73,8 +73,9 @@ impl Interpreter {
         // When Python ends, its first thread takes the GIL and frees the states of daemon threads, without waiting for
         // them. It leaves their frames and their code alone, but from 3.13 on it frees that code's names too. So on any
         // other thread that lacks the GIL, the kernel reads what could be gone.
-        let own_state = if state == running || is_first_thread() { Memory::Direct } else { Memory::Checked };
-        let (memory, names) = (Memory::Direct, if code_layout.version.is_some() { own_state } else { Memory::Direct });
+        let own_state = if state == running || is_first_thread() { ReadMethod::Direct } else { ReadMethod::Checked };
+        let (memory, names) =
+            (ReadMethod::Direct, if code_layout.version.is_some() { own_state } else { ReadMethod::Direct });
         // SAFETY: the state is this thread's, or else the read is checked. What it held is used only if Python was still
         // alive afterwards. Each further pointer on the way is null, or leads to this thread's own stack.
         let mut next = unsafe {

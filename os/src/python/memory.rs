@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-/// No part of an object that is read as a `Fields` is longer than this.
+/// No part of an object that is read as an `ObjectHead` is longer than this.
 const MAX_FIELD_BYTES: usize = 208;
 /// A length beyond this cannot be that of a name or of a table of lines.
 const MAX_CONTENT_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
-pub enum Memory {
+pub enum ReadMethod {
     /// Plain loads, for what nobody can free meanwhile.
     Direct,
     /// Copies by the kernel, which returns an error where a load would crash.
@@ -16,9 +16,9 @@ pub enum Memory {
 }
 
 /// A copy of the start of an object.
-pub struct Fields([u8; MAX_FIELD_BYTES]);
+pub struct ObjectHead([u8; MAX_FIELD_BYTES]);
 
-impl Fields {
+impl ObjectHead {
     #[inline(always)]
     fn at<const N: usize>(&self, offset: usize) -> [u8; N] {
         *self.0[offset..].first_chunk().unwrap_or(&[0; N])
@@ -40,27 +40,27 @@ impl Fields {
     }
 }
 
-impl Memory {
+impl ReadMethod {
     /// # Safety
     /// With `Direct`, `address` is 0 or the start of that many readable bytes.
     #[inline(always)]
     unsafe fn copy(self, address: usize, into: &mut [u8]) -> Option<()> {
         let source = std::ptr::with_exposed_provenance_mut::<u8>(Some(address).filter(|&address| address != 0)?);
         match self {
-            Memory::Direct => {
+            ReadMethod::Direct => {
                 // SAFETY: the source is readable, and lies outside clmem's own buffer.
                 unsafe { into.as_mut_ptr().copy_from_nonoverlapping(source, into.len()) };
                 Some(())
             }
-            Memory::Checked => copy_by_kernel(source, into),
+            ReadMethod::Checked => copy_by_kernel(source, into),
         }
     }
 
     /// # Safety
     /// As for `copy`, with `size` bytes.
     #[inline(always)]
-    pub unsafe fn fields(self, address: usize, size: usize) -> Option<Fields> {
-        let mut fields = Fields([0; MAX_FIELD_BYTES]);
+    pub unsafe fn fields(self, address: usize, size: usize) -> Option<ObjectHead> {
+        let mut fields = ObjectHead([0; MAX_FIELD_BYTES]);
         // SAFETY: this function requires the same readable bytes as `copy`.
         unsafe { self.copy(address, &mut fields.0[..size]) }?;
         Some(fields)
@@ -86,8 +86,8 @@ impl Memory {
         match self {
             _ if length > MAX_CONTENT_BYTES => None,
             // SAFETY: the bytes are readable, and stay as they are.
-            Memory::Direct => Some(Cow::Borrowed(unsafe { std::slice::from_raw_parts(source, length) })),
-            Memory::Checked => {
+            ReadMethod::Direct => Some(Cow::Borrowed(unsafe { std::slice::from_raw_parts(source, length) })),
+            ReadMethod::Checked => {
                 let mut copy = Vec::new();
                 copy.try_reserve_exact(length).ok()?;
                 copy.resize(length, 0);

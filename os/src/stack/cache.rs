@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::room::with_room;
-use super::rules::{Rule, RuleFlags};
+use super::rules::{RuleFlags, UnwindRule};
 use crate::arch::ADDRESS_BITS;
 use crate::heap::sparse_table;
 use crate::modules::{Image, Loading, Module, Purpose, Role, loads_so_far};
@@ -52,13 +52,13 @@ pub fn epoch() -> u64 {
 
 /// The checksum is made from the key and both values, so an entry that two threads wrote at once is simply a miss.
 #[repr(align(32))]
-struct Entry {
+struct CachedFrame {
     checksum: AtomicU64,
     rule: AtomicU64,
     frame: AtomicU64,
 }
 
-impl Entry {
+impl CachedFrame {
     fn clear(&self) {
         [&self.checksum, &self.rule, &self.frame].iter().for_each(|word| word.store(0, Relaxed));
     }
@@ -69,7 +69,7 @@ fn checksum(key: u64, rule: u64, frame: u64) -> u64 {
     key ^ rule.wrapping_mul(0xff51_afd7_ed55_8ccd) ^ frame.wrapping_mul(0xc4ce_b9fe_1a85_ec53)
 }
 
-pub struct FrameCache(&'static [Entry; ENTRIES]);
+pub struct FrameCache(&'static [CachedFrame; ENTRIES]);
 
 impl FrameCache {
     pub fn new(on_unload: fn()) -> FrameCache {
@@ -79,39 +79,39 @@ impl FrameCache {
     }
 
     #[inline(always)]
-    fn way(&self, pc: usize, way: usize) -> &Entry {
+    fn way(&self, pc: usize, way: usize) -> &CachedFrame {
         &self.0[((pc as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ENTRY_BITS)) as usize ^ way]
     }
 
     /// The rule and the packed frame for a return address on this thread's stack.
     #[inline(always)]
-    pub fn get(&self, table: &impl SiteTable, pc: usize, epoch: u64) -> (Rule, u64) {
+    pub fn get(&self, table: &impl SiteTable, pc: usize, epoch: u64) -> (UnwindRule, u64) {
         self.read(pc, epoch, 0).unwrap_or_else(|| self.get_slowly(table, pc, epoch))
     }
 
     #[inline(always)]
-    fn read(&self, pc: usize, epoch: u64, way: usize) -> Option<(Rule, u64)> {
+    fn read(&self, pc: usize, epoch: u64, way: usize) -> Option<(UnwindRule, u64)> {
         let entry = self.way(pc, way);
         let (rule, frame) = (entry.rule.load(Relaxed), entry.frame.load(Relaxed));
-        (entry.checksum.load(Relaxed) == checksum(pc as u64 ^ epoch, rule, frame)).then_some((Rule(rule), frame))
+        (entry.checksum.load(Relaxed) == checksum(pc as u64 ^ epoch, rule, frame)).then_some((UnwindRule(rule), frame))
     }
 
     #[inline(never)]
-    fn get_slowly(&self, table: &impl SiteTable, pc: usize, epoch: u64) -> (Rule, u64) {
+    fn get_slowly(&self, table: &impl SiteTable, pc: usize, epoch: u64) -> (UnwindRule, u64) {
         if let Some(found) = (1..WAYS).find_map(|way| self.read(pc, epoch, way)) {
             return found;
         }
         with_room(|| self.learn(table, pc, epoch))
     }
 
-    fn learn<T: SiteTable>(&self, table: &T, pc: usize, epoch: u64) -> (Rule, u64) {
+    fn learn<T: SiteTable>(&self, table: &T, pc: usize, epoch: u64) -> (UnwindRule, u64) {
         // Generated code has no module. The walk ends there, even if a module is later loaded at the address.
         let Some(module) = Module::containing(pc - 1) else {
-            return self.keep(pc, epoch, Rule::default(), T::GENERATED_CODE);
+            return self.keep(pc, epoch, UnwindRule::default(), T::GENERATED_CODE);
         };
         // SAFETY: the module has a frame on this thread's stack, so it stays loaded.
         let image = unsafe { module.image() };
-        let (rule, number) = (Rule::find(image, pc), self.number_of(table, image, epoch));
+        let (rule, number) = (UnwindRule::find(image, pc), self.number_of(table, image, epoch));
         let rule = if matches!(module.role, Role::Clmem | Role::Loader) { rule.with(RuleFlags::HIDDEN) } else { rule };
         let rule = if table.is_interpreter(number, image) { rule.with(RuleFlags::INTERPRETER) } else { rule };
         // One byte back is inside the call instruction, and so on the calling line.
@@ -135,11 +135,11 @@ impl FrameCache {
             self.way(header, way).clear();
         }
         let number = table.add_module(image.path(), image.build_id());
-        self.keep(header, epoch, Rule::default().with(RuleFlags::HIDDEN), loads << 32 | u64::from(number));
+        self.keep(header, epoch, UnwindRule::default().with(RuleFlags::HIDDEN), loads << 32 | u64::from(number));
         number
     }
 
-    fn keep(&self, pc: usize, epoch: u64, rule: Rule, frame: u64) -> (Rule, u64) {
+    fn keep(&self, pc: usize, epoch: u64, rule: UnwindRule, frame: u64) -> (UnwindRule, u64) {
         let is_free = |&way: &usize| {
             let entry = self.way(pc, way);
             let key = checksum(entry.checksum.load(Relaxed), entry.rule.load(Relaxed), entry.frame.load(Relaxed));

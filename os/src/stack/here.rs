@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::rules::{Registers, Rule};
+use super::rules::{Registers, UnwindRule};
 use crate::arch::{RETURN_ADDRESS_BELOW_CFA, registers_and_own_word};
 
 /// A point in a function that is still running.
@@ -28,7 +28,7 @@ impl Here {
     }
 
     /// Remembers the frame's shape, given the rule for this point.
-    pub(super) fn learn(self, rule: Rule) {
+    pub(super) fn learn(self, rule: UnwindRule) {
         if let Some((size, saved_bp)) = rule.fixed_frame() {
             self.shape.store(u64::from(saved_bp) << 32 | u64::from(size), Relaxed);
         }

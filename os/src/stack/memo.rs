@@ -19,7 +19,7 @@ const VALUE_MASK: u64 = (1 << VALUE_BITS) - 1;
 
 /// What a walk starts from, apart from the frame pointer.
 #[derive(Clone, Copy)]
-pub(super) struct Start {
+pub(super) struct WalkStart {
     pub at: Registers,
     pub stack_end: usize,
     /// The call and the unload epoch.
@@ -64,7 +64,7 @@ impl Trail {
 
 /// A sequence lock: `version` is odd while the entry is being written.
 #[repr(C, align(64))]
-struct Entry {
+struct KeptWalk {
     version: AtomicU64,
     /// This is not part of the entry. For walks whose first way this is, it says in which way the last one was found.
     likeliest_way: AtomicUsize,
@@ -78,11 +78,11 @@ struct Entry {
     reads: [AtomicU64; MAX_READS],
 }
 
-impl Entry {
+impl KeptWalk {
     /// # Safety
     /// The stack is readable from the start's `sp` to its end.
     #[inline(always)]
-    unsafe fn recall(&self, Start { at, stack_end, tag }: Start) -> Option<u32> {
+    unsafe fn recall(&self, WalkStart { at, stack_end, tag }: WalkStart) -> Option<u32> {
         let get = |word: &AtomicU64| word.load(Ordering::Relaxed);
         let version = self.version.load(Ordering::Acquire);
         if get(&self.pc) != at.pc as u64 || get(&self.sp) != at.sp as u64 || get(&self.tag) != tag {
@@ -109,7 +109,7 @@ impl Entry {
     }
 }
 
-pub struct Memo(&'static [Entry; 1 << ENTRY_BITS]);
+pub struct Memo(&'static [KeptWalk; 1 << ENTRY_BITS]);
 
 impl Memo {
     pub fn new() -> Memo {
@@ -118,7 +118,7 @@ impl Memo {
     }
 
     #[inline(always)]
-    fn entry(&self, at: Registers, way: usize) -> &Entry {
+    fn entry(&self, at: Registers, way: usize) -> &KeptWalk {
         let hash = (at.pc.wrapping_add(at.sp) as u32).wrapping_mul(0x9e37_79b9) >> (32 - ENTRY_BITS);
         &self.0[hash as usize ^ (way % WAYS)]
     }
@@ -126,19 +126,19 @@ impl Memo {
     /// # Safety
     /// The stack is readable from the start's `sp` to its end.
     #[inline(always)]
-    pub(super) unsafe fn recall_likeliest(&self, start: Start) -> Option<u32> {
-        // SAFETY: this function requires the same readable stack as `Entry::recall`.
+    pub(super) unsafe fn recall_likeliest(&self, start: WalkStart) -> Option<u32> {
+        // SAFETY: this function requires the same readable stack as `KeptWalk::recall`.
         unsafe { self.entry(start.at, self.entry(start.at, 0).likeliest_way.load(Ordering::Relaxed)).recall(start) }
     }
 
     /// # Safety
     /// As for `recall_likeliest`.
     #[inline(always)]
-    pub(super) unsafe fn recall(&self, start: Start) -> Option<u32> {
+    pub(super) unsafe fn recall(&self, start: WalkStart) -> Option<u32> {
         let likeliest = &self.entry(start.at, 0).likeliest_way;
         let first = likeliest.load(Ordering::Relaxed);
         (first..first + WAYS).find_map(|way| {
-            // SAFETY: this function requires the same readable stack as `Entry::recall`.
+            // SAFETY: this function requires the same readable stack as `KeptWalk::recall`.
             let site = unsafe { self.entry(start.at, way).recall(start) }?;
             if way != first {
                 likeliest.store(way % WAYS, Ordering::Relaxed);
@@ -147,7 +147,7 @@ impl Memo {
         })
     }
 
-    pub(super) fn keep(&self, Start { at, tag, .. }: Start, trail: &Trail, site: u32) {
+    pub(super) fn keep(&self, WalkStart { at, tag, .. }: WalkStart, trail: &Trail, site: u32) {
         let version_of = |way| self.entry(at, way).version.load(Ordering::Relaxed);
         // The way that has been written least often: an empty one, or else each in turn.
         let entry = self.entry(at, (0..WAYS).min_by_key(|&way| version_of(way)).unwrap_or(0));

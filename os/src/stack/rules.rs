@@ -38,17 +38,17 @@ bitflags::bitflags! {
 
 /// Flags in the low 16 bits, then the offset of the saved `bp`, then that of the CFA in the top half.
 #[derive(Clone, Copy, Default)]
-pub struct Rule(pub u64);
+pub struct UnwindRule(pub u64);
 
 type Frames<'a> = EhFrame<EndianSlice<'a, NativeEndian>>;
 
-impl Rule {
+impl UnwindRule {
     /// The rule for the return address `pc`.
-    pub fn find(image: Image, pc: usize) -> Rule {
+    pub fn find(image: Image, pc: usize) -> UnwindRule {
         Self::read(image, pc as u64 - 1).unwrap_or_default()
     }
 
-    fn read(image: Image, address: u64) -> Option<Rule> {
+    fn read(image: Image, address: u64) -> Option<UnwindRule> {
         let index = image.eh_frame_hdr()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64);
         let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, 8).ok()?;
@@ -80,7 +80,10 @@ impl Rule {
             Some(_) => return None,
         };
         let (cfa_offset, bp_offset) = (i32::try_from(cfa_offset).ok()?, i16::try_from(bp_offset).ok()?);
-        Some(Rule(u64::from(bp_offset as u16) << 16 | u64::from(cfa_offset as u32) << 32).with(cfa_flags | bp_flags))
+        Some(
+            UnwindRule(u64::from(bp_offset as u16) << 16 | u64::from(cfa_offset as u32) << 32)
+                .with(cfa_flags | bp_flags),
+        )
     }
 
     /// For a frame of constant size that saves `bp`: the size, and how far above the stack pointer it lies.
@@ -109,8 +112,8 @@ impl Rule {
         RuleFlags::from_bits_retain(self.0)
     }
 
-    pub fn with(self, flags: RuleFlags) -> Rule {
-        Rule(self.0 | flags.bits())
+    pub fn with(self, flags: RuleFlags) -> UnwindRule {
+        UnwindRule(self.0 | flags.bits())
     }
 
     /// Whether it has any of these flags.

@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::bounds::{self, ThreadStack};
 use super::cache::{self, FrameCache, SiteTable};
 use super::here::Here;
-use super::memo::{Memo, Start, Trail};
+use super::memo::{Memo, Trail, WalkStart};
 use super::room::{self, with_room};
-use super::rules::{Registers, Rule, RuleFlags};
+use super::rules::{Registers, RuleFlags, UnwindRule};
 use crate::modules::{Module, Role};
 
 /// The frames of clmem and of loaders are stepped over, but only this many.
@@ -31,7 +31,7 @@ impl Unwinder {
     #[inline(always)]
     pub fn site(&self, table: &impl SiteTable, stack: &ThreadStack, call: u32, here: Here) -> u32 {
         let recalled = here.caller().and_then(|at| {
-            let start = Start { at, stack_end: stack.end_above(at.sp)?, tag: cache::epoch() ^ u64::from(call) };
+            let start = WalkStart { at, stack_end: stack.end_above(at.sp)?, tag: cache::epoch() ^ u64::from(call) };
             // SAFETY: `end_above` has found the stack pointer to be on this thread's stack.
             unsafe { self.memo.recall_likeliest(start) }
         });
@@ -55,7 +55,7 @@ impl Unwinder {
             let Some(caller) = caller else { break };
             at = Registers { bp_address: 0, ..caller };
         }
-        let start = Start { at, stack_end, tag: epoch ^ u64::from(call) };
+        let start = WalkStart { at, stack_end, tag: epoch ^ u64::from(call) };
         if known_end.is_none() {
             return self.walk(table, start, epoch, true);
         }
@@ -66,7 +66,7 @@ impl Unwinder {
     /// A foreign stack, such as a coroutine's, has no known end. Only the unwind tables of clmem and of the loader are
     /// trusted there, so the walk stops at their caller.
     #[inline(never)]
-    fn walk<T: SiteTable>(&self, table: &T, start: Start, epoch: u64, is_foreign: bool) -> u32 {
+    fn walk<T: SiteTable>(&self, table: &T, start: WalkStart, epoch: u64, is_foreign: bool) -> u32 {
         let (least, most) = if is_foreign { (1, 1) } else { table.depth() };
         let mut trail = Trail::from(start.at.sp);
         let mut key = Vec::with_capacity(2 * least + 2);
@@ -119,7 +119,7 @@ pub fn calling_module() -> Option<Module> {
             return Some(module);
         }
         // SAFETY: this is a running frame of clmem's, so the module is loaded and its tables lead only to the stack.
-        at = unsafe { Rule::find(module.image(), at.pc).step(at, stack_end, |_, _| {}) }?;
+        at = unsafe { UnwindRule::find(module.image(), at.pc).step(at, stack_end, |_, _| {}) }?;
     }
     None
 }
