@@ -9,13 +9,16 @@ fn hazard(scenario: &str) -> std::process::Command {
 }
 
 #[track_caller]
-fn assert_clean(report: &serde_json::Value, created: &str) {
+fn assert_all_released(report: &serde_json::Value, created: &str, findings: &[&str]) {
     assert_eq!(counts(&report["totals"]["created"]), created);
     assert_eq!(counts(&report["totals"]["live"]), "");
-    assert_eq!(
-        report["findings"].as_array().unwrap().iter().filter(|found| found["kind"] == "over-release").count(),
-        0
-    );
+    let kinds: Vec<_> = report["findings"].as_array().unwrap().iter().map(|found| found["kind"].clone()).collect();
+    assert_eq!(kinds, findings);
+}
+
+#[track_caller]
+fn assert_clean(report: &serde_json::Value, created: &str) {
+    assert_all_released(report, created, &[]);
 }
 
 #[test]
@@ -114,8 +117,11 @@ fn a_report_never_maps_a_plugin_which_could_be_overwritten_meanwhile() {
 
 #[test]
 fn a_pending_cancellation_waits_for_the_hosts_own_cancellation_point() {
-    assert_clean(&hazard("cancelled_threads").report(), "buffer=160000 context=1");
-    assert_clean(&hazard("cancelled_threads").env("CLMEM_CHECK", "1").report(), "buffer=160000 context=1");
+    for check in ["0", "1"] {
+        let report = hazard("cancelled_threads").env("CLMEM_CHECK", check).report();
+        // Each thread asks for too much on purpose, because a post-mortem opens files and writes.
+        assert_all_released(&report, "buffer=160000 context=1", &["out-of-memory"]);
+    }
     let reused = hazard("cancelled_threads").env("CLMEM_REUSE", "1").report();
     assert_eq!(reused["totals"]["created"]["buffer"], 160_000);
 }

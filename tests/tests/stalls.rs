@@ -9,6 +9,14 @@ fn assert_complete(report: &Value, live: &str) {
     assert_eq!(counts(&report["totals"]["live"]), live);
 }
 
+/// The report was made while changes waited in the journal.
+#[track_caller]
+fn assert_complete_from_journal(report: &Value, live: &str) {
+    assert_complete(report, live);
+    assert_has(&report["notes"].to_string(), "was paused inside clmem");
+}
+
+/// The fixture fails unless some of its pauses send calls to the journal.
 #[test]
 fn a_paused_thread_loses_no_count() {
     for check in ["0", "1"] {
@@ -19,14 +27,15 @@ fn a_paused_thread_loses_no_count() {
     }
 }
 
-/// The signal lands inside clmem only some of the time, so each of these runs often.
+/// The signal lands at another instruction each time, so each of these runs often.
 #[test]
 fn a_process_can_end_while_a_thread_is_inside_clmem() {
     let stalls = program("stalls.c");
     for _ in 0..15 {
         assert_complete(&layered(&stalls).arg("exit_from_handler").report(), "buffer=1 context=1");
-        assert_complete(&layered(&stalls).arg("exit_while_paused").report(), "buffer=101 context=1");
-        assert_complete(&under_run(&[], &stalls).arg("exit_while_paused").report(), "buffer=101 context=1");
+        for mut command in [layered(&stalls), under_run(&[], &stalls)] {
+            assert_complete_from_journal(&command.arg("exit_while_paused").report(), "buffer=101 context=1");
+        }
     }
 }
 
@@ -38,12 +47,12 @@ fn threads_that_take_turns_do_not_fill_the_ledger() {
     assert_complete(&shell.report(), "buffer=500 context=1");
 }
 
-/// The signal lands inside clmem only some of the time, so this runs often.
+/// The signal lands at another instruction each time, so this runs often.
 #[test]
 fn a_handle_that_is_reclaimed_during_a_pause_stays_away_from_the_driver() {
     let stalls = program("stalls.c");
-    for _ in 0..60 {
-        assert_complete(&layered(&stalls).arg("reclaim_while_paused").report(), "buffer=1 context=1");
+    for _ in 0..15 {
+        assert_complete_from_journal(&layered(&stalls).arg("reclaim_while_paused").report(), "buffer=1 context=1");
     }
 }
 

@@ -45,7 +45,7 @@ impl ContextTable {
         self.slots.iter().filter_map(|slot| slot.cell.get())
     }
 
-    fn shared_slot(&mut self, devices: &[Handle], properties: &[cl_context_properties]) -> Arc<ContextCell> {
+    fn shared_slot(&mut self, devices: &[Device], properties: &[cl_context_properties]) -> Arc<ContextCell> {
         let fits =
             |slot: &ContextCell| slot.shared_as.as_ref().is_some_and(|key| key.0 == devices && key.1 == properties);
         if let Some(slot) = self.slots.iter().find(|slot| fits(slot)) {
