@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CRATES = ["os", "ledger", "report", "manager", "layer", "cuda", "ffi", "cli"]
+CRATES = ["os", "ledger", "report", "opencl", "manager", "layer", "cuda", "ffi", "cli"]
 
 Name = tuple[str, ...]
 
