@@ -72,7 +72,7 @@ fn warm_calls(config: Config) -> Result<()> {
     // SAFETY: the table is the loader's.
     let policy = unsafe { Policy::new(table, table, config, &Silent, Box::leak(Box::default())) }?;
     let handles = policy.context("")?;
-    let context = handles.context.handle().raw();
+    let context = handles.context.pointer();
     let program = policy.program(context, SOURCE.as_bytes(), c"-DOFFSET=1")?;
     policy.flush()?;
     let samples = (0..101).map(|_| time(1000, || Ok(policy.context("")?)));
@@ -81,7 +81,7 @@ fn warm_calls(config: Config) -> Result<()> {
 
     let create = table.clCreateKernel.ok_or("no clCreateKernel")?;
     // SAFETY: the program is alive and has this kernel.
-    let create = || unsafe { create(program.handle().raw(), c"axpy".as_ptr(), std::ptr::null_mut()) };
+    let create = || unsafe { create(program.pointer(), c"axpy".as_ptr(), std::ptr::null_mut()) };
     let (plain, managed) = compare(101, || {
         let plain = time(50, || Ok(Kernel::new(create())))?;
         Ok((plain, time(50, || Ok(policy.kernel(context, SOURCE.as_bytes(), c"-DOFFSET=1", c"axpy")?))?))

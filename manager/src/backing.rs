@@ -3,11 +3,11 @@
 //! With `--reuse`, the layer never has the driver build the application's own program object. It asks here for a
 //! backing program, built from the same source and options, and takes the application's kernels from that.
 
-use crate::driver::Handle;
 use crate::key::BuildTarget;
 use crate::miss::Miss;
 use crate::policy::Policy;
 use crate::programs::{Built, Origin, Request, Usage};
+use clmem_opencl::Device;
 use clmem_os::fork;
 use std::sync::Arc;
 
@@ -19,13 +19,13 @@ impl Policy {
     pub fn backing_program(
         &self,
         request: &Request<'_>,
-        devices: &[Handle],
+        devices: &[Device],
         note: impl FnOnce(&Arc<Built>),
     ) -> Result<(Arc<Built>, Origin), &'static str> {
         if fork::is_child() {
             return Err("no-manager");
         }
-        let kept = self.contexts.find(request.context.raw()).ok().and_then(|(_, kept)| kept);
+        let kept = self.contexts.find(request.context.pointer()).ok().and_then(|(_, kept)| kept);
         let kept = kept.filter(|kept| kept.info.target.devices == devices);
         let target = match &kept {
             Some(kept) => &kept.info.target,

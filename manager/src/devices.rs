@@ -1,8 +1,8 @@
 //! Lists and describes the OpenCL devices of this machine.
 
 use crate::Result;
-use crate::driver::{Driver, Handle};
 use crate::loader::loader;
+use clmem_opencl::{Device, Driver, Subject, TableSource};
 use opencl_sys::*;
 use std::fmt;
 
@@ -43,30 +43,32 @@ pub struct DeviceInfo {
 
 /// Every device, in the loader's order. It makes no context.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
-    let driver = Driver(loader()?);
+    // SAFETY: the table holds the functions of the system's loader, which are thread-safe.
+    let driver = Driver::new(unsafe { TableSource::of(loader()?) });
     Ok(list(driver).into_iter().map(|(_, info)| info).collect())
 }
 
 /// A platform or a device whose queries fail is left out, so that one broken driver does not hide the others.
-pub(crate) fn list(driver: Driver) -> Vec<(Handle, DeviceInfo)> {
+pub(crate) fn list(driver: Driver) -> Vec<(Device, DeviceInfo)> {
     let platforms = driver.platforms().unwrap_or_default();
-    let devices = platforms.into_iter().flat_map(|platform| driver.devices(platform).unwrap_or_default());
+    let devices = platforms.into_iter().flat_map(|platform| driver.devices_of_platform(platform).unwrap_or_default());
     devices.filter_map(|device| Some((device, describe(driver, device).ok()?))).collect()
 }
 
-pub(crate) fn describe(driver: Driver, device: Handle) -> Result<DeviceInfo> {
-    let kind = match driver.device_number(device, CL_DEVICE_TYPE)? {
+pub(crate) fn describe(driver: Driver, device: Device) -> Result<DeviceInfo> {
+    let about = Subject::Device(device);
+    let kind = match driver.query::<u64>(about, CL_DEVICE_TYPE)? {
         bits if bits & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
         bits if bits & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
         bits if bits & CL_DEVICE_TYPE_ACCELERATOR != 0 => DeviceKind::Accelerator,
         _ => DeviceKind::Other,
     };
     Ok(DeviceInfo {
-        platform: driver.platform_text(driver.platform_of(device)?, CL_PLATFORM_NAME)?,
-        name: driver.device_text(device, CL_DEVICE_NAME)?,
+        platform: driver.query_text(Subject::Platform(driver.query_platform(device)?), CL_PLATFORM_NAME)?,
+        name: driver.query_text(about, CL_DEVICE_NAME)?,
         kind,
-        driver_version: driver.device_text(device, CL_DRIVER_VERSION)?,
-        memory_bytes: driver.device_number(device, CL_DEVICE_GLOBAL_MEM_SIZE)?,
-        max_allocation_bytes: driver.device_number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+        driver_version: driver.query_text(about, CL_DRIVER_VERSION)?,
+        memory_bytes: driver.query(about, CL_DEVICE_GLOBAL_MEM_SIZE)?,
+        max_allocation_bytes: driver.query(about, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
     })
 }

@@ -1,5 +1,6 @@
 //! The errors that the manager returns, and their messages.
 
+use clmem_opencl::CallError;
 use clmem_os::fork;
 use clmem_report::status_name;
 use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
@@ -38,6 +39,13 @@ pub enum Error {
          fork before the first OpenCL call, or start a new program"
     )]
     Forked,
+}
+
+#[doc(hidden)]
+impl From<CallError> for Error {
+    fn from(CallError { call, status }: CallError) -> Self {
+        Self::OpenCl { call, status }
+    }
 }
 
 impl Error {

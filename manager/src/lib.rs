@@ -15,11 +15,10 @@
 //   key/           what identifies a build: source, headers, options, device and environment
 //   selector.rs    from text such as "gpu:1" to one of the devices that devices.rs lists
 //   loader.rs      the table of the system's OpenCL functions
-//   driver.rs      every OpenCL call, as a safe method; info.rs makes the `clGet*Info` queries
 //   config.rs, hooks.rs, observer.rs, miss.rs, error.rs
 //
 // Lock order. A thread holds at most one mutex at a time, and none while it calls the driver, the observer or a hook,
-// because those may call back into the manager. Dropping a `Reference` or a `Counted` makes such a call, so they are
+// because those may call back into the manager. Dropping an `Owned` or a `Counted` makes such a call, so they are
 // moved out and dropped after the guard. Slow work that threads share, such as creating a context or building a
 // program, runs inside a `OnceCell` of that one object. That work may take a mutex, but no thread waits for a cell
 // while it holds one.
@@ -29,10 +28,8 @@ mod config;
 mod contexts;
 mod devices;
 mod disk;
-mod driver;
 mod error;
 mod hooks;
-mod info;
 mod key;
 mod loader;
 mod miss;
@@ -62,17 +59,14 @@ pub use {
 #[doc(hidden)]
 pub mod raw {
     pub use crate::contexts::{Details, Persistent, on_context_error};
-    pub use crate::driver::{Handle, Reference, Table};
     pub use crate::hooks::Hooks;
     pub use crate::key::Input;
-    pub mod info {
-        pub use crate::info::*;
-    }
     pub use crate::loader::{loader, open_loader};
     pub use crate::observer::Silent;
     pub use crate::policy::{Handles, Policy};
     pub use crate::pool::{Pending, Readiness, Released, Shape, Taken};
     pub use crate::programs::{Built, Origin, Recorder, Request, Usage};
+    pub use clmem_opencl::{DispatchTable, Handle, Owned, Queue};
 }
 
 /// Locks a mutex. Poisoning is ignored, because no code here can panic while its data is half changed.

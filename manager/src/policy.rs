@@ -2,7 +2,6 @@
 //! the way in for the Rust API, the C ABI and the layer. `purge.rs` and `backing.rs` add further methods.
 
 use crate::contexts::{Persistent, PersistentContexts};
-use crate::driver::{Driver, Handle, Kind, Reference, Table};
 use crate::error::check_not_forked;
 use crate::hooks::Hooks;
 use crate::key::Input;
@@ -10,6 +9,9 @@ use crate::pool::{BufferPool, Released};
 use crate::programs::{Built, ProgramCache, Request};
 use crate::selector::Selectors;
 use crate::{Config, DiskCache, Error, Observer, Result};
+use clmem_opencl::{
+    CallError, Context, Device, DispatchTable, Driver, Kernel, Mem, Owned, Program, Queue, TableSource,
+};
 use clmem_os::heap::keep_for_good;
 use clmem_os::{fork, modules};
 use opencl_sys::{CL_CONTEXT_PLATFORM, CL_INVALID_KERNEL_NAME, cl_context_properties};
@@ -30,9 +32,9 @@ pub struct Policy {
 
 /// New references to a persistent context and its queue, which the caller owns, and their device.
 pub struct Handles {
-    pub context: Reference,
-    pub queue: Reference,
-    pub device: Handle,
+    pub context: Owned<Context>,
+    pub queue: Owned<Queue>,
+    pub device: Device,
 }
 
 impl Policy {
@@ -44,8 +46,8 @@ impl Policy {
     /// # Safety
     /// Both tables must hold the functions of one OpenCL implementation, callable from any thread.
     pub unsafe fn new(
-        own: &'static Table,
-        caller: &'static Table,
+        own: &'static DispatchTable,
+        caller: &'static DispatchTable,
         config: Config,
         observer: &'static dyn Observer,
         hooks: &'static Hooks,
@@ -54,7 +56,8 @@ impl Policy {
         fork::mark_children();
         // The driver's callbacks and the exit handler point into this library, so it must never be unloaded.
         modules::keep_own_code_loaded();
-        let (own, caller) = (Driver(own), Driver(caller));
+        // SAFETY: this function requires that of both tables.
+        let [own, caller] = [own, caller].map(|table| Driver::new(unsafe { TableSource::of(table) }));
         let contexts = keep_for_good(Box::new(PersistentContexts::new(own, observer, config.programs_per_context)));
         let programs = ProgramCache::new(own, observer, DiskCache::new(&config));
         let pool = BufferPool::new(own, caller, observer, contexts, config.pool_size);
@@ -66,20 +69,20 @@ impl Policy {
     pub fn context(&self, selector: &str) -> Result<Handles> {
         check_not_forked()?;
         let (device, platform) = self.selectors.resolve(self.own, selector)?;
-        let kept = self.contexts.shared(&[device], &[CL_CONTEXT_PLATFORM as _, platform.address() as _, 0])?;
+        let kept = self.contexts.shared(&[device], &[CL_CONTEXT_PLATFORM as _, platform.raw() as _, 0])?;
         let queue = kept.queue.get_or_try_init(|| self.own.create_queue(kept.context(), device))?;
         let context = self.hand_out_context(&kept)?;
-        Ok(Handles { context, queue: self.caller.retain(Kind::Queue, queue.handle())?, device })
+        Ok(Handles { context, queue: self.caller.retain(**queue)?, device })
     }
 
     /// The persistent context for exactly these devices and properties. The properties are empty or end with a zero.
-    pub fn persistent(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
+    pub fn persistent(&self, devices: &[Device], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
         check_not_forked()?;
         self.contexts.shared(devices, properties)
     }
 
     /// A new persistent context that no other caller is given. It is held until a purge or `give_up`.
-    pub fn private(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
+    pub fn private(&self, devices: &[Device], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
         check_not_forked()?;
         self.contexts.private(devices, properties)
     }
@@ -90,8 +93,8 @@ impl Policy {
     }
 
     /// A new reference to the context, which the caller owns.
-    pub fn hand_out_context(&self, kept: &Persistent) -> Result<Reference> {
-        self.caller.retain(Kind::Context, kept.context())
+    pub fn hand_out_context(&self, kept: &Persistent) -> Result<Owned<Context>> {
+        Ok(self.caller.retain(kept.context())?)
     }
 
     /// Keeps a one-byte buffer on each NVIDIA device of the context, and returns how many such buffers it has.
@@ -99,10 +102,10 @@ impl Policy {
     /// That driver cuts small buffers from a large block, which it frees with the last of them. Without this buffer, a
     /// program that releases everything after each call would wait for a new block every time.
     pub fn anchor(&self, kept: &Persistent) -> usize {
-        let create = |&device: &Handle| {
+        let create = |&device: &Device| {
             let queue = self.own.create_queue(kept.context(), device)?;
             let buffer = self.own.create_buffer(kept.context(), 1)?;
-            self.own.touch(queue.handle(), buffer.handle()).map(|()| buffer)
+            self.own.touch(*queue, *buffer).map(|()| buffer)
         };
         let target = &kept.info.target;
         let devices = if target.info.platform.contains("NVIDIA") { &target.devices[..] } else { &[] };
@@ -110,22 +113,22 @@ impl Policy {
     }
 
     /// A new kernel object, which the caller owns. `context` may be any pointer.
-    pub fn kernel(&self, context: *mut c_void, source: &[u8], options: &CStr, name: &CStr) -> Result<Reference> {
+    pub fn kernel(&self, context: *mut c_void, source: &[u8], options: &CStr, name: &CStr) -> Result<Owned<Kernel>> {
         let built = self.built(context, source, options)?;
-        self.caller.create_kernel(built.program(), name).map_err(|error| match error {
-            Error::OpenCl { status: CL_INVALID_KERNEL_NAME, .. } => Error::NoKernel {
+        self.caller.kernel(built.program(), name).map_err(|error| match error {
+            CallError { status: CL_INVALID_KERNEL_NAME, .. } => Error::NoKernel {
                 name: name.to_string_lossy().into(),
                 available: self.own.kernel_names(built.program()).join(", "),
             },
-            other => other,
+            other => other.into(),
         })
     }
 
     /// A new reference to the shared program. `context` may be any pointer.
-    pub fn program(&self, context: *mut c_void, source: &[u8], options: &CStr) -> Result<Reference> {
+    pub fn program(&self, context: *mut c_void, source: &[u8], options: &CStr) -> Result<Owned<Program>> {
         let built = self.built(context, source, options)?;
         self.programs.forbid_rebuilds(&built);
-        self.caller.retain(Kind::Program, built.program())
+        Ok(self.caller.retain(built.program())?)
     }
 
     fn built(&self, context: *mut c_void, source: &[u8], options: &CStr) -> Result<Arc<Built>> {
@@ -137,14 +140,14 @@ impl Policy {
     }
 
     /// A read-write buffer of at least `bytes`, with unspecified contents. `context` may be any pointer.
-    pub fn acquire(&'static self, context: *mut c_void, bytes: usize) -> Result<Reference> {
+    pub fn acquire(&'static self, context: *mut c_void, bytes: usize) -> Result<Owned<Mem>> {
         check_not_forked()?;
         self.pool.acquire(context, bytes)
     }
 
     /// Returns a buffer to the pool, and takes over the caller's reference unless it fails. `buffer` may be any
     /// pointer. `queues` are the queues, besides the manager's, on which a command may still use the buffer.
-    pub fn recycle(&self, buffer: *mut c_void, queues: &[Handle]) -> Result<()> {
+    pub fn recycle(&self, buffer: *mut c_void, queues: &[Queue]) -> Result<()> {
         check_not_forked()?;
         self.pool.recycle(buffer, queues)
     }

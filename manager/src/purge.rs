@@ -1,11 +1,11 @@
 //! Releases what the manager keeps, and reports what was freed and which contexts are still held by others.
 
 use crate::contexts::Persistent;
-use crate::driver::Handle;
 use crate::error::check_not_forked;
 use crate::observer::ObservedSpan;
 use crate::policy::Policy;
 use crate::{Error, Removed, Result};
+use clmem_opencl::Context;
 use serde::Serialize;
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -92,7 +92,7 @@ impl Policy {
         let mut purged = Purged::default();
         // The hooks run first, because other libraries' caches may be what keeps a context alive.
         if kernels {
-            purged.hooks = self.hooks.call(only.map_or(std::ptr::null_mut(), Handle::raw));
+            purged.hooks = self.hooks.call(only.map_or(std::ptr::null_mut(), Context::pointer));
         }
         if what.intersects(Purge::DISK) && only.is_none() {
             // The file of counts is about to be deleted, so the counts that have not reached it are discarded too.
@@ -127,7 +127,7 @@ impl Policy {
         pinned.retain(|old| old.exists() && only.is_none_or(|only| only == old.context));
         purged.in_use_bytes = self.pool.lent_bytes(only);
         purged.pinned.extend(pinned.iter().map(|old| Pinned {
-            context: old.context.address(),
+            context: old.context.raw() as usize,
             device: old.target.info.name.clone(),
             in_use_bytes: self.pool.lent_bytes(Some(old.context)),
         }));

@@ -1,10 +1,10 @@
 //! The public Rust API, which wraps `Policy` in opencl3's types.
 
-use crate::driver::{Handle, Reference};
 use crate::error::check_not_forked;
 use crate::observer::Silent;
 use crate::policy::Policy;
 use crate::{Config, Error, HookId, Observer, Purge, Purged, Result, loader};
+use clmem_opencl::{Owned, Program, Queue};
 use clmem_os::heap::keep_for_good;
 use once_cell::sync::OnceCell;
 use opencl3::command_queue::CommandQueue;
@@ -37,12 +37,12 @@ pub struct Session {
 }
 
 /// A reference to a built program that other callers share. It must not be built again.
-pub struct SharedProgram(Reference);
+pub struct SharedProgram(Owned<Program>);
 
 impl SharedProgram {
     /// The handle, which is valid until this is dropped.
     pub fn get(&self) -> cl_program {
-        self.0.handle().raw()
+        self.0.pointer()
     }
 }
 
@@ -73,12 +73,12 @@ impl Manager {
     /// The context and in-order queue of a device: `""`, `"gpu"`, `"cpu"`, `"gpu:1"` or part of a name.
     pub fn context(&self, selector: &str) -> Result<Session> {
         let handles = self.0.context(selector)?;
-        let device = Device::new(handles.device.raw());
+        let device = Device::new(handles.device.pointer());
         let dimensions = device.max_work_item_dimensions();
         let dimensions = dimensions.map_err(|error| Error::OpenCl { call: "clGetDeviceInfo", status: error.0 })?;
         Ok(Session {
-            queue: CommandQueue::new(handles.queue.into_raw(), dimensions),
-            context: Context::new(handles.context.into_raw(), &[device.id()]),
+            queue: CommandQueue::new(handles.queue.hand_over().pointer(), dimensions),
+            context: Context::new(handles.context.hand_over().pointer(), &[device.id()]),
             device,
         })
     }
@@ -86,7 +86,7 @@ impl Manager {
     /// A kernel object of the caller's own, from a program that is built at most once.
     pub fn kernel(&self, context: &Context, source: &str, options: &str, name: &str) -> Result<Kernel> {
         let (options, name) = (c_string("options", options)?, c_string("kernel's name", name)?);
-        Ok(Kernel::new(self.0.kernel(context.get(), source.as_bytes(), &options, &name)?.into_raw()))
+        Ok(Kernel::new(self.0.kernel(context.get(), source.as_bytes(), &options, &name)?.hand_over().pointer()))
     }
 
     /// The shared program that [`Manager::kernel`] takes its kernels from.
@@ -99,14 +99,14 @@ impl Manager {
     pub fn acquire<T>(&self, context: &Context, count: usize) -> Result<Buffer<T>> {
         let bytes = count.checked_mul(size_of::<T>());
         let bytes = bytes.ok_or_else(|| Error::Invalid(format!("{count} items do not fit in memory")))?;
-        Ok(Buffer::new(self.0.acquire(context.get(), bytes)?.into_raw()))
+        Ok(Buffer::new(self.0.acquire(context.get(), bytes)?.hand_over().pointer()))
     }
 
     /// Returns a buffer to the pool. It is lent again once the commands now in the session's queue and in
     /// `queues` have finished. Name every other queue on which a command may still use it.
     pub fn recycle<T>(&self, buffer: Buffer<T>, queues: &[&CommandQueue]) -> Result<()> {
         // SAFETY: each handle is a queue that stays borrowed, and so alive, until this function returns.
-        let queues: Vec<_> = queues.iter().map(|queue| unsafe { Handle::new(queue.get()) }).collect();
+        let queues: Vec<_> = queues.iter().map(|queue| unsafe { Queue::new(queue.get()) }).collect();
         self.0.recycle(buffer.get(), &queues)?;
         std::mem::forget(buffer);
         Ok(())

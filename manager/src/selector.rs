@@ -1,7 +1,7 @@
 //! Finds the device that a selector, such as `gpu:1` or `h100`, names.
 
-use crate::driver::{Driver, Handle};
 use crate::{DeviceInfo, DeviceKind, Error, Result, devices, lock};
+use clmem_opencl::{Device, Driver, Platform};
 use once_cell::sync::OnceCell;
 use std::sync::Mutex;
 
@@ -10,7 +10,7 @@ const MOST_REMEMBERED: usize = 64;
 /// Remembers what each selector named, because listing the devices is slow.
 pub(crate) struct Selectors {
     default: String,
-    known: Mutex<Vec<(String, Handle, Handle)>>,
+    known: Mutex<Vec<(String, Device, Platform)>>,
 }
 
 impl Selectors {
@@ -19,7 +19,7 @@ impl Selectors {
     }
 
     /// Returns the device and its platform.
-    pub fn resolve(&self, driver: Driver, selector: &str) -> Result<(Handle, Handle)> {
+    pub fn resolve(&self, driver: Driver, selector: &str) -> Result<(Device, Platform)> {
         let selector = if selector.trim().is_empty() { &self.default } else { selector.trim() };
         if let Some(&(_, device, platform)) = lock(&self.known).iter().find(|known| known.0 == selector) {
             return Ok((device, platform));
@@ -30,7 +30,7 @@ impl Selectors {
         STARTED.get_or_init(|| drop(devices::list(driver)));
         let (handles, infos): (Vec<_>, Vec<_>) = devices::list(driver).into_iter().unzip();
         let device = handles[select(selector, &infos)?];
-        let platform = driver.platform_of(device)?;
+        let platform = driver.query_platform(device)?;
         let mut known = lock(&self.known);
         known.truncate(MOST_REMEMBERED - 1);
         known.push((selector.into(), device, platform));

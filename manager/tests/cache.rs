@@ -222,7 +222,7 @@ fn a_new_driver_or_a_rejected_binary_is_a_miss() {
         (policy_with(folder.path(), |table| table.clCreateProgramWithBinary = None), "rejected-by-driver"),
     ] {
         let context = policy.context("pocl").unwrap().context;
-        policy.kernel(context.handle().raw(), ANSWER.as_bytes(), c"-DVALUE=1", c"answer").unwrap();
+        policy.kernel(context.pointer(), ANSWER.as_bytes(), c"-DVALUE=1", c"answer").unwrap();
         policy.flush().unwrap();
         assert_eq!(counters.misses(), [reason]);
     }

@@ -91,10 +91,10 @@ fn a_purge_of_one_context_leaves_the_others() {
     let (policy, counters) = policy_with(folder.path(), |table| table.clSetContextDestructorCallback = None);
     let first = policy.context("pocl").unwrap();
     let second = policy.hand_out_context(&policy.persistent(&[first.device], &[]).unwrap()).unwrap();
-    let contexts = [first.context.handle().raw(), second.handle().raw()];
+    let contexts = [first.context.pointer(), second.pointer()];
     for context in contexts {
         policy.kernel(context, ANSWER.as_bytes(), c"-DVALUE=1", c"answer").unwrap();
-        policy.recycle(policy.acquire(context, 1).unwrap().into_raw(), &[]).unwrap();
+        policy.recycle(policy.acquire(context, 1).unwrap().hand_over().pointer(), &[]).unwrap();
     }
     let purged = policy.purge(Purge::ALL, Some(contexts[1])).unwrap();
     assert_eq!([purged.contexts, purged.programs, purged.buffers, purged.disk.entries], [1; 4]);
@@ -110,7 +110,7 @@ fn the_pools_own_marker_pins_no_context() {
     let (policy, _) = policy_with(folder.path(), |_| {});
     for _ in 0..50 {
         let handles = policy.context("pocl").unwrap();
-        policy.recycle(policy.acquire(handles.context.handle().raw(), 1).unwrap().into_raw(), &[]).unwrap();
+        policy.recycle(policy.acquire(handles.context.pointer(), 1).unwrap().hand_over().pointer(), &[]).unwrap();
         drop(handles);
         assert!(policy.shutdown().unwrap().pinned.is_empty());
     }

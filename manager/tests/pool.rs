@@ -7,7 +7,7 @@ use clmem_manager::opencl3::command_queue::CommandQueue;
 use clmem_manager::opencl3::context::Context;
 use clmem_manager::opencl3::event::{create_user_event, set_user_event_status};
 use clmem_manager::opencl3::memory::ClMem;
-use clmem_manager::raw::Handle;
+use clmem_manager::raw::Queue;
 use clmem_manager::{Error, Purge, raw};
 use common::*;
 use opencl_sys::*;
@@ -51,17 +51,17 @@ fn a_buffer_is_not_lent_while_any_queue_may_use_it() {
     let folder = folder();
     let (policy, _) = policy_with(folder.path(), |table| table.clGetMemObjectInfo = Some(one_reference));
     let (handles, cl) = (policy.context("pocl").unwrap(), raw::loader().unwrap());
-    let context = handles.context.handle().raw();
+    let context = handles.context.pointer();
     let kernel = policy.kernel(context, ANSWER.as_bytes(), c"-DVALUE=1", c"answer").unwrap();
-    let kernel = kernel.handle().raw();
+    let kernel = kernel.pointer();
     // SAFETY: the context and its device are alive, and the queues are never released.
     let named = [0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE].map(|properties| unsafe {
-        Handle::new(cl.clCreateCommandQueue.unwrap()(context, handles.device.raw(), properties, null_mut()))
+        Queue::new(cl.clCreateCommandQueue.unwrap()(context, handles.device.pointer(), properties, null_mut()))
     });
-    let queues = [handles.queue.handle(), named[0], named[1]].map(Handle::raw);
+    let queues = [*handles.queue, named[0], named[1]].map(Queue::pointer);
     for (queue, launch) in queues.into_iter().flat_map(|queue| [(queue, false), (queue, true)]) {
         let acquire = || policy.acquire(context, MIB).unwrap();
-        let buffer = acquire().into_raw();
+        let buffer = acquire().hand_over().pointer();
         let user_event = create_user_event(context).unwrap();
         // SAFETY: the event and the buffer are alive, and both commands stay in bounds.
         let status = unsafe {
@@ -78,9 +78,9 @@ fn a_buffer_is_not_lent_while_any_queue_may_use_it() {
             // SAFETY: the queue is alive.
             assert_eq!(unsafe { cl.clFinish.unwrap()(idle) }, CL_SUCCESS);
         }
-        assert_ne!(acquire().handle().raw(), buffer);
+        assert_ne!(acquire().pointer(), buffer);
         set_user_event_status(user_event, CL_COMPLETE).unwrap();
-        assert!(soon(|| acquire().handle().raw() == buffer));
+        assert!(soon(|| acquire().pointer() == buffer));
     }
 }
 
@@ -127,7 +127,7 @@ fn a_buffer_whose_marker_fails_is_freed() {
         table.clGetEventInfo = Some(failed);
     });
     let handles = policy.context("pocl").unwrap();
-    let acquire = || policy.acquire(handles.context.handle().raw(), MIB).unwrap().into_raw();
+    let acquire = || policy.acquire(handles.context.pointer(), MIB).unwrap().hand_over().pointer();
     policy.recycle(acquire(), &[]).unwrap();
     REFUSES.store(true, SeqCst);
     policy.recycle(acquire(), &[]).unwrap();
@@ -160,9 +160,9 @@ fn a_late_destructor_callback_ends_no_other_loan() {
         table.clCreateBuffer = Some(same);
     });
     let handles = policy.context("pocl").unwrap();
-    let acquire = || policy.acquire(handles.context.handle().raw(), MIB).unwrap();
+    let acquire = || policy.acquire(handles.context.pointer(), MIB).unwrap();
     drop(acquire());
-    let second = acquire().into_raw();
+    let second = acquire().hand_over().pointer();
     let (callback, data) = WITHHELD.lock().unwrap().remove(0);
     // SAFETY: this is the first buffer's only callback.
     unsafe { callback(second, data as *mut c_void) };
@@ -191,8 +191,8 @@ fn a_failed_allocation_trims_the_pool_and_tries_again() {
     }
     let (policy, counters) = policy_with(folder().path(), |table| table.clCreateBuffer = Some(create));
     let handles = policy.context("pocl").unwrap();
-    let context = handles.context.handle().raw();
-    let buffer = policy.acquire(context, MIB).unwrap().into_raw();
+    let context = handles.context.pointer();
+    let buffer = policy.acquire(context, MIB).unwrap().hand_over().pointer();
     policy.recycle(buffer, &[]).unwrap();
     assert!(matches!(policy.recycle(buffer, &[]), Err(Error::Foreign(_))));
     FULL.store(true, SeqCst);
@@ -230,8 +230,8 @@ fn a_gpu_that_fails_at_first_use_is_trimmed_too() {
         table.clFinish = Some(out_of_memory);
     });
     let handles = policy.context("pocl").unwrap();
-    let context = handles.context.handle().raw();
-    policy.recycle(policy.acquire(context, MIB).unwrap().into_raw(), &[]).unwrap();
+    let context = handles.context.pointer();
+    policy.recycle(policy.acquire(context, MIB).unwrap().hand_over().pointer(), &[]).unwrap();
     policy.acquire(context, 2 * MIB).unwrap();
     assert_eq!((counters.get("pool.trims"), counters.get("pool.pooled_bytes")), (1, 0));
 }

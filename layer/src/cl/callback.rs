@@ -53,41 +53,28 @@ impl<T> Callback<T> {
     }
 }
 
-/// The callback and the `user_data` with which a driver tells `listener` of a handle.
-pub(super) fn for_listener<const KIND: usize, L>(listener: &'static L) -> (Function, UserData)
-where
-    L: Listener<Handle<KIND>>,
-{
-    extern "C-unwind" fn relay<const KIND: usize, L>(handle: Handle<KIND>, listener: &'static L)
-    where
-        L: Listener<Handle<KIND>>,
-    {
-        listener.notify(handle);
-    }
-    (Function(relay::<KIND, L> as *const () as usize), UserData(std::ptr::from_ref(listener).expose_provenance()))
-}
-
-/// The same for an event's callback, which is also given the event's status.
-pub(super) fn for_event_listener<L: Listener<Event>>(listener: &'static L) -> (Function, UserData) {
-    extern "C-unwind" fn relay<L: Listener<Event>>(event: Event, _: Status, listener: &'static L) {
-        listener.notify(event);
-    }
-    (Function(relay::<L> as *const () as usize), UserData(std::ptr::from_ref(listener).expose_provenance()))
-}
-
 /// The callbacks of builds and of destructors.
 impl<const KIND: usize> Callback<Handle<KIND>> {
     /// Has the driver call `listener` in the place of this callback.
-    pub fn relayed_to(self, listener: &'static impl Listener<Handle<KIND>>) -> Replacement {
-        let (function, user_data) = for_listener(listener);
-        Replacement::Callback(function, user_data)
+    pub fn relayed_to<L: Listener<Handle<KIND>>>(self, listener: &'static L) -> Replacement {
+        extern "C-unwind" fn relay<const KIND: usize, L>(handle: Handle<KIND>, listener: &'static L)
+        where
+            L: Listener<Handle<KIND>>,
+        {
+            listener.notify(handle);
+        }
+        let user_data = UserData(std::ptr::from_ref(listener).expose_provenance());
+        Replacement::Callback(Function(relay::<KIND, L> as *const () as usize), user_data)
     }
 
     /// Call it no later than the driver would have, or else while its module is known to be loaded.
     pub fn call(self, handle: Handle<KIND>) {
-        type Notify = Option<unsafe extern "C-unwind" fn(u64, usize)>;
+        type HandleCallback = Option<unsafe extern "C-unwind" fn(u64, usize)>;
         // SAFETY: the program gave this function, or null, for a callback with this signature.
-        unsafe { std::mem::transmute::<usize, Notify>(self.function).map(|notify| notify(handle.0, self.user_data)) };
+        unsafe {
+            std::mem::transmute::<usize, HandleCallback>(self.function)
+                .map(|notify| notify(handle.raw(), self.user_data))
+        };
     }
 }
 
@@ -108,14 +95,15 @@ impl Callback<ErrorMessage> {
 
     /// Call it no later than the driver would have, or else while its module is known to be loaded.
     pub fn call(self, message: ErrorMessage) {
-        type Notify = Option<unsafe extern "C-unwind" fn(*const c_char, *const c_void, usize, usize)>;
+        type MessageCallback = Option<unsafe extern "C-unwind" fn(*const c_char, *const c_void, usize, usize)>;
         let (info, size, user_data) = match message.details {
             Some((info, size)) => (info, size, self.user_data),
             None => (self.user_data as *const c_void, 0, 0),
         };
         // SAFETY: the program gave this function, or null, as an error callback, and the message is the driver's.
         unsafe {
-            std::mem::transmute::<usize, Notify>(self.function).map(|it| it(message.text, info, size, user_data))
+            std::mem::transmute::<usize, MessageCallback>(self.function)
+                .map(|it| it(message.text, info, size, user_data))
         };
     }
 }
@@ -123,14 +111,14 @@ impl Callback<ErrorMessage> {
 impl Callback<EventStatus> {
     /// Has `first` run just before this callback, if there is one. `first` must not panic.
     pub fn preceded_by<F: FnOnce() + Send + 'static>(self, first: F) -> Option<Replacement> {
-        type Notify = unsafe extern "C-unwind" fn(Event, Status, usize);
+        type EventCallback = unsafe extern "C-unwind" fn(Event, Status, usize);
         unsafe extern "C-unwind" fn relay<F: FnOnce()>(event: Event, status: Status, both: *mut (F, usize, usize)) {
             // SAFETY: this is the box that is made below, and a driver calls an event's callback only once. The
             // function in it is the program's callback for the event.
             unsafe {
                 let (first, function, user_data) = *Box::from_raw(both);
                 first();
-                std::mem::transmute::<usize, Notify>(function)(event, status, user_data);
+                std::mem::transmute::<usize, EventCallback>(function)(event, status, user_data);
             }
         }
         let both = Box::into_raw(Box::new((first, self.function()?, self.user_data)));
@@ -140,8 +128,8 @@ impl Callback<EventStatus> {
 
 /// Has `listener` told of the errors in every persistent context, with the context's serial. Only the first call counts.
 pub fn listen_to_persistent_contexts(listener: impl Fn(usize, ErrorMessage) + Send + Sync + 'static) {
-    type Boxed = Box<dyn Fn(usize, ErrorMessage) + Send + Sync>;
-    static LISTENER: OnceLock<Boxed> = OnceLock::new();
+    type BoxedListener = Box<dyn Fn(usize, ErrorMessage) + Send + Sync>;
+    static LISTENER: OnceLock<BoxedListener> = OnceLock::new();
     LISTENER.get_or_init(|| Box::new(listener));
     raw::on_context_error(|serial, text, details| {
         let details = if let Details::Given(info, size) = details { Some((info, size)) } else { None };

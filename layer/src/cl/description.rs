@@ -48,20 +48,18 @@ impl Described {
     }
 }
 
-impl Driver {
-    pub fn describe(self, device: Device) -> DeviceInfo {
-        let text = |name| self.text(Subject::Device(device), name).unwrap_or_default();
-        let number = |name| self.number(Subject::Device(device), name).unwrap_or(0);
-        let described = Described { driver: self, device, extensions: text(CL_DEVICE_EXTENSIONS) };
-        DeviceInfo {
-            name: described.with_board(text(CL_DEVICE_NAME)),
-            platform: self.platform_text(device, CL_PLATFORM_NAME),
-            driver_version: text(CL_DRIVER_VERSION),
-            uuid: described.uuid(),
-            pci_address: described.pci_address().map(|address| address.to_string()).unwrap_or_default(),
-            global_bytes: number(CL_DEVICE_GLOBAL_MEM_SIZE),
-            max_allocation_bytes: number(CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-            one_of: Vec::new(),
-        }
+pub fn describe(driver: Driver, device: Device) -> DeviceInfo {
+    let text = |name| driver.text(Subject::Device(device), name).unwrap_or_default();
+    let number = |name| driver.number(Subject::Device(device), name).unwrap_or(0);
+    let described = Described { driver, device, extensions: text(CL_DEVICE_EXTENSIONS) };
+    DeviceInfo {
+        name: described.with_board(text(CL_DEVICE_NAME)),
+        platform: driver.platform_text(device, CL_PLATFORM_NAME),
+        driver_version: text(CL_DRIVER_VERSION),
+        uuid: described.uuid(),
+        pci_address: described.pci_address().map(|address| address.to_string()).unwrap_or_default(),
+        global_bytes: number(CL_DEVICE_GLOBAL_MEM_SIZE),
+        max_allocation_bytes: number(CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+        one_of: Vec::new(),
     }
 }

@@ -52,7 +52,8 @@ impl ImageRequest {
 
     /// The buffer or image whose memory the new image views.
     pub fn parent(&self) -> Option<Mem> {
-        Handle(self.description.get()?.buffer as u64).non_null()
+        // SAFETY: the program passed this handle, and its call has not returned.
+        unsafe { Mem::new(self.description.get()?.buffer) }.non_null()
     }
 
     pub(super) fn pitches(&self) -> [usize; 2] {

@@ -1,28 +1,10 @@
-//! The `clGet*Info` calls: what one asks about, and where its answer goes.
+//! The program's `clGet*Info` calls: what one asks about, and where its answer goes.
 
+pub use clmem_opencl::Subject;
 use opencl_sys::{CL_INVALID_VALUE, CL_SUCCESS};
 
 use super::outcome::Outcome;
 use super::types::*;
-
-#[derive(Clone, Copy)]
-pub enum Subject {
-    Platform(Platform),
-    Device(Device),
-    Context(Context),
-    Queue(Queue),
-    Memory(Mem),
-    Image(Mem),
-    Program(Program),
-    /// A program's build for one device.
-    Build(Program, Device),
-    Kernel(Kernel),
-    /// A kernel's argument, by its index.
-    Argument(Kernel, u32),
-    /// A kernel's work-groups on one device.
-    WorkGroup(Kernel, Device),
-    Event(Event),
-}
 
 /// The last three arguments of the program's query: the room for the answer, its place, and the place for its size.
 #[derive(Clone, Copy)]

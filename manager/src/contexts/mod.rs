@@ -10,9 +10,9 @@ pub use errors::{Details, on_context_error};
 pub(crate) use persistent::ContextInfo;
 pub use persistent::Persistent;
 
-use crate::driver::{Driver, Handle};
 use crate::observer::{Observer, nanoseconds};
 use crate::{Error, Result, lock};
+use clmem_opencl::{Context, Device, Driver};
 use once_cell::sync::OnceCell;
 use opencl_sys::cl_context_properties;
 use persistent::Tracking;
@@ -35,7 +35,7 @@ struct ContextTable {
 
 struct ContextCell {
     /// The devices and properties that the context is shared under, or `None` if it was made for one caller.
-    shared_as: Option<(Vec<Handle>, Vec<cl_context_properties>)>,
+    shared_as: Option<(Vec<Device>, Vec<cl_context_properties>)>,
     /// This is empty while the context is being created. Other threads that want the context wait on it.
     cell: OnceCell<Arc<Persistent>>,
 }
@@ -65,7 +65,7 @@ impl PersistentContexts {
         Self { driver, observer, programs_per_context, state: Mutex::default() }
     }
 
-    pub fn shared(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
+    pub fn shared(&self, devices: &[Device], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
         let slot = lock(&self.state).shared_slot(devices, properties);
         let mut created = false;
         let kept = slot.cell.get_or_try_init(|| {
@@ -79,7 +79,7 @@ impl PersistentContexts {
         Ok(kept.clone())
     }
 
-    pub fn private(&self, devices: &[Handle], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
+    pub fn private(&self, devices: &[Device], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
         let kept = Persistent::create(self.driver, self.observer, self.programs_per_context, devices, properties)?;
         lock(&self.state)
             .slots
@@ -94,10 +94,10 @@ impl PersistentContexts {
     /// Only the address is compared, so any pointer is safe to pass. A retired context has no `Persistent`.
     pub fn find(&self, context: *mut c_void) -> Result<(Arc<ContextInfo>, Option<Arc<Persistent>>)> {
         let state = lock(&self.state);
-        if let Some(kept) = state.held().find(|kept| kept.context().raw() == context) {
+        if let Some(kept) = state.held().find(|kept| kept.context().pointer() == context) {
             return Ok((kept.info.clone(), Some(kept.clone())));
         }
-        let retired = state.retired.iter().rfind(|info| info.context.raw() == context).cloned();
+        let retired = state.retired.iter().rfind(|info| info.context.pointer() == context).cloned();
         drop(state);
         match retired {
             Some(info) if info.check_exists() => Ok((info, None)),
@@ -108,7 +108,7 @@ impl PersistentContexts {
     }
 
     /// The contexts that the manager holds: all of them, or only the one given.
-    pub fn held(&self, only: Option<Handle>) -> Vec<Arc<Persistent>> {
+    pub fn held(&self, only: Option<Context>) -> Vec<Arc<Persistent>> {
         lock(&self.state).held().filter(|kept| only.is_none_or(|only| only == kept.context())).cloned().collect()
     }
 

@@ -1,13 +1,13 @@
 //! One persistent context: how it is created, what it holds, and how the manager learns that it has been destroyed.
 
 use super::errors;
-use crate::driver::{Driver, Handle, Kind, Reference};
+use crate::Result;
 use crate::key::BuildTarget;
 use crate::observer::{Counted, ObservedSpan, Observer};
 use crate::programs::MemoryCache;
-use crate::{Error, Result};
+use clmem_opencl::{Context, Device, Driver, Mem, Owned, Queue, Subject};
 use once_cell::sync::OnceCell;
-use opencl_sys::cl_context_properties;
+use opencl_sys::{CL_CONTEXT_REFERENCE_COUNT, cl_context_properties};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ const DESTRUCTION_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// What is known about a context. This holds no reference to it, and is kept until the context is destroyed.
 pub(crate) struct ContextInfo {
-    pub context: Handle,
+    pub context: Context,
     pub target: BuildTarget,
     /// Set once the manager has let go of the context. It then keeps no more programs or buffers for it.
     pub retired: AtomicBool,
@@ -46,7 +46,7 @@ impl ContextInfo {
     /// Brings `exists` up to date and returns it. This may call the observer, so no mutex may be held.
     pub fn check_exists(&self) -> bool {
         if let Tracking::Observer(serial) = self.tracking
-            && self.observer.context_serial(self.context.address()) != Some(serial)
+            && self.observer.context_serial(self.context.raw() as usize) != Some(serial)
         {
             self.destroyed.store(true, Ordering::Release);
         }
@@ -59,16 +59,16 @@ pub struct Persistent {
     // Fields are dropped in this order, and the context must be released after the objects in it.
     pub(crate) programs: MemoryCache,
     /// The in-order queue that all callers share.
-    pub(crate) queue: OnceCell<Reference>,
+    pub(crate) queue: OnceCell<Owned<Queue>>,
     /// The pool's own queue, whose commands never wait behind a caller's.
-    pub(crate) pool_queue: OnceCell<Reference>,
+    pub(crate) pool_queue: OnceCell<Owned<Queue>>,
     /// The one-byte buffers that `Policy::anchor` makes.
-    pub(crate) anchors: OnceCell<Vec<Reference>>,
+    pub(crate) anchors: OnceCell<Vec<Owned<Mem>>>,
     pub(crate) info: Arc<ContextInfo>,
     creation_time: Duration,
     serial: usize,
     _counted: Counted,
-    context: Reference,
+    context: Owned<Context>,
 }
 
 impl Persistent {
@@ -76,26 +76,23 @@ impl Persistent {
         driver: Driver,
         observer: &'static dyn Observer,
         most_programs: usize,
-        devices: &[Handle],
+        devices: &[Device],
         properties: &[cl_context_properties],
     ) -> Result<Arc<Self>> {
         static SERIALS: AtomicUsize = AtomicUsize::new(1);
         let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
-        if !properties.is_empty() && (properties.len().is_multiple_of(2) || properties.last() != Some(&0)) {
-            return Err(Error::Invalid("context properties must be pairs and a final zero".into()));
-        }
         let _span = ObservedSpan::begin(observer, "context create", 0);
         let target = BuildTarget::new(driver, devices)?;
         let start = Instant::now();
         let context = driver.create_context(devices, properties, errors::callback, serial)?;
         let creation_time = start.elapsed();
-        let (handle, retired, destroyed) = (context.handle(), AtomicBool::new(false), Arc::new(AtomicBool::new(false)));
+        let (handle, retired, destroyed) = (*context, AtomicBool::new(false), Arc::new(AtomicBool::new(false)));
         let flag = destroyed.clone();
         let set_flag = move || flag.store(true, Ordering::Release);
-        let tracking = if target.has_context_destructors && driver.on_destroy(Kind::Context, handle, set_flag).is_ok() {
+        let tracking = if target.has_context_destructors && driver.on_destroy(handle, set_flag).is_ok() {
             Tracking::Callback
         } else {
-            observer.context_serial(handle.address()).map_or(Tracking::Untracked, Tracking::Observer)
+            observer.context_serial(handle.raw() as usize).map_or(Tracking::Untracked, Tracking::Observer)
         };
         observer.add("contexts.created", 1);
         Ok(Arc::new(Self {
@@ -111,8 +108,8 @@ impl Persistent {
         }))
     }
 
-    pub fn context(&self) -> Handle {
-        self.context.handle()
+    pub fn context(&self) -> Context {
+        *self.context
     }
 
     /// A number that, unlike the handle, is never used for another context.
@@ -132,7 +129,7 @@ impl Persistent {
             drop(self);
             // A driver's own threads can hold a context for a moment after its last command, such as the pool's marker.
             // It would then be reported as pinned. So wait for them, unless a caller is known to hold it anyway.
-            let is_held = info.observer.context_serial(info.context.address()).is_some() || has_loans();
+            let is_held = info.observer.context_serial(info.context.raw() as usize).is_some() || has_loans();
             let start = Instant::now();
             while !is_held && info.check_exists() && start.elapsed() < DESTRUCTION_TIMEOUT {
                 std::thread::sleep(Duration::from_micros(200));
@@ -140,7 +137,8 @@ impl Persistent {
         } else if let Some(last) = Arc::into_inner(self) {
             let Self { programs, queue, pool_queue, anchors, context, .. } = last;
             drop((programs, queue, pool_queue, anchors));
-            let is_last_reference = driver.context_references(context.handle()).is_ok_and(|count| count == 1);
+            let is_last_reference =
+                driver.number(Subject::Context(*context), CL_CONTEXT_REFERENCE_COUNT) == Some(1_u32);
             // NVIDIA's count leaves out the objects in a context, so the pool's buffers are checked separately.
             info.destroyed.store(is_last_reference && !has_loans(), Ordering::Release);
         }

@@ -2,12 +2,12 @@
 
 use super::compiler;
 use super::digest::{Digest, FieldHasher};
-use crate::driver::{Driver, Handle};
 use crate::{DeviceInfo, Error, Result, devices};
+use clmem_opencl::{Device, Driver, Subject};
 use opencl_sys::*;
 
 pub(crate) struct BuildTarget {
-    pub devices: Vec<Handle>,
+    pub devices: Vec<Device>,
     /// Describes the first device.
     pub info: DeviceInfo,
     /// Context destructor callbacks need OpenCL 3.0. They are avoided on NVIDIA's driver, where one can hang the
@@ -22,20 +22,20 @@ pub(crate) struct BuildTarget {
 }
 
 impl BuildTarget {
-    pub fn new(driver: Driver, devices: &[Handle]) -> Result<Self> {
+    pub fn new(driver: Driver, devices: &[Device]) -> Result<Self> {
         let &first = devices.first().ok_or_else(|| Error::Invalid("no device was given".into()))?;
-        let platform = driver.platform_of(first)?;
-        let version = driver.platform_text(platform, CL_PLATFORM_VERSION)?;
+        let platform = Subject::Platform(driver.query_platform(first)?);
+        let version = driver.query_text(platform, CL_PLATFORM_VERSION)?;
         let info = devices::describe(driver, first)?;
         let (mut hardware, mut software) = (FieldHasher::default(), FieldHasher::default());
         hardware.add(&info.platform);
         software.add(&version);
         for &device in devices {
             for what in [CL_DEVICE_NAME, CL_DEVICE_VENDOR] {
-                hardware.add(driver.device_text(device, what)?);
+                hardware.add(driver.query_text(Subject::Device(device), what)?);
             }
             for what in [CL_DRIVER_VERSION, CL_DEVICE_VERSION, CL_DEVICE_EXTENSIONS] {
-                software.add(driver.device_text(device, what)?);
+                software.add(driver.query_text(Subject::Device(device), what)?);
             }
         }
         compiler::add_hidden_parts(&info.platform, &mut software);

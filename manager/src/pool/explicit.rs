@@ -10,11 +10,11 @@
 use super::idle::{Borrower, Idle, IdleBuffers, Pending, Readiness};
 use super::released::Released;
 use crate::contexts::{ContextInfo, Persistent, PersistentContexts};
-use crate::driver::{Driver, Handle, Kind, Reference};
 use crate::observer::{Counted, ObservedSpan, Observer};
 use crate::{DeviceKind, Error, Result, lock};
+use clmem_opencl::{Context, Driver, Event, Mem, Owned, Queue, Subject};
 use clmem_os::heap::keep_for_good;
-use opencl_sys::CL_COMPLETE;
+use opencl_sys::{CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_MEM_REFERENCE_COUNT};
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -32,7 +32,7 @@ struct PoolAllocation {
 }
 
 struct LentBuffer {
-    buffer: Handle,
+    buffer: Mem,
     allocation: PoolAllocation,
     _counted: Counted,
 }
@@ -40,22 +40,22 @@ struct LentBuffer {
 /// What may still be using a recycled buffer.
 struct RecycledUses {
     driver: Driver,
-    buffer: Handle,
+    buffer: Mem,
     /// The markers that have not yet been seen to complete.
-    markers: Vec<Reference>,
+    markers: Vec<Owned<Event>>,
 }
 
 impl Pending for RecycledUses {
     fn readiness(&mut self) -> Readiness {
         while let Some(marker) = self.markers.last() {
-            match self.driver.event_status(marker.handle()) {
+            match self.driver.query(Subject::Event(**marker), CL_EVENT_COMMAND_EXECUTION_STATUS) {
                 Ok(CL_COMPLETE) => drop(self.markers.pop()),
                 Ok(1..) => return Readiness::Busy,
                 _ => return Readiness::Unknown,
             }
         }
         // The last borrower may still have another reference to the buffer, or a sub-buffer of it.
-        match self.driver.buffer_references(self.buffer) {
+        match self.driver.query::<u32>(Subject::Memory(self.buffer), CL_MEM_REFERENCE_COUNT) {
             Ok(1) => Readiness::Ready,
             Ok(_) => Readiness::Busy,
             Err(_) => Readiness::Unknown,
@@ -71,7 +71,7 @@ pub(crate) struct BufferPool {
     most_idle_bytes: u64,
     store: &'static IdleBuffers,
     /// The key is the buffer's address.
-    lent: Mutex<HashMap<usize, LentBuffer>>,
+    lent: Mutex<HashMap<u64, LentBuffer>>,
     pub released: Released,
 }
 
@@ -103,7 +103,7 @@ impl BufferPool {
         Self { own, caller, observer, contexts, most_idle_bytes, store, lent: Mutex::default(), released }
     }
 
-    pub fn acquire(&'static self, context: *mut c_void, bytes: usize) -> Result<Reference> {
+    pub fn acquire(&'static self, context: *mut c_void, bytes: usize) -> Result<Owned<Mem>> {
         let _span = ObservedSpan::begin(self.observer, "pool acquire", bytes);
         let (owner, kept) = self.contexts.find(context)?;
         if bytes == 0 {
@@ -116,27 +116,27 @@ impl BufferPool {
             Some(ready) => ready,
             None => {
                 let buffer = self.allocate_or_trim(&owner, kept.as_deref(), bytes)?;
-                let serial = self.end_loan_when_freed(buffer.handle())?;
+                let serial = self.end_loan_when_freed(*buffer)?;
                 (buffer, PoolAllocation { serial, owner, bytes })
             }
         };
-        let lent = self.caller.retain(Kind::Buffer, buffer.handle())?;
+        let lent = self.caller.retain(*buffer)?;
         let counted = Counted::new(self.observer, "pool.in_use_bytes", bytes);
-        self.lend(LentBuffer { buffer: lent.handle(), allocation, _counted: counted });
+        self.lend(LentBuffer { buffer: *lent, allocation, _counted: counted });
         Ok(lent)
     }
 
     fn lend(&self, loan: LentBuffer) {
         // A late destructor callback can leave an old loan at this address. It is dropped after the lock is released.
-        let stale = lock(&self.lent).insert(loan.buffer.address(), loan);
+        let stale = lock(&self.lent).insert(loan.buffer.raw(), loan);
         drop(stale);
     }
 
     /// Makes a new buffer's loan end if the caller frees the buffer instead of recycling it. Returns its serial.
-    fn end_loan_when_freed(&'static self, buffer: Handle) -> Result<u64> {
+    fn end_loan_when_freed(&'static self, buffer: Mem) -> Result<u64> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
-        let (serial, address) = (SERIALS.fetch_add(1, Ordering::Relaxed), buffer.address());
-        self.own.on_destroy(Kind::Buffer, buffer, move || {
+        let (serial, address) = (SERIALS.fetch_add(1, Ordering::Relaxed), buffer.raw());
+        self.own.on_destroy(buffer, move || {
             let mut lent = lock(&self.lent);
             // NVIDIA's driver calls this from another thread, perhaps after a new buffer has taken the same address.
             // The serial keeps this from ending that buffer's loan.
@@ -148,7 +148,7 @@ impl BufferPool {
         Ok(serial)
     }
 
-    fn take_ready(&self, context: &Arc<ContextInfo>, bytes: usize) -> Option<(Reference, PoolAllocation)> {
+    fn take_ready(&self, context: &Arc<ContextInfo>, bytes: usize) -> Option<(Owned<Mem>, PoolAllocation)> {
         let fits = |idle: &Idle| {
             idle.bytes == bytes
                 && matches!(&idle.borrower, Borrower::Caller { owner, .. } if Arc::ptr_eq(owner, context))
@@ -161,41 +161,41 @@ impl BufferPool {
         }
     }
 
-    fn allocate_or_trim(&self, owner: &ContextInfo, kept: Option<&Persistent>, bytes: usize) -> Result<Reference> {
+    fn allocate_or_trim(&self, owner: &ContextInfo, kept: Option<&Persistent>, bytes: usize) -> Result<Owned<Mem>> {
         match self.allocate(owner, kept, bytes) {
             Err(error) if error.is_out_of_memory() && self.released.give_way() => self.allocate(owner, kept, bytes),
             other => other,
         }
     }
 
-    fn allocate(&self, owner: &ContextInfo, kept: Option<&Persistent>, bytes: usize) -> Result<Reference> {
+    fn allocate(&self, owner: &ContextInfo, kept: Option<&Persistent>, bytes: usize) -> Result<Owned<Mem>> {
         let buffer = self.own.create_buffer(owner.context, bytes)?;
         // A GPU's driver allocates memory only at first use, when it is too late to empty the pool and try again. So if
         // the pool has anything to give up, use the buffer now.
         let could_trim = owner.target.info.kind != DeviceKind::Cpu && self.store.bytes() > 0;
         if could_trim && let Some(kept) = kept {
             let create = || self.own.create_queue(owner.context, owner.target.devices[0]);
-            self.own.touch(kept.pool_queue.get_or_try_init(create)?.handle(), buffer.handle())?;
+            self.own.touch(**kept.pool_queue.get_or_try_init(create)?, *buffer)?;
         }
         Ok(buffer)
     }
 
-    pub fn recycle(&self, buffer: *mut c_void, queues: &[Handle]) -> Result<()> {
+    pub fn recycle(&self, buffer: *mut c_void, queues: &[Queue]) -> Result<()> {
         let mut span = ObservedSpan::begin(self.observer, "pool recycle", 0);
-        let loan = lock(&self.lent).remove(&(buffer as usize));
+        let loan = lock(&self.lent).remove(&(buffer as u64));
         let loan = loan.ok_or_else(|| {
             Error::Foreign(format!("{buffer:p} is not a buffer from clmem's pool, or was already given back"))
         })?;
         let context = loan.allocation.owner.context;
-        if let Some(queue) = queues.iter().find(|&&queue| !self.own.is_queue_of(context, queue)) {
+        if let Some(queue) = queues.iter().find(|&&queue| self.own.context_of_queue(queue) != Some(context)) {
             self.lend(loan);
-            return Err(Error::Foreign(format!("{:p} is not a queue in the buffer's context", queue.raw())));
+            return Err(Error::Foreign(format!("{:p} is not a queue in the buffer's context", queue.pointer())));
         }
         let LentBuffer { buffer, allocation, _counted: in_use } = loan;
         drop(in_use);
         span.bytes = allocation.bytes as u64;
         let idle = self.make_idle(buffer, allocation, queues);
-        self.caller.release(Kind::Buffer, buffer);
+        drop(self.caller.adopt(buffer));
         if let Some(idle) = idle {
             self.store.add(idle, self.most_idle_bytes);
         }
@@ -204,28 +204,29 @@ impl BufferPool {
 
     /// Enqueues the markers and takes the pool's own reference, or returns `None` if the buffer cannot be kept. Freeing
     /// it instead is always safe, because the driver waits for its commands.
-    fn make_idle(&self, buffer: Handle, allocation: PoolAllocation, queues: &[Handle]) -> Option<Idle> {
-        let Ok((_, Some(kept))) = self.contexts.find(allocation.owner.context.raw()) else { return None };
+    fn make_idle(&self, buffer: Mem, allocation: PoolAllocation, queues: &[Queue]) -> Option<Idle> {
+        let Ok((_, Some(kept))) = self.contexts.find(allocation.owner.context.pointer()) else { return None };
         if allocation.bytes as u64 > self.most_idle_bytes {
             return None;
         }
-        let shared = kept.queue.get().map(Reference::handle).filter(|shared| !queues.contains(shared));
-        let markers = shared.iter().chain(queues).map(|&queue| self.own.marker(queue).ok()).collect::<Option<_>>()?;
-        let buffer = self.own.retain(Kind::Buffer, buffer).ok()?;
+        let shared = kept.queue.get().map(|queue| **queue).filter(|shared| !queues.contains(shared));
+        let markers =
+            shared.iter().chain(queues).map(|&queue| self.own.flushed_marker(queue).ok()).collect::<Option<_>>()?;
+        let buffer = self.own.retain(buffer).ok()?;
         let counted = Counted::new(self.observer, "pool.pooled_bytes", allocation.bytes);
-        let pending = Box::new(RecycledUses { driver: self.own, buffer: buffer.handle(), markers });
+        let pending = Box::new(RecycledUses { driver: self.own, buffer: *buffer, markers });
         let PoolAllocation { serial, owner, bytes } = allocation;
         let (context, borrower) = (owner.context, Borrower::Caller { serial, owner });
         Some(Idle { pending: Some(pending), buffer, context, bytes, borrower, _counted: counted })
     }
 
     /// Releases the idle buffers of one context or of all, and returns their number and bytes.
-    pub fn drain(&self, only: Option<Handle>) -> (u64, u64) {
+    pub fn drain(&self, only: Option<Context>) -> (u64, u64) {
         self.store.drain(|idle| only.is_none_or(|only| only == idle.context))
     }
 
     /// The bytes that callers have acquired from one context or from all, and still hold.
-    pub fn lent_bytes(&self, only: Option<Handle>) -> u64 {
+    pub fn lent_bytes(&self, only: Option<Context>) -> u64 {
         let lent = lock(&self.lent);
         let loans = lent.values().filter(|loan| only.is_none_or(|only| only == loan.allocation.owner.context));
         loans.map(|loan| loan.allocation.bytes as u64).sum()

@@ -1,9 +1,9 @@
 //! The buffers that wait in the pool, and the search for one that is safe to lend.
 
 use crate::contexts::ContextInfo;
-use crate::driver::{Handle, Reference};
 use crate::lock;
 use crate::observer::Counted;
+use clmem_opencl::{Context, Mem, Owned};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -36,8 +36,8 @@ pub(super) enum Borrower {
 
 pub(super) struct Idle {
     pub pending: Option<Box<dyn Pending>>,
-    pub buffer: Reference,
-    pub context: Handle,
+    pub buffer: Owned<Mem>,
+    pub context: Context,
     pub bytes: usize,
     pub borrower: Borrower,
     pub _counted: Counted,

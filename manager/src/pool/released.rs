@@ -1,8 +1,8 @@
 //! The buffers that an unmodified program has released. The layer knows what uses them, and how many to keep.
 
 use super::idle::{Borrower, Idle, IdleBuffers, Pending};
-use crate::driver::{Driver, Handle, Kind};
 use crate::observer::{Counted, Observer};
+use clmem_opencl::{Context, Driver, Mem};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -15,14 +15,14 @@ const SWEEP_PERIOD: u64 = 32;
 /// What a buffer was asked for with.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Shape {
-    pub context: Handle,
+    pub context: Context,
     pub flags: u64,
     pub bytes: usize,
 }
 
 pub enum Taken {
     /// The caller owns the buffer's one reference.
-    Buffer(Handle),
+    Buffer(Mem),
     /// Commands may still use all that have the shape.
     Busy,
     Nothing,
@@ -51,11 +51,10 @@ impl Released {
     }
 
     /// Takes over the last reference to a buffer. The whole pool then holds at most `most_bytes`.
-    pub fn keep(&self, buffer: Handle, shape: Shape, pending: Option<Box<dyn Pending>>, most_bytes: u64) {
+    pub fn keep(&self, buffer: Mem, shape: Shape, pending: Option<Box<dyn Pending>>, most_bytes: u64) {
         let Shape { context, flags, bytes } = shape;
         let borrower = Borrower::Program { flags, since: Instant::now(), requests: self.requests.load(Relaxed) };
-        let (buffer, counted) =
-            (self.own.adopt(Kind::Buffer, buffer.raw()), Counted::new(self.observer, "pool.pooled_bytes", bytes));
+        let (buffer, counted) = (self.own.adopt(buffer), Counted::new(self.observer, "pool.pooled_bytes", bytes));
         self.store.add(Idle { pending, buffer, context, bytes, borrower, _counted: counted }, most_bytes);
     }
 
@@ -68,7 +67,7 @@ impl Released {
         let taken = self.store.take(fits, patience(shape.bytes));
         self.tick();
         match taken {
-            Ok(idle) => Taken::Buffer(idle.buffer.into_handle()),
+            Ok(idle) => Taken::Buffer(idle.buffer.hand_over()),
             Err(true) => Taken::Busy,
             Err(false) => Taken::Nothing,
         }
@@ -94,7 +93,7 @@ impl Released {
         self.store.bytes()
     }
 
-    pub fn count_in(&self, context: Handle) -> usize {
+    pub fn count_in(&self, context: Context) -> usize {
         self.store.count(|idle| is_released(idle) && idle.context == context)
     }
 
@@ -105,7 +104,7 @@ impl Released {
         }
     }
 
-    pub fn free_in(&self, context: Handle) {
+    pub fn free_in(&self, context: Context) {
         self.store.drain(|idle| is_released(idle) && idle.context == context);
     }
 

@@ -8,12 +8,12 @@ pub(crate) use memory::MemoryCache;
 pub use request::{Built, Origin, Recorder, Request, Usage};
 
 use crate::disk::{CacheEntry, EntryDescription, Writer};
-use crate::driver::Driver;
 use crate::key::{BuildEnvironment, BuildTarget, Input, Key};
 use crate::miss::Miss;
 use crate::observer::{ObservedSpan, Observer, nanoseconds};
 use crate::{DiskCache, Error, Result};
-use opencl_sys::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS};
+use clmem_opencl::{CallError, Device, Driver, Program, Subject};
+use opencl_sys::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS, CL_PROGRAM_BUILD_LOG};
 use request::{DiskDestination, Fetched};
 use slow_binaries::Budget;
 use std::ffi::{CStr, CString};
@@ -99,7 +99,7 @@ impl ProgramCache {
         let _span = ObservedSpan::begin(self.observer, "build from binary", entry.binary_bytes());
         let program = self.driver.program_from_binaries(request.context, &target.devices, &entry.binaries);
         let program = program.map_err(|_| Miss::Rejected)?;
-        self.driver.build(program.handle(), request.options).map_err(|_| Miss::Rejected)?;
+        self.driver.build(*program, &[], request.options).map_err(|_| Miss::Rejected)?;
         Ok(Built::new(program, Duration::from_nanos(entry.description.build_ns), entry.metadata))
     }
 
@@ -118,19 +118,20 @@ impl ProgramCache {
             Input::Source(source) => self.driver.program_from_source(request.context, source),
             Input::Il(il) => self.driver.program_from_il(request.context, il),
         }?;
-        let handle = program.handle();
-        match self.driver.build(handle, options) {
+        let handle = *program;
+        match self.driver.build(handle, &[], options) {
             Ok(()) => {
                 let build_time = start.elapsed();
                 let metadata = request.recorder.map(|recorder| recorder.record(handle, options.unwrap_or_default()));
                 Ok(Built::new(program, build_time, metadata.unwrap_or_default()))
             }
-            Err(Error::OpenCl { status: status @ (CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS), .. }) => {
+            Err(CallError { status: status @ (CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS), .. }) => {
                 self.observer.add("cache.build_failures", 1);
-                let logs = target.devices.iter().filter_map(|&device| self.driver.build_log(handle, device).ok());
+                let log_of = |&device| self.driver.text(Subject::Build(handle, device), CL_PROGRAM_BUILD_LOG);
+                let logs = target.devices.iter().filter_map(log_of);
                 Err(Error::Build { status, log: logs.collect::<Vec<_>>().join("\n") })
             }
-            Err(other) => Err(other),
+            Err(other) => Err(other.into()),
         }
     }
 
@@ -168,7 +169,7 @@ impl ProgramCache {
     pub fn store_binaries(&self, built: &Built) {
         let Some(DiskDestination { key, description, devices }) = built.destination.get() else { return };
         built.stored.get_or_init(|| {
-            let binaries = self.driver.binaries(built.program(), devices).unwrap_or_default();
+            let binaries = self.binaries(built.program(), devices).unwrap_or_default();
             if let Some(disk) = self.writer.disk.as_ref().filter(|disk| disk.accepts_entries()) {
                 let entry =
                     CacheEntry { description: description.clone(), metadata: built.metadata().to_vec(), binaries };
@@ -177,11 +178,18 @@ impl ProgramCache {
         });
     }
 
+    /// The binary for each of `devices`, in that order, unless one is missing.
+    fn binaries(&self, program: Program, devices: &[Device]) -> Option<Vec<Vec<u8>>> {
+        let (order, mut all) = (self.driver.devices_of_program(program), self.driver.binaries(program).ok()?);
+        let take = |device| all.get_mut(order.iter().position(|other| other == device)?).map(std::mem::take);
+        devices.iter().map(take).map(|binary| binary.filter(|binary| !binary.is_empty())).collect()
+    }
+
     /// Call this before giving a caller the program itself. It does nothing to a program that has no kernels.
     pub fn forbid_rebuilds(&self, built: &Built) {
         let _ = built.rebuild_guard.get_or_try_init(|| {
             let name = self.driver.kernel_names(built.program()).into_iter().next().ok_or(())?;
-            self.driver.create_kernel(built.program(), &CString::new(name).map_err(drop)?).map_err(drop)
+            self.driver.kernel(built.program(), &CString::new(name).map_err(drop)?).map_err(drop)
         });
     }
 

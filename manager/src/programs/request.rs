@@ -1,15 +1,15 @@
 //! A request for a program, and the built program that answers it.
 
 use crate::disk::EntryDescription;
-use crate::driver::{Handle, Reference};
 use crate::key::{Input, Key};
+use clmem_opencl::{Context, Device, Kernel, Owned, Program};
 use once_cell::sync::OnceCell;
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub struct Request<'a> {
-    pub context: Handle,
+    pub context: Context,
     pub input: Input<'a>,
     /// Some drivers treat null options differently from empty ones, so the two are kept apart.
     pub options: Option<&'a CStr>,
@@ -29,7 +29,7 @@ pub trait Recorder {
     /// Names the layout of what `record` returns. It is part of the key, so no other layout is ever loaded.
     fn format(&self) -> &'static str;
     /// The metadata for a program that has just been built with these options.
-    fn record(&self, program: Handle, options: &CStr) -> Vec<u8>;
+    fn record(&self, program: Program, options: &CStr) -> Vec<u8>;
     fn usage(&self, metadata: &[u8]) -> Usage;
 }
 
@@ -47,8 +47,8 @@ pub enum Usage {
 pub struct Built {
     /// A kernel that is never launched. OpenCL refuses to rebuild a program that has a kernel, so this stops a caller
     /// who was given the program from changing it for everyone else.
-    pub(super) rebuild_guard: OnceCell<Reference>,
-    program: Reference,
+    pub(super) rebuild_guard: OnceCell<Owned<Kernel>>,
+    program: Owned<Program>,
     pub(super) build_time: Duration,
     metadata: Vec<u8>,
     /// Set if the program was compiled under a key, and may therefore be stored on disk.
@@ -61,17 +61,17 @@ pub struct Built {
 pub(super) struct DiskDestination {
     pub key: Key,
     pub description: EntryDescription,
-    pub devices: Vec<Handle>,
+    pub devices: Vec<Device>,
 }
 
 impl Built {
-    pub(super) fn new(program: Reference, build_time: Duration, metadata: Vec<u8>) -> Arc<Self> {
+    pub(super) fn new(program: Owned<Program>, build_time: Duration, metadata: Vec<u8>) -> Arc<Self> {
         let (rebuild_guard, destination, stored) = Default::default();
         Arc::new(Self { rebuild_guard, program, build_time, metadata, destination, stored })
     }
 
-    pub fn program(&self) -> Handle {
-        self.program.handle()
+    pub fn program(&self) -> Program {
+        *self.program
     }
 
     pub fn metadata(&self) -> &[u8] {

@@ -3,7 +3,7 @@
 
 use clmem_manager::opencl3::kernel::Kernel;
 use clmem_manager::opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
-use clmem_manager::raw::{self, Policy, Table};
+use clmem_manager::raw::{self, DispatchTable, Policy};
 use clmem_manager::{Config, DiskCache, Manager, Observer, Session};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -69,7 +69,7 @@ pub fn entries(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The loader's table with some entries replaced, for what PoCL cannot be made to do.
-pub fn policy_with(folder: &Path, change: impl FnOnce(&mut Table)) -> (&'static Policy, &'static Counters) {
+pub fn policy_with(folder: &Path, change: impl FnOnce(&mut DispatchTable)) -> (&'static Policy, &'static Counters) {
     let table = Box::leak(Box::new(*raw::loader().unwrap()));
     change(table);
     let counters = Counters::leaked();
