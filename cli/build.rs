@@ -21,7 +21,7 @@ fn main() {
 }
 
 fn build_library(workspace: &Path, folder: &Path) -> Vec<u8> {
-    for input in ["Cargo.toml", "Cargo.lock", "cuda", "ffi", "layer", "ledger", "manager", "os", "report"] {
+    for input in ["Cargo.toml", "Cargo.lock", "cuda", "ffi", "layer", "ledger", "manager", "opencl", "os", "report"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     let target = variable("TARGET");

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use clmem_layer::{attach, managed};
-use clmem_manager::raw::{Handle, Handles, Reference};
+use clmem_manager::raw::{Handle, Handles, Owned, Queue};
 
 use crate::errors::*;
 
@@ -47,14 +47,14 @@ fn or_empty(text: *const c_char) -> *const c_char {
 ///
 /// # Safety
 /// `out` is null or writable.
-unsafe fn hand_over(
+unsafe fn hand_over<const KIND: usize>(
     out: *mut *mut c_void,
     name: &str,
-    make: impl FnOnce() -> Result<Reference, Error>,
+    make: impl FnOnce() -> Result<Owned<Handle<KIND>>, Error>,
 ) -> Result<(), Error> {
     let out = required(out, name)?;
     // SAFETY: `required` has refused null, and anything else is writable.
-    make().map(|reference| unsafe { out.write(reference.into_raw()) })
+    make().map(|reference| unsafe { out.write(reference.hand_over().pointer()) })
 }
 
 /// `CLMEM_DEVICE` is read on each call, so that a wrong value can be put right without a restart.
@@ -75,10 +75,10 @@ exports! {
             hand_over(context, "context", || {
                 let handles = context_for(text_argument(or_empty(selector), "selector")?)?;
                 if !queue.is_null() {
-                    queue.write(handles.queue.into_raw());
+                    queue.write(handles.queue.hand_over().pointer());
                 }
                 if !device.is_null() {
-                    device.write(handles.device.raw());
+                    device.write(handles.device.pointer());
                 }
                 Ok(handles.context)
             })
@@ -119,7 +119,7 @@ exports! {
     fn clmem_buffer_recycle(buffer: *mut c_void, queue_count: u32, queues: *mut *mut c_void) -> i32 {
         let buffer = required(buffer, "buffer")?;
         // SAFETY: the caller passes null, or that many queues, each of them null or alive.
-        let queue = |at| unsafe { Ok(Handle::new(required(*required(queues, "queues")?.add(at), "a queue")?)) };
+        let queue = |at| unsafe { Ok(Queue::new(required(*required(queues, "queues")?.add(at), "a queue")?)) };
         let queues = (0..queue_count as usize).map(queue).collect::<Result<Vec<_>, Error>>()?;
         Ok(managed::recycle(attach::manager()?, buffer, &queues)?)
     }

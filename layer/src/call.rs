@@ -30,7 +30,7 @@ impl Call {
 
     /// For the calls that a stage makes itself.
     pub fn driver(self) -> Driver {
-        Driver::beneath(self.route)
+        self.route.driver()
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use clmem_ledger::Attachment;
 use clmem_os::modules::{Library, Module, Role, before_unmapping};
 
-use crate::cl::{CallId, Driver, Mode, Route};
+use crate::cl::{CallId, Mode, Route};
 use crate::process;
 use crate::sync::StaticRef;
 
@@ -119,7 +119,7 @@ thread_local!(static PROBE: Cell<Probe> = const { Cell::new(Probe::Idle) });
 /// Makes one call down the route, and returns the route of clmem's layer if the call reached that.
 pub(crate) fn layer_beneath(route: &'static Route) -> Option<&'static Route> {
     PROBE.set(Probe::Asking);
-    Driver::beneath(route).count_platforms();
+    let _ = route.driver().count_platforms();
     if let Probe::Answered(layer) = PROBE.replace(Probe::Idle) { Some(layer) } else { None }
 }
 

@@ -58,7 +58,7 @@ pub fn explain(call: Call, request: &dyn Request, outcome: Outcome) -> Option<Ca
             if status == CL_INVALID_KERNEL_NAME && is_held(Kind::Program, program.raw()) =>
         {
             let cached = call.objects().programs.cached(program);
-            let built = cached.as_ref().map_or(program, |cached| Program::from_manager(cached.backing.program()));
+            let built = cached.as_ref().map_or(program, |cached| cached.backing.program());
             let available = call.driver().text(Subject::Program(built), CL_PROGRAM_KERNEL_NAMES)?.replace(';', ", ");
             Some(Cause::NoSuchKernel { name: shortened(&name.lossy()), available: shortened(&available) })
         }

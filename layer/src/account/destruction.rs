@@ -8,7 +8,7 @@ use opencl_sys::CL_MEM_REFERENCE_COUNT;
 
 use crate::boundary::guarded_heavy;
 use crate::call::Call;
-use crate::cl::{AnyHandle, Context, Handle, Listener, Mem, Subject};
+use crate::cl::{AnyHandle, Context, Handle, Mem, Subject};
 use crate::process;
 
 const BUFFERS: u8 = 1;
@@ -77,7 +77,7 @@ impl Watchable {
             return 0;
         }
         let Some((number, watch)) = call.ledger().watch() else { return 0 };
-        if call.driver().on_destroy(object, watch) {
+        if call.driver().on_destroy(object, || note_destruction(watch)).is_ok() {
             return number;
         }
         watch.abandon();
@@ -85,10 +85,8 @@ impl Watchable {
     }
 }
 
-impl<const KIND: usize> Listener<Handle<KIND>> for Watch {
-    fn notify(&'static self, _: Handle<KIND>) {
-        process::existing().inspect(|process| process.ledger.note_destruction(self));
-    }
+pub fn note_destruction(watch: &'static Watch) {
+    process::existing().inspect(|process| process.ledger.note_destruction(watch));
 }
 
 /// A driver's own threads can hold a context for a moment after `clFinish`. Only one that outlasts this wait

@@ -16,7 +16,7 @@ pub fn number(call: Call, device: Device, watchable: &Watchable) -> u8 {
     let ledger = call.ledger();
     let root = || ledger.lookup(Kind::SubDevice, device.raw()).map(|known| known.device);
     ledger.find_device(device.raw()).or_else(root).unwrap_or_else(|| {
-        let mut info = call.driver().describe(device);
+        let mut info = crate::cl::describe(call.driver(), device);
         info.global_bytes = info.global_bytes.min(claimed(call, CL_DEVICE_GLOBAL_MEM_SIZE));
         info.max_allocation_bytes = info.max_allocation_bytes.min(claimed(call, CL_DEVICE_MAX_MEM_ALLOC_SIZE));
         add(call, device.raw(), &info, device, watchable)

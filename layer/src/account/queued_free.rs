@@ -2,7 +2,7 @@
 
 use clmem_ledger::{Kind, Known, Release, Watch};
 
-use super::destruction::{CANNOT_WATCH, Watchable};
+use super::destruction::{CANNOT_WATCH, Watchable, note_destruction};
 use super::references::{memory_released, release_in_full, undo};
 use super::user_events;
 use crate::call::Call;
@@ -61,7 +61,7 @@ impl QueuedFree {
         let own = self.own_event.take(call.driver());
         let event = outcome.written(event).or(own.as_deref().copied());
         for &watch in &self.watches {
-            if !event.is_some_and(|event| call.driver().on_completion(event, watch)) {
+            if event.is_none_or(|event| call.driver().on_completion(event, || note_destruction(watch)).is_err()) {
                 call.ledger().note_destruction(watch);
             }
         }

@@ -1,16 +1,13 @@
 //! OpenCL's C interface, as types that safe code can use.
 //!
 //! `table` declares each call. `calls` derives from it a `Request`, which the stages read as an `Operation`. `driver`
-//! has the calls that clmem makes itself.
+//! leads the calls that clmem makes itself along a route.
 //!
 //! # What the safe methods rely on
 //!
 //! OpenCL requires a program to pass valid pointers, and arrays as long as their counts. The types here that hold a
 //! pointer are made only from a program's arguments, by an entry point, so their methods may read what the driver would.
 //! They cannot be sent to another thread, which keeps a stage from storing one past the end of its call.
-//!
-//! A handle comes only from the program or the driver. `Driver` passes it on as it is, so a stage must use a handle only
-//! while the program's call, or a reference of the stage's own, keeps the object alive.
 
 mod callback;
 mod calls;
@@ -28,7 +25,8 @@ mod value;
 
 pub use callback::{Callback, ErrorMessage, EventStatus, Listener, listen_to_persistent_contexts};
 pub use calls::{Arguments, NO_SUCH_FUNCTION, Request, arguments};
-pub use driver::{Driver, OwnEvent, Owned};
+pub use description::describe;
+pub use driver::{CountedCalls, Driver, LinkError, OwnEvent, Owned};
 pub use image::{ImageRequest, ImageShape};
 pub use operation::*;
 pub use outcome::{Origin, Outcome, ReturnType, Returned};

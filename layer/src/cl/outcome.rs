@@ -108,7 +108,9 @@ impl<const KIND: usize> ReturnType for Handle<KIND> {
 
     #[inline(always)]
     fn of(outcome: Outcome) -> Self {
-        if let Returned::Handle(handle) = outcome.returned { Handle(handle.raw) } else { Handle(0) }
+        let Returned::Handle(handle) = outcome.returned else { return Handle::NULL };
+        // SAFETY: it is what the call returned, which has this type.
+        unsafe { Handle::new(handle.raw as *mut c_void) }
     }
 }
 

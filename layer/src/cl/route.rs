@@ -284,7 +284,7 @@ impl Route {
     }
 
     /// This route's entry points, in the form in which the manager calls them.
-    pub fn table_for_manager(&self, entry_points: EntryPoints) -> &'static raw::Table {
+    pub fn table_for_manager(&self, entry_points: EntryPoints) -> &'static raw::DispatchTable {
         let table = self.table([0; TABLE_SLOTS], |call| entry_points(self, call));
         // SAFETY: that struct is an array of nullable function pointers, and each slot holds its own call's entry point.
         unsafe { &*std::ptr::from_ref(table).cast() }

@@ -5,7 +5,9 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ops::Deref;
 
 use clmem_ledger::Kind;
-use clmem_manager::raw;
+pub use clmem_opencl::{
+    AnyHandle, CommandBuffer, Context, Device, Event, Handle, Kernel, Mem, Platform, Program, Queue, Sampler, Svm,
+};
 use opencl_sys::*;
 pub use opencl_sys::{cl_buffer_region, cl_image_desc, cl_image_format};
 
@@ -28,93 +30,12 @@ pub fn invalid(kind: Kind) -> Status {
     }
 }
 
-/// A handle to an object of the kind `Kind::ALL[KIND]`. It may be null.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[repr(transparent)]
-pub struct Handle<const KIND: usize>(pub(super) u64);
-
-pub type Context = Handle<{ Kind::Context as usize }>;
-pub type Queue = Handle<{ Kind::Queue as usize }>;
-/// A buffer, an image or a pipe.
-pub type Mem = Handle<{ Kind::Buffer as usize }>;
-pub type Program = Handle<{ Kind::Program as usize }>;
-pub type Kernel = Handle<{ Kind::Kernel as usize }>;
-pub type Event = Handle<{ Kind::Event as usize }>;
-pub type Sampler = Handle<{ Kind::Sampler as usize }>;
-/// Any device. Only sub-devices are objects that the ledger counts.
-pub type Device = Handle<{ Kind::SubDevice as usize }>;
-pub type CommandBuffer = Handle<{ Kind::CommandBuffer as usize }>;
-/// The start of an SVM or USM allocation.
-pub type Svm = Handle<{ Kind::Svm as usize }>;
-
-/// A handle of any type, in the form that the ledger takes.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct AnyHandle {
-    pub kind: Kind,
-    pub raw: u64,
-}
-
-impl<const KIND: usize> Handle<KIND> {
-    pub const KIND: Kind = Kind::ALL[KIND];
-    pub const NULL: Self = Handle(0);
-
-    #[inline(always)]
-    pub fn raw(self) -> u64 {
-        self.0
-    }
-
-    #[inline(always)]
-    pub fn any(self) -> AnyHandle {
-        AnyHandle { kind: Self::KIND, raw: self.0 }
-    }
-
-    #[inline(always)]
-    pub fn non_null(self) -> Option<Self> {
-        (self.0 != 0).then_some(self)
-    }
-
-    pub fn for_manager(self) -> raw::Handle {
-        // SAFETY: the manager asks for a live object, which is the rule for every use of a handle in this crate.
-        unsafe { raw::Handle::new(self.0 as *mut c_void) }
-    }
-
-    pub fn from_manager(handle: raw::Handle) -> Self {
-        Handle(handle.raw() as u64)
-    }
-}
-
-impl AnyHandle {
-    /// # Safety
-    /// `raw` is the handle of an object of this kind, which stays alive for as long as it is passed to a driver.
-    pub unsafe fn new(kind: Kind, raw: u64) -> AnyHandle {
-        AnyHandle { kind: kind.handle_type(), raw }
-    }
-
-    #[inline(always)]
-    pub fn pair(self) -> (Kind, u64) {
-        (self.kind, self.raw)
-    }
-
-    /// The handle with its type, if that is the one asked for.
-    #[inline(always)]
-    pub fn typed<const KIND: usize>(self) -> Option<Handle<KIND>> {
-        (self.kind == Handle::<KIND>::KIND).then_some(Handle(self.raw))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-#[repr(transparent)]
-pub struct Platform(pub(super) u64);
-
 /// Memory that clmem does not look into.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Pointer(pub(super) *mut c_void);
 
 impl Pointer {
-    pub(super) const NULL: Pointer = Pointer(std::ptr::null_mut());
-
     pub(super) fn address(self) -> usize {
         self.0.expose_provenance()
     }
@@ -153,13 +74,6 @@ pub struct UserData(pub(super) usize);
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Array<T>(pub(super) *const T);
-
-impl<T> Array<T> {
-    /// OpenCL wants a null pointer for an empty array.
-    pub(super) fn of(items: &[T]) -> Array<T> {
-        Array(if items.is_empty() { std::ptr::null() } else { items.as_ptr() })
-    }
-}
 
 /// An array with its length. It reads as an empty slice if the pointer is null.
 #[derive(Clone, Copy)]
@@ -243,10 +157,6 @@ pub struct CountOut(pub(super) *mut u32);
 pub struct Text(pub(super) *const c_char);
 
 impl Text {
-    pub(super) fn of(text: Option<&CStr>) -> Text {
-        Text(text.map_or(std::ptr::null(), CStr::as_ptr))
-    }
-
     pub fn get(&self) -> Option<&CStr> {
         // SAFETY: the program passed a C string, and its call has not returned.
         if self.0.is_null() { None } else { Some(unsafe { CStr::from_ptr(self.0) }) }

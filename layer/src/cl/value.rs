@@ -65,7 +65,7 @@ values! {
     i32 => |it| { Value::Signed(it.into()) }
     StatusOut => |_| { Value::Absent }
     CountOut => |_| { Value::Absent }
-    Platform => |it| if it.0 != 0 => { Value::Platform(it.0) }
+    Platform => |it| if it.raw() != 0 => { Value::Platform(it.raw()) }
     Text => |it| if !it.0.is_null() => { Value::Text(it) }
     Triple => |it| if !it.0.is_null() => { Value::Sizes(List { start: it.0.cast(), length: 3 }) }
     List<usize> => |it| if !it.is_null() => { Value::Sizes(it) }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use clmem_ledger::Kind;
-use clmem_manager::raw::{Handle, Hooks, Policy};
+use clmem_manager::raw::{Hooks, Policy, Queue};
 use clmem_manager::{CacheStats, Config, DiskCache, Error, Observer, Result};
 use clmem_report::settings::Settings;
 
@@ -83,7 +83,7 @@ pub(crate) fn get(entry_points: EntryPoints) -> Result<&'static Policy> {
 }
 
 /// Gives a buffer back to the manager's pool.
-pub fn recycle(manager: &Policy, buffer: *mut c_void, queues: &[Handle]) -> Result<()> {
+pub fn recycle(manager: &Policy, buffer: *mut c_void, queues: &[Queue]) -> Result<()> {
     if let Some(process) = process::existing().filter(|process| process.observer.get().is_some()) {
         let known = process.ledger.lookup(Kind::Buffer, buffer.addr() as u64).filter(|known| known.alive);
         RECYCLED_BYTES.set(known.map_or(0, |known| known.bytes));

@@ -7,7 +7,7 @@ use clmem_ledger::{Attachment, Certainty, Kind, Object, Snapshot};
 
 use super::manager::existing;
 use super::routes::open_routes;
-use crate::cl::{AnyHandle, CallId, Context, Driver, EntryPoints};
+use crate::cl::{AnyHandle, CallId, Context, CountedCalls, Driver, EntryPoints};
 use crate::loaders;
 use crate::process::{self, Process};
 
@@ -45,8 +45,8 @@ pub unsafe fn reclaim(scope: &str, entry_points: EntryPoints) -> Result<u64, Str
         return Ok(0);
     }
     let [_, callers_route] = open_routes().ok_or("the OpenCL loader was not found")?;
-    let (driver, queries) = (Driver::above(callers_route, entry_points), Driver::beneath(callers_route));
-    let reclaimer = Reclaimer { process, snapshot: &snapshot, driver, queries };
+    let (counted, queries) = (CountedCalls::on(callers_route, entry_points), callers_route.driver());
+    let reclaimer = Reclaimer { process, snapshot: &snapshot, counted, queries };
     Ok(objects.into_iter().filter(|object| reclaimer.release_all(object)).count() as u64)
 }
 
@@ -73,8 +73,7 @@ fn held_in<'a>(process: &Process, snapshot: &'a Snapshot, scope: &str) -> Vec<&'
 struct Reclaimer<'a> {
     process: &'a Process,
     snapshot: &'a Snapshot,
-    /// Its calls count as the program's.
-    driver: Driver,
+    counted: CountedCalls,
     /// Its calls are neither counted nor traced.
     queries: Driver,
 }
@@ -107,7 +106,7 @@ impl Reclaimer<'_> {
             Kind::CommandBuffer => self.load_extension(self.context_of(object)?, CallId::clReleaseCommandBufferKHR),
             _ => {}
         }
-        Some(self.driver.release(handle_of(object)))
+        Some(self.counted.driver().release(handle_of(object)).is_ok())
     }
 
     /// The memory goes back to the family of calls that made it, which its site tells.
@@ -118,18 +117,18 @@ impl Reclaimer<'_> {
         }
         if self.process.ledger.site_stack(object.site).0.ends_with("INTEL") {
             self.load_extension(context, CallId::clMemBlockingFreeINTEL);
-            return Some(self.driver.free_usm(context, memory));
+            return Some(self.counted.driver().free_usm(context, memory).is_ok());
         }
         // Unlike a release, `clSVMFree` does not wait for the commands that use the memory.
         for queue in self.members(object, Kind::Queue).filter(|queue| queue.refs > 0 || queue.kept > 0) {
-            self.driver.finish(handle_of(queue).typed()?);
+            let _ = self.counted.driver().finish(handle_of(queue).typed()?);
         }
-        Some(self.driver.free_svm(context, memory))
+        Some(self.counted.driver().free_svm(context, memory).is_ok())
     }
 
     fn load_extension(&self, context: Context, call: CallId) {
         let device = self.queries.devices_of_context(context).first().copied();
-        self.driver.load_extension(device.and_then(|device| self.queries.platform_of(device)), call);
+        self.counted.load_extension(device.and_then(|device| self.queries.query_platform(device).ok()), call);
     }
 
     /// The objects of one kind in the same context as `object`.

@@ -42,7 +42,7 @@ impl Loans {
     }
 
     pub fn has_any_in(&self, context: Context) -> bool {
-        self.by_handle.with(|all| all.values().any(|loan| loan.shape.context == context.for_manager()))
+        self.by_handle.with(|all| all.values().any(|loan| loan.shape.context == context))
     }
 
     pub fn with<T>(&self, buffer: Mem, work: impl FnOnce(&mut Loan) -> T) -> Option<T> {

@@ -13,7 +13,7 @@ use crate::objects::CachedProgram;
 impl CachedProgram {
     /// Has a call made on the backing program.
     pub(super) fn redirection(&self) -> Replacement {
-        Replacement::Program(Program::from_manager(self.backing.program()))
+        Replacement::Program(self.backing.program())
     }
 
     pub(super) fn recording(&self) -> Recording<'_> {
@@ -39,11 +39,12 @@ impl CachedProgram {
     /// Tries that with another program, because only the backing program has this one's kernels.
     fn can_rebuild_under_a_kernel(&self) -> Option<bool> {
         let driver = self.program.driver;
-        let trial =
-            driver.program_from_source(driver.context_of(*self.program)?, b"kernel void trial(global int *x) {}")?;
-        driver.build(*trial, &[], None);
-        let _kernel = driver.kernel(*trial, c"trial")?;
-        Some(driver.build(*trial, &[], None))
+        let trial = driver
+            .program_from_source(driver.context_of(*self.program)?, b"kernel void trial(global int *x) {}")
+            .ok()?;
+        let _ = driver.build(*trial, &[], None);
+        let _kernel = driver.kernel(*trial, c"trial").ok()?;
+        Some(driver.build(*trial, &[], None).is_ok())
     }
 }
 
@@ -67,7 +68,7 @@ impl Reuse {
 
     /// Does the build that was skipped, after which the driver knows all that the host thinks it does.
     pub(super) fn build_for_real(&self, cached: &CachedProgram) {
-        cached.program.driver.build(*cached.program, &[], cached.options.as_deref());
+        let _ = cached.program.driver.build(*cached.program, &[], cached.options.as_deref());
         self.forget(cached);
         self.count("reuse.programs.built_later");
     }

@@ -55,9 +55,9 @@ impl Reuse {
         let manager = self.manager()?;
         cl::listen_to_persistent_contexts(|serial, message| self.tell_user(serial, message));
         let kept = self.free_or_new(driver, manager, Wanted { devices, properties, error_callback })?;
-        match driver.retain(Context::from_manager(kept.context())) {
-            Some(context) => Ok(context.hand_over()),
-            None => {
+        match driver.retain(kept.context()) {
+            Ok(context) => Ok(context.hand_over()),
+            Err(_) => {
                 manager.give_up(kept);
                 Err("refused")
             }
@@ -69,7 +69,7 @@ impl Reuse {
         let Some(device_type) = request.device_type else { return Some(request.devices.to_vec()) };
         let key = (device_type, properties.to_vec());
         self.chosen_devices.with(|chosen| chosen.get(&key).cloned()).or_else(|| {
-            let devices = driver.devices_of_context(*driver.context_from_type(request.properties, device_type)?);
+            let devices = driver.devices_of_context(*driver.context_from_type(properties, device_type).ok()?);
             self.chosen_devices.with(|chosen| chosen.insert(key, devices.clone()));
             Some(devices)
         })
@@ -83,7 +83,7 @@ impl Reuse {
             Found::Free { serial, is_suspect } => {
                 // A purge may have taken the context since it was claimed.
                 if let Some(kept) = manager.by_serial(serial) {
-                    let works = |&device: &Device| driver.can_write_to(Context::from_manager(kept.context()), device);
+                    let works = |&device: &Device| driver.can_write_to(kept.context(), device);
                     if !is_suspect || wanted.devices.iter().all(works) {
                         self.count("reuse.contexts.reused");
                         self.count_saving(kept.creation_time());
@@ -96,8 +96,7 @@ impl Reuse {
                 None
             }
         };
-        let devices: Vec<_> = wanted.devices.iter().map(|device| device.for_manager()).collect();
-        let kept = manager.private(&devices, &wanted.properties).map_err(|_| "refused")?;
+        let kept = manager.private(&wanted.devices, &wanted.properties).map_err(|_| "refused")?;
         self.shared.add(&kept, wanted, manager.anchor(&kept) as u32);
         self.count("reuse.contexts.created");
         reason.inspect(|reason| self.count_not_shared(reason));
@@ -176,7 +175,7 @@ impl Reuse {
         let ask = || call.driver().number::<u32>(Subject::Context(context), CL_CONTEXT_REFERENCE_COUNT);
         let all = ask()?;
         // Only some drivers count a context's objects among its references. One more object shows whether this one does.
-        let _trial = call.driver().program_from_source(context, b" ")?;
+        let _trial = call.driver().program_from_source(context, b" ").ok()?;
         let seen = all.saturating_sub(kept + if ask() > Some(all) { objects } else { 0 });
         Some(Plan::answer(reply.give(&seen.to_ne_bytes())))
     }

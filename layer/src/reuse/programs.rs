@@ -133,24 +133,23 @@ impl Reuse {
         }
         let options = build.options.get();
         let request = raw::Request {
-            context: context.for_manager(),
+            context,
             input: if is_il { Input::Il(&code) } else { Input::Source(&code) },
             options,
             recorder: Some(&Recorder { driver, devices: &devices, options: options.unwrap_or_default(), is_il }),
         };
-        let handles: Vec<_> = devices.iter().map(|device| device.for_manager()).collect();
         let note = |backing: &Arc<_>| self.shared.note_backing_program(context, backing);
         // The program needs the driver's own log of a failure, so a backing program would only double the time.
         let identity = FixedState::default().hash_one((&code, options));
         if self.failed_builds.with(|failed| failed.contains(&identity)) {
             return Err(BUILD_FAILED);
         }
-        let (backing, origin) = self.manager()?.backing_program(&request, &handles, note).inspect_err(|&reason| {
+        let (backing, origin) = self.manager()?.backing_program(&request, &devices, note).inspect_err(|&reason| {
             if reason == BUILD_FAILED {
                 self.failed_builds.with(|failed| failed.insert(identity));
             }
         })?;
-        let held = driver.retain(program).ok_or("no-source")?;
+        let held = driver.retain(program).map_err(|_| "no-source")?;
         if Recording(backing.metadata()).may_have_variables() {
             self.note_variables(context);
         }

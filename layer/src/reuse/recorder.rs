@@ -109,7 +109,7 @@ impl Recorder<'_> {
     }
 
     fn are_all_binaries(&self, program: Program, test: fn(&[u8]) -> bool) -> bool {
-        self.driver.binaries(program).is_some_and(|all| !all.is_empty() && all.iter().all(|binary| test(binary)))
+        self.driver.binaries(program).is_ok_and(|all| !all.is_empty() && all.iter().all(|binary| test(binary)))
     }
 
     /// Takes out what the manager added to the program's options.
@@ -127,7 +127,7 @@ impl Recorder<'_> {
     fn record_kernels(&self, program: Program, out: &mut Vec<u8>) -> Option<u8> {
         let references = || self.driver.number::<u32>(Subject::Program(program), CL_PROGRAM_REFERENCE_COUNT);
         let (count, before) = (self.driver.number(Subject::Program(program), CL_PROGRAM_NUM_KERNELS)?, references()?);
-        let kernels = self.driver.kernels(program, count)?;
+        let kernels = self.driver.kernels(program, count).ok()?;
         let added = references().unwrap_or(0).saturating_sub(before).checked_div(count as u32).unwrap_or(0);
         (0..).zip(kernels).for_each(|(place, kernel)| self.record_kernel(*kernel, place, out));
         Some(added as u8)
@@ -161,8 +161,8 @@ impl raw::Recorder for Recorder<'_> {
         recording::FORMAT
     }
 
-    fn record(&self, program: raw::Handle, built_with: &CStr) -> Vec<u8> {
-        let (program, mut out, mut has_variables) = (Program::from_manager(program), vec![0, 0], false);
+    fn record(&self, program: Program, built_with: &CStr) -> Vec<u8> {
+        let (mut out, mut has_variables) = (vec![0, 0], false);
         for query in OF_PROGRAM {
             append(&mut out, Question(query, 0, ""), &self.driver.bytes(Subject::Program(program), query));
         }

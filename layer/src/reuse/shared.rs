@@ -71,7 +71,7 @@ pub struct SharedContexts {
 
 /// How many of the buffers that the program has released in a context wait in the pool.
 fn pooled_in(context: Context) -> u32 {
-    managed::existing().ok().flatten().map_or(0, |manager| manager.released().count_in(context.for_manager()) as u32)
+    managed::existing().ok().flatten().map_or(0, |manager| manager.released().count_in(context) as u32)
 }
 
 impl SharedContexts {
@@ -101,8 +101,7 @@ impl SharedContexts {
 
     pub fn note_backing_program(&self, context: Context, backing: &Arc<Built>) {
         self.backing_programs.with(|all| {
-            let is_new =
-                all.insert(Program::from_manager(backing.program()), (context, Arc::downgrade(backing))).is_none();
+            let is_new = all.insert(backing.program(), (context, Arc::downgrade(backing))).is_none();
             if is_new && all.len().is_multiple_of(64) {
                 all.retain(|_, (_, backing)| backing.strong_count() > 0);
             }
@@ -186,7 +185,7 @@ impl SharedContexts {
     /// Enters a new context, with the request's reference counted.
     pub fn add(&self, kept: &Persistent, wanted: Wanted, anchors: u32) {
         self.has_any.store(true, Ordering::Relaxed);
-        let (context, serial, lease) = (Context::from_manager(kept.context()), kept.serial(), Lease::first());
+        let (context, serial, lease) = (kept.context(), kept.serial(), Lease::first());
         self.all.with(|all| {
             all.retain(|old| old.context != context);
             all.push(Shared {

@@ -148,6 +148,7 @@ impl Tracer {
                         outcome
                             .written(*event)
                             .map_or_else(|| call.driver().marker(*queue), |it| call.driver().retain(it))
+                            .ok()
                     };
                     dumps.after_transfer(line, movement, transfer.is_blocking, event);
                 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use opencl_sys::*;
 
 use crate::call::Call;
-use crate::cl::{Context, Driver, Kernel, Owned, Program, Subject};
+use crate::cl::{Context, Driver, Kernel, LinkError, Owned, Program, Subject};
 use crate::json::Numeric;
 use crate::objects::{Parameter, Recipe};
 use crate::process::{Observer, Span};
@@ -51,8 +51,9 @@ impl Signatures {
 fn ask_a_copy(driver: Driver, program: Program, recipe: &Recipe) -> Option<Kernels> {
     let mut builder = Builder { driver, context: driver.context_of(program)?, made: Vec::new() };
     let copy = builder.make(recipe, Goal::Executable);
-    let ask =
-        |name: &str| Some((name.to_owned(), parameters(driver, *driver.kernel(copy?, &CString::new(name).ok()?)?)?));
+    let ask = |name: &str| {
+        Some((name.to_owned(), parameters(driver, *driver.kernel(copy?, &CString::new(name).ok()?).ok()?)?))
+    };
     let names = copy.and_then(|copy| driver.text(Subject::Program(copy), CL_PROGRAM_KERNEL_NAMES));
     let kernels = names.map(|names| names.split(';').filter_map(ask).collect());
     // Each program goes before those that it was made from.
@@ -87,14 +88,16 @@ impl Builder {
             let inputs =
                 recipe.inputs.iter().map(|input| self.make(input, Goal::Object)).collect::<Option<Vec<_>>>()?;
             // PoCL wants the option in a link too, and other drivers refuse it there.
-            let linked = driver.link(context, devices, &options_with(b"")?, &inputs);
-            let (program, has_succeeded) =
-                linked.or_else(|| driver.link(context, devices, &recipe.options, &inputs))?;
-            return has_succeeded.then(|| self.keep(program));
+            let linked = match driver.link(context, devices, &options_with(b"")?, &inputs) {
+                Err(LinkError::Refused) => driver.link(context, devices, &recipe.options, &inputs),
+                linked => linked,
+            };
+            return Some(self.keep(linked.ok()?));
         }
         let program = self.keep(match recipe.il.is_empty() {
-            true => driver.program_from_source(context, &recipe.source)?,
-            false => driver.program_from_il(context, &recipe.il)?,
+            true if recipe.source.is_empty() => return None,
+            true => driver.program_from_source(context, &recipe.source).ok()?,
+            false => driver.program_from_il(context, &recipe.il).ok()?,
         });
         let options = options_with(NO_WARNINGS)?;
         let has_succeeded = match goal {
@@ -102,9 +105,9 @@ impl Builder {
             Goal::Object => {
                 let headers =
                     recipe.headers.iter().map(|(name, header)| Some((&**name, self.make(header, Goal::Header)?)));
-                driver.compile(program, devices, &options, &headers.collect::<Option<Vec<_>>>()?)
+                driver.compile(program, devices, &options, &headers.collect::<Option<Vec<_>>>()?).is_ok()
             }
-            Goal::Executable => driver.build(program, devices, Some(&options)),
+            Goal::Executable => driver.build(program, devices, Some(&options)).is_ok(),
         };
         has_succeeded.then_some(program)
     }

@@ -67,14 +67,14 @@ impl Buffers {
     /// The loan may have been the last in a released context. Or another thread may have released the context, and
     /// emptied its pool, just before the buffer went in.
     pub(super) fn tidy_after(&self, loan: &Loan) {
-        let context = Context::from_manager(loan.shape.context);
+        let context = loan.shape.context;
         if !self.is_held(context) {
             self.release_context(context);
         }
     }
 
     fn keep(&'static self, buffer: Mem, loan: Loan, device: u8) -> Result<(), Reason> {
-        let (context, bytes) = (Context::from_manager(loan.shape.context), loan.shape.bytes as u64);
+        let (context, bytes) = (loan.shape.context, loan.shape.bytes as u64);
         let half_the_device = || self.devices[usize::from(device)].get().and_then(|size| size.ok()).unwrap_or(0) / 2;
         let most_bytes = self.pool_size().unwrap_or_else(half_the_device);
         if bytes > most_bytes {
@@ -86,13 +86,13 @@ impl Buffers {
         let pool = self.pool().filter(|_| !self.has_unseen_commands.load(SeqCst));
         let (pool, pending) = (pool.ok_or("reuse.buffers.freed.unseen-commands")?, self.uses_of(context, &loan)?);
         self.enter_as_kept(buffer, &loan);
-        pool.keep(buffer.for_manager(), loan.shape, pending, most_bytes);
+        pool.keep(buffer, loan.shape, pending, most_bytes);
         Ok(())
     }
 
     /// The program's buffer has ended in the ledger, as it would without the pool. What the pool keeps is a new record.
     fn enter_as_kept(&self, buffer: Mem, Loan { shape, .. }: &Loan) {
-        let (ledger, context) = (&self.process.ledger, Context::from_manager(shape.context));
+        let (ledger, context) = (&self.process.ledger, shape.context);
         let kept = Creation {
             bytes: shape.bytes as u64,
             marks: if shape.flags & CL_MEM_ALLOC_HOST_PTR != 0 { Marks::HOST } else { Marks::NONE },

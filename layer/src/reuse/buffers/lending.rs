@@ -57,14 +57,13 @@ impl Buffers {
         let pool = self.pool_or_new().ok_or("reuse.buffers.normal.no-manager")?;
         let epoch =
             self.with_order(|order, garbage| order.context_or_new(request.context, context.serial, garbage).epoch);
-        let shape =
-            Shape { context: request.context.for_manager(), flags: request.flags, bytes: request.bytes as usize };
+        let shape = Shape { context: request.context, flags: request.flags, bytes: request.bytes as usize };
         Ok((pool, Loan { shape, epoch, is_recycled: false, open_maps: 0, was_mapped: false }))
     }
 
     fn take(&self, call: Call, pool: &Released, request: &Allocation, loan: Loan) -> Answer {
         let buffer = match pool.take(loan.shape) {
-            Taken::Buffer(buffer) => Mem::from_manager(buffer),
+            Taken::Buffer(buffer) => buffer,
             Taken::Busy => return Answer::FromDriver(Some(loan), "reuse.buffers.normal.busy"),
             Taken::Nothing => return Answer::FromDriver(Some(loan), "reuse.buffers.normal.new"),
         };
@@ -76,7 +75,7 @@ impl Buffers {
             self.process.count("reuse.buffers.reused", 1);
             return Answer::FromPool(buffer);
         }
-        call.driver().release(buffer.any());
+        let _ = call.driver().release(buffer.any());
         Answer::FromDriver(Some(loan), "reuse.buffers.normal.busy")
     }
 
@@ -85,7 +84,7 @@ impl Buffers {
         let may_wait = self.with_order(|order, _| {
             !self.has_gates(order) && order.context(request.context).is_some_and(|context| context.is_idle())
         });
-        may_wait && call.driver().write_first_contents(buffer, request)
+        may_wait && request.write_contents_to(call.driver(), buffer).is_ok()
     }
 
     pub(super) fn lend(&self, buffer: Mem, loan: Loan) {

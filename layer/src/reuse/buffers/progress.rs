@@ -73,14 +73,14 @@ impl UsableQueue {
     /// Call it before the program's last release, once no table has the queue any more.
     pub fn let_go(self: Arc<Self>) {
         if Arc::strong_count(&self) > 1 {
-            let _ = self.reference.set(self.driver.retain(self.queue));
+            let _ = self.reference.set(self.driver.retain(self.queue).ok());
         }
     }
 
     pub fn marker(&self) -> Option<Marker> {
         let covers = self.progress.enqueued();
-        let event = self.driver.marker(self.queue)?;
-        self.driver.flush(self.queue).then(|| Marker { event, covers, progress: self.progress.clone() })
+        let event = self.driver.flushed_marker(self.queue).ok()?;
+        Some(Marker { event, covers, progress: self.progress.clone() })
     }
 }
 

@@ -75,7 +75,7 @@ impl Buffers {
         }
         match (marker, &owed.1) {
             _ if !has_to_wait => {}
-            (Some(marker), _) if call.driver().barrier(queue, *marker.event) => {}
+            (Some(marker), _) if call.driver().barrier(queue, *marker.event).is_ok() => {}
             (Some(marker), _) => call.driver().wait(*marker.event),
             (None, other) => other.iter().for_each(|other| _ = other.driver.finish(other.queue)),
         }
@@ -151,7 +151,7 @@ impl Buffers {
 
     /// Some drivers count buffers and markers among the references to a context or a queue.
     pub(super) fn let_go_in(&self, context: Context) {
-        self.pool().inspect(|pool| pool.free_in(context.for_manager()));
+        self.pool().inspect(|pool| pool.free_in(context));
         self.with_order(|order, garbage| order.context(context).into_iter().for_each(|it| it.take_paid_debts(garbage)));
     }
 
@@ -176,7 +176,7 @@ impl Buffers {
             self.with_order(|order, garbage| order.forget_context(context, garbage));
         }
         if is_over {
-            self.pool().inspect(|pool| pool.free_in(context.for_manager()));
+            self.pool().inspect(|pool| pool.free_in(context));
         }
     }
 }
