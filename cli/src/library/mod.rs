@@ -39,7 +39,8 @@ pub fn find_to_register() -> Result<PathBuf, String> {
 /// The wheel uses `libexec/clmem`.
 fn installed() -> Result<PathBuf, String> {
     let command = std::env::current_exe().map_err(|error| format!("cannot find my own path: {error}"))?;
-    let candidates = [".", "../libexec/clmem", "../lib", "../lib64", "../lib/x86_64-linux-gnu"]
+    let multiarch = format!("../lib/{}", clmem_os::arch::MULTIARCH_FOLDER);
+    let candidates = [".", "../libexec/clmem", "../lib", "../lib64", &multiarch]
         .map(|folder| command.with_file_name(folder).join(NAME));
     let found = candidates.iter().find_map(|path| path.canonicalize().ok());
     found.ok_or_else(|| {
