@@ -11,7 +11,7 @@ use clmem_layer::attach::is_interposing;
 use clmem_layer::boundary::{guarded, guarded_heavy};
 use clmem_layer::loaders::is_primary;
 use clmem_os::modules::{
-    DlsymFilter, Image, Import, Library, Lookup, Module, Probe, Role, loads_so_far, rebind_imports,
+    DlsymFilter, Import, Library, LoadedModule, Lookup, Module, Role, SymbolProbe, loads_so_far, rebind_imports,
 };
 use clmem_report::settings::Settings;
 
@@ -26,7 +26,7 @@ const NOT_THE_PROGRAMS: [&str; 5] =
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 /// It is set by `--cuda=off`, and in a copy of the library that is not the first.
 static IS_OFF: AtomicBool = AtomicBool::new(false);
-static LINKS_DRIVER: Probe = Probe::new(c"cuInit");
+static LINKS_DRIVER: SymbolProbe = SymbolProbe::new(c"cuInit");
 static LOADS_REBOUND: AtomicU64 = AtomicU64::new(0);
 
 /// Call it when the library has been loaded, and after a late start.
@@ -64,7 +64,7 @@ fn rebind_new_modules() {
     if !interposed.is_empty() {
         add_gap(Gap::Interposer);
     }
-    let choose = |image: Image, import: &Import, target: usize| {
+    let choose = |image: LoadedModule, import: &Import, target: usize| {
         let call = CallId::with_symbol(import.name).filter(|&call| driver.function(call) != 0)?;
         let is_unbound = import.is_lazy && image.contains(target);
         let leads_to_driver =

@@ -6,7 +6,7 @@
 use crate::key::BuildTarget;
 use crate::miss::Miss;
 use crate::policy::Policy;
-use crate::programs::{Built, Origin, Request, Usage};
+use crate::programs::{BuildOrigin, Built, ProgramRequest, ProgramSharing};
 use clmem_opencl::Device;
 use clmem_os::fork;
 use std::sync::Arc;
@@ -18,10 +18,10 @@ impl Policy {
     /// `note` is called with the backing program even if it then turns out to be unusable.
     pub fn backing_program(
         &self,
-        request: &Request<'_>,
+        request: &ProgramRequest<'_>,
         devices: &[Device],
         note: impl FnOnce(&Arc<Built>),
-    ) -> Result<(Arc<Built>, Origin), &'static str> {
+    ) -> Result<(Arc<Built>, BuildOrigin), &'static str> {
         if fork::is_child() {
             return Err("no-manager");
         }
@@ -43,7 +43,7 @@ impl Policy {
         let memory = kept.as_ref().map(|kept| &kept.programs);
         let fetched = self.programs.fetch(memory, request, target, &key).map_err(|_| "build-failed")?;
         note(&fetched.built);
-        if let Usage::Never(reason) = request.usage(&fetched.built) {
+        if let ProgramSharing::Never(reason) = request.usage(&fetched.built) {
             return Err(reason);
         }
         self.programs.count_hit(fetched.origin);

@@ -60,12 +60,12 @@ pub use {
 pub mod raw {
     pub use crate::contexts::{Details, Persistent, on_context_error};
     pub use crate::hooks::Hooks;
-    pub use crate::key::Input;
+    pub use crate::key::ProgramCode;
     pub use crate::loader::{loader, open_loader};
     pub use crate::observer::Silent;
     pub use crate::policy::{Handles, Policy};
-    pub use crate::pool::{Pending, Readiness, Released, Shape, Taken};
-    pub use crate::programs::{Built, Origin, Recorder, Request, Usage};
+    pub use crate::pool::{BufferShape, BufferUsers, Readiness, Released, Taken};
+    pub use crate::programs::{BuildOrigin, BuildRecorder, Built, ProgramRequest, ProgramSharing};
     pub use clmem_opencl::{DispatchTable, Handle, Owned, Queue};
 }
 

@@ -4,9 +4,9 @@
 use crate::contexts::{Persistent, PersistentContexts};
 use crate::error::check_not_forked;
 use crate::hooks::Hooks;
-use crate::key::Input;
+use crate::key::ProgramCode;
 use crate::pool::{BufferPool, Released};
-use crate::programs::{Built, ProgramCache, Request};
+use crate::programs::{Built, ProgramCache, ProgramRequest};
 use crate::selector::Selectors;
 use crate::{Config, DiskCache, Error, Observer, Result};
 use clmem_opencl::{
@@ -134,8 +134,8 @@ impl Policy {
     fn built(&self, context: *mut c_void, source: &[u8], options: &CStr) -> Result<Arc<Built>> {
         check_not_forked()?;
         let (info, kept) = self.contexts.find(context)?;
-        let input = Input::Source(source);
-        let request = Request { context: info.context, input, options: Some(options), recorder: None };
+        let input = ProgramCode::Source(source);
+        let request = ProgramRequest { context: info.context, input, options: Some(options), recorder: None };
         self.programs.get(kept.as_ref().map(|kept| &kept.programs), &request, &info.target)
     }
 

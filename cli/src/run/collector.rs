@@ -5,7 +5,7 @@
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use clmem_os::command::{Listener, Message, processes};
+use clmem_os::command::{Message, RunSocket, processes};
 use clmem_report::settings::Settings;
 use clmem_report::symbols::Symbols;
 use clmem_report::{self as report, Ending, MAX_REPORT_BYTES, Report};
@@ -18,7 +18,7 @@ use crate::output::print_error;
 const MAX_OPEN_LEDGERS: usize = 32;
 
 pub struct Collector {
-    listener: Listener,
+    listener: RunSocket,
     collection: Arc<Mutex<Collection>>,
 }
 
@@ -40,7 +40,7 @@ impl Collector {
         let (symbols, needs_only_a_summary) = (Symbols::new(&settings.libraries), settings.needs_only_a_summary());
         let collection = Arc::new(Mutex::new(Collection { symbols, needs_only_a_summary, ..Collection::default() }));
         let shared = Arc::clone(&collection);
-        Ok(Collector { listener: Listener::start(move |pid, message| receive(&shared, pid, message))?, collection })
+        Ok(Collector { listener: RunSocket::start(move |pid, message| receive(&shared, pid, message))?, collection })
     }
 
     pub fn socket_name(&self) -> &str {

@@ -6,7 +6,7 @@ mod watch;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use clmem_os::command::{Input, Terminal};
+use clmem_os::command::{Terminal, TerminalEvent};
 
 use crate::output::{self, Outcome};
 use watch::{Order, Watch};
@@ -51,10 +51,10 @@ fn interact(mut watch: Watch) -> std::io::Result<()> {
         }
         terminal.draw(&view::screen(&watch, at, terminal.size()))?;
         match terminal.wait(due.saturating_duration_since(Instant::now())) {
-            Input::Quit => return Ok(()),
-            Input::Nothing => {}
+            TerminalEvent::Quit => return Ok(()),
+            TerminalEvent::Nothing => {}
             // An arrow key is an escape sequence that ends in A or B.
-            Input::Keys(keys) => {
+            TerminalEvent::Keys(keys) => {
                 for key in &keys {
                     match key {
                         b'q' | b'Q' => return Ok(()),

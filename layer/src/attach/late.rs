@@ -23,7 +23,7 @@ static HAS_STARTED_LATE: AtomicBool = AtomicBool::new(false);
 static OWN_DLSYM: AtomicUsize = AtomicUsize::new(0);
 static LOADS_REBOUND: AtomicU64 = AtomicU64::new(0);
 
-fn any_module(mut test: impl FnMut(Image) -> bool) -> bool {
+fn any_module(mut test: impl FnMut(LoadedModule) -> bool) -> bool {
     let mut is_found = false;
     Module::each(|image| is_found |= test(image));
     is_found
@@ -104,7 +104,7 @@ fn rebind() -> Vec<Module> {
     let had_real_dlsym = RefCell::new(Vec::new());
     let real_dlsym = real_dlsym().map(|real| real as usize);
     let dlsym_has_no_interposer = Library::GLOBAL.symbol(c"dlsym") == real_dlsym;
-    let choose = |image: Image, import: &Import, target: usize| {
+    let choose = |image: LoadedModule, import: &Import, target: usize| {
         let is_unbound = || import.is_lazy && image.contains(target);
         if image.role != Role::Other {
             return None;

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use clmem_manager::raw::Shape;
+use clmem_manager::raw::BufferShape;
 use foldhash::HashMap;
 
 use crate::cl::{Context, Mem};
@@ -11,7 +11,7 @@ use crate::sync::{Locked, holds_a_lock};
 
 #[derive(Clone, Copy)]
 pub struct Loan {
-    pub shape: Shape,
+    pub shape: BufferShape,
     /// What its context's `ContextOrder::epoch` was when it was made.
     pub epoch: u64,
     /// It came from the pool.

@@ -23,7 +23,7 @@ fn ask_kernel(info: &DeviceInfo) -> Option<DriverView> {
     if info.pci_address.is_empty() {
         return None;
     }
-    let gpu::Memory { used_bytes, process_bytes, other_processes_bytes } = gpu::memory(&info.pci_address);
+    let gpu::GpuMemory { used_bytes, process_bytes, other_processes_bytes } = gpu::memory(&info.pci_address);
     used_bytes.or(process_bytes)?;
     Some(DriverView { used_bytes, process_bytes, other_processes_bytes, context_cost_bytes: None })
 }

@@ -61,7 +61,7 @@ impl PythonSites {
         }
         with_room(|| {
             let mut lines = Vec::new();
-            let read = |frame: &clmem_os::python::Frame| {
+            let read = |frame: &clmem_os::python::PythonFrame| {
                 lines.extend(frame.line().map(|line| ScriptLine {
                     file: frame.file(),
                     function: frame.function(),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clmem_ledger::{Ledger, MAX_FRAMES, ModuleId, StackEnd, pack_frame};
 use clmem_os::heap::keep_for_good;
-use clmem_os::modules::Image;
+use clmem_os::modules::LoadedModule;
 use clmem_os::python::Interpreter;
 use clmem_os::stack::{Here, SiteTable, Unwinder};
 use clmem_report::settings::USUAL_STACK_DEPTH;
@@ -56,7 +56,7 @@ impl Stacks {
         self.python.get().is_some()
     }
 
-    fn look_for_python(&self, module: u32, image: Image) {
+    fn look_for_python(&self, module: u32, image: LoadedModule) {
         if self.python.get().is_none_or(PythonSites::is_unloaded)
             && let Some(interpreter) = Interpreter::in_module(image)
         {
@@ -83,7 +83,7 @@ impl SiteTable for Table<'_> {
         self.ledger.module(&ModuleId { path, identity })
     }
 
-    fn is_interpreter(&self, module: u32, image: Image) -> bool {
+    fn is_interpreter(&self, module: u32, image: LoadedModule) -> bool {
         let language = interpreter_of(&self.ledger.module_details(module).path);
         if language == Some("Python") {
             self.stacks.look_for_python(module, image);

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use clmem_ledger::{Kind, Marks};
-use clmem_manager::raw::{self, Input, Origin};
+use clmem_manager::raw::{self, BuildOrigin, ProgramCode};
 use clmem_report::settings::REUSE_PROGRAMS;
 use foldhash::fast::FixedState;
 use opencl_sys::*;
@@ -132,9 +132,9 @@ impl Reuse {
             return Err("error-callback");
         }
         let options = build.options.get();
-        let request = raw::Request {
+        let request = raw::ProgramRequest {
             context,
-            input: if is_il { Input::Il(&code) } else { Input::Source(&code) },
+            input: if is_il { ProgramCode::Il(&code) } else { ProgramCode::Source(&code) },
             options,
             recorder: Some(&Recorder { driver, devices: &devices, options: options.unwrap_or_default(), is_il }),
         };
@@ -154,9 +154,9 @@ impl Reuse {
             self.note_variables(context);
         }
         let (counter, saved) = match origin {
-            Origin::Memory(saved) => ("reuse.programs.memory", saved),
-            Origin::Disk(saved) => ("reuse.programs.disk", saved),
-            Origin::Compiler => ("reuse.programs.compiled", Duration::ZERO),
+            BuildOrigin::Memory(saved) => ("reuse.programs.memory", saved),
+            BuildOrigin::Disk(saved) => ("reuse.programs.disk", saved),
+            BuildOrigin::Compiler => ("reuse.programs.compiled", Duration::ZERO),
         };
         self.count(counter);
         self.count_saving(saved);

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use clmem_manager::raw::{self, Usage};
+use clmem_manager::raw::{self, ProgramSharing};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, SectionKind};
 use opencl_sys::*;
@@ -156,7 +156,7 @@ impl Recorder<'_> {
     }
 }
 
-impl raw::Recorder for Recorder<'_> {
+impl raw::BuildRecorder for Recorder<'_> {
     fn format(&self) -> &'static str {
         recording::FORMAT
     }
@@ -189,7 +189,7 @@ impl raw::Recorder for Recorder<'_> {
         out
     }
 
-    fn usage(&self, recording: &[u8]) -> Usage {
+    fn usage(&self, recording: &[u8]) -> ProgramSharing {
         Recording(recording).usage()
     }
 }

@@ -4,7 +4,7 @@
 //! kernel adds to its program's reference count. Then come the answers, each as five words (the query, the place, the
 //! status and two lengths), the kernel's name and the value. It is searched where it lies, so a hit parses nothing.
 
-use clmem_manager::raw::Usage;
+use clmem_manager::raw::ProgramSharing;
 use opencl_sys::CL_SUCCESS;
 
 use crate::cl::{Reply, Status};
@@ -40,17 +40,17 @@ pub fn append(recording: &mut Vec<u8>, Question(query, place, kernel): Question,
 pub struct Recording<'a>(pub &'a [u8]);
 
 impl<'a> Recording<'a> {
-    pub fn usage(self) -> Usage {
+    pub fn usage(self) -> ProgramSharing {
         match self.0.first().copied() {
-            Some(SHARED) => Usage::Shared,
-            Some(MAY_HAVE_VARIABLES) => Usage::Private,
-            Some(HAS_VARIABLES) => Usage::Never("program-variables"),
-            _ => Usage::Never("kernels-refused"),
+            Some(SHARED) => ProgramSharing::Shared,
+            Some(MAY_HAVE_VARIABLES) => ProgramSharing::Private,
+            Some(HAS_VARIABLES) => ProgramSharing::Never("program-variables"),
+            _ => ProgramSharing::Never("kernels-refused"),
         }
     }
 
     pub fn may_have_variables(self) -> bool {
-        self.usage() == Usage::Private
+        self.usage() == ProgramSharing::Private
     }
 
     pub fn references_per_kernel(self) -> u32 {

@@ -22,7 +22,7 @@ pub(crate) struct EntryDescription {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CacheEntry {
     pub description: EntryDescription,
-    /// What a `Recorder` noted about a backing program. It is empty for other programs.
+    /// What a `BuildRecorder` noted about a backing program. It is empty for other programs.
     pub metadata: Vec<u8>,
     /// One for each device, in the target's order.
     pub binaries: Vec<Vec<u8>>,

@@ -21,7 +21,7 @@ use std::ffi::{CStr, CString};
 
 /// What a program is made from.
 #[derive(Clone, Copy)]
-pub enum Input<'a> {
+pub enum ProgramCode<'a> {
     Source(&'a [u8]),
     Il(&'a [u8]),
 }
@@ -45,15 +45,20 @@ impl Key {
     pub const CHANGES: [Miss; 5] = [Miss::Device, Miss::Driver, Miss::Options, Miss::Environment, Miss::Headers];
 
     /// Fails when the key cannot cover everything that the build depends on.
-    pub fn new(target: &BuildTarget, variables: &Variables, input: Input<'_>, options: &[u8]) -> Result<Self, Miss> {
+    pub fn new(
+        target: &BuildTarget,
+        variables: &Variables,
+        input: ProgramCode<'_>,
+        options: &[u8],
+    ) -> Result<Self, Miss> {
         let mut search = Vec::new();
         options::read(options, &mut search)?;
         search.extend(variables.search.clone()?);
         let (input, headers) = match input {
-            Input::Source(source) => {
+            ProgramCode::Source(source) => {
                 (FieldHasher::default().add("source").add(source).finish(), headers::digest(source, &search)?)
             }
-            Input::Il(il) => (FieldHasher::default().add("il").add(il).finish(), None),
+            ProgramCode::Il(il) => (FieldHasher::default().add("il").add(il).finish(), None),
         };
         let options = blake3::hash(options).into();
         let headers = headers.unwrap_or(NO_HEADERS);

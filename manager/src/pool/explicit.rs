@@ -7,7 +7,7 @@
 //!
 //! The pool holds no reference to a lent buffer, so a caller who releases it in the usual way frees it.
 
-use super::idle::{Borrower, Idle, IdleBuffers, Pending, Readiness};
+use super::idle::{Borrower, BufferUsers, Idle, IdleBuffers, Readiness};
 use super::released::Released;
 use crate::contexts::{ContextInfo, Persistent, PersistentContexts};
 use crate::observer::{Counted, ObservedSpan, Observer};
@@ -45,7 +45,7 @@ struct RecycledUses {
     markers: Vec<Owned<Event>>,
 }
 
-impl Pending for RecycledUses {
+impl BufferUsers for RecycledUses {
     fn readiness(&mut self) -> Readiness {
         while let Some(marker) = self.markers.last() {
             match self.driver.query(Subject::Event(**marker), CL_EVENT_COMMAND_EXECUTION_STATUS) {

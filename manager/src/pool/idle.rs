@@ -21,7 +21,7 @@ pub enum Readiness {
 }
 
 /// What may still be using an idle buffer.
-pub trait Pending: Send {
+pub trait BufferUsers: Send {
     /// It is called with no lock held. If the answer is `Ready`, the buffer is lent.
     fn readiness(&mut self) -> Readiness;
 }
@@ -35,7 +35,7 @@ pub(super) enum Borrower {
 }
 
 pub(super) struct Idle {
-    pub pending: Option<Box<dyn Pending>>,
+    pub pending: Option<Box<dyn BufferUsers>>,
     pub buffer: Owned<Mem>,
     pub context: Context,
     pub bytes: usize,

@@ -9,5 +9,5 @@ mod idle;
 mod released;
 
 pub(crate) use explicit::BufferPool;
-pub use idle::{Pending, Readiness};
-pub use released::{Released, Shape, Taken};
+pub use idle::{BufferUsers, Readiness};
+pub use released::{BufferShape, Released, Taken};

@@ -1,6 +1,6 @@
 //! The buffers that an unmodified program has released. The layer knows what uses them, and how many to keep.
 
-use super::idle::{Borrower, Idle, IdleBuffers, Pending};
+use super::idle::{Borrower, BufferUsers, Idle, IdleBuffers};
 use crate::observer::{Counted, Observer};
 use clmem_opencl::{Context, Driver, Mem};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,7 +14,7 @@ const SWEEP_PERIOD: u64 = 32;
 
 /// What a buffer was asked for with.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Shape {
+pub struct BufferShape {
     pub context: Context,
     pub flags: u64,
     pub bytes: usize,
@@ -51,14 +51,14 @@ impl Released {
     }
 
     /// Takes over the last reference to a buffer. The whole pool then holds at most `most_bytes`.
-    pub fn keep(&self, buffer: Mem, shape: Shape, pending: Option<Box<dyn Pending>>, most_bytes: u64) {
-        let Shape { context, flags, bytes } = shape;
+    pub fn keep(&self, buffer: Mem, shape: BufferShape, pending: Option<Box<dyn BufferUsers>>, most_bytes: u64) {
+        let BufferShape { context, flags, bytes } = shape;
         let borrower = Borrower::Program { flags, since: Instant::now(), requests: self.requests.load(Relaxed) };
         let (buffer, counted) = (self.own.adopt(buffer), Counted::new(self.observer, "pool.pooled_bytes", bytes));
         self.store.add(Idle { pending, buffer, context, bytes, borrower, _counted: counted }, most_bytes);
     }
 
-    pub fn take(&self, shape: Shape) -> Taken {
+    pub fn take(&self, shape: BufferShape) -> Taken {
         self.requests.fetch_add(1, Relaxed);
         let fits = |idle: &Idle| {
             let has_flags = matches!(idle.borrower, Borrower::Program { flags, .. } if flags == shape.flags);

@@ -1,6 +1,6 @@
 //! The built programs that one persistent context keeps in memory.
 
-use super::request::{Built, Fetched, Origin};
+use super::request::{BuildOrigin, Built, Fetched};
 use crate::key::Key;
 use crate::observer::{Counted, Observer};
 use crate::{Result, lock};
@@ -39,7 +39,7 @@ impl MemoryCache {
         build: impl Fn() -> Result<Fetched>,
     ) -> Result<Fetched> {
         let hit = |built: &Arc<Built>| {
-            Ok(Fetched { built: built.clone(), origin: Origin::Memory(built.build_time), matches_key: true })
+            Ok(Fetched { built: built.clone(), origin: BuildOrigin::Memory(built.build_time), matches_key: true })
         };
         let mut state = lock(&self.state);
         if let Some((built, _)) = state.ready.get(key) {

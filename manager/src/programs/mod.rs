@@ -5,10 +5,10 @@ mod request;
 mod slow_binaries;
 
 pub(crate) use memory::MemoryCache;
-pub use request::{Built, Origin, Recorder, Request, Usage};
+pub use request::{BuildOrigin, BuildRecorder, Built, ProgramRequest, ProgramSharing};
 
 use crate::disk::{CacheEntry, EntryDescription, Writer};
-use crate::key::{BuildEnvironment, BuildTarget, Input, Key};
+use crate::key::{BuildEnvironment, BuildTarget, Key, ProgramCode};
 use crate::miss::Miss;
 use crate::observer::{ObservedSpan, Observer, nanoseconds};
 use crate::{DiskCache, Error, Result};
@@ -36,7 +36,12 @@ impl ProgramCache {
     }
 
     /// Returns the built program and counts the hit or miss. A request that can have no key is compiled every time.
-    pub fn get(&self, memory: Option<&MemoryCache>, request: &Request<'_>, target: &BuildTarget) -> Result<Arc<Built>> {
+    pub fn get(
+        &self,
+        memory: Option<&MemoryCache>,
+        request: &ProgramRequest<'_>,
+        target: &BuildTarget,
+    ) -> Result<Arc<Built>> {
         let fetched = match self.key(request, target) {
             Ok(key) => self.fetch(memory, request, target, &key)?,
             Err(reason) => return self.compile(request, target, request.options, reason),
@@ -46,7 +51,7 @@ impl ProgramCache {
     }
 
     /// This reads every header that the source could include.
-    pub fn key(&self, request: &Request<'_>, target: &BuildTarget) -> std::result::Result<Key, Miss> {
+    pub fn key(&self, request: &ProgramRequest<'_>, target: &BuildTarget) -> std::result::Result<Key, Miss> {
         let options = request.options.unwrap_or_default().to_bytes();
         let key = Key::new(target, &self.environment.now(), request.input, options)?;
         Ok(match request.recorder {
@@ -61,22 +66,22 @@ impl ProgramCache {
     pub fn fetch(
         &self,
         memory: Option<&MemoryCache>,
-        request: &Request<'_>,
+        request: &ProgramRequest<'_>,
         target: &BuildTarget,
         key: &Key,
     ) -> Result<Fetched> {
         let build = || self.load_or_compile(request, target, key);
         match memory {
-            Some(memory) => memory.get_or_build(key, |built| request.usage(built) != Usage::Private, build),
+            Some(memory) => memory.get_or_build(key, |built| request.usage(built) != ProgramSharing::Private, build),
             None => build(),
         }
     }
 
-    fn load_or_compile(&self, request: &Request<'_>, target: &BuildTarget, key: &Key) -> Result<Fetched> {
+    fn load_or_compile(&self, request: &ProgramRequest<'_>, target: &BuildTarget, key: &Key) -> Result<Fetched> {
         let start = Instant::now();
         let reason = match self.load(request, target, key) {
             Ok(built) => {
-                let origin = Origin::Disk(built.build_time.saturating_sub(start.elapsed()));
+                let origin = BuildOrigin::Disk(built.build_time.saturating_sub(start.elapsed()));
                 return Ok(Fetched { built, origin, matches_key: true });
             }
             Err(reason) => reason,
@@ -88,11 +93,16 @@ impl ProgramCache {
         if matches_key {
             self.offer_to_disk(request, target, key, &built);
         }
-        Ok(Fetched { built, origin: Origin::Compiler, matches_key })
+        Ok(Fetched { built, origin: BuildOrigin::Compiler, matches_key })
     }
 
     /// Builds a program from the binaries on disk.
-    fn load(&self, request: &Request<'_>, target: &BuildTarget, key: &Key) -> std::result::Result<Arc<Built>, Miss> {
+    fn load(
+        &self,
+        request: &ProgramRequest<'_>,
+        target: &BuildTarget,
+        key: &Key,
+    ) -> std::result::Result<Arc<Built>, Miss> {
         let lookup = ObservedSpan::begin(self.observer, "cache lookup", 0);
         let entry = self.writer.disk.as_ref().ok_or(Miss::DiskOff)?.load(key)?;
         drop(lookup);
@@ -105,18 +115,18 @@ impl ProgramCache {
 
     fn compile(
         &self,
-        request: &Request<'_>,
+        request: &ProgramRequest<'_>,
         target: &BuildTarget,
         options: Option<&CStr>,
         why: Miss,
     ) -> Result<Arc<Built>> {
-        let (Input::Source(code) | Input::Il(code)) = request.input;
+        let (ProgramCode::Source(code) | ProgramCode::Il(code)) = request.input;
         let _span = ObservedSpan::begin(self.observer, "build", code.len());
         self.count_miss(why);
         let start = Instant::now();
         let program = match request.input {
-            Input::Source(source) => self.driver.program_from_source(request.context, source),
-            Input::Il(il) => self.driver.program_from_il(request.context, il),
+            ProgramCode::Source(source) => self.driver.program_from_source(request.context, source),
+            ProgramCode::Il(il) => self.driver.program_from_il(request.context, il),
         }?;
         let handle = *program;
         match self.driver.build(handle, &[], options) {
@@ -136,7 +146,7 @@ impl ProgramCache {
     }
 
     /// Stores a program that has just been compiled, unless fetching its binary would keep the caller waiting too long.
-    fn offer_to_disk(&self, request: &Request<'_>, target: &BuildTarget, key: &Key, built: &Built) {
+    fn offer_to_disk(&self, request: &ProgramRequest<'_>, target: &BuildTarget, key: &Key, built: &Built) {
         let description = EntryDescription {
             device: target.info.name.clone(),
             driver: target.info.driver_version.clone(),
@@ -193,18 +203,18 @@ impl ProgramCache {
         });
     }
 
-    pub fn count_hit(&self, origin: Origin) {
+    pub fn count_hit(&self, origin: BuildOrigin) {
         let counts = &self.writer.counts;
         let (hits, counter, saved) = match origin {
-            Origin::Memory(saved) => (&counts.memory_hits, "cache.hits.memory", saved),
-            Origin::Disk(saved) => (&counts.disk_hits, "cache.hits.disk", saved),
-            Origin::Compiler => return,
+            BuildOrigin::Memory(saved) => (&counts.memory_hits, "cache.hits.memory", saved),
+            BuildOrigin::Disk(saved) => (&counts.disk_hits, "cache.hits.disk", saved),
+            BuildOrigin::Compiler => return,
         };
         hits.fetch_add(1, Relaxed);
         counts.saved_ns.fetch_add(nanoseconds(saved) as u64, Relaxed);
         self.observer.add(counter, 1);
         self.observer.add("cache.saved_ns", nanoseconds(saved));
-        if matches!(origin, Origin::Disk(_)) {
+        if matches!(origin, BuildOrigin::Disk(_)) {
             self.writer.write_counts_if_due();
         }
     }

@@ -1,41 +1,41 @@
 //! A request for a program, and the built program that answers it.
 
 use crate::disk::EntryDescription;
-use crate::key::{Input, Key};
+use crate::key::{Key, ProgramCode};
 use clmem_opencl::{Context, Device, Kernel, Owned, Program};
 use once_cell::sync::OnceCell;
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub struct Request<'a> {
+pub struct ProgramRequest<'a> {
     pub context: Context,
-    pub input: Input<'a>,
+    pub input: ProgramCode<'a>,
     /// Some drivers treat null options differently from empty ones, so the two are kept apart.
     pub options: Option<&'a CStr>,
     /// Set only in a request for a backing program.
-    pub recorder: Option<&'a dyn Recorder>,
+    pub recorder: Option<&'a dyn BuildRecorder>,
 }
 
-impl Request<'_> {
-    pub(crate) fn usage(&self, built: &Built) -> Usage {
-        self.recorder.map_or(Usage::Shared, |recorder| recorder.usage(&built.metadata))
+impl ProgramRequest<'_> {
+    pub(crate) fn usage(&self, built: &Built) -> ProgramSharing {
+        self.recorder.map_or(ProgramSharing::Shared, |recorder| recorder.usage(&built.metadata))
     }
 }
 
 /// Records what a driver tells only about a program built from source, such as its log and the names of its kernels'
 /// arguments. The record is stored beside the binary as the entry's metadata.
-pub trait Recorder {
+pub trait BuildRecorder {
     /// Names the layout of what `record` returns. It is part of the key, so no other layout is ever loaded.
     fn format(&self) -> &'static str;
     /// The metadata for a program that has just been built with these options.
     fn record(&self, program: Program, options: &CStr) -> Vec<u8>;
-    fn usage(&self, metadata: &[u8]) -> Usage;
+    fn usage(&self, metadata: &[u8]) -> ProgramSharing;
 }
 
 /// How many of the application's program objects one backing program can stand in for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Usage {
+pub enum ProgramSharing {
     Shared,
     /// Only one. Each request gets a new backing program, made from the binary.
     Private,
@@ -81,7 +81,7 @@ impl Built {
 
 /// Where a program came from, and the time that this saved.
 #[derive(Clone, Copy, Debug)]
-pub enum Origin {
+pub enum BuildOrigin {
     Memory(Duration),
     Disk(Duration),
     Compiler,
@@ -90,7 +90,7 @@ pub enum Origin {
 #[derive(Clone)]
 pub(crate) struct Fetched {
     pub built: Arc<Built>,
-    pub origin: Origin,
+    pub origin: BuildOrigin,
     /// False if a header changed while the program was being compiled.
     pub matches_key: bool,
 }

@@ -27,16 +27,16 @@ pub enum Message {
     Report(UnixStream),
 }
 
-pub struct Listener {
+pub struct RunSocket {
     name: String,
     sockets: Vec<(Arc<UnixListener>, JoinHandle<()>)>,
 }
 
-impl Listener {
+impl RunSocket {
     /// Starts threads that call `handle` with the pid of each sender and its message. Other users are ignored.
-    pub fn start(handle: impl Fn(u32, Message) + Clone + Send + 'static) -> io::Result<Listener> {
+    pub fn start(handle: impl Fn(u32, Message) + Clone + Send + 'static) -> io::Result<RunSocket> {
         let name = format!("/tmp/clmem-run-{}-{:x}", std::process::id(), RandomState::new().hash_one(0));
-        let mut listener = Listener { name, sockets: Vec::new() };
+        let mut listener = RunSocket { name, sockets: Vec::new() };
         // The name is bound twice. An abstract socket needs no writable folder, but only a file can be reached from
         // another network namespace.
         listener.listen(UnixListener::bind_addr(&SocketAddr::from_abstract_name(&listener.name)?)?, handle.clone())?;
@@ -76,7 +76,7 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for RunSocket {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.name);
     }

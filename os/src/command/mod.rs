@@ -14,6 +14,6 @@ mod terminal;
 
 pub use detached::Detached;
 pub use libc::{SIGABRT, SIGTERM};
-pub use listener::{Listener, Message};
+pub use listener::{Message, RunSocket};
 pub use supervise::{Signals, Supervised, end_like, hold_signals, record_sigpipe};
-pub use terminal::{Input, Terminal};
+pub use terminal::{Terminal, TerminalEvent};

@@ -17,7 +17,7 @@ use super::masks::{change_mask, set_of};
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 
-pub enum Input {
+pub enum TerminalEvent {
     Keys(Vec<u8>),
     /// The time is up, or the screen needs drawing again.
     Nothing,
@@ -72,7 +72,7 @@ impl Terminal {
         write(&rows.map(row).collect::<String>())
     }
 
-    pub fn wait(&self, timeout: Duration) -> Input {
+    pub fn wait(&self, timeout: Duration) -> TerminalEvent {
         let keyboard = if self.modes.is_some() { STDIN_FILENO } else { -1 };
         let mut ready = [self.signals.as_raw_fd(), keyboard].map(|fd| pollfd { fd, events: POLLIN, revents: 0 });
         // SAFETY: `ready` has the two entries that the call is told of.
@@ -88,13 +88,13 @@ impl Terminal {
                 }
                 SIGCONT => self.enter(),
                 SIGWINCH => {}
-                _ => return Input::Quit,
+                _ => return TerminalEvent::Quit,
             }
         } else if ready[1].revents != 0 {
             let count = rustix::io::read(io::stdin(), &mut bytes).unwrap_or(0);
-            return if count == 0 { Input::Quit } else { Input::Keys(bytes[..count].to_vec()) };
+            return if count == 0 { TerminalEvent::Quit } else { TerminalEvent::Keys(bytes[..count].to_vec()) };
         }
-        Input::Nothing
+        TerminalEvent::Nothing
     }
 }
 

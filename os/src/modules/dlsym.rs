@@ -67,7 +67,7 @@ impl Lookup {
 ///
 /// It takes only the lock that `dlsym` takes. A walk of the list of modules takes another, which a thread may hold while it
 /// waits for this one, or which a fork may have left held.
-pub struct Probe {
+pub struct SymbolProbe {
     symbol: &'static CStr,
     /// Hashes of libraries that lack the symbol. Each is asked only once, because a miss is slow and allocates.
     misses: [AtomicUsize; 251],
@@ -75,9 +75,9 @@ pub struct Probe {
     asker: AtomicUsize,
 }
 
-impl Probe {
-    pub const fn new(symbol: &'static CStr) -> Probe {
-        Probe { symbol, misses: [const { AtomicUsize::new(0) }; _], asker: AtomicUsize::new(0) }
+impl SymbolProbe {
+    pub const fn new(symbol: &'static CStr) -> SymbolProbe {
+        SymbolProbe { symbol, misses: [const { AtomicUsize::new(0) }; _], asker: AtomicUsize::new(0) }
     }
 
     pub fn succeeds(&self, lookup: &Lookup) -> bool {

@@ -46,7 +46,7 @@ impl Role {
     }
 }
 
-/// Where a module was found. The module may have been unloaded since, so its memory is read only through an `Image`.
+/// Where a module was found. The module may have been unloaded since, so its memory is read only through a `LoadedModule`.
 #[derive(Clone, Debug)]
 pub struct Module {
     pub base: usize,
@@ -58,7 +58,7 @@ pub struct Module {
 
 /// A module that cannot be unloaded just now.
 #[derive(Clone, Copy)]
-pub struct Image<'m>(&'m Module);
+pub struct LoadedModule<'m>(&'m Module);
 
 /// A symbol that a module takes from another.
 pub struct Import<'m> {
@@ -78,14 +78,14 @@ impl Module {
     fn read(entry: &ListedModule) -> Module {
         let module =
             Module { base: entry.base, name: entry.name.into(), role: Role::Other, headers: entry.headers.into() };
-        let role = Image(&module).dynamic_names(DT_SONAME).next().map_or(Role::Other, Role::of);
+        let role = LoadedModule(&module).dynamic_names(DT_SONAME).next().map_or(Role::Other, Role::of);
         Module { role, ..module }
     }
 
     /// Visits each module, oldest first. `visit` must not call `dlopen`, `dlsym` or `dlclose`.
-    pub fn each(mut visit: impl FnMut(Image)) {
+    pub fn each(mut visit: impl FnMut(LoadedModule)) {
         list::walk::<()>(|entry| {
-            visit(Image(&Module::read(entry)));
+            visit(LoadedModule(&Module::read(entry)));
             ControlFlow::Continue(())
         });
     }
@@ -114,20 +114,20 @@ impl Module {
     }
 
     /// Reads the module's memory, or returns `None` if it has been unloaded. `read` is restricted as in `each`.
-    pub fn with_image<T>(&self, mut read: impl FnMut(Image) -> T) -> Option<T> {
+    pub fn with_image<T>(&self, mut read: impl FnMut(LoadedModule) -> T) -> Option<T> {
         let shape = |header: &Elf64_Phdr| (header.p_type, header.p_flags, header.p_vaddr, header.p_memsz);
         list::walk(|entry| {
             let is_same = entry.base == self.base
                 && entry.name == self.name.as_c_str()
                 && entry.headers.iter().map(shape).eq(self.headers.iter().map(shape));
-            if is_same { ControlFlow::Break(read(Image(self))) } else { ControlFlow::Continue(()) }
+            if is_same { ControlFlow::Break(read(LoadedModule(self))) } else { ControlFlow::Continue(()) }
         })
     }
 
     /// # Safety
     /// The module stays loaded while the result is in use.
-    pub(crate) unsafe fn image(&self) -> Image<'_> {
-        Image(self)
+    pub(crate) unsafe fn image(&self) -> LoadedModule<'_> {
+        LoadedModule(self)
     }
 
     /// The flags and addresses of each segment of one type.
@@ -182,7 +182,7 @@ impl Module {
     }
 }
 
-impl Deref for Image<'_> {
+impl Deref for LoadedModule<'_> {
     type Target = Module;
 
     fn deref(&self) -> &Module {
@@ -190,11 +190,11 @@ impl Deref for Image<'_> {
     }
 }
 
-impl<'m> Image<'m> {
+impl<'m> LoadedModule<'m> {
     /// The bytes from `address` to the end of its readable segment.
     pub(crate) fn rest_of_segment(self, address: usize) -> Option<&'m [u8]> {
         let (_, range) = self.segments(PT_LOAD).find(|(flags, range)| flags & PF_R != 0 && range.contains(&address))?;
-        // SAFETY: the segment is readable, and an `Image` exists only while its module is loaded.
+        // SAFETY: the segment is readable, and a `LoadedModule` exists only while its module is loaded.
         Some(unsafe { std::slice::from_raw_parts(address as *const u8, range.end - address) })
     }
 

@@ -10,7 +10,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
-use super::elf::{Image, Module};
+use super::elf::{LoadedModule, Module};
 
 unsafe extern "C" {
     fn __cxa_atexit(handler: unsafe extern "C" fn(*mut c_void), data: *mut c_void, handle: *mut c_void) -> c_int;
@@ -58,7 +58,7 @@ pub fn before_unmapping(module: &Module, callback: impl Fn() + Send + Sync + 'st
 
 /// Has `callback` called once, when the module is unloaded or the process exits. False if the module has no handle.
 pub(super) fn on_finalize(module: &Module, callback: impl Fn(FinalizeReason) + Send + Sync + 'static) -> bool {
-    let find = |image: Image| {
+    let find = |image: LoadedModule| {
         let words =
             image.data().flat_map(|data| (data.start.next_multiple_of(WORD)..data.end / WORD * WORD).step_by(WORD));
         // SAFETY: the words are aligned, and are mapped while the image exists.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use libc::{PF_W, PT_GNU_RELRO, PT_LOAD};
 use rustix::mm::{MprotectFlags, mprotect};
 
-use super::elf::{Image, Import, Module};
+use super::elf::{Import, LoadedModule, Module};
 use super::library::Library;
 use super::list::loads_so_far;
 use crate::arch::PAGE_BYTES;
@@ -16,7 +16,7 @@ use crate::arch::PAGE_BYTES;
 ///
 /// # Safety
 /// What `choose` returns can stand in for the import. It must not call `dlopen`, `dlsym` or `dlclose`.
-pub unsafe fn rebind_imports(since: u64, choose: impl Fn(Image, &Import, usize) -> Option<usize>) -> u64 {
+pub unsafe fn rebind_imports(since: u64, choose: impl Fn(LoadedModule, &Import, usize) -> Option<usize>) -> u64 {
     loop {
         let loads = loads_so_far();
         if loads == since {
@@ -52,7 +52,7 @@ pub unsafe fn rebind_imports(since: u64, choose: impl Fn(Image, &Import, usize) 
 /// # Safety
 /// The module is fully relocated, and the list of modules is locked, which keeps other threads from changing the
 /// module's protection. What `choose` returns can stand in for the import.
-pub(super) unsafe fn rebind(image: Image, choose: impl Fn(Image, &Import, usize) -> Option<usize>) {
+pub(super) unsafe fn rebind(image: LoadedModule, choose: impl Fn(LoadedModule, &Import, usize) -> Option<usize>) {
     let is_writable = |slot: usize| {
         slot.is_multiple_of(8)
             && image.segments(PT_LOAD).any(|(flags, range)| flags & PF_W != 0 && range.contains(&slot))

@@ -11,8 +11,8 @@ mod ocl_icd;
 mod saved_pointers;
 mod versions;
 
-pub use dlsym::{DlsymFilter, Lookup, Probe, dlsym_hook};
-pub use elf::{Image, Import, Module, Role};
+pub use dlsym::{DlsymFilter, Lookup, SymbolProbe, dlsym_hook};
+pub use elf::{Import, LoadedModule, Module, Role};
 pub use finalize::before_unmapping;
 pub use imports::rebind_imports;
 pub use library::{LOADER_NAMES, Library, keep_own_code_loaded, real_dlsym};

@@ -8,7 +8,7 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
-use super::elf::{Image, Import, Module};
+use super::elf::{Import, LoadedModule, Module};
 use super::imports::rebind;
 
 /// A loader's base, and where two of its imports led.
@@ -33,7 +33,7 @@ pub fn keep_vendor_list_whole(loader: &Module) {
         return;
     }
     let (old_realloc, old_closedir) = (Cell::new(None), Cell::new(None));
-    let choose = |loader: Image, import: &Import, target: usize| {
+    let choose = |loader: LoadedModule, import: &Import, target: usize| {
         let (old, usual, ours) = match import.name {
             b"realloc" => (&old_realloc, libc::realloc as *const (), realloc as *const ()),
             b"closedir" => (&old_closedir, libc::closedir as *const (), closedir as *const ()),
@@ -59,12 +59,12 @@ unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
 
 unsafe extern "C" fn closedir(folder: *mut libc::DIR) -> c_int {
     if let Some(original) = ORIGINAL.take() {
-        let choose = |_: Image, import: &Import, _| match import.name {
+        let choose = |_: LoadedModule, import: &Import, _| match import.name {
             b"realloc" => original.realloc,
             b"closedir" => original.closedir,
             _ => None,
         };
-        let restore = |image: Image| {
+        let restore = |image: LoadedModule| {
             if image.base == original.base {
                 // SAFETY: the loader is running, so it is relocated, and each import gets back its own target.
                 unsafe { rebind(image, choose) };

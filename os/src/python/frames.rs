@@ -8,7 +8,7 @@ use super::lines;
 use super::memory::{ObjectHead, ReadMethod};
 
 /// A frame of the calling thread. It exists only during a walk, while its code object and that object's table of lines are alive.
-pub struct Frame<'w> {
+pub struct PythonFrame<'w> {
     pub(super) layout: &'static Layout,
     /// How the names of the file and of the function are read.
     pub(super) names: ReadMethod,
@@ -18,7 +18,7 @@ pub struct Frame<'w> {
     pub(super) instruction: usize,
 }
 
-impl Frame<'_> {
+impl PythonFrame<'_> {
     /// Adds what tells this frame from any at another line. That is much quicker than finding the line.
     ///
     /// The address of the code is not enough. A notebook frees a cell's code, and the next cell's is often put at the

@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
 
-use super::frames::Frame;
+use super::frames::PythonFrame;
 use super::layout::{Layout, OBJECT_TYPE, OWNED_BY_INTERPRETER, TYPE_BASIC_SIZE};
 use super::memory::ReadMethod;
-use crate::modules::{Image, Loading, Purpose};
+use crate::modules::{LoadedModule, Loading, Purpose};
 use crate::thread;
 
 /// Returns the address of a `PyThreadState`, or 0.
@@ -27,7 +27,7 @@ pub struct Interpreter {
 
 impl Interpreter {
     /// `None` unless the module is a CPython whose layout is known.
-    pub fn in_module(image: Image) -> Option<Interpreter> {
+    pub fn in_module(image: LoadedModule) -> Option<Interpreter> {
         let either = |new: &str, old: &str| image.export(new).or_else(|| image.export(old));
         let (version, code_type) = (image.export("Py_GetVersion")?, image.export("PyCode_Type")?);
         // SAFETY: in every version, this function takes no argument, needs no GIL and returns a C string.
@@ -64,7 +64,7 @@ impl Interpreter {
     /// # Safety
     /// The interpreter's module has a frame on the calling thread's native stack.
     #[inline]
-    pub unsafe fn walk(&self, most: usize, mut visit: impl FnMut(&Frame)) -> Option<()> {
+    pub unsafe fn walk(&self, most: usize, mut visit: impl FnMut(&PythonFrame)) -> Option<()> {
         // SAFETY: the module is on this thread's stack, so it stays loaded.
         let is_alive = || !self.is_unloaded() && unsafe { (self.is_finalizing)() } == 0;
         // SAFETY: as above.
@@ -109,7 +109,7 @@ impl Interpreter {
                 true => frame.int(frame_layout.instruction) as usize,
                 false => frame.word(frame_layout.instruction).wrapping_sub(code_address + code_layout.size) / 2,
             };
-            visit(&Frame { layout: self.layout, names, code_address, code: &code, instruction });
+            visit(&PythonFrame { layout: self.layout, names, code_address, code: &code, instruction });
         }
         is_alive().then_some(())
     }

@@ -10,5 +10,5 @@ mod layout;
 mod lines;
 mod memory;
 
-pub use frames::Frame;
+pub use frames::PythonFrame;
 pub use interpreter::Interpreter;

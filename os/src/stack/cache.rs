@@ -7,7 +7,7 @@ use super::room::with_room;
 use super::rules::{RuleFlags, UnwindRule};
 use crate::arch::ADDRESS_BITS;
 use crate::heap::sparse_table;
-use crate::modules::{Image, Loading, Module, Purpose, Role, loads_so_far};
+use crate::modules::{LoadedModule, Loading, Module, Purpose, Role, loads_so_far};
 
 /// Where stacks are stored, and what the unwinder needs to know about it.
 pub trait SiteTable {
@@ -19,7 +19,7 @@ pub trait SiteTable {
     /// Gives a module a number.
     fn add_module(&self, path: String, build_id: Option<&[u8]>) -> u32;
     /// This is asked for each new return address, while `image` is on the stack.
-    fn is_interpreter(&self, module: u32, image: Image) -> bool;
+    fn is_interpreter(&self, module: u32, image: LoadedModule) -> bool;
     /// The word that stands for an offset in a module.
     fn frame_word(&self, module: u32, offset: u64) -> u64;
     /// The word that stands for the function that was called.
@@ -126,7 +126,7 @@ impl FrameCache {
     /// Naming a module can mean reading /proc/self/maps, so its number is cached too, under the address of its ELF header.
     /// A module's destructors can still call after its unloading has ended the epoch. So the entry is good only until
     /// another module is loaded, which might take the address.
-    fn number_of(&self, table: &impl SiteTable, image: Image, epoch: u64) -> u32 {
+    fn number_of(&self, table: &impl SiteTable, image: LoadedModule, epoch: u64) -> u32 {
         let (header, loads) = (image.span().start, if image.is_permanent() { 0 } else { loads_so_far() });
         if let Some((way, (_, kept))) = (0..WAYS).find_map(|way| Some((way, self.read(header, epoch, way)?))) {
             if kept >> 32 == loads {

@@ -4,7 +4,7 @@ use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, NativeEndi
 use gimli::{UnwindContext, UnwindExpression, UnwindSection};
 
 use crate::arch::{FRAME_POINTER, RETURN_ADDRESS, RETURN_ADDRESS_BELOW_CFA, STACK_POINTER};
-use crate::modules::Image;
+use crate::modules::LoadedModule;
 
 #[derive(Clone, Copy)]
 pub struct Registers {
@@ -44,11 +44,11 @@ type Frames<'a> = EhFrame<EndianSlice<'a, NativeEndian>>;
 
 impl UnwindRule {
     /// The rule for the return address `pc`.
-    pub fn find(image: Image, pc: usize) -> UnwindRule {
+    pub fn find(image: LoadedModule, pc: usize) -> UnwindRule {
         Self::read(image, pc as u64 - 1).unwrap_or_default()
     }
 
-    fn read(image: Image, address: u64) -> Option<UnwindRule> {
+    fn read(image: LoadedModule, address: u64) -> Option<UnwindRule> {
         let index = image.eh_frame_hdr()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64);
         let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, 8).ok()?;

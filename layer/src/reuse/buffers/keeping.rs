@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use clmem_ledger::{Creation, Holder, Kind, Marks};
-use clmem_manager::raw::{Pending, Readiness};
+use clmem_manager::raw::{BufferUsers, Readiness};
 use clmem_report::settings::REUSE_BUFFERS;
 use opencl_sys::{CL_MEM_ALLOC_HOST_PTR, CL_MEM_COPY_HOST_PTR};
 
@@ -25,7 +25,7 @@ struct Uses {
     may_go_early: bool,
 }
 
-impl Pending for Uses {
+impl BufferUsers for Uses {
     fn readiness(&mut self) -> Readiness {
         let mut is_lost = false;
         self.queues.retain(|commands| match commands.readiness() {
@@ -104,7 +104,7 @@ impl Buffers {
         ledger.create(&kept, self.process.frequent_moment(Kind::Buffer));
     }
 
-    fn uses_of(&'static self, context: Context, loan: &Loan) -> Result<Option<Box<dyn Pending>>, Reason> {
+    fn uses_of(&'static self, context: Context, loan: &Loan) -> Result<Option<Box<dyn BufferUsers>>, Reason> {
         // First contents are written at once. And a driver notes a map's end only when its unmap has run.
         let may_go_early = loan.shape.flags & CL_MEM_COPY_HOST_PTR == 0 && !loan.was_mapped;
         let is_held = self.is_held(context);

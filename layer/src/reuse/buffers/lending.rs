@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use clmem_ledger::{Holder, Kind, Known};
-use clmem_manager::raw::{Released, Shape, Taken};
+use clmem_manager::raw::{BufferShape, Released, Taken};
 use clmem_report::settings::REUSE_BUFFERS;
 use opencl_sys::*;
 
@@ -57,7 +57,7 @@ impl Buffers {
         let pool = self.pool_or_new().ok_or("reuse.buffers.normal.no-manager")?;
         let epoch =
             self.with_order(|order, garbage| order.context_or_new(request.context, context.serial, garbage).epoch);
-        let shape = Shape { context: request.context, flags: request.flags, bytes: request.bytes as usize };
+        let shape = BufferShape { context: request.context, flags: request.flags, bytes: request.bytes as usize };
         Ok((pool, Loan { shape, epoch, is_recycled: false, open_maps: 0, was_mapped: false }))
     }
 

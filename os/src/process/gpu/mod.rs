@@ -10,18 +10,18 @@ pub use kfd::complete_amd_address;
 
 /// Each figure is `None` where the kernel does not give it.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Memory {
+pub struct GpuMemory {
     pub used_bytes: Option<u64>,
     pub process_bytes: Option<u64>,
     pub other_processes_bytes: Option<u64>,
 }
 
 /// `address` is a `PciAddress` as text.
-pub fn memory(address: &str) -> Memory {
+pub fn memory(address: &str) -> GpuMemory {
     // Only amdgpu has this file.
     let used_bytes = files::number_in(format!("/sys/bus/pci/devices/{address}/mem_info_vram_used"));
     match kfd::shares(address) {
-        Some((own, others)) => Memory { used_bytes, process_bytes: Some(own), other_processes_bytes: Some(others) },
-        None => Memory { used_bytes, process_bytes: fdinfo::own_bytes(address), other_processes_bytes: None },
+        Some((own, others)) => GpuMemory { used_bytes, process_bytes: Some(own), other_processes_bytes: Some(others) },
+        None => GpuMemory { used_bytes, process_bytes: fdinfo::own_bytes(address), other_processes_bytes: None },
     }
 }
