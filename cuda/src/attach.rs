@@ -8,7 +8,7 @@ use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use clmem_os::modules::{
-    DlsymFilter, Image, Import, Library, Lookup, Module, Probe, Role, loads_so_far, rebind_imports,
+    DlsymFilter, Import, Library, LoadedModule, Lookup, Module, Role, SymbolProbe, loads_so_far, rebind_imports,
 };
 use clmem_report::settings::Settings;
 use clmem_runtime::boundary::{guarded, guarded_heavy};
@@ -25,7 +25,7 @@ const NOT_THE_PROGRAMS: [&str; 5] =
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 /// It is set by `--cuda=off`, and in a copy of the library that is not the first.
 static IS_OFF: AtomicBool = AtomicBool::new(false);
-static LINKS_DRIVER: Probe = Probe::new(c"cuInit");
+static LINKS_DRIVER: SymbolProbe = SymbolProbe::new(c"cuInit");
 static LOADS_REBOUND: AtomicU64 = AtomicU64::new(0);
 
 /// Call it when the library has been loaded, and after a late start.
@@ -63,7 +63,7 @@ fn rebind_new_modules() {
     if !interposed.is_empty() {
         add_gap(Gap::Interposer);
     }
-    let choose = |image: Image, import: &Import, target: usize| {
+    let choose = |image: LoadedModule, import: &Import, target: usize| {
         let call = CallId::with_symbol(import.name).filter(|&call| driver.function(call) != 0)?;
         let is_unbound = import.is_lazy && image.contains(target);
         let leads_to_driver =

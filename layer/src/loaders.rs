@@ -7,7 +7,7 @@ use clmem_os::modules::{Library, Module, Role, before_unmapping};
 use clmem_runtime::copies::primary;
 use clmem_runtime::sync::StaticRef;
 
-use crate::cl::{CallId, Driver, Mode, Route};
+use crate::cl::{CallId, Mode, Route};
 
 /// Every loader, driver and interposer has this function, and its address tells them apart.
 const LANDMARK: &CStr = c"clGetPlatformIDs";
@@ -81,7 +81,7 @@ thread_local!(static PROBE: Cell<Probe> = const { Cell::new(Probe::Idle) });
 /// Makes one call down the route, and returns the route of clmem's layer if the call reached that.
 pub(crate) fn layer_beneath(route: &'static Route) -> Option<&'static Route> {
     PROBE.set(Probe::Asking);
-    Driver::beneath(route).count_platforms();
+    let _ = route.driver().count_platforms();
     if let Probe::Answered(layer) = PROBE.replace(Probe::Idle) { Some(layer) } else { None }
 }
 

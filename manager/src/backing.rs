@@ -3,11 +3,11 @@
 //! With `--reuse`, the layer never has the driver build the application's own program object. It asks here for a
 //! backing program, built from the same source and options, and takes the application's kernels from that.
 
-use crate::driver::Handle;
-use crate::key::Target;
+use crate::key::BuildTarget;
 use crate::miss::Miss;
 use crate::policy::Policy;
-use crate::programs::{Built, Origin, Request, Usage};
+use crate::programs::{BuildOrigin, Built, ProgramRequest, ProgramSharing};
+use clmem_opencl::Device;
 use clmem_os::fork;
 use std::sync::Arc;
 
@@ -18,19 +18,19 @@ impl Policy {
     /// `note` is called with the backing program even if it then turns out to be unusable.
     pub fn backing_program(
         &self,
-        request: &Request<'_>,
-        devices: &[Handle],
+        request: &ProgramRequest<'_>,
+        devices: &[Device],
         note: impl FnOnce(&Arc<Built>),
-    ) -> Result<(Arc<Built>, Origin), &'static str> {
+    ) -> Result<(Arc<Built>, BuildOrigin), &'static str> {
         if fork::is_child() {
             return Err("no-manager");
         }
-        let kept = self.contexts.find(request.context.raw()).ok().and_then(|(_, kept)| kept);
+        let kept = self.contexts.find(request.context.pointer()).ok().and_then(|(_, kept)| kept);
         let kept = kept.filter(|kept| kept.info.target.devices == devices);
         let target = match &kept {
             Some(kept) => &kept.info.target,
             None if self.disk().is_none_or(|disk| disk.is_off()) => return Err(Miss::DiskOff.name()),
-            None => &Target::new(self.own, devices).map_err(|_| "no-manager")?,
+            None => &BuildTarget::new(self.own, devices).map_err(|_| "no-manager")?,
         };
         let key = self.programs.key(request, target).map_err(|reason| {
             self.programs.count_miss(reason);
@@ -43,7 +43,7 @@ impl Policy {
         let memory = kept.as_ref().map(|kept| &kept.programs);
         let fetched = self.programs.fetch(memory, request, target, &key).map_err(|_| "build-failed")?;
         note(&fetched.built);
-        if let Usage::Never(reason) = request.usage(&fetched.built) {
+        if let ProgramSharing::Never(reason) = request.usage(&fetched.built) {
             return Err(reason);
         }
         self.programs.count_hit(fetched.origin);

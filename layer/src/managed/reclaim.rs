@@ -9,7 +9,7 @@ use clmem_runtime::process::Process;
 
 use super::manager::existing;
 use super::routes::open_routes;
-use crate::cl::{AnyHandle, CallId, Context, Driver, EntryPoints};
+use crate::cl::{AnyHandle, CallId, Context, CountedCalls, Driver, EntryPoints};
 use crate::objects::{Objects, Reclaimed};
 use crate::state::LayerState;
 
@@ -48,8 +48,8 @@ pub unsafe fn reclaim(scope: &str, state: Option<&LayerState>, entry_points: Ent
         return Ok(0);
     }
     let [_, callers_route] = open_routes().ok_or("the OpenCL loader was not found")?;
-    let (driver, queries) = (Driver::above(callers_route, entry_points), Driver::beneath(callers_route));
-    let reclaimer = Reclaimer { process, reclaimed, snapshot: &snapshot, driver, queries };
+    let (counted, queries) = (CountedCalls::on(callers_route, entry_points), callers_route.driver());
+    let reclaimer = Reclaimer { process, reclaimed, snapshot: &snapshot, counted, queries };
     Ok(objects.into_iter().filter(|object| reclaimer.release_all(object)).count() as u64)
 }
 
@@ -77,8 +77,7 @@ struct Reclaimer<'a> {
     process: &'a Process,
     reclaimed: &'a Reclaimed,
     snapshot: &'a Snapshot,
-    /// Its calls count as the program's.
-    driver: Driver,
+    counted: CountedCalls,
     /// Its calls are neither counted nor traced.
     queries: Driver,
 }
@@ -111,7 +110,7 @@ impl Reclaimer<'_> {
             Kind::CommandBuffer => self.load_extension(self.context_of(object)?, CallId::clReleaseCommandBufferKHR),
             _ => {}
         }
-        Some(self.driver.release(handle_of(object)))
+        Some(self.counted.driver().release(handle_of(object)).is_ok())
     }
 
     /// The memory goes back to the family of calls that made it, which its site tells.
@@ -122,18 +121,18 @@ impl Reclaimer<'_> {
         }
         if self.process.ledger.site_stack(object.site).0.ends_with("INTEL") {
             self.load_extension(context, CallId::clMemBlockingFreeINTEL);
-            return Some(self.driver.free_usm(context, memory));
+            return Some(self.counted.driver().free_usm(context, memory).is_ok());
         }
         // Unlike a release, `clSVMFree` does not wait for the commands that use the memory.
         for queue in self.members(object, Kind::Queue).filter(|queue| queue.refs > 0 || queue.kept > 0) {
-            self.driver.finish(handle_of(queue).typed()?);
+            let _ = self.counted.driver().finish(handle_of(queue).typed()?);
         }
-        Some(self.driver.free_svm(context, memory))
+        Some(self.counted.driver().free_svm(context, memory).is_ok())
     }
 
     fn load_extension(&self, context: Context, call: CallId) {
         let device = self.queries.devices_of_context(context).first().copied();
-        self.driver.load_extension(device.and_then(|device| self.queries.platform_of(device)), call);
+        self.counted.load_extension(device.and_then(|device| self.queries.query_platform(device).ok()), call);
     }
 
     /// The objects of one kind in the same context as `object`.

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use clmem_manager::raw::Shape;
+use clmem_manager::raw::BufferShape;
 use clmem_runtime::sync::{Locked, holds_a_lock};
 use foldhash::HashMap;
 
@@ -11,7 +11,7 @@ use crate::cl::{Context, Mem};
 
 #[derive(Clone, Copy)]
 pub struct Loan {
-    pub shape: Shape,
+    pub shape: BufferShape,
     /// What its context's `ContextOrder::epoch` was when it was made.
     pub epoch: u64,
     /// It came from the pool.
@@ -42,7 +42,7 @@ impl Loans {
     }
 
     pub fn has_any_in(&self, context: Context) -> bool {
-        self.by_handle.with(|all| all.values().any(|loan| loan.shape.context == context.for_manager()))
+        self.by_handle.with(|all| all.values().any(|loan| loan.shape.context == context))
     }
 
     pub fn with<T>(&self, buffer: Mem, work: impl FnOnce(&mut Loan) -> T) -> Option<T> {

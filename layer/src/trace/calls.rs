@@ -130,6 +130,7 @@ impl Trace {
                         outcome
                             .written(*event)
                             .map_or_else(|| call.driver().marker(*queue), |it| call.driver().retain(it))
+                            .ok()
                     };
                     dumps.after_transfer(line, movement, transfer.is_blocking, event);
                 }

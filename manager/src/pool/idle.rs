@@ -1,9 +1,9 @@
 //! The buffers that wait in the pool, and the search for one that is safe to lend.
 
 use crate::contexts::ContextInfo;
-use crate::driver::{Handle, Reference};
 use crate::lock;
 use crate::observer::Counted;
+use clmem_opencl::{Context, Mem, Owned};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -21,7 +21,7 @@ pub enum Readiness {
 }
 
 /// What may still be using an idle buffer.
-pub trait Pending: Send {
+pub trait BufferUsers: Send {
     /// It is called with no lock held. If the answer is `Ready`, the buffer is lent.
     fn readiness(&mut self) -> Readiness;
 }
@@ -35,16 +35,16 @@ pub(super) enum Borrower {
 }
 
 pub(super) struct Idle {
-    pub pending: Option<Box<dyn Pending>>,
-    pub buffer: Reference,
-    pub context: Handle,
+    pub pending: Option<Box<dyn BufferUsers>>,
+    pub buffer: Owned<Mem>,
+    pub context: Context,
     pub bytes: usize,
     pub borrower: Borrower,
     pub _counted: Counted,
 }
 
 #[derive(Default)]
-pub(super) struct Store {
+pub(super) struct IdleBuffers {
     /// The oldest comes first.
     idle: Mutex<VecDeque<Idle>>,
     /// This changes only under the lock.
@@ -54,7 +54,7 @@ pub(super) struct Store {
 /// Buffers that have left the store. It is declared before the lock's guard, so that they are released after the lock is.
 type Unwanted = Vec<Idle>;
 
-impl Store {
+impl IdleBuffers {
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Ordering::Relaxed)
     }

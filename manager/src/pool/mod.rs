@@ -8,6 +8,6 @@ mod explicit;
 mod idle;
 mod released;
 
-pub(crate) use explicit::Pool;
-pub use idle::{Pending, Readiness};
-pub use released::{Released, Shape, Taken};
+pub(crate) use explicit::BufferPool;
+pub use idle::{BufferUsers, Readiness};
+pub use released::{BufferShape, Released, Taken};

@@ -1,6 +1,6 @@
 //! The built programs that one persistent context keeps in memory.
 
-use super::request::{Built, Fetched, Origin};
+use super::request::{BuildOrigin, Built, Fetched};
 use crate::key::Key;
 use crate::observer::{Counted, Observer};
 use crate::{Result, lock};
@@ -12,10 +12,10 @@ use std::sync::{Arc, Mutex};
 pub(crate) struct MemoryCache {
     capacity: usize,
     observer: &'static dyn Observer,
-    state: Mutex<State>,
+    state: Mutex<ProgramTable>,
 }
 
-struct State {
+struct ProgramTable {
     ready: LruCache<Key, (Arc<Built>, Counted)>,
     /// Threads that want a program that is being built wait on its cell.
     building: HashMap<Key, Arc<OnceCell<Result<Fetched>>>>,
@@ -23,7 +23,11 @@ struct State {
 
 impl MemoryCache {
     pub fn new(capacity: usize, observer: &'static dyn Observer) -> Self {
-        Self { capacity, observer, state: Mutex::new(State { ready: LruCache::unbounded(), building: HashMap::new() }) }
+        Self {
+            capacity,
+            observer,
+            state: Mutex::new(ProgramTable { ready: LruCache::unbounded(), building: HashMap::new() }),
+        }
     }
 
     /// Returns the program kept under `key`, or else calls `build`. Threads that ask at the same time share one build,
@@ -35,7 +39,7 @@ impl MemoryCache {
         build: impl Fn() -> Result<Fetched>,
     ) -> Result<Fetched> {
         let hit = |built: &Arc<Built>| {
-            Ok(Fetched { built: built.clone(), origin: Origin::Memory(built.build_time), matches_key: true })
+            Ok(Fetched { built: built.clone(), origin: BuildOrigin::Memory(built.build_time), matches_key: true })
         };
         let mut state = lock(&self.state);
         if let Some((built, _)) = state.ready.get(key) {

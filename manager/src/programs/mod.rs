@@ -5,38 +5,43 @@ mod request;
 mod slow_binaries;
 
 pub(crate) use memory::MemoryCache;
-pub use request::{Built, Origin, Recorder, Request, Usage};
+pub use request::{BuildOrigin, BuildRecorder, Built, ProgramRequest, ProgramSharing};
 
-use crate::disk::{Description, Entry, Writer};
-use crate::driver::Driver;
-use crate::key::{Environment, Input, Key, Target};
+use crate::disk::{CacheEntry, EntryDescription, Writer};
+use crate::key::{BuildEnvironment, BuildTarget, Key, ProgramCode};
 use crate::miss::Miss;
-use crate::observer::{Observer, Span, nanoseconds};
+use crate::observer::{ObservedSpan, Observer, nanoseconds};
 use crate::{DiskCache, Error, Result};
-use opencl_sys::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS};
-use request::{Destination, Fetched};
+use clmem_opencl::{CallError, Device, Driver, Program, Subject};
+use opencl_sys::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS, CL_PROGRAM_BUILD_LOG};
+use request::{DiskDestination, Fetched};
 use slow_binaries::Budget;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-pub(crate) struct Programs {
+pub(crate) struct ProgramCache {
     driver: Driver,
     observer: &'static dyn Observer,
-    environment: Environment,
+    environment: BuildEnvironment,
     budget: Budget,
     pub writer: &'static Writer,
 }
 
-impl Programs {
+impl ProgramCache {
     pub fn new(driver: Driver, observer: &'static dyn Observer, disk: Option<DiskCache>) -> Self {
         let writer = Writer::new(disk, observer);
-        Self { driver, observer, environment: Environment::new(), budget: Budget::new(), writer }
+        Self { driver, observer, environment: BuildEnvironment::new(), budget: Budget::new(), writer }
     }
 
     /// Returns the built program and counts the hit or miss. A request that can have no key is compiled every time.
-    pub fn get(&self, memory: Option<&MemoryCache>, request: &Request<'_>, target: &Target) -> Result<Arc<Built>> {
+    pub fn get(
+        &self,
+        memory: Option<&MemoryCache>,
+        request: &ProgramRequest<'_>,
+        target: &BuildTarget,
+    ) -> Result<Arc<Built>> {
         let fetched = match self.key(request, target) {
             Ok(key) => self.fetch(memory, request, target, &key)?,
             Err(reason) => return self.compile(request, target, request.options, reason),
@@ -46,7 +51,7 @@ impl Programs {
     }
 
     /// This reads every header that the source could include.
-    pub fn key(&self, request: &Request<'_>, target: &Target) -> std::result::Result<Key, Miss> {
+    pub fn key(&self, request: &ProgramRequest<'_>, target: &BuildTarget) -> std::result::Result<Key, Miss> {
         let options = request.options.unwrap_or_default().to_bytes();
         let key = Key::new(target, &self.environment.now(), request.input, options)?;
         Ok(match request.recorder {
@@ -61,22 +66,22 @@ impl Programs {
     pub fn fetch(
         &self,
         memory: Option<&MemoryCache>,
-        request: &Request<'_>,
-        target: &Target,
+        request: &ProgramRequest<'_>,
+        target: &BuildTarget,
         key: &Key,
     ) -> Result<Fetched> {
         let build = || self.load_or_compile(request, target, key);
         match memory {
-            Some(memory) => memory.get_or_build(key, |built| request.usage(built) != Usage::Private, build),
+            Some(memory) => memory.get_or_build(key, |built| request.usage(built) != ProgramSharing::Private, build),
             None => build(),
         }
     }
 
-    fn load_or_compile(&self, request: &Request<'_>, target: &Target, key: &Key) -> Result<Fetched> {
+    fn load_or_compile(&self, request: &ProgramRequest<'_>, target: &BuildTarget, key: &Key) -> Result<Fetched> {
         let start = Instant::now();
         let reason = match self.load(request, target, key) {
             Ok(built) => {
-                let origin = Origin::Disk(built.build_time.saturating_sub(start.elapsed()));
+                let origin = BuildOrigin::Disk(built.build_time.saturating_sub(start.elapsed()));
                 return Ok(Fetched { built, origin, matches_key: true });
             }
             Err(reason) => reason,
@@ -88,49 +93,61 @@ impl Programs {
         if matches_key {
             self.offer_to_disk(request, target, key, &built);
         }
-        Ok(Fetched { built, origin: Origin::Compiler, matches_key })
+        Ok(Fetched { built, origin: BuildOrigin::Compiler, matches_key })
     }
 
     /// Builds a program from the binaries on disk.
-    fn load(&self, request: &Request<'_>, target: &Target, key: &Key) -> std::result::Result<Arc<Built>, Miss> {
-        let lookup = Span::begin(self.observer, "cache lookup", 0);
+    fn load(
+        &self,
+        request: &ProgramRequest<'_>,
+        target: &BuildTarget,
+        key: &Key,
+    ) -> std::result::Result<Arc<Built>, Miss> {
+        let lookup = ObservedSpan::begin(self.observer, "cache lookup", 0);
         let entry = self.writer.disk.as_ref().ok_or(Miss::DiskOff)?.load(key)?;
         drop(lookup);
-        let _span = Span::begin(self.observer, "build from binary", entry.binary_bytes());
+        let _span = ObservedSpan::begin(self.observer, "build from binary", entry.binary_bytes());
         let program = self.driver.program_from_binaries(request.context, &target.devices, &entry.binaries);
         let program = program.map_err(|_| Miss::Rejected)?;
-        self.driver.build(program.handle(), request.options).map_err(|_| Miss::Rejected)?;
+        self.driver.build(*program, &[], request.options).map_err(|_| Miss::Rejected)?;
         Ok(Built::new(program, Duration::from_nanos(entry.description.build_ns), entry.metadata))
     }
 
-    fn compile(&self, request: &Request<'_>, target: &Target, options: Option<&CStr>, why: Miss) -> Result<Arc<Built>> {
-        let (Input::Source(code) | Input::Il(code)) = request.input;
-        let _span = Span::begin(self.observer, "build", code.len());
+    fn compile(
+        &self,
+        request: &ProgramRequest<'_>,
+        target: &BuildTarget,
+        options: Option<&CStr>,
+        why: Miss,
+    ) -> Result<Arc<Built>> {
+        let (ProgramCode::Source(code) | ProgramCode::Il(code)) = request.input;
+        let _span = ObservedSpan::begin(self.observer, "build", code.len());
         self.count_miss(why);
         let start = Instant::now();
         let program = match request.input {
-            Input::Source(source) => self.driver.program_from_source(request.context, source),
-            Input::Il(il) => self.driver.program_from_il(request.context, il),
+            ProgramCode::Source(source) => self.driver.program_from_source(request.context, source),
+            ProgramCode::Il(il) => self.driver.program_from_il(request.context, il),
         }?;
-        let handle = program.handle();
-        match self.driver.build(handle, options) {
+        let handle = *program;
+        match self.driver.build(handle, &[], options) {
             Ok(()) => {
                 let build_time = start.elapsed();
                 let metadata = request.recorder.map(|recorder| recorder.record(handle, options.unwrap_or_default()));
                 Ok(Built::new(program, build_time, metadata.unwrap_or_default()))
             }
-            Err(Error::OpenCl { status: status @ (CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS), .. }) => {
+            Err(CallError { status: status @ (CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS), .. }) => {
                 self.observer.add("cache.build_failures", 1);
-                let logs = target.devices.iter().filter_map(|&device| self.driver.build_log(handle, device).ok());
+                let log_of = |&device| self.driver.text(Subject::Build(handle, device), CL_PROGRAM_BUILD_LOG);
+                let logs = target.devices.iter().filter_map(log_of);
                 Err(Error::Build { status, log: logs.collect::<Vec<_>>().join("\n") })
             }
-            Err(other) => Err(other),
+            Err(other) => Err(other.into()),
         }
     }
 
     /// Stores a program that has just been compiled, unless fetching its binary would keep the caller waiting too long.
-    fn offer_to_disk(&self, request: &Request<'_>, target: &Target, key: &Key, built: &Built) {
-        let description = Description {
+    fn offer_to_disk(&self, request: &ProgramRequest<'_>, target: &BuildTarget, key: &Key, built: &Built) {
+        let description = EntryDescription {
             device: target.info.name.clone(),
             driver: target.info.driver_version.clone(),
             options: request.options.unwrap_or_default().to_string_lossy().into(),
@@ -138,7 +155,8 @@ impl Programs {
             build_ns: nanoseconds(built.build_time) as u64,
         };
         let kernels = description.kernels.len();
-        let _ = built.destination.set(Destination { key: key.clone(), description, devices: target.devices.clone() });
+        let _ =
+            built.destination.set(DiskDestination { key: key.clone(), description, devices: target.devices.clone() });
         let Some(disk) = self.writer.writable() else { return };
         // A caller of the manager has chosen the cache, and accepts a short wait. An unmodified application has not.
         let chose_the_cache = request.recorder.is_none();
@@ -159,36 +177,44 @@ impl Programs {
 
     /// Asks the driver for the binaries and writes the entry, at most once for each program.
     pub fn store_binaries(&self, built: &Built) {
-        let Some(Destination { key, description, devices }) = built.destination.get() else { return };
+        let Some(DiskDestination { key, description, devices }) = built.destination.get() else { return };
         built.stored.get_or_init(|| {
-            let binaries = self.driver.binaries(built.program(), devices).unwrap_or_default();
+            let binaries = self.binaries(built.program(), devices).unwrap_or_default();
             if let Some(disk) = self.writer.disk.as_ref().filter(|disk| disk.accepts_entries()) {
-                let entry = Entry { description: description.clone(), metadata: built.metadata().to_vec(), binaries };
+                let entry =
+                    CacheEntry { description: description.clone(), metadata: built.metadata().to_vec(), binaries };
                 self.writer.write(disk, key, &entry);
             }
         });
+    }
+
+    /// The binary for each of `devices`, in that order, unless one is missing.
+    fn binaries(&self, program: Program, devices: &[Device]) -> Option<Vec<Vec<u8>>> {
+        let (order, mut all) = (self.driver.devices_of_program(program), self.driver.binaries(program).ok()?);
+        let take = |device| all.get_mut(order.iter().position(|other| other == device)?).map(std::mem::take);
+        devices.iter().map(take).map(|binary| binary.filter(|binary| !binary.is_empty())).collect()
     }
 
     /// Call this before giving a caller the program itself. It does nothing to a program that has no kernels.
     pub fn forbid_rebuilds(&self, built: &Built) {
         let _ = built.rebuild_guard.get_or_try_init(|| {
             let name = self.driver.kernel_names(built.program()).into_iter().next().ok_or(())?;
-            self.driver.create_kernel(built.program(), &CString::new(name).map_err(drop)?).map_err(drop)
+            self.driver.kernel(built.program(), &CString::new(name).map_err(drop)?).map_err(drop)
         });
     }
 
-    pub fn count_hit(&self, origin: Origin) {
+    pub fn count_hit(&self, origin: BuildOrigin) {
         let counts = &self.writer.counts;
         let (hits, counter, saved) = match origin {
-            Origin::Memory(saved) => (&counts.memory_hits, "cache.hits.memory", saved),
-            Origin::Disk(saved) => (&counts.disk_hits, "cache.hits.disk", saved),
-            Origin::Compiler => return,
+            BuildOrigin::Memory(saved) => (&counts.memory_hits, "cache.hits.memory", saved),
+            BuildOrigin::Disk(saved) => (&counts.disk_hits, "cache.hits.disk", saved),
+            BuildOrigin::Compiler => return,
         };
         hits.fetch_add(1, Relaxed);
         counts.saved_ns.fetch_add(nanoseconds(saved) as u64, Relaxed);
         self.observer.add(counter, 1);
         self.observer.add("cache.saved_ns", nanoseconds(saved));
-        if matches!(origin, Origin::Disk(_)) {
+        if matches!(origin, BuildOrigin::Disk(_)) {
             self.writer.write_counts_if_due();
         }
     }

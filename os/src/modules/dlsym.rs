@@ -8,7 +8,8 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::elf::Module;
-use super::library::{Dlsym, Library, real_dlsym};
+use super::library::{DlsymFunction, Library, real_dlsym};
+use crate::arch::{Decision, answer_or_jump};
 
 /// Decides which look-ups clmem answers itself.
 pub trait DlsymFilter {
@@ -43,7 +44,8 @@ impl Lookup {
     pub fn next_answer(&self) -> Option<usize> {
         let name = self.name()?;
         // SAFETY: the word is zero or the address of a `dlsym`, and these are the caller's own arguments to that.
-        let found = unsafe { std::mem::transmute::<usize, Option<Dlsym>>(next_dlsym())?(self.handle, name.as_ptr()) };
+        let found =
+            unsafe { std::mem::transmute::<usize, Option<DlsymFunction>>(next_dlsym())?(self.handle, name.as_ptr()) };
         match found.addr() {
             // After the global scope, glibc would search what the caller links.
             0 if self.handle == libc::RTLD_DEFAULT => {
@@ -65,7 +67,7 @@ impl Lookup {
 ///
 /// It takes only the lock that `dlsym` takes. A walk of the list of modules takes another, which a thread may hold while it
 /// waits for this one, or which a fork may have left held.
-pub struct Probe {
+pub struct SymbolProbe {
     symbol: &'static CStr,
     /// Hashes of libraries that lack the symbol. Each is asked only once, because a miss is slow and allocates.
     misses: [AtomicUsize; 251],
@@ -73,9 +75,9 @@ pub struct Probe {
     asker: AtomicUsize,
 }
 
-impl Probe {
-    pub const fn new(symbol: &'static CStr) -> Probe {
-        Probe { symbol, misses: [const { AtomicUsize::new(0) }; _], asker: AtomicUsize::new(0) }
+impl SymbolProbe {
+    pub const fn new(symbol: &'static CStr) -> SymbolProbe {
+        SymbolProbe { symbol, misses: [const { AtomicUsize::new(0) }; _], asker: AtomicUsize::new(0) }
     }
 
     pub fn succeeds(&self, lookup: &Lookup) -> bool {
@@ -110,13 +112,6 @@ fn next_dlsym() -> usize {
     NEXT.load(Relaxed)
 }
 
-/// A function returns this in rax and rdx.
-#[repr(C)]
-struct Decision {
-    answer: usize,
-    or_jump_to: usize,
-}
-
 extern "C" fn decide<F: DlsymFilter>(handle: *mut c_void, name: *const c_char, caller: usize) -> Decision {
     Decision { answer: F::answer(&Lookup { handle, name, caller }).unwrap_or(0), or_jump_to: next_dlsym() }
 }
@@ -127,8 +122,11 @@ macro_rules! export_dlsym {
     ($filter:ty) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn dlsym(handle: *mut std::ffi::c_void, name: *const std::ffi::c_char) -> *mut std::ffi::c_void {
-            std::arch::naked_asm!("jmp {hook}", hook = sym $crate::modules::dlsym_hook::<$filter>)
+        unsafe extern "C" fn dlsym(
+            handle: *mut std::ffi::c_void,
+            name: *const std::ffi::c_char,
+        ) -> *mut std::ffi::c_void {
+            $crate::jump_to!($crate::modules::dlsym_hook::<$filter>)
         }
     };
 }
@@ -137,24 +135,5 @@ macro_rules! export_dlsym {
 /// The arguments are as `dlsym` requires.
 #[unsafe(naked)]
 pub unsafe extern "C" fn dlsym_hook<F: DlsymFilter>(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        "mov rdx, [rsp]",
-        "sub rsp, 24",
-        ".cfi_adjust_cfa_offset 24",
-        "mov [rsp], rdi",
-        "mov [rsp + 8], rsi",
-        "call {decide}",
-        "mov rdi, [rsp]",
-        "mov rsi, [rsp + 8]",
-        "add rsp, 24",
-        ".cfi_adjust_cfa_offset -24",
-        "test rax, rax",
-        "jz 2f",
-        "ret",
-        "2:",
-        "jmp rdx",
-        ".cfi_endproc",
-        decide = sym decide::<F>,
-    )
+    answer_or_jump!(decide::<F>)
 }

@@ -8,7 +8,8 @@ use std::ops::{ControlFlow, Deref, Range};
 use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
 use memchr::memmem;
 
-use super::list::{self, Entry};
+use super::list::{self, ListedModule};
+use crate::arch::{Binding, PAGE_BYTES, binding_of};
 use crate::thread::Uncancellable;
 
 const DT_NEEDED: u64 = 1;
@@ -21,9 +22,6 @@ const DT_STRSZ: u64 = 10;
 const DT_SONAME: u64 = 14;
 const DT_JMPREL: u64 = 23;
 const NT_GNU_BUILD_ID: u32 = 3;
-const R_X86_64_64: u32 = 1;
-const R_X86_64_GLOB_DAT: u32 = 6;
-const R_X86_64_JUMP_SLOT: u32 = 7;
 const SYMBOL_BYTES: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +46,7 @@ impl Role {
     }
 }
 
-/// Where a module was found. The module may have been unloaded since, so its memory is read only through an `Image`.
+/// Where a module was found. The module may have been unloaded since, so its memory is read only through a `LoadedModule`.
 #[derive(Clone, Debug)]
 pub struct Module {
     pub base: usize,
@@ -60,7 +58,7 @@ pub struct Module {
 
 /// A module that cannot be unloaded just now.
 #[derive(Clone, Copy)]
-pub struct Image<'m>(&'m Module);
+pub struct LoadedModule<'m>(&'m Module);
 
 /// A symbol that a module takes from another.
 pub struct Import<'m> {
@@ -77,17 +75,17 @@ fn extent(base: usize, header: &Elf64_Phdr) -> Range<usize> {
 }
 
 impl Module {
-    fn read(entry: &Entry) -> Module {
+    fn read(entry: &ListedModule) -> Module {
         let module =
             Module { base: entry.base, name: entry.name.into(), role: Role::Other, headers: entry.headers.into() };
-        let role = Image(&module).dynamic_names(DT_SONAME).next().map_or(Role::Other, Role::of);
+        let role = LoadedModule(&module).dynamic_names(DT_SONAME).next().map_or(Role::Other, Role::of);
         Module { role, ..module }
     }
 
     /// Visits each module, oldest first. `visit` must not call `dlopen`, `dlsym` or `dlclose`.
-    pub fn each(mut visit: impl FnMut(Image)) {
+    pub fn each(mut visit: impl FnMut(LoadedModule)) {
         list::walk::<()>(|entry| {
-            visit(Image(&Module::read(entry)));
+            visit(LoadedModule(&Module::read(entry)));
             ControlFlow::Continue(())
         });
     }
@@ -116,20 +114,20 @@ impl Module {
     }
 
     /// Reads the module's memory, or returns `None` if it has been unloaded. `read` is restricted as in `each`.
-    pub fn with_image<T>(&self, mut read: impl FnMut(Image) -> T) -> Option<T> {
+    pub fn with_image<T>(&self, mut read: impl FnMut(LoadedModule) -> T) -> Option<T> {
         let shape = |header: &Elf64_Phdr| (header.p_type, header.p_flags, header.p_vaddr, header.p_memsz);
         list::walk(|entry| {
             let is_same = entry.base == self.base
                 && entry.name == self.name.as_c_str()
                 && entry.headers.iter().map(shape).eq(self.headers.iter().map(shape));
-            if is_same { ControlFlow::Break(read(Image(self))) } else { ControlFlow::Continue(()) }
+            if is_same { ControlFlow::Break(read(LoadedModule(self))) } else { ControlFlow::Continue(()) }
         })
     }
 
     /// # Safety
     /// The module stays loaded while the result is in use.
-    pub(crate) unsafe fn image(&self) -> Image<'_> {
-        Image(self)
+    pub(crate) unsafe fn image(&self) -> LoadedModule<'_> {
+        LoadedModule(self)
     }
 
     /// The flags and addresses of each segment of one type.
@@ -174,7 +172,7 @@ impl Module {
             return name.into_owned();
         }
         let mapped = || {
-            let start = format!("{:08x}-", self.span().start & !0xfff);
+            let start = format!("{:08x}-", self.span().start & !(PAGE_BYTES - 1));
             let maps = std::fs::read("/proc/self/maps").ok()?;
             let maps = String::from_utf8_lossy(&maps);
             let line = maps.lines().find(|line| line.starts_with(&start))?;
@@ -184,7 +182,7 @@ impl Module {
     }
 }
 
-impl Deref for Image<'_> {
+impl Deref for LoadedModule<'_> {
     type Target = Module;
 
     fn deref(&self) -> &Module {
@@ -192,11 +190,11 @@ impl Deref for Image<'_> {
     }
 }
 
-impl<'m> Image<'m> {
+impl<'m> LoadedModule<'m> {
     /// The bytes from `address` to the end of its readable segment.
     pub(crate) fn rest_of_segment(self, address: usize) -> Option<&'m [u8]> {
         let (_, range) = self.segments(PT_LOAD).find(|(flags, range)| flags & PF_R != 0 && range.contains(&address))?;
-        // SAFETY: the segment is readable, and an `Image` exists only while its module is loaded.
+        // SAFETY: the segment is readable, and a `LoadedModule` exists only while its module is loaded.
         Some(unsafe { std::slice::from_raw_parts(address as *const u8, range.end - address) })
     }
 
@@ -237,15 +235,13 @@ impl<'m> Image<'m> {
         let relocations = tables.into_iter().flat_map(|table| table.as_chunks::<8>().0.as_chunks::<3>().0);
         relocations.filter_map(move |relocation| {
             let [offset, info, addend] = relocation.map(u64::from_ne_bytes);
-            if !matches!((info as u32, addend), (R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT, _) | (R_X86_64_64, 0)) {
-                return None;
-            }
+            let binding = binding_of(info as u32, addend)?;
             let symbol = symbols.as_chunks::<SYMBOL_BYTES>().0.get((info >> 32) as usize)?;
             let name = string_at(strings, u32::from_ne_bytes(symbol.as_chunks().0[0]) as usize)?;
             let is_undefined = symbol[6..8] == [0, 0];
             is_undefined.then_some(Import {
                 name,
-                is_lazy: info as u32 == R_X86_64_JUMP_SLOT,
+                is_lazy: binding == Binding::Lazy,
                 slot: self.base.wrapping_add(offset as usize),
             })
         })

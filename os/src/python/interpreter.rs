@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
 
-use super::frames::Frame;
+use super::frames::PythonFrame;
 use super::layout::{Layout, OBJECT_TYPE, OWNED_BY_INTERPRETER, TYPE_BASIC_SIZE};
-use super::memory::Memory;
-use crate::modules::{Image, Loading, Purpose};
+use super::memory::ReadMethod;
+use crate::modules::{LoadedModule, Loading, Purpose};
+use crate::thread;
 
 /// Returns the address of a `PyThreadState`, or 0.
 type ThreadState = unsafe extern "C" fn() -> usize;
@@ -26,7 +27,7 @@ pub struct Interpreter {
 
 impl Interpreter {
     /// `None` unless the module is a CPython whose layout is known.
-    pub fn in_module(image: Image) -> Option<Interpreter> {
+    pub fn in_module(image: LoadedModule) -> Option<Interpreter> {
         let either = |new: &str, old: &str| image.export(new).or_else(|| image.export(old));
         let (version, code_type) = (image.export("Py_GetVersion")?, image.export("PyCode_Type")?);
         // SAFETY: in every version, this function takes no argument, needs no GIL and returns a C string.
@@ -34,7 +35,7 @@ impl Interpreter {
         let layout = Layout::of(&version.to_string_lossy())?;
         // A free-threaded build has larger objects, and so have some debug builds. This field of theirs lies elsewhere.
         // SAFETY: the symbol is a type object, which is larger than that in every build.
-        if unsafe { Memory::Direct.word(code_type, TYPE_BASIC_SIZE) } != Some(layout.code.size) {
+        if unsafe { ReadMethod::Direct.word(code_type, TYPE_BASIC_SIZE) } != Some(layout.code.size) {
             return None;
         }
         let own_state = image.export("PyGILState_GetThisThreadState")?;
@@ -63,7 +64,7 @@ impl Interpreter {
     /// # Safety
     /// The interpreter's module has a frame on the calling thread's native stack.
     #[inline]
-    pub unsafe fn walk(&self, most: usize, mut visit: impl FnMut(&Frame)) -> Option<()> {
+    pub unsafe fn walk(&self, most: usize, mut visit: impl FnMut(&PythonFrame)) -> Option<()> {
         // SAFETY: the module is on this thread's stack, so it stays loaded.
         let is_alive = || !self.is_unloaded() && unsafe { (self.is_finalizing)() } == 0;
         // SAFETY: as above.
@@ -72,8 +73,9 @@ impl Interpreter {
         // When Python ends, its first thread takes the GIL and frees the states of daemon threads, without waiting for
         // them. It leaves their frames and their code alone, but from 3.13 on it frees that code's names too. So on any
         // other thread that lacks the GIL, the kernel reads what could be gone.
-        let own_state = if state == running || is_first_thread() { Memory::Direct } else { Memory::Checked };
-        let (memory, names) = (Memory::Direct, if code_layout.version.is_some() { own_state } else { Memory::Direct });
+        let own_state = if state == running || is_first_thread() { ReadMethod::Direct } else { ReadMethod::Checked };
+        let (memory, names) =
+            (ReadMethod::Direct, if code_layout.version.is_some() { own_state } else { ReadMethod::Direct });
         // SAFETY: the state is this thread's, or else the read is checked. What it held is used only if Python was still
         // alive afterwards. Each further pointer on the way is null, or leads to this thread's own stack.
         let mut next = unsafe {
@@ -107,7 +109,7 @@ impl Interpreter {
                 true => frame.int(frame_layout.instruction) as usize,
                 false => frame.word(frame_layout.instruction).wrapping_sub(code_address + code_layout.size) / 2,
             };
-            visit(&Frame { layout: self.layout, names, code_address, code: &code, instruction });
+            visit(&PythonFrame { layout: self.layout, names, code_address, code: &code, instruction });
         }
         is_alive().then_some(())
     }
@@ -118,8 +120,7 @@ fn is_first_thread() -> bool {
         static ANSWER: Cell<Option<bool>> = const { Cell::new(None) };
     }
     if ANSWER.get().is_none() {
-        // SAFETY: gettid takes no argument and cannot fail.
-        ANSWER.set(Some(unsafe { libc::syscall(libc::SYS_gettid) } == i64::from(std::process::id())));
+        ANSWER.set(Some(thread::system_id() == u64::from(std::process::id())));
     }
     ANSWER.get() == Some(true)
 }
