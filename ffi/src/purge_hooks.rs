@@ -2,13 +2,18 @@
 
 use std::ffi::c_void;
 
-use clmem_layer::managed::HOOKS;
-use clmem_manager::HookId;
 use clmem_os::modules::CodeOwner;
+use clmem_runtime::purge_hooks::{HOOKS, HookId, InForkedChild};
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_HANDLE, Error};
 
 type Hook = unsafe extern "C" fn(context: *mut c_void, user_data: *mut c_void);
+
+impl From<InForkedChild> for Error {
+    fn from(cause: InForkedChild) -> Error {
+        clmem_manager::Error::from(cause).into()
+    }
+}
 
 exports! {
     fn clmem_purge_hook_add(hook: Option<Hook>, user_data: *mut c_void, id: *mut u64) -> i32 {

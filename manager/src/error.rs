@@ -3,6 +3,7 @@
 use clmem_opencl::CallError;
 use clmem_os::fork;
 use clmem_report::status_name;
+use clmem_runtime::purge_hooks::InForkedChild;
 use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
 
 /// The result of a call to the manager.
@@ -52,6 +53,12 @@ impl Error {
     pub(crate) fn is_out_of_memory(&self) -> bool {
         let Self::OpenCl { status, .. } = *self else { return false };
         [CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY].contains(&status)
+    }
+}
+
+impl From<InForkedChild> for Error {
+    fn from(_: InForkedChild) -> Error {
+        Error::Forked
     }
 }
 

@@ -15,7 +15,7 @@
 //   key/           what identifies a build: source, headers, options, device and environment
 //   selector.rs    from text such as "gpu:1" to one of the devices that devices.rs lists
 //   loader.rs      the table of the system's OpenCL functions
-//   config.rs, hooks.rs, observer.rs, miss.rs, error.rs
+//   config.rs, observer.rs, miss.rs, error.rs
 //
 // Lock order. A thread holds at most one mutex at a time, and none while it calls the driver, the observer or a hook,
 // because those may call back into the manager. Dropping an `Owned` or a `Counted` makes such a call, so they are
@@ -29,7 +29,6 @@ mod contexts;
 mod devices;
 mod disk;
 mod error;
-mod hooks;
 mod key;
 mod loader;
 mod miss;
@@ -42,11 +41,11 @@ mod purge;
 mod safe;
 mod selector;
 
+pub use clmem_runtime::purge_hooks::HookId;
 pub use config::Config;
 pub use devices::{DeviceInfo, DeviceKind, devices};
 pub use disk::{CacheStats, DiskCache, EntryInfo, Removed};
 pub use error::{Error, Result};
-pub use hooks::HookId;
 pub use observer::Observer;
 pub use purge::{Pinned, Purge, Purged};
 #[cfg(feature = "opencl3")]
@@ -59,7 +58,6 @@ pub use {
 #[doc(hidden)]
 pub mod raw {
     pub use crate::contexts::{Details, Persistent, on_context_error};
-    pub use crate::hooks::Hooks;
     pub use crate::key::ProgramCode;
     pub use crate::loader::{loader, open_loader};
     pub use crate::observer::Silent;

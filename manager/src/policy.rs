@@ -3,7 +3,6 @@
 
 use crate::contexts::{Persistent, PersistentContexts};
 use crate::error::check_not_forked;
-use crate::hooks::Hooks;
 use crate::key::ProgramCode;
 use crate::pool::{BufferPool, Released};
 use crate::programs::{Built, ProgramCache, ProgramRequest};
@@ -14,6 +13,7 @@ use clmem_opencl::{
 };
 use clmem_os::heap::keep_for_good;
 use clmem_os::{fork, modules};
+use clmem_runtime::purge_hooks::Hooks;
 use opencl_sys::{CL_CONTEXT_PLATFORM, CL_INVALID_KERNEL_NAME, cl_context_properties};
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;

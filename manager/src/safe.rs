@@ -124,15 +124,15 @@ impl Manager {
 
     /// Has `hook` called at each purge of kernels or contexts, with the context if only one is purged.
     pub fn add_purge_hook(&self, hook: impl Fn(Option<cl_context>) + Send + Sync + 'static) -> Result<HookId> {
-        self.0.hooks.add(move |context| {
+        Ok(self.0.hooks.add(move |context| {
             hook(if context.is_null() { None } else { Some(context) });
             true
-        })
+        })?)
     }
 
     /// Returns whether there was such a hook.
     pub fn remove_purge_hook(&self, id: HookId) -> Result<bool> {
-        self.0.hooks.remove(id)
+        Ok(self.0.hooks.remove(id)?)
     }
 
     /// Writes the counts of hits and misses to the disk cache, and brings it within its limit. A normal exit does

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `reporting` | reports that are made inside the process, on request and at exit |
 //! | `call_record` | one call's way through the tracer |
+//! | `purge_hooks` | the functions with which other libraries empty their caches at a purge |
 //! | `copies` | how this copy of the library came into the process, and whether it is the one that does the work |
 //! | `boundary` | the panic boundary |
 //! | `process` | the ledger and the settings, with sites, scopes, pools, post-mortems and the driver's figures |
@@ -21,6 +22,8 @@ pub mod call_record;
 #[forbid(unsafe_code)]
 pub mod copies;
 pub mod process;
+#[forbid(unsafe_code)]
+pub mod purge_hooks;
 #[forbid(unsafe_code)]
 pub mod reporting;
 pub mod sync;

@@ -6,17 +6,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use clmem_ledger::Kind;
-use clmem_manager::raw::{Hooks, Policy, Queue};
+use clmem_manager::raw::{Policy, Queue};
 use clmem_manager::{CacheStats, Config, DiskCache, Error, Observer, Result};
 use clmem_report::settings::Settings;
 use clmem_runtime::process;
+use clmem_runtime::purge_hooks::HOOKS;
 use clmem_runtime::trace::{SpanKind, Tracer};
 
 use super::routes::open_routes;
 use crate::cl::EntryPoints;
 use crate::state::was_forked_from_opencl;
 
-pub static HOOKS: Hooks = Hooks::new();
 static MANAGER: OnceLock<&'static Policy> = OnceLock::new();
 
 thread_local! {

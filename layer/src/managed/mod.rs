@@ -5,8 +5,8 @@ mod purge;
 mod reclaim;
 mod routes;
 
-pub use manager::{HOOKS, existing, recycle};
 pub(crate) use manager::{count, disk_stats, get, survey_disk};
+pub use manager::{existing, recycle};
 pub use purge::{PurgeReport, purge};
 pub(crate) use reclaim::reclaim;
 pub(crate) use routes::start_counting;

@@ -12,9 +12,10 @@ use clmem_report::Sites;
 use clmem_report::words::{bytes, counted, inventory, listed, printable};
 use clmem_runtime::copies;
 use clmem_runtime::process::{self, Process};
+use clmem_runtime::purge_hooks::HOOKS;
 use serde::Serialize;
 
-use super::manager::{HOOKS, config, existing};
+use super::manager::{config, existing};
 
 const HOLDERS_SHOWN: usize = 5;
 

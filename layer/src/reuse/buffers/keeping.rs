@@ -122,7 +122,7 @@ impl Buffers {
             if !busy.is_empty() && !goes_early && loan.shape.bytes < LEAST_MARKED_BYTES && !known.is_time_to_mark() {
                 return Err("reuse.buffers.freed.busy");
             }
-            Ok((busy, !goes_early && !self.is_gated.load(SeqCst)))
+            Ok((busy, !goes_early && !self.has_hidden_waits.load(SeqCst)))
         })?;
         if busy.is_empty() {
             return Ok(None);
@@ -141,9 +141,10 @@ impl Buffers {
 
     fn lend_early(&self, context: Context, commands: &Commands) -> bool {
         let replaced = self.with_order(|order, _| {
-            let has_gates = self.has_gates(order);
-            let known =
-                order.context(context).filter(|known| !has_gates && known.may_lend_behind(&commands.progress))?;
+            let may_hold_commands = self.may_hold_commands(order);
+            let known = order
+                .context(context)
+                .filter(|known| !may_hold_commands && known.may_lend_behind(&commands.progress))?;
             Some(known.lend_behind(commands))
         });
         replaced.is_some()

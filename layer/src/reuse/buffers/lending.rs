@@ -82,7 +82,7 @@ impl Buffers {
     /// The write is made only while the device has nothing else to do, so that it waits for no command of the program's.
     fn fill(&self, call: Call, buffer: Mem, request: &Allocation) -> bool {
         let may_wait = self.with_order(|order, _| {
-            !self.has_gates(order) && order.context(request.context).is_some_and(|context| context.is_idle())
+            !self.may_hold_commands(order) && order.context(request.context).is_some_and(|context| context.is_idle())
         });
         may_wait && request.write_contents_to(call.driver(), buffer).is_ok()
     }

@@ -38,7 +38,7 @@ impl Buffers {
     /// Whether the pool has to see a frequent operation even while it is off.
     #[inline(always)]
     pub fn always_notes(call: Call, operation: &Operation) -> bool {
-        is_a_lasting_gate(call, operation)
+        allows_hidden_waits(call, operation)
     }
 
     /// Whether the pool has to see a frequent operation, once it has been on.
@@ -61,7 +61,7 @@ impl Buffers {
             Operation::LookUp(name) if is_unknown_command(&name.lossy()) => {
                 self.has_unseen_commands.store(true, SeqCst)
             }
-            _ if is_a_lasting_gate(call, operation) => self.is_gated.store(true, SeqCst),
+            _ if allows_hidden_waits(call, operation) => self.has_hidden_waits.store(true, SeqCst),
             _ => {}
         }
     }
@@ -72,13 +72,13 @@ impl Buffers {
             self.has_unseen_commands.store(true, SeqCst);
             return None;
         }
-        if is_a_lasting_gate(call, operation) {
-            self.add_lasting_gate();
+        if allows_hidden_waits(call, operation) {
+            self.note_hidden_waits();
         }
         // The first can let a queue's commands run out of order. The second uses a buffer of another context.
         if matches!(call.id, CallId::clSetCommandQueueProperty | CallId::clEnqueueCopyBufferP2PAMD) {
             self.has_unseen_commands.store(true, SeqCst);
-            self.pay_debts();
+            self.wait_for_earlier_commands();
         }
         match *operation {
             Operation::Release(object) if object.kind == Kind::Queue => self.release_queue(object.typed()?),
@@ -114,7 +114,7 @@ impl Buffers {
             Operation::CreateQueue(..) => return Some(Step::NewQueue),
             Operation::CreateUserEvent(_) => {
                 self.with_order(|order, _| order.user_events_begun += 1);
-                self.mark_debts();
+                self.mark_earlier_commands();
                 return Some(Step::NewUserEvent);
             }
             Operation::SetUserEventStatus(event, status @ ..=CL_COMPLETE) => {
@@ -123,7 +123,7 @@ impl Buffers {
                 self.with_order(|order, _| order.unset_user_events.remove(&event));
             }
             Operation::CreateCommandBuffer(_) | Operation::LookUp(_) if self.has_unseen_commands.load(SeqCst) => {
-                self.pay_debts();
+                self.wait_for_earlier_commands();
             }
             _ => {}
         }
@@ -212,7 +212,7 @@ impl Buffers {
 
 /// Whether commands can wait for the host, or run its code, from this call on.
 #[inline(always)]
-fn is_a_lasting_gate(call: Call, operation: &Operation) -> bool {
+fn allows_hidden_waits(call: Call, operation: &Operation) -> bool {
     match operation {
         Operation::SetEventCallback(..) | Operation::Create(Kind::Event, ..) => true,
         Operation::Enqueue(_, _, Command::NativeLaunch) | Operation::EnqueueFree { has_callback: true, .. } => true,

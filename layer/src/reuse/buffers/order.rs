@@ -4,9 +4,10 @@
 //! holds however a command reaches the memory.
 //!
 //! If all of those commands are in one in-order queue, the buffer can be lent *early*, because its next user's commands
-//! come after them there. That leaves a `Debt`: should the next command go to another queue, that queue has to wait for
-//! the first one. Such a wait must not cover a command that waits for the host, or it could close a circle. So before the
-//! program gets a *gate*, such as a user event, each debt is given the marker to wait for, and none grows afterwards.
+//! come after them there. Should the next command go to another queue, that queue has to wait for those
+//! `EarlierCommands`. Such a wait must not cover a command that waits for the host, or it could deadlock. So before the
+//! program gets a way to hold commands back, such as a user event, a marker is put behind the earlier commands, and no
+//! more are added to them.
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,30 +16,30 @@ use foldhash::{HashMap, HashSet};
 use super::progress::{Commands, Marker, Progress, UsableQueue};
 use crate::cl::{Context, Event, Queue};
 
-/// After a debt has made one queue wait for another, nothing is lent early for this many commands. A program that works
+/// After one queue has been made to wait for another, nothing is lent early for this many commands. A program that works
 /// on several queues at once would otherwise lose their overlap.
 const COMMANDS_AFTER_A_WAIT: u64 = 1024;
 const COMMANDS_BETWEEN_MARKERS: u64 = 256;
 
 /// The commands of one queue that may still use buffers which have been lent early.
-pub struct Debt {
+pub struct EarlierCommands {
     pub progress: Arc<Progress>,
     pub latest: u64,
     /// The first marker that was enqueued behind them. It is `None` if the driver refused.
     pub marker: OnceLock<Option<Marker>>,
 }
 
-/// A debt, with its queue unless that has been released. By then the debt has its marker.
-pub struct Owed(pub Arc<Debt>, pub Option<Arc<UsableQueue>>);
+/// Earlier commands, with their queue unless that has been released. By then they have their marker.
+pub struct CommandsToAwait(pub Arc<EarlierCommands>, pub Option<Arc<UsableQueue>>);
 
-impl Owed {
+impl CommandsToAwait {
     pub fn marker(&self) -> Option<&Marker> {
-        let Owed(debt, queue) = self;
+        let CommandsToAwait(earlier, queue) = self;
         // Threads that race each enqueue a marker. The first to be stored was enqueued before any of them went on.
-        if let (None, Some(queue)) = (debt.marker.get(), queue) {
-            let _ = debt.marker.set(queue.marker());
+        if let (None, Some(queue)) = (earlier.marker.get(), queue) {
+            let _ = earlier.marker.set(queue.marker());
         }
-        debt.marker.get()?.as_ref()
+        earlier.marker.get()?.as_ref()
     }
 }
 
@@ -48,8 +49,8 @@ pub struct QueueOrder {
     /// It is `None` for a queue whose release clmem would not see.
     pub usable: Option<Arc<UsableQueue>>,
     pub is_in_order: bool,
-    /// The debt that it has been made to wait for.
-    pub awaited: Option<Arc<Debt>>,
+    /// The commands that it has been made to wait for.
+    pub awaited: Option<Arc<EarlierCommands>>,
 }
 
 #[derive(Default)]
@@ -59,7 +60,7 @@ pub struct ContextOrder {
     /// This changes when clmem loses track of some commands. Buffers from before then are not kept.
     pub epoch: u64,
     pub queues: Vec<QueueOrder>,
-    debt: Option<Arc<Debt>>,
+    earlier: Option<Arc<EarlierCommands>>,
     commands: u64,
     latest_queue: Option<Queue>,
     lends_early_from: u64,
@@ -137,8 +138,8 @@ impl Order {
         self.contexts.values().flat_map(ContextOrder::commands).filter_map(|(_, queue)| queue).collect()
     }
 
-    pub fn debts(&self) -> Vec<Owed> {
-        self.contexts.values().filter_map(ContextOrder::owed).collect()
+    pub fn earlier_commands(&self) -> Vec<CommandsToAwait> {
+        self.contexts.values().filter_map(ContextOrder::awaited).collect()
     }
 }
 
@@ -151,8 +152,8 @@ impl ContextOrder {
         self.queues.iter().any(|queue| queue.usable.is_some())
     }
 
-    pub fn has_debt(&self) -> bool {
-        self.debt.is_some()
+    pub fn has_earlier_commands(&self) -> bool {
+        self.earlier.is_some()
     }
 
     /// What each busy queue has been given so far.
@@ -166,19 +167,19 @@ impl ContextOrder {
         busy.map(|queue| (commands(queue), queue.usable.clone())).collect()
     }
 
-    pub fn owed(&self) -> Option<Owed> {
-        let debt = self.debt.as_ref().filter(|debt| !debt.progress.has_completed(debt.latest))?;
-        let queue = self.queues.iter().find(|queue| Arc::ptr_eq(&queue.progress, &debt.progress));
-        Some(Owed(debt.clone(), queue.and_then(|queue| queue.usable.clone())))
+    pub fn awaited(&self) -> Option<CommandsToAwait> {
+        let earlier = self.earlier.as_ref().filter(|earlier| !earlier.progress.has_completed(earlier.latest))?;
+        let queue = self.queues.iter().find(|queue| Arc::ptr_eq(&queue.progress, &earlier.progress));
+        Some(CommandsToAwait(earlier.clone(), queue.and_then(|queue| queue.usable.clone())))
     }
 
-    /// Notes that a command is about to go to the queue at `at`. Returns the debt that it has to wait for first.
-    pub fn begin_command(&mut self, at: usize) -> Option<Owed> {
+    /// Notes that a command is about to go to the queue at `at`. Returns the commands that it has to wait for first.
+    pub fn begin_command(&mut self, at: usize) -> Option<CommandsToAwait> {
         let queue = &self.queues[at];
         (self.commands, self.latest_queue) = (self.commands + 1, Some(queue.queue));
-        let debt = self.debt.as_ref().filter(|debt| !Arc::ptr_eq(&debt.progress, &queue.progress))?;
-        let is_awaited = queue.awaited.as_ref().is_some_and(|awaited| Arc::ptr_eq(awaited, debt));
-        if is_awaited { None } else { self.owed() }
+        let earlier = self.earlier.as_ref().filter(|earlier| !Arc::ptr_eq(&earlier.progress, &queue.progress))?;
+        let is_awaited = queue.awaited.as_ref().is_some_and(|awaited| Arc::ptr_eq(awaited, earlier));
+        if is_awaited { None } else { self.awaited() }
     }
 
     pub fn note_wait_between_queues(&mut self) {
@@ -199,30 +200,37 @@ impl ContextOrder {
         self.queues[at].is_in_order = false;
     }
 
-    /// Whether a buffer that only this queue's commands may still use can be lent now. The caller has checked for gates.
+    /// Whether a buffer that only this queue's commands may still use can be lent now. The caller has checked that the host holds none back.
     pub fn may_lend_behind(&self, progress: &Arc<Progress>) -> bool {
         let is_it = |queue: &QueueOrder| {
             let is_current = Some(queue.queue) == self.latest_queue && queue.is_in_order && queue.usable.is_some();
             is_current && Arc::ptr_eq(&queue.progress, progress)
         };
-        let is_no_obstacle =
-            |debt: &Arc<Debt>| Arc::ptr_eq(&debt.progress, progress) || debt.progress.has_completed(debt.latest);
+        let is_no_obstacle = |earlier: &Arc<EarlierCommands>| {
+            Arc::ptr_eq(&earlier.progress, progress) || earlier.progress.has_completed(earlier.latest)
+        };
         self.commands >= self.lends_early_from
             && self.queues.iter().any(is_it)
-            && self.debt.as_ref().is_none_or(is_no_obstacle)
+            && self.earlier.as_ref().is_none_or(is_no_obstacle)
     }
 
-    /// Returns the debt that the new one replaces, for the caller to drop.
-    pub fn lend_behind(&mut self, commands: &Commands) -> Option<Arc<Debt>> {
-        let earlier = self.debt.as_ref().filter(|debt| Arc::ptr_eq(&debt.progress, &commands.progress));
-        let latest = commands.latest.max(earlier.map_or(0, |debt| debt.latest));
-        self.debt.replace(Arc::new(Debt { progress: commands.progress.clone(), latest, marker: OnceLock::new() }))
+    /// Returns the earlier commands that these replace, for the caller to drop.
+    pub fn lend_behind(&mut self, commands: &Commands) -> Option<Arc<EarlierCommands>> {
+        let same_queue = self.earlier.as_ref().filter(|earlier| Arc::ptr_eq(&earlier.progress, &commands.progress));
+        let latest = commands.latest.max(same_queue.map_or(0, |earlier| earlier.latest));
+        self.earlier.replace(Arc::new(EarlierCommands {
+            progress: commands.progress.clone(),
+            latest,
+            marker: OnceLock::new(),
+        }))
     }
 
-    /// A debt's marker keeps its queue alive on some drivers, so a debt that has been paid is let go of.
-    pub fn take_paid_debts(&mut self, garbage: &mut Garbage) {
-        let is_paid = |debt: &mut Arc<Debt>| debt.progress.has_completed(debt.latest);
-        let debts = self.queues.iter_mut().map(|queue| &mut queue.awaited).chain([&mut self.debt]);
-        garbage.extend(debts.filter_map(|debt| debt.take_if(is_paid)).map(|debt| Box::new(debt) as Box<dyn Send>));
+    /// A marker keeps its queue alive on some drivers, so earlier commands are forgotten once they have completed.
+    pub fn forget_completed(&mut self, garbage: &mut Garbage) {
+        let has_completed = |earlier: &mut Arc<EarlierCommands>| earlier.progress.has_completed(earlier.latest);
+        let all = self.queues.iter_mut().map(|queue| &mut queue.awaited).chain([&mut self.earlier]);
+        garbage.extend(
+            all.filter_map(|earlier| earlier.take_if(has_completed)).map(|earlier| Box::new(earlier) as Box<dyn Send>),
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! Follows the program's commands, waits and gates, and the ends of its queues and contexts.
+//! Follows the program's commands, waits and user events, and the ends of its queues and contexts.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use clmem_manager::raw::Readiness;
 use opencl_sys::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES};
 
-use super::order::{Owed, QueueOrder};
+use super::order::{CommandsToAwait, QueueOrder};
 use super::progress::{Progress, UsableQueue};
 use super::state::Buffers;
 use crate::call::Call;
@@ -30,15 +30,15 @@ impl Buffers {
         let begin = || {
             self.with_order(|order, _| {
                 let (_, context, at) = order.find_queue(queue)?;
-                let (owed, known) = (context.begin_command(at), &context.queues[at]);
+                let (awaited, known) = (context.begin_command(at), &context.queues[at]);
                 let (earlier, number) = (known.progress.enqueued(), known.progress.begin_call());
                 let proves = if completes && known.is_in_order && earlier + 1 == number { number } else { 0 };
-                Some((InProgress { progress: known.progress.clone(), is_command: true, proves }, owed))
+                Some((InProgress { progress: known.progress.clone(), is_command: true, proves }, awaited))
             })
         };
-        let (command, owed) =
+        let (command, awaited) =
             begin().or_else(|| self.add_queue(call, queue, self.is_held(queue)).and_then(|()| begin()))?;
-        owed.into_iter().for_each(|owed| self.wait_for_debt(call, queue, &owed));
+        awaited.into_iter().for_each(|awaited| self.make_queue_wait(call, queue, &awaited));
         Some(command)
     }
 
@@ -67,13 +67,13 @@ impl Buffers {
 
     /// Keeps a queue's next commands from overtaking those that another queue has on buffers which were lent early.
     #[cold]
-    fn wait_for_debt(&self, call: Call, queue: Queue, owed: &Owed) {
-        let marker = owed.marker();
+    fn make_queue_wait(&self, call: Call, queue: Queue, awaited: &CommandsToAwait) {
+        let marker = awaited.marker();
         let has_to_wait = marker.is_none_or(|marker| matches!(marker.readiness(), Readiness::Busy));
         if has_to_wait {
             self.flush_all();
         }
-        match (marker, &owed.1) {
+        match (marker, &awaited.1) {
             _ if !has_to_wait => {}
             (Some(marker), _) if call.driver().barrier(queue, *marker.event).is_ok() => {}
             (Some(marker), _) => call.driver().wait(*marker.event),
@@ -81,29 +81,29 @@ impl Buffers {
         }
         self.with_order(|order, garbage| {
             let Some((_, context, at)) = order.find_queue(queue) else { return };
-            garbage.push(Box::new(context.queues[at].awaited.replace(owed.0.clone())));
-            context.take_paid_debts(garbage);
+            garbage.push(Box::new(context.queues[at].awaited.replace(awaited.0.clone())));
+            context.forget_completed(garbage);
             if has_to_wait {
                 context.note_wait_between_queues();
             }
         });
     }
 
-    /// A debt's commands may wait for an event of another queue, which the program has had no reason to flush yet.
+    /// Earlier commands may wait for an event of another queue, which the program has had no reason to flush yet.
     fn flush_all(&self) {
         self.with_order(|order, _| order.busy_queues()).iter().for_each(|busy| _ = busy.driver.flush(busy.queue));
     }
 
-    /// Call it once no debt can grow any more, and before the program gets the gate.
-    pub(super) fn mark_debts(&self) {
-        self.with_order(|order, _| order.debts()).iter().for_each(|owed| _ = owed.marker());
+    /// Call it once nothing more is lent early, and before the program can hold commands back.
+    pub(super) fn mark_earlier_commands(&self) {
+        self.with_order(|order, _| order.earlier_commands()).iter().for_each(|awaited| _ = awaited.marker());
     }
 
-    /// Waits for the commands of every debt, because the commands that come from now on cannot all be made to.
-    pub(super) fn pay_debts(&self) {
-        self.add_lasting_gate();
-        for owed in self.with_order(|order, _| order.debts()) {
-            if let Some(marker) = owed.marker() {
+    /// Waits for all earlier commands, because the commands that come from now on cannot all be made to.
+    pub(super) fn wait_for_earlier_commands(&self) {
+        self.note_hidden_waits();
+        for awaited in self.with_order(|order, _| order.earlier_commands()) {
+            if let Some(marker) = awaited.marker() {
                 self.flush_all();
                 marker.event.driver.wait(*marker.event);
                 marker.readiness();
@@ -111,10 +111,10 @@ impl Buffers {
         }
     }
 
-    pub(super) fn add_lasting_gate(&self) {
-        // A second gate has to wait for the markers too, so this is not skipped if the flag is set.
-        self.is_gated.store(true, SeqCst);
-        self.mark_debts();
+    pub(super) fn note_hidden_waits(&self) {
+        // A second such call has to wait for the markers too, so this is not skipped if the flag is set.
+        self.has_hidden_waits.store(true, SeqCst);
+        self.mark_earlier_commands();
     }
 
     /// Call it before the driver sees a release.
@@ -123,14 +123,15 @@ impl Buffers {
             return;
         }
         let found = self.with_order(|order, _| {
-            let has_gates = self.has_gates(order);
+            let may_hold_commands = self.may_hold_commands(order);
             let (_, context, at) = order.find_queue(queue)?;
             context.stop_lending_behind(at);
-            let busy = context.queues[at].usable.clone().filter(|usable| !has_gates && !usable.progress.is_idle());
-            Some((context.owed(), busy))
+            let busy =
+                context.queues[at].usable.clone().filter(|usable| !may_hold_commands && !usable.progress.is_idle());
+            Some((context.awaited(), busy))
         });
-        let Some((owed, busy)) = found else { return };
-        owed.into_iter().for_each(|owed| _ = owed.marker());
+        let Some((awaited, busy)) = found else { return };
+        awaited.into_iter().for_each(|awaited| _ = awaited.marker());
         if let Some(marker) = busy.and_then(|usable| usable.marker()) {
             let start = Instant::now();
             while matches!(marker.readiness(), Readiness::Busy) && start.elapsed() < LAST_LOOK {
@@ -152,7 +153,9 @@ impl Buffers {
     /// Some drivers count buffers and markers among the references to a context or a queue.
     pub(super) fn let_go_in(&self, context: Context) {
         self.pool().inspect(|pool| pool.free_in(context));
-        self.with_order(|order, garbage| order.context(context).into_iter().for_each(|it| it.take_paid_debts(garbage)));
+        self.with_order(|order, garbage| {
+            order.context(context).into_iter().for_each(|it| it.forget_completed(garbage))
+        });
     }
 
     fn forget_queue(&self, queue: Queue) {
@@ -166,13 +169,13 @@ impl Buffers {
     /// the context ends in the program's own call, as it would without the pool.
     pub(super) fn release_context(&self, context: Context) {
         let is_held = self.is_held(context);
-        let (is_over, has_debt) = self.with_order(|order, garbage| {
+        let (is_over, has_earlier_commands) = self.with_order(|order, garbage| {
             let Some(known) = order.context(context) else { return (!is_held, false) };
-            known.take_paid_debts(garbage);
-            (!is_held && !known.has_usable_queue(), known.has_debt())
+            known.forget_completed(garbage);
+            (!is_held && !known.has_usable_queue(), known.has_earlier_commands())
         });
         // Through a buffer, the program can reach the context and make another queue.
-        if is_over && !(has_debt && self.objects.loans.has_any_in(context)) {
+        if is_over && !(has_earlier_commands && self.objects.loans.has_any_in(context)) {
             self.with_order(|order, garbage| order.forget_context(context, garbage));
         }
         if is_over {

@@ -23,9 +23,9 @@ pub struct Buffers {
     pub(super) objects: &'static Objects,
     entry_points: EntryPoints,
     order: Locked<Order>,
-    /// The program has a gate that never opens for good: a command can wait for the host in a way that clmem cannot
-    /// follow. Or it has event callbacks, inside which a driver may deadlock on a marker.
-    pub(super) is_gated: AtomicBool,
+    /// From now on, a command can wait for the host in a way that clmem cannot
+    /// follow. Or the program has event callbacks, inside which a driver may deadlock on a marker.
+    pub(super) has_hidden_waits: AtomicBool,
     /// Commands can reach a queue without clmem knowing which memory or which queue they use.
     pub(super) has_unseen_commands: AtomicBool,
     /// The most bytes that the program itself has held, without the pool's.
@@ -44,7 +44,7 @@ impl Buffers {
             objects: &state.objects,
             entry_points,
             order: Locked::default(),
-            is_gated: AtomicBool::new(false),
+            has_hidden_waits: AtomicBool::new(false),
             has_unseen_commands: AtomicBool::new(false),
             own_peak: AtomicU64::new(0),
             devices: [const { OnceLock::new() }; 256],
@@ -78,8 +78,8 @@ impl Buffers {
         order.has_user_events() || self.objects.user_events.has_any()
     }
 
-    pub(super) fn has_gates(&self, order: &Order) -> bool {
-        self.is_gated.load(SeqCst) || self.has_user_events(order)
+    pub(super) fn may_hold_commands(&self, order: &Order) -> bool {
+        self.has_hidden_waits.load(SeqCst) || self.has_user_events(order)
     }
 
     /// What the ledger knows of an object, if that is up to date.

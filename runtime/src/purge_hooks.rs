@@ -1,12 +1,26 @@
 //! Purge hooks: functions that other libraries register, so that a purge clears their caches too.
 
-use crate::error::check_not_forked;
-use crate::{Result, lock};
-use clmem_os::thread;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use clmem_os::{fork, thread};
+
+/// The hooks that the C ABI adds.
+pub static HOOKS: Hooks = Hooks::new();
+
+/// In a forked child, a lock may be held by a thread that no longer exists, so no hook can be added or removed.
+#[derive(Debug)]
+pub struct InForkedChild;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn check_not_forked() -> Result<(), InForkedChild> {
+    if fork::is_child() { Err(InForkedChild) } else { Ok(()) }
+}
 
 /// Names a registered hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +33,7 @@ struct AddedHook {
     callers: Mutex<Vec<usize>>,
 }
 
-/// The hooks are kept outside the manager, so that a static constructor can add one without starting OpenCL.
+/// These need no ledger and no manager, so that a static constructor can add one without starting a driver.
 #[derive(Default)]
 pub struct Hooks(Mutex<Vec<Arc<AddedHook>>>);
 
@@ -30,7 +44,7 @@ impl Hooks {
 
     /// `call` gets the context that is being purged, or null for all. It returns false if it can never run again, as
     /// when its library has been unloaded, and is then removed.
-    pub fn add(&self, call: impl Fn(*mut c_void) -> bool + Send + Sync + 'static) -> Result<HookId> {
+    pub fn add(&self, call: impl Fn(*mut c_void) -> bool + Send + Sync + 'static) -> Result<HookId, InForkedChild> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         check_not_forked()?;
         let id = HookId(NEXT.fetch_add(1, Ordering::Relaxed));
@@ -39,7 +53,7 @@ impl Hooks {
     }
 
     /// Returns whether there was such a hook.
-    pub fn remove(&self, id: HookId) -> Result<bool> {
+    pub fn remove(&self, id: HookId) -> Result<bool, InForkedChild> {
         check_not_forked()?;
         let mut hooks = lock(&self.0);
         let removed = hooks.iter().position(|hook| hook.id == id).map(|at| hooks.remove(at));
