@@ -7,7 +7,7 @@ use crate::changes::Change;
 use crate::data::{CUDA_HANDLE, Creation, Holder, Kind, Marks, Moment, Release};
 use crate::objects::Edit;
 use crate::storage::Ledger;
-use crate::tables::{Build, Command, Holdup, Position, StoredBuild};
+use crate::tables::{Build, CommandClass, Blocker, Position, StoredBuild};
 
 impl Ledger<'_> {
     /// Counts an object that the driver has just returned.
@@ -131,9 +131,9 @@ impl Ledger<'_> {
         self.edit(kind, handle, Edit::Reference { site, is_release });
     }
 
-    /// Gives memory that is about to be released the watch `number`, unless that is 0, and its `Lingering::behind`.
-    pub fn set_watch(&self, kind: Kind, handle: u64, number: u32, behind: Holdup) {
-        self.edit(kind, handle, Edit::Watch { number, behind });
+    /// Gives memory that is about to be released the destructor slot `number`, unless that is 0, and its `Lingering::blocker`.
+    pub fn set_destructor(&self, kind: Kind, handle: u64, number: u32, blocker: Blocker) {
+        self.edit(kind, handle, Edit::Destructor { number, blocker });
     }
 
     /// Returns false for an unknown handle.
@@ -158,9 +158,9 @@ impl Ledger<'_> {
 
     /// Counts a command that the driver has accepted. It needs no lock, because the caller keeps the queue alive.
     #[inline]
-    pub fn note_command(&self, queue: u64, command: Command) -> Position {
-        let work = if command == Command::Other { 0 } else { self.header.work.add_shared(1) + 1 };
-        if command == Command::Read {
+    pub fn note_command(&self, queue: u64, command: CommandClass) -> Position {
+        let work = if command == CommandClass::Other { 0 } else { self.header.work.add_shared(1) + 1 };
+        if command == CommandClass::Read {
             self.header.reads.add_shared(1);
         }
         if self.has_deferred() { self.submit_use(queue, work) } else { self.apply_use(queue, work) }

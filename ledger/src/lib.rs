@@ -48,17 +48,17 @@ mod tests;
 pub mod trend;
 
 pub use data::{
-    Api, BuildStats, CUDA_HANDLE, Cause, Certainty, Counts, Creation, DeviceInfo, DriverView, Holder, Kind, Known,
+    Api, BuildStats, CUDA_HANDLE, FailureCause, Certainty, Counts, Creation, DeviceInfo, DriverView, Holder, Kind, Known,
     MAX_FRAMES, Marks, Member, ModuleId, Moment, Object, PART_HANDLE, Parameter, Process, Release, Scope, ScopeSpan,
     ScriptLine, SiteUsage, StackEnd, TimelinePoint, Usage, UsagePoint, Uses, Variation, pack_frame, unpack_frame,
 };
 pub use read::{Contents, Snapshot, Stats};
-pub use storage::{DEFAULT_CAPACITY, ForeignLedger, Ledger, WaitBudget, Watch};
+pub use storage::{DEFAULT_CAPACITY, ForeignLedger, Ledger, WaitBudget, DestructorSlot};
 pub use tables::{
-    Allocation, Attachment, Backlog, Build, BuildOutcome, Command, ContextEnd, ContextLife, DeviceState, Duty,
-    FailedCalls, Failures, Gauge, Holdup, Incident, Keeper, LEAST_BACKLOG, LEAST_PILE, LEAST_RISES, Lingering, Misuse,
-    MostLingering, OWN_POOL, Obligation, PastRise, Pinning, PoolSite, Position, PostMortem, References, SiteHistory,
-    Unfinished, Variants,
+    RecentAllocation, Attachment, Backlog, Build, BuildOutcome, CommandClass, ContextEnd, ContextLife, DeviceState, ClosingCall,
+    FailedCalls, MemoryFailures, Gauge, Blocker, Incident, ContextKeeper, LEAST_BACKLOG, LEAST_PILE, LEAST_RISES, Lingering, Misuse,
+    MostLingering, OWN_POOL, Opening, PastRise, Pinning, PoolSite, Position, PostMortem, References, SiteHistory,
+    Unfinished, ProgramVariants,
 };
 
 /// The name of the memfd that holds a process's ledger.

@@ -1,6 +1,6 @@
 //! Scopes and labels in a run that names more of them than the ledger can hold at once.
 
-use clmem_ledger::{Command, ContextEnd, Creation, Holder, Kind, Ledger, Moment};
+use clmem_ledger::{CommandClass, ContextEnd, Creation, Holder, Kind, Ledger, Moment};
 use memmap2::MmapMut;
 
 fn memory() -> MmapMut {
@@ -68,7 +68,7 @@ fn the_number_of_a_forgotten_scope_names_no_other() {
     let (site, scope) = (ledger.site(&[0, 1]), ledger.enter_scope(0, "early", "").unwrap());
     let contexts = [128, 192, 256];
     for handle in contexts {
-        ledger.note_command(0, Command::Launch);
+        ledger.note_command(0, CommandClass::Launch);
         ledger.create(&Creation { site, scope, ..Creation::new(Kind::Context, handle, None) }, Moment::default());
     }
     ledger.set_label(128, "first");

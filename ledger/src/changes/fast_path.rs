@@ -6,9 +6,9 @@
 
 use super::change::Change;
 use crate::data::{Creation, Holder, Kind, Marks, Moment};
-use crate::objects::{Parents, Place};
+use crate::objects::{Parents, Placement};
 use crate::storage::{HeldShard, Ledger, Record};
-use crate::tables::Account;
+use crate::tables::GaugeIds;
 
 impl<'m> Ledger<'m> {
     /// Reuses the dead record of an address that this shard has had before. The parent must be a context, or be in this
@@ -30,18 +30,18 @@ impl<'m> Ledger<'m> {
             return None;
         }
         let scope = if FULL { new.scope } else { 0 };
-        let account = Account { device: parent.device.get(), context: parent.context.get(), site: new.site, scope };
-        let cells = self.cells(at.shard.into(), account);
+        let ids = GaugeIds { device: parent.device.get(), context: parent.context.get(), site: new.site, scope };
+        let cells = self.cells(at.shard.into(), ids);
         if !(is_reusable(record, new, at) && self.is_within_allowances(cells, new.bytes)) {
             return None;
         }
 
         let serial = parent.serial.get() as u32;
-        let mut place = Place { index, record, cells, context_serial: serial, parent: 0, parent_serial: 0 };
+        let mut place = Placement { index, record, cells, context_serial: serial, parent: 0, parent_serial: 0 };
         if !in_context {
             parent.holds.set(parent.holds.get() + 1);
-            let context_serial = self.context_record(account.context).serial.get() as u32;
-            place = Place { context_serial, parent: parent_index, parent_serial: serial, ..place };
+            let context_serial = self.context_record(ids.context).serial.get() as u32;
+            place = Placement { context_serial, parent: parent_index, parent_serial: serial, ..place };
         }
         self.init_record(new, place, self.next_serial(cells.shard, new.kind), at.now);
         Some(())
@@ -56,9 +56,9 @@ impl<'m> Ledger<'m> {
         let (index, record) = self.guess(new.handle).filter(|_| new.handle != 0)?;
         let _held = self.shards[at.shard_index()].try_lock()?;
         let cells =
-            self.cells(at.shard.into(), Account { device: new.device, context: 0, site: new.site, scope: new.scope });
+            self.cells(at.shard.into(), GaugeIds { device: new.device, context: 0, site: new.site, scope: new.scope });
         (is_reusable(record, new, at) && self.is_within_allowances(cells, new.bytes)).then(|| {
-            let place = Place { index, record, cells, context_serial: 0, parent: 0, parent_serial: 0 };
+            let place = Placement { index, record, cells, context_serial: 0, parent: 0, parent_serial: 0 };
             self.init_record(new, place, self.next_serial(cells.shard, new.kind), at.now);
         })
     }
@@ -93,7 +93,7 @@ impl<'m> Ledger<'m> {
         Some(())
     }
 
-    /// Handles a reference that is not the last, and the last one of an object with no children, watch or label.
+    /// Handles a reference that is not the last, and the last one of an object with no children, destructor or label.
     #[inline(always)]
     pub(crate) fn release_fast<const FULL: bool>(
         &self,
@@ -111,7 +111,7 @@ impl<'m> Ledger<'m> {
             record.references(holder).set(count - 1);
             return Some(());
         }
-        let ties = record.kept.get() | record.holds.get() | record.watch.get() | record.label.get();
+        let ties = record.kept.get() | record.holds.get() | record.destructor.get() | record.label.get();
         let is_reserved = record.marks().has(Marks::RESERVED);
         if kind == Kind::Context || ties | (if FULL { 0 } else { record.scope.get() }) != 0 || is_reserved {
             return None;
@@ -126,7 +126,7 @@ impl<'m> Ledger<'m> {
         record.refs.set(0);
         record.release_site.set(site);
         let scope = if FULL { record.scope.get() } else { 0 };
-        let cells = self.cells(record.shard_index(), Account { scope, ..Account::of(record) });
+        let cells = self.cells(record.shard_index(), GaugeIds { scope, ..GaugeIds::of(record) });
         self.count_dead(index, record, kind as u8, cells, now);
         let parents = Parents { parent: self.leave_parent(record), emptied_context: self.leave_context(cells) };
         drop(held);

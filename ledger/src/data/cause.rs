@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::kind::Kind;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Cause {
+pub enum FailureCause {
     /// Two of the call's objects belong to different contexts.
     DifferentContexts([Member; 2]),
     /// A handle that the call needs is null.
@@ -95,12 +95,12 @@ pub struct Parameter {
     pub name: String,
 }
 
-impl Cause {
+impl FailureCause {
     /// The sites that it names.
     pub fn sites(&self) -> Vec<u32> {
         match self {
-            Cause::DifferentContexts(members) => members.iter().flat_map(|it| [it.site, it.context_site]).collect(),
-            Cause::PastTheEnd { site, .. } | Cause::PastTheEdge { site, .. } | Cause::HostMemoryGone { site, .. } => {
+            FailureCause::DifferentContexts(members) => members.iter().flat_map(|it| [it.site, it.context_site]).collect(),
+            FailureCause::PastTheEnd { site, .. } | FailureCause::PastTheEdge { site, .. } | FailureCause::HostMemoryGone { site, .. } => {
                 vec![*site]
             }
             _ => Vec::new(),

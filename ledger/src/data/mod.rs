@@ -9,7 +9,7 @@ mod object;
 mod rows;
 
 pub use api::Api;
-pub use cause::{Cause, Member, Parameter};
+pub use cause::{FailureCause, Member, Parameter};
 pub use caveats::*;
 pub use frames::{MAX_FRAMES, ModuleId, ScriptLine, StackEnd, pack_frame, unpack_frame};
 pub(crate) use frames::{in_script, script_offset};

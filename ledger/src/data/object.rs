@@ -78,7 +78,7 @@ pub struct Creation {
     pub device: u8,
     pub site: u32,
     pub scope: u32,
-    pub watch: u32,
+    pub destructor: u32,
     pub holder: Holder,
 }
 
@@ -98,7 +98,7 @@ impl Creation {
     #[inline(always)]
     pub fn new(kind: Kind, handle: u64, parent: Option<(Kind, u64)>) -> Creation {
         let (marks, holder) = (Marks::NONE, Holder::Program);
-        Creation { kind, handle, parent, bytes: 0, marks, detail: 0, device: 0, site: 0, scope: 0, watch: 0, holder }
+        Creation { kind, handle, parent, bytes: 0, marks, detail: 0, device: 0, site: 0, scope: 0, destructor: 0, holder }
     }
 }
 
@@ -120,8 +120,8 @@ pub enum Certainty {
     /// No change was waiting in the journal.
     Exact,
     /// The references are right, but an object that has none may be dead although it is called alive.
-    Foreseen,
-    /// As `Foreseen`, but the object may also have fewer references than the answer says.
+    Predicted,
+    /// As `Predicted`, but the object may also have fewer references than the answer says.
     Doubtful,
 }
 

@@ -4,17 +4,17 @@
 
 use crate::data::{Creation, Holder, Kind};
 use crate::storage::{FOLLOWED_CALLS, Ledger, Record};
-use crate::tables::Cells;
+use crate::tables::GaugeCells;
 
 /// An object that lives for less time than this counts as brief.
 const BRIEF_MICROS: u64 = 1_000_000;
 
 /// Where an object goes: its record, its gauges, and its context and parent as `Record` stores them.
 #[derive(Clone, Copy)]
-pub struct Place<'m> {
+pub struct Placement<'m> {
     pub index: u32,
     pub record: &'m Record,
-    pub cells: Cells<'m>,
+    pub cells: GaugeCells<'m>,
     pub context_serial: u32,
     pub parent: u32,
     pub parent_serial: u32,
@@ -23,9 +23,9 @@ pub struct Place<'m> {
 impl Ledger<'_> {
     /// Fills in the record of a new object and counts it. The caller holds the locks that `count_alive` needs.
     #[inline(always)]
-    pub(crate) fn init_record(&self, new: &Creation, place: Place, serial: u64, now: u64) {
-        let Place { record, cells, context_serial, parent, parent_serial, .. } = place;
-        let (own, account) = (cells.shard, cells.account);
+    pub(crate) fn init_record(&self, new: &Creation, place: Placement, serial: u64, now: u64) {
+        let Placement { record, cells, context_serial, parent, parent_serial, .. } = place;
+        let (own, ids) = (cells.shard, cells.ids);
         record.kind.set(new.kind as u8);
         record.serial.set(serial);
         record.bytes.set(new.bytes);
@@ -36,19 +36,19 @@ impl Ledger<'_> {
         record.holds.set(0);
         record.parent.set(parent);
         record.parent_serial.set(parent_serial);
-        record.device.set(account.device);
-        record.context.set(account.context);
+        record.device.set(ids.device);
+        record.context.set(ids.context);
         record.context_serial.set(context_serial);
         record.site.set(new.site);
         record.release_site.set(0);
-        record.scope.set(account.scope);
+        record.scope.set(ids.scope);
         record.label.set(0);
         record.build.set(0);
         record.extra.set(0);
         record.has_commands.set(0);
         let is_followed = cells.site.objects.get() < self.header.followed_objects.get();
         record.followed_calls.set(if is_followed { FOLLOWED_CALLS } else { 0 });
-        record.watch.set(new.watch);
+        record.destructor.set(new.destructor);
         record.marks.set(new.marks.0);
         if new.is_new() {
             self.sample_site(cells, new.kind);
@@ -73,14 +73,14 @@ impl Ledger<'_> {
 
     /// Counts a new or resurrected object as alive. The caller holds its shard, or every shard for a context.
     #[inline(always)]
-    pub(crate) fn count_alive(&self, place: Place, kind: Kind, bytes: u64) {
-        let Place { index, record, cells, .. } = place;
+    pub(crate) fn count_alive(&self, place: Placement, kind: Kind, bytes: u64) {
+        let Placement { index, record, cells, .. } = place;
         if kind == Kind::Context {
             record.context.set(self.take_context_slot(index));
             self.begin_context_life(record.context.get());
         } else {
             cells.context.objects.add(1);
-            self.count_program_or_kernel(cells.account.context, kind as u8, 1);
+            self.count_program_or_kernel(cells.ids.context, kind as u8, 1);
         }
         if bytes != 0 {
             self.charge(cells, bytes);
@@ -93,15 +93,15 @@ impl Ledger<'_> {
 
     /// Counts an object as dead, and puts its record in quarantine. The caller holds its shard.
     #[inline(always)]
-    pub(crate) fn count_dead(&self, index: u32, record: &Record, kind: u8, cells: Cells, now: u64) {
+    pub(crate) fn count_dead(&self, index: u32, record: &Record, kind: u8, cells: GaugeCells, now: u64) {
         let (bytes, own) = (record.bytes.get(), cells.shard);
         record.alive.set(0);
         own.kinds[usize::from(kind)].live.sub(1);
         cells.site_counts.live.sub(1);
-        if kind != Kind::Context as u8 && self.is_idle(cells.account.context) {
+        if kind != Kind::Context as u8 && self.is_idle(cells.ids.context) {
             self.note_keeper(record);
         }
-        self.count_program_or_kernel(cells.account.context, kind, -1);
+        self.count_program_or_kernel(cells.ids.context, kind, -1);
         if bytes != 0 {
             self.discharge(cells, bytes);
             if now < record.born.get() + BRIEF_MICROS {

@@ -3,10 +3,10 @@
 //! An object keeps its parent and its context alive. A child counts in its parent's `Record::holds`. A context's
 //! members count in its gauge instead, shard by shard, so that threads which share a context do not share a counter.
 
-use super::counting::Place;
+use super::counting::Placement;
 use crate::data::{Creation, Kind, LEDGER_FULL, Marks, Moment, PARENT_UNSEEN};
 use crate::storage::{Attempt, HeldShards, Ledger, Record, Word};
-use crate::tables::Account;
+use crate::tables::GaugeIds;
 
 impl Ledger<'_> {
     /// `serial` is 0 unless the object was given one when it went into the journal.
@@ -19,11 +19,11 @@ impl Ledger<'_> {
         self.add_point_if_due(at.now, held)?;
         let reusable = self.clear_old_record(new.handle, shard, at.now, held)?;
         let parent = self.find_parent(new, at.now, held)?;
-        let mut account = Account { device: new.device, context: 0, site: new.site, scope: new.scope };
+        let mut ids = GaugeIds { device: new.device, context: 0, site: new.site, scope: new.scope };
         if parent != 0 {
-            (account.device, account.context) = (self.record(parent).device.get(), self.record(parent).context.get());
+            (ids.device, ids.context) = (self.record(parent).device.get(), self.record(parent).context.get());
         }
-        let cells = self.cells(shard, account);
+        let cells = self.cells(shard, ids);
         let is_within_allowances = self.is_within_allowances(cells, new.bytes);
         if !is_within_allowances {
             held.require_all()?;
@@ -36,7 +36,7 @@ impl Ledger<'_> {
                     self.unlink(index)?;
                 }
                 let Some(index) = self.take_record(shard, held)? else {
-                    self.drop_for_lack_of_room(new, account.device, parent, at.now);
+                    self.drop_for_lack_of_room(new, ids.device, parent, at.now);
                     return Ok(());
                 };
                 self.link(index, new.handle).inspect_err(|_| self.free_record(shard, index))?;
@@ -45,11 +45,11 @@ impl Ledger<'_> {
         };
 
         if !is_within_allowances {
-            self.raise_allowances(shard, account, new.bytes, at.now);
+            self.raise_allowances(shard, ids, new.bytes, at.now);
         }
         let record = self.record(index);
-        let context_serial = self.context_record(account.context).serial.get() as u32;
-        let mut place = Place { index, record, cells, context_serial, parent: 0, parent_serial: 0 };
+        let context_serial = self.context_record(ids.context).serial.get() as u32;
+        let mut place = Placement { index, record, cells, context_serial, parent: 0, parent_serial: 0 };
         if parent != 0 && !self.record(parent).is(Kind::Context) {
             self.record(parent).holds.add(1);
             (place.parent, place.parent_serial) = (parent, self.record(parent).serial.get() as u32);
@@ -73,8 +73,8 @@ impl Ledger<'_> {
         if new.marks.has(Marks::RESERVED) {
             self.unreserve(device, new.bytes);
         }
-        if new.watch != 0 {
-            self.forget_watch(new.watch);
+        if new.destructor != 0 {
+            self.forget_destructor(new.destructor);
         }
         self.destroy_if_unreferenced(parent, now);
     }

@@ -8,6 +8,6 @@ mod edit;
 mod release;
 mod resurrect;
 
-pub use counting::Place;
+pub use counting::Placement;
 pub use edit::Edit;
 pub use release::Parents;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{Holder, Kind, Marks, Release};
 use crate::storage::{Attempt, CONTEXT_GAUGES, HeldShards, Ledger, Record, ShardSet};
-use crate::tables::{Account, Cells};
+use crate::tables::{GaugeIds, GaugeCells};
 
 /// What a destroyed object was keeping alive, and has yet to let go of. A 0 stands for nothing.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -89,7 +89,7 @@ impl Ledger<'_> {
         if record.is(Kind::Context) {
             return self.destroy_context_if_empty(index, now);
         }
-        let cells = self.cells(record.shard_index(), Account::of(record));
+        let cells = self.cells(record.shard_index(), GaugeIds::of(record));
         self.release_attachments(record, now);
         self.count_dead(index, record, record.kind.get(), cells, now);
         self.release_parents(Parents { parent: record.parent.get(), emptied_context: self.leave_context(cells) }, now);
@@ -112,21 +112,21 @@ impl Ledger<'_> {
 
     /// Takes one member out of its context. Returns the context's slot if it may now have to be destroyed, or else 0.
     #[inline(always)]
-    pub(crate) fn leave_context(&self, cells: Cells) -> u32 {
-        let (members, slot) = (&cells.context.objects, cells.account.context);
+    pub(crate) fn leave_context(&self, cells: GaugeCells) -> u32 {
+        let (members, slot) = (&cells.context.objects, cells.ids.context);
         members.sub(1);
         // If this and the context's last release missed each other, the context would never be destroyed. They cannot,
         // because both hold this shard's lock.
         if members.get() == 0 && self.context_record(slot).is_unreferenced() { slot } else { 0 }
     }
 
-    /// Gives back the record's reservation against `--limit` and its label, and tells its watch of the release.
+    /// Gives back the record's reservation against `--limit` and its label, and tells its destructor slot.
     fn release_attachments(&self, record: &Record, now: u64) {
         if record.marks().has(Marks::RESERVED) {
             self.unreserve(record.device.get(), record.bytes.get());
         }
         self.release_label(record.label.get());
-        if record.watch.get() != 0 {
+        if record.destructor.get() != 0 {
             self.begin_lingering(record, now);
         }
     }
@@ -167,7 +167,7 @@ impl Ledger<'_> {
             self.free_context_slot(slot);
         }
         self.release_attachments(record, now);
-        self.count_dead(index, record, record.kind.get(), self.cells(record.shard_index(), Account::of(record)), now);
+        self.count_dead(index, record, record.kind.get(), self.cells(record.shard_index(), GaugeIds::of(record)), now);
         for device in self.list_items(record.detail.get()) {
             self.release_parents(Parents { parent: device.get() as u32, emptied_context: 0 }, now);
         }

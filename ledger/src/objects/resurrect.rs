@@ -4,10 +4,10 @@
 //! can die here while a queued command keeps it, or although its release failed. If the driver accepts the handle
 //! again, the object comes back, with its parent and its context.
 
-use super::counting::Place;
+use super::counting::Placement;
 use crate::data::{Holder, Kind, Marks, Release};
 use crate::storage::{Attempt, HeldShards, Ledger, Record};
-use crate::tables::Account;
+use crate::tables::GaugeIds;
 
 impl Ledger<'_> {
     pub(crate) fn apply_retain(
@@ -51,7 +51,7 @@ impl Ledger<'_> {
         record.parent.set(parent);
         record.context.set(context);
         self.cancel_lingering(record);
-        record.watch.set(0);
+        record.destructor.set(0);
         if kind == Kind::Context {
             record.detail.set(0);
         }
@@ -64,12 +64,12 @@ impl Ledger<'_> {
         if !self.retain_scope(record.scope.get()) {
             record.scope.set(0);
         }
-        let account = Account::of(record);
-        self.raise_allowances(record.shard_index(), account, record.bytes.get(), now);
-        let cells = self.cells(record.shard_index(), account);
-        let place = Place { index, record, cells, context_serial, parent, parent_serial };
+        let ids = GaugeIds::of(record);
+        self.raise_allowances(record.shard_index(), ids, record.bytes.get(), now);
+        let cells = self.cells(record.shard_index(), ids);
+        let place = Placement { index, record, cells, context_serial, parent, parent_serial };
         self.count_alive(place, kind, record.bytes.get());
-        self.release_scope(account.scope);
+        self.release_scope(ids.scope);
     }
 
     /// False if the parent's record has been recycled. Each kind has its own serials, so the kind is checked too.

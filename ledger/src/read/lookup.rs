@@ -73,7 +73,7 @@ impl Ledger<'_> {
         let record = self.find(handle).map(|index| self.record(index));
         let mut known = record.and_then(|record| record.known().filter(|_| record.handle.acquire() == handle));
         let (mut refs, mut kept, mut marks, mut is_retained) = (0_i64, 0_i64, Marks::NONE, false);
-        let mut certainty = Certainty::Foreseen;
+        let mut certainty = Certainty::Predicted;
         for ticket in self.tickets_about(handle, tickets.clone()) {
             let Some(waiting) = self.waiting(ticket, |other| other == handle && handle != 0) else { continue };
             let (holder, change) = match waiting.change {
@@ -91,7 +91,7 @@ impl Ledger<'_> {
                         device: parent.map_or(new.device, |parent| parent.device),
                         site: new.site,
                         release_site: 0,
-                        certainty: Certainty::Foreseen,
+                        certainty: Certainty::Predicted,
                     });
                     break;
                 }

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use crate::data::{BuildStats, Counts, Object, Process, Scope, ScopeSpan, TimelinePoint, Usage, forgotten_scopes_note};
 use crate::storage::{CONTEXT_GAUGES, CONTEXTS, Ledger, Record, SITE_GAUGES, SITE_NANOS, TOTAL_GAUGE};
 use crate::tables::{
-    Allocation, Attachment, Backlog, ContextLife, DeviceState, FailedCalls, Failures, Gauge, Incident, Keeper,
-    Lingering, References, SiteHistory, Unfinished, Variants,
+    RecentAllocation, Attachment, Backlog, ContextLife, DeviceState, FailedCalls, MemoryFailures, Gauge, Incident, ContextKeeper,
+    Lingering, References, SiteHistory, Unfinished, ProgramVariants,
 };
 
 /// The figures that need no walk over the objects.
@@ -45,7 +45,7 @@ pub struct Snapshot {
     /// See `Ledger::work`.
     pub work: u64,
     pub context_lives: Vec<ContextLife>,
-    pub keepers: Vec<Keeper>,
+    pub keepers: Vec<ContextKeeper>,
     pub scopes: Vec<Scope>,
     pub spans: Vec<ScopeSpan>,
     pub builds: Vec<BuildStats>,
@@ -54,17 +54,17 @@ pub struct Snapshot {
     pub references: Vec<References>,
     pub lingering: Vec<Lingering>,
     /// The latest allocations, oldest first.
-    pub recent: Vec<Allocation>,
+    pub recent: Vec<RecentAllocation>,
     pub timeline: Vec<TimelinePoint>,
     pub counters: BTreeMap<String, i64>,
     pub caveats: Vec<String>,
     /// A note tells of lost detail. Unlike a caveat, it leaves the counts exact and the report complete.
     pub notes: Vec<String>,
-    pub failures: Failures,
+    pub failures: MemoryFailures,
     pub failed_calls: Vec<FailedCalls>,
     pub unfinished: Vec<Unfinished>,
     pub backlogs: Vec<Backlog>,
-    pub variants: Vec<Variants>,
+    pub variants: Vec<ProgramVariants>,
     pub usage: Option<Usage>,
 }
 

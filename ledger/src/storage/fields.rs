@@ -109,9 +109,9 @@ pub fn read_bytes(words: &[Word], bytes: &mut [u8]) {
 }
 
 /// The part of the memory that has not been given out yet.
-pub struct Block<'m>(pub &'m mut [u8]);
+pub struct Uncarved<'m>(pub &'m mut [u8]);
 
-impl<'m> Block<'m> {
+impl<'m> Uncarved<'m> {
     pub fn one<T: FromBytes + IntoBytes + KnownLayout>(&mut self) -> Option<&'m T> {
         self.take(1)?.first()
     }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::fields::{Block, Half, Word};
+use super::fields::{Uncarved, Half, Word};
 
 /// Longer texts are cut, so that a single one cannot fill the table.
 const MAX_TEXT_BYTES: usize = 1 << 16;
@@ -21,7 +21,7 @@ pub struct Interner<'m> {
 }
 
 impl<'m> Interner<'m> {
-    pub fn carve(block: &mut Block<'m>, entries: usize, words: usize, values_each: usize) -> Option<Self> {
+    pub fn carve(block: &mut Uncarved<'m>, entries: usize, words: usize, values_each: usize) -> Option<Self> {
         Some(Interner {
             used: block.take(2)?,
             slots: block.take(2 * entries)?,

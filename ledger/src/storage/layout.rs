@@ -22,7 +22,7 @@ pub const SITES: usize = 1 << 15;
 pub const SCOPES: usize = 1 << 14;
 pub const LABELS: usize = 1 << 16;
 pub const LABEL_PIECES: usize = 8;
-pub const WATCHES: usize = 1 << 16;
+pub const DESTRUCTOR_SLOTS: usize = 1 << 16;
 pub const POINTS: usize = 1024;
 pub const SPANS: usize = 512;
 pub const BUCKETS: usize = 1 << 19;
@@ -54,7 +54,7 @@ pub const SITE_RELEASED_IN_TIME: usize = 4;
 pub const SITE_WAS_CUT_SHORT: usize = 5;
 pub const SITE_LINGERING: usize = 6;
 pub const SITE_MOST_LINGERING: usize = 7;
-pub const SITE_LINGERING_BEHIND: usize = 8;
+pub const SITE_LINGERING_BLOCKER: usize = 8;
 pub const SITE_VIEW: usize = 9;
 pub const SITE_PINNED: usize = 10;
 pub const SITE_PINNED_EPOCH: usize = 11;
@@ -77,7 +77,7 @@ macro_rules! shared_structs {
 }
 
 shared_structs! {
-    pub struct Header {
+    pub struct LedgerHeader {
         pub magic: Word,
         /// The next ticket of the journal to give out.
         pub journal_end: Word,
@@ -129,7 +129,7 @@ shared_structs! {
         pub serials: [Word; KINDS],
         pub spans_used: Word,
         pub threads: Word,
-        pub watch_cursor: Word,
+        pub destructor_cursor: Word,
         pub records_used: Half,
         _pad: Half,
     }
@@ -147,7 +147,7 @@ shared_structs! {
         pub allocations: Word,
         pub kinds: [ShardKind; KINDS],
         pub recent: [Recent; RECENT],
-        pub cells: [Cell; GAUGES],
+        pub cells: [GaugeCell; GAUGES],
         pub sites: [SiteCounts; SITES],
         /// The live objects that were made directly in each scope.
         pub scope_members: [Half; SCOPES],
@@ -193,14 +193,14 @@ shared_structs! {
     }
 
     /// One shard's part of one gauge.
-    pub struct Cell {
+    pub struct GaugeCell {
         pub bytes: Word,
         /// What this shard may hold without any chance of a new peak.
         pub allowance: Word,
         /// `Gauge` describes these two counts.
         pub objects: Word,
         pub brief: Word,
-        /// What `bytes` was at the total's peak. It is valid while `epoch` equals `Header::peak_epoch`.
+        /// What `bytes` was at the total's peak. It is valid while `epoch` equals `LedgerHeader::peak_epoch`.
         pub at_peak: Word,
         pub epoch: Word,
     }
@@ -279,19 +279,19 @@ shared_structs! {
     }
 
     /// Follows one object until both the program and the driver are done with it, so it can outlive the record.
-    pub struct Watch {
+    pub struct DestructorSlot {
         pub(crate) state: Half,
         pub(crate) kind: Half,
         pub(crate) site: Half,
         pub(crate) device: Half,
-        pub(crate) behind: Half,
+        pub(crate) blocker: Half,
         _pad: Half,
         pub(crate) serial: Word,
         pub(crate) bytes: Word,
         pub(crate) released_at: Word,
     }
 
-    pub struct Span {
+    pub struct StoredSpan {
         pub scope: Word,
         pub start: Word,
         pub end: Word,

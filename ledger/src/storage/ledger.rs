@@ -1,11 +1,11 @@
 //! The `Ledger` struct, which is a typed view of one block of memory. The other files add its methods.
 
-use super::fields::{Block, Half, Word};
+use super::fields::{Uncarved, Half, Word};
 use super::intern::Interner;
 use super::layout::{
     BUCKETS, CONTEXTS, ContextSlot, DEVICES, DeviceSlot, FIXED_BYTES, FOLLOWED_OBJECTS, Floor, FreedContext, GAUGES,
-    Header, JOURNAL_CHAINS, JournalEntry, LABEL_PIECES, LABELS, LAYOUT_MAGIC, LabelPiece, POINTS, Point, RECORD_CHUNK,
-    SCOPES, SHARDS, SITE_VALUES, SITES, SPANS, ScopeDetails, Shard, Span, TextSlot, WATCHES, Watch,
+    LedgerHeader, JOURNAL_CHAINS, JournalEntry, LABEL_PIECES, LABELS, LAYOUT_MAGIC, LabelPiece, POINTS, Point, RECORD_CHUNK,
+    SCOPES, SHARDS, SITE_VALUES, SITES, SPANS, ScopeDetails, Shard, StoredSpan, TextSlot, DESTRUCTOR_SLOTS, DestructorSlot,
 };
 use super::names::NameTable;
 use super::record::Record;
@@ -25,7 +25,7 @@ const LONGEST_FOREIGN_SEARCH: usize = 1024;
 pub struct ForeignLedger;
 
 pub struct Ledger<'m> {
-    pub(crate) header: &'m Header,
+    pub(crate) header: &'m LedgerHeader,
     pub(crate) shards: &'m [Shard; SHARDS],
     pub(crate) peaks: &'m [Word],
     pub(crate) devices: &'m [DeviceSlot],
@@ -34,9 +34,9 @@ pub struct Ledger<'m> {
     pub(crate) floors: &'m [Floor; SITES],
     pub(crate) last_failure: &'m TextSlot,
     pub(crate) usage: &'m TextSlot,
-    pub(crate) watches: &'m [Watch],
+    pub(crate) destructors: &'m [DestructorSlot],
     pub(crate) points: &'m [Point],
-    pub(crate) spans: &'m [Span],
+    pub(crate) spans: &'m [StoredSpan],
     pub(crate) buckets: &'m [Half; BUCKETS],
     /// A key is the number of the call's name in `texts`, followed by the frames.
     pub(crate) sites: Interner<'m>,
@@ -93,7 +93,7 @@ impl<'m> Ledger<'m> {
         let capacity = memory.len().checked_sub(FIXED_BYTES)? / BYTES_FOR_A_RECORD;
         let (fixed, rest) = memory.split_at_mut(FIXED_BYTES);
         let (records, journal) = rest.split_at_mut(capacity * size_of::<Record>());
-        let mut block = Block(fixed);
+        let mut block = Uncarved(fixed);
         Some(Ledger {
             header: block.one()?,
             shards: block.one()?,
@@ -104,7 +104,7 @@ impl<'m> Ledger<'m> {
             floors: block.one()?,
             last_failure: block.one()?,
             usage: block.one()?,
-            watches: block.take(WATCHES)?,
+            destructors: block.take(DESTRUCTOR_SLOTS)?,
             points: block.take(POINTS)?,
             spans: block.take(SPANS)?,
             buckets: block.one()?,
@@ -119,8 +119,8 @@ impl<'m> Ledger<'m> {
             tallies: Interner::carve(&mut block, 1 << 16, 1 << 19, 4)?,
             texts: Interner::carve(&mut block, 1 << 16, 1 << 20, 0)?,
             lasting_labels: Interner::carve(&mut block, 1 << 17, 1 << 20, 0)?,
-            records: Block(records).take(capacity)?,
-            journal: Block(journal).take(LONGEST_JOURNAL.min(capacity / 2))?,
+            records: Uncarved(records).take(capacity)?,
+            journal: Uncarved(journal).take(LONGEST_JOURNAL.min(capacity / 2))?,
             journal_chains: block.one()?,
             longest_search: LONGEST_FOREIGN_SEARCH,
             is_own: false,

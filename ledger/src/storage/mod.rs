@@ -20,4 +20,4 @@ pub use names::Eviction;
 pub use record::Record;
 pub use wait::{WaitBudget, pause};
 #[cfg(test)]
-pub use {fields::Block, names::NameTable};
+pub use {fields::Uncarved, names::NameTable};

@@ -4,7 +4,7 @@
 //! for longest is evicted first. A name's number combines its slot with the slot's generation, so a number that is kept
 //! after the eviction finds no name, and never another's. An LRU crate would need a lock and the heap.
 
-use super::fields::{Block, Word};
+use super::fields::{Uncarved, Word};
 use super::layout::NameSlot;
 use super::wait::WaitBudget;
 
@@ -47,7 +47,7 @@ enum Choice {
 
 impl<'m> NameTable<'m> {
     /// `size` is a power of two. The numbers stay below 2 to the power of `bits`.
-    pub fn carve(block: &mut Block<'m>, size: usize, reach: usize, bits: u32) -> Option<Self> {
+    pub fn carve(block: &mut Uncarved<'m>, size: usize, reach: usize, bits: u32) -> Option<Self> {
         let generations = 1 << (bits - size.ilog2());
         Some(NameTable {
             counters: block.take(3)?,

@@ -31,10 +31,10 @@ pub struct Record {
     pub release_site: Half,
     pub scope: Half,
     pub label: Half,
-    pub watch: Half,
+    pub destructor: Half,
     /// A program's latest build.
     pub build: Half,
-    /// For a program, the size of its binaries if known. For a pinned buffer, the `Header::peak_epoch` of its release.
+    /// For a program, the size of its binaries if known. For a pinned buffer, the `LedgerHeader::peak_epoch` of its release.
     pub extra: Half,
     pub next_in_bucket: Half,
     pub next_dead: Half,

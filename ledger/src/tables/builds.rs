@@ -43,7 +43,7 @@ pub struct StoredBuild {
 
 /// The different programs from one site that are the same but for some numbers.
 #[derive(Clone, Debug)]
-pub struct Variants {
+pub struct ProgramVariants {
     pub site: u32,
     pub variation: Variation,
     /// Neither of these includes the first program.
@@ -55,17 +55,17 @@ pub struct Variants {
 
 impl Ledger<'_> {
     pub fn add_variant(&self, site: u32, variation: &Variation, nanos: u64, is_beside_first: bool) {
-        let values = self.tally(&[Topic::Variants as u32, site, self.store_json(variation)].map(u64::from));
+        let values = self.tally(&[Topic::ProgramVariants as u32, site, self.store_json(variation)].map(u64::from));
         values[0].add_shared(1);
         values[1].add_shared(nanos);
         values[2].add_shared(is_beside_first.into());
     }
 
-    pub(crate) fn variants(&self) -> Vec<Variants> {
+    pub(crate) fn variants(&self) -> Vec<ProgramVariants> {
         let row = |([site, variation], [count, nanos, beside_first]): ([u32; 2], [u64; 3])| {
-            Some(Variants { site, variation: self.load_json(variation)?, count, nanos, beside_first })
+            Some(ProgramVariants { site, variation: self.load_json(variation)?, count, nanos, beside_first })
         };
-        self.tallies_of(Topic::Variants).filter_map(row).collect()
+        self.tallies_of(Topic::ProgramVariants).filter_map(row).collect()
     }
 
     pub(crate) fn apply_build(&self, record: &Record, build: StoredBuild) {

@@ -32,7 +32,7 @@ pub enum ContextEnd {
 
 /// Objects that were freed only after their context had become idle, and so had kept it alive until then.
 #[derive(Clone, Copy, Debug)]
-pub struct Keeper {
+pub struct ContextKeeper {
     pub context_site: u32,
     pub site: u32,
     pub count: u64,
@@ -158,16 +158,16 @@ impl<'m> Ledger<'m> {
         let slot = member.context.get();
         if self.may_be_piled(slot) {
             let sites = [self.context_record(slot), member].map(|record| u64::from(record.site.get()));
-            let values = self.tally(&[Topic::Keeper as u64, sites[0], sites[1]]);
+            let values = self.tally(&[Topic::ContextKeeper as u64, sites[0], sites[1]]);
             values[0].add_shared(1);
             values[1].add_shared(member.bytes.get());
         }
     }
 
-    pub(crate) fn keepers(&self) -> Vec<Keeper> {
+    pub(crate) fn keepers(&self) -> Vec<ContextKeeper> {
         let keeper =
-            |([context_site, site], [count, bytes]): ([u32; 2], [u64; 2])| Keeper { context_site, site, count, bytes };
-        self.tallies_of(Topic::Keeper).map(keeper).collect()
+            |([context_site, site], [count, bytes]): ([u32; 2], [u64; 2])| ContextKeeper { context_site, site, count, bytes };
+        self.tallies_of(Topic::ContextKeeper).map(keeper).collect()
     }
 
     /// The object with its context, if both are alive. This takes no lock.

@@ -1,7 +1,7 @@
 //! Every call that returned an error, counted by its site and its status.
 
 use super::tallies::Topic;
-use crate::data::{Api, Cause};
+use crate::data::{Api, FailureCause};
 use crate::storage::{Ledger, Word};
 
 // The positions of an entry's counters.
@@ -17,7 +17,7 @@ pub struct FailedCalls {
     pub status: i32,
     pub count: u64,
     /// Why the first of them failed.
-    pub cause: Option<Cause>,
+    pub cause: Option<FailureCause>,
     /// They were short of memory, or misused a handle, and that is reported by itself.
     pub has_own_finding: bool,
 }
@@ -32,7 +32,7 @@ impl Ledger<'_> {
         self.failure_counters(site, status)[COUNT].add_shared(1) == 0
     }
 
-    pub fn set_cause(&self, site: u32, status: i32, cause: &Cause) {
+    pub fn set_cause(&self, site: u32, status: i32, cause: &FailureCause) {
         if !self.has_cause(site, status) {
             self.failure_counters(site, status)[CAUSE].set(self.store_json(cause).into());
         }

@@ -15,7 +15,7 @@ pub struct PostMortem {
 
 /// What a snapshot has of the failures.
 #[derive(Clone, Debug, Default)]
-pub struct Failures {
+pub struct MemoryFailures {
     pub count: u64,
     pub first: Option<PostMortem>,
     /// `None` unless there was more than one.
@@ -23,7 +23,7 @@ pub struct Failures {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Allocation {
+pub struct RecentAllocation {
     pub kind: Kind,
     pub serial: u64,
     pub bytes: u64,
@@ -61,24 +61,24 @@ impl Ledger<'_> {
         if is_first { self.header.out_of_memory.set(self.text(&text)) } else { self.last_failure.write(&text) }
     }
 
-    pub(crate) fn failures(&self) -> Failures {
+    pub(crate) fn failures(&self) -> MemoryFailures {
         let parse = |stored: &str| {
             let (allocations, text) = stored.split_once(' ')?;
             Some(PostMortem { text: text.to_owned(), recovered: self.allocations() > allocations.parse().ok()? })
         };
-        Failures {
+        MemoryFailures {
             count: self.header.failures.get(),
             first: parse(&self.texts.text(self.header.out_of_memory.get())),
             last: self.last_failure.read().and_then(|last| parse(&last)),
         }
     }
 
-    pub(crate) fn recent_allocations(&self) -> Vec<Allocation> {
+    pub(crate) fn recent_allocations(&self) -> Vec<RecentAllocation> {
         let mut recent = Vec::new();
         for shard in self.each_shard() {
             let end = shard.allocations.get();
             for entry in (end.saturating_sub(RECENT as u64)..end).map(|at| &shard.recent[at as usize % RECENT]) {
-                recent.extend(Kind::from_code(entry.kind.get() as u8).map(|kind| Allocation {
+                recent.extend(Kind::from_code(entry.kind.get() as u8).map(|kind| RecentAllocation {
                     kind,
                     serial: entry.serial.get(),
                     bytes: entry.bytes.get(),

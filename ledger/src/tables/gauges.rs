@@ -7,7 +7,7 @@
 
 use crate::data::{Counts, Kind, Moment};
 use crate::storage::{
-    CONTEXT_GAUGES, CONTEXTS, Cell, DEVICE_GAUGES, Ledger, Record, SCOPE_GAUGES, SCOPES, SHARDS, SITE_GAUGES, SITES,
+    CONTEXT_GAUGES, CONTEXTS, GaugeCell, DEVICE_GAUGES, Ledger, Record, SCOPE_GAUGES, SCOPES, SHARDS, SITE_GAUGES, SITES,
     Shard, ShardKind, SiteCounts, TOTAL_GAUGE, Word,
 };
 
@@ -28,17 +28,17 @@ pub struct Gauge {
 
 /// The gauges that one object's bytes go to.
 #[derive(Clone, Copy)]
-pub struct Account {
+pub struct GaugeIds {
     pub device: u8,
     pub context: u32,
     pub site: u32,
     pub scope: u32,
 }
 
-impl Account {
+impl GaugeIds {
     #[inline(always)]
-    pub fn of(record: &Record) -> Account {
-        Account {
+    pub fn of(record: &Record) -> GaugeIds {
+        GaugeIds {
             device: record.device.get(),
             context: record.context.get(),
             site: record.site.get(),
@@ -60,7 +60,7 @@ pub fn scope_gauge(scope: u32) -> usize {
     SCOPE_GAUGES + scope as usize % SCOPES
 }
 
-impl Cell {
+impl GaugeCell {
     #[inline(always)]
     fn has_room_for(&self, bytes: u64) -> bool {
         self.bytes.get().wrapping_add(bytes) <= self.allowance.get()
@@ -77,28 +77,28 @@ impl Cell {
     }
 }
 
-/// One shard's cells for one account.
+/// One shard's cells for one object.
 #[derive(Clone, Copy)]
-pub struct Cells<'m> {
-    pub account: Account,
+pub struct GaugeCells<'m> {
+    pub ids: GaugeIds,
     pub shard: &'m Shard,
-    device: &'m Cell,
-    pub context: &'m Cell,
-    pub site: &'m Cell,
+    device: &'m GaugeCell,
+    pub context: &'m GaugeCell,
+    pub site: &'m GaugeCell,
     pub site_counts: &'m SiteCounts,
 }
 
 impl<'m> Ledger<'m> {
     #[inline(always)]
-    pub(crate) fn cell(&self, shard: usize, gauge: usize) -> &'m Cell {
+    pub(crate) fn cell(&self, shard: usize, gauge: usize) -> &'m GaugeCell {
         &self.shards[shard % SHARDS].cells[gauge]
     }
 
     #[inline(always)]
-    pub(crate) fn cells(&self, shard: usize, account: Account) -> Cells<'m> {
-        let (shard, [_, device, context, site]) = (&self.shards[shard % SHARDS], account.gauges());
+    pub(crate) fn cells(&self, shard: usize, ids: GaugeIds) -> GaugeCells<'m> {
+        let (shard, [_, device, context, site]) = (&self.shards[shard % SHARDS], ids.gauges());
         let (device, context, site) = (&shard.cells[device], &shard.cells[context], &shard.cells[site]);
-        Cells { account, shard, device, context, site, site_counts: &shard.sites[account.site as usize % SITES] }
+        GaugeCells { ids, shard, device, context, site, site_counts: &shard.sites[ids.site as usize % SITES] }
     }
 
     #[inline(always)]
@@ -109,24 +109,24 @@ impl<'m> Ledger<'m> {
     }
 
     #[inline(always)]
-    pub(crate) fn each_scope_cell(&self, cells: Cells, mut visit: impl FnMut(&Cell)) {
+    pub(crate) fn each_scope_cell(&self, cells: GaugeCells, mut visit: impl FnMut(&GaugeCell)) {
         // The loop is not inlined, so that a program without scopes does not pay for it.
         #[inline(never)]
-        fn walk(ledger: &Ledger, shard: &Shard, scope: u32, visit: &mut dyn FnMut(&Cell)) {
+        fn walk(ledger: &Ledger, shard: &Shard, scope: u32, visit: &mut dyn FnMut(&GaugeCell)) {
             ledger.scope_and_ancestors(scope).for_each(|scope| visit(&shard.cells[scope_gauge(scope)]));
         }
-        if cells.account.scope != 0 {
-            walk(self, cells.shard, cells.account.scope, &mut visit);
+        if cells.ids.scope != 0 {
+            walk(self, cells.shard, cells.ids.scope, &mut visit);
         }
     }
 
-    fn all_gauges(&self, account: Account) -> impl Iterator<Item = usize> {
-        account.gauges().into_iter().chain(self.scope_and_ancestors(account.scope).map(scope_gauge))
+    fn all_gauges(&self, ids: GaugeIds) -> impl Iterator<Item = usize> {
+        ids.gauges().into_iter().chain(self.scope_and_ancestors(ids.scope).map(scope_gauge))
     }
 
     /// Whether the shard can take `bytes` with no chance of a new peak. The caller holds the shard.
     #[inline(always)]
-    pub(crate) fn is_within_allowances(&self, cells: Cells, bytes: u64) -> bool {
+    pub(crate) fn is_within_allowances(&self, cells: GaugeCells, bytes: u64) -> bool {
         let mut has_room = cells.shard.cells[TOTAL_GAUGE].has_room_for(bytes)
             && cells.device.has_room_for(bytes)
             && cells.context.has_room_for(bytes)
@@ -141,16 +141,16 @@ impl<'m> Ledger<'m> {
         !self.cell(at.shard_index(), TOTAL_GAUGE).has_room_for(bytes)
     }
 
-    /// Makes room for `bytes` in every gauge of the account, which may set new peaks. The caller holds every shard.
+    /// Makes room for `bytes` in each of these gauges, which may set new peaks. The caller holds every shard.
     #[inline(never)]
-    pub(crate) fn raise_allowances(&self, shard: usize, account: Account, bytes: u64, now: u64) {
+    pub(crate) fn raise_allowances(&self, shard: usize, ids: GaugeIds, bytes: u64, now: u64) {
         let old_peak = self.peaks[TOTAL_GAUGE].get();
-        self.all_gauges(account).for_each(|gauge| self.allow(shard, gauge, bytes));
+        self.all_gauges(ids).for_each(|gauge| self.allow(shard, gauge, bytes));
         if self.peaks[TOTAL_GAUGE].get() > old_peak {
             // The bytes are charged only after this, but belong to the new peak. So they are added to `at_peak` here.
             self.header.peak_epoch.add(1);
             self.header.peak_time.set(now);
-            self.all_gauges(account).for_each(|gauge| {
+            self.all_gauges(ids).for_each(|gauge| {
                 let cell = self.cell(shard, gauge);
                 cell.at_peak.set(cell.bytes.get().wrapping_add(bytes));
                 cell.epoch.set(self.header.peak_epoch.get());
@@ -183,19 +183,19 @@ impl<'m> Ledger<'m> {
 
     /// The caller holds the shard, and the bytes are within its allowances.
     #[inline(always)]
-    pub(crate) fn charge(&self, cells: Cells, bytes: u64) {
+    pub(crate) fn charge(&self, cells: GaugeCells, bytes: u64) {
         self.add_bytes(cells, bytes);
         cells.shard.high.set(cells.shard.high.get().max(cells.shard.cells[TOTAL_GAUGE].bytes.get()));
     }
 
     /// The caller holds the shard.
     #[inline(always)]
-    pub(crate) fn discharge(&self, cells: Cells, bytes: u64) {
+    pub(crate) fn discharge(&self, cells: GaugeCells, bytes: u64) {
         self.add_bytes(cells, bytes.wrapping_neg());
     }
 
     #[inline(always)]
-    fn add_bytes(&self, cells: Cells, change: u64) {
+    fn add_bytes(&self, cells: GaugeCells, change: u64) {
         let epoch = self.header.peak_epoch.get();
         cells.shard.cells[TOTAL_GAUGE].bytes.add(change);
         cells.device.bytes.add(change);
@@ -204,12 +204,12 @@ impl<'m> Ledger<'m> {
         self.each_scope_cell(cells, move |cell| cell.remember_and_add(epoch, change));
     }
 
-    /// Like `raise_allowances`, for bytes that move between accounts and so leave the total as it is.
-    pub(crate) fn allow_transfer(&self, shard: usize, account: Account, bytes: u64) {
-        self.all_gauges(account).for_each(|gauge| self.allow(shard, gauge, bytes));
+    /// Like `raise_allowances`, for bytes that move between gauges and so leave the total as it is.
+    pub(crate) fn allow_transfer(&self, shard: usize, ids: GaugeIds, bytes: u64) {
+        self.all_gauges(ids).for_each(|gauge| self.allow(shard, gauge, bytes));
     }
 
-    pub(crate) fn sum(&self, gauge: usize, field: impl Fn(&Cell) -> u64) -> u64 {
+    pub(crate) fn sum(&self, gauge: usize, field: impl Fn(&GaugeCell) -> u64) -> u64 {
         self.active_shards().fold(0, |sum, shard| sum.saturating_add(field(self.cell(shard, gauge))))
     }
 

@@ -4,10 +4,10 @@
 //! set-up consists of them. A site is sampled when it makes its first object after some work, and only if what it holds
 //! has changed. A steady loop therefore pays for just one comparison.
 
-use super::gauges::Cells;
+use super::gauges::GaugeCells;
 use super::queues::Position;
 use super::views::Pinning;
-use super::watches::MostLingering;
+use super::destructors::MostLingering;
 use crate::data::Kind;
 use crate::storage::{
     Floor, Ledger, SITE_GAUGES, SITE_LAST_WORK, SITE_RELEASED_IN_TIME, SITE_VARIETY, SITE_WAS_CUT_SHORT, SITES, Shard,
@@ -19,7 +19,7 @@ use crate::trend::{Progress, Rise, Sample, Staircase, Step, Trend};
 pub const LEAST_RISES: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
+pub enum CommandClass {
     Launch,
     Read,
     Other,
@@ -137,10 +137,10 @@ impl Ledger<'_> {
 
     /// Call this before a new object is counted. The caller holds the shard.
     #[inline(always)]
-    pub(crate) fn sample_site(&self, cells: Cells, kind: Kind) {
+    pub(crate) fn sample_site(&self, cells: GaugeCells, kind: Kind) {
         if cells.site_counts.work.get() != self.header.work.get() {
-            let account = cells.account;
-            self.begin_round(cells.shard, account.site, account.context, account.scope, kind);
+            let ids = cells.ids;
+            self.begin_round(cells.shard, ids.site, ids.context, ids.scope, kind);
         }
     }
 

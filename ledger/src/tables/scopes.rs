@@ -3,9 +3,9 @@
 //! A scope is remembered while it is open, has a live object, or has a remembered scope inside it. Any other can be
 //! evicted when a new one needs its room, and those that held memory at the peak are evicted last.
 
-use super::gauges::{Cells, scope_gauge};
+use super::gauges::{GaugeCells, scope_gauge};
 use crate::data::{Scope, ScopeSpan, TOO_MANY_SCOPES};
-use crate::storage::{Eviction, Ledger, SCOPE_GAUGES, SCOPES, SPANS, ScopeDetails, Span};
+use crate::storage::{Eviction, Ledger, SCOPE_GAUGES, SCOPES, SPANS, ScopeDetails, StoredSpan};
 
 const FORGOTTEN_NAME: &str = "(forgotten)";
 /// The paths in a damaged ledger could fill a reader's memory, so another process's paths are cut to this length.
@@ -71,9 +71,9 @@ impl Ledger<'_> {
     /// Counts an object into or out of its scope. Once the count is 0, another thread may evict the scope and clear its
     /// gauge, so call this after every other use of that gauge.
     #[inline(always)]
-    pub(crate) fn count_in_scope(&self, cells: Cells, change: i32) {
-        if cells.account.scope != 0 {
-            let members = &cells.shard.scope_members[cells.account.scope as usize % SCOPES];
+    pub(crate) fn count_in_scope(&self, cells: GaugeCells, change: i32) {
+        if cells.ids.scope != 0 {
+            let members = &cells.shard.scope_members[cells.ids.scope as usize % SCOPES];
             members.publish(members.get().wrapping_add_signed(change));
         }
     }
@@ -149,7 +149,7 @@ impl Ledger<'_> {
     }
 
     pub(crate) fn scope_spans(&self) -> Vec<ScopeSpan> {
-        let row = |span: &Span| {
+        let row = |span: &StoredSpan| {
             Some(ScopeSpan {
                 name: self.remembered_path(span.scope.get() as u32)?,
                 start_seconds: span.start.get() as f64 / 1e6,

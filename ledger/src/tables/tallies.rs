@@ -14,11 +14,11 @@ pub enum Topic {
     Misuse,
     Reference,
     List,
-    Keeper,
+    ContextKeeper,
     Backlog,
-    Obligation,
+    Opening,
     FailedCall,
-    Variants,
+    ProgramVariants,
     Note,
 }
 

@@ -10,17 +10,18 @@ const OPEN: usize = 1;
 const ABANDONED: usize = 2;
 const BYTES: usize = 3;
 
+/// The call that the program still has to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Duty {
+pub enum ClosingCall {
     Unmap,
     SetStatus,
     Pop,
 }
 
-/// Something that the program has begun and has to finish.
+/// A map, a user event or a push: something that the program has begun, and has to end with a `ClosingCall`.
 #[derive(Clone, Copy, Debug)]
-pub struct Obligation {
-    pub duty: Duty,
+pub struct Opening {
+    pub closing_call: ClosingCall,
     /// The site of the map, the user event or the push.
     pub site: u32,
     /// The site of the mapped memory, or of the first call that waits for the event.
@@ -28,10 +29,10 @@ pub struct Obligation {
     pub context_site: u32,
 }
 
-/// All unfinished obligations that are alike.
+/// All unfinished openings that are alike.
 #[derive(Clone, Copy, Debug)]
 pub struct Unfinished {
-    pub obligation: Obligation,
+    pub opening: Opening,
     /// The program could still finish these. A map counts only while its address has another open map too.
     pub open: u64,
     /// It has released the memory or the event of these.
@@ -41,29 +42,29 @@ pub struct Unfinished {
 }
 
 impl Ledger<'_> {
-    fn counters_of(&self, obligation: Obligation) -> &[Word] {
-        let Obligation { duty, site, other_site, context_site } = obligation;
-        self.tally(&[Topic::Obligation as u32, duty as u32, site, other_site, context_site].map(u64::from))
+    fn counters_of(&self, opening: Opening) -> &[Word] {
+        let Opening { closing_call, site, other_site, context_site } = opening;
+        self.tally(&[Topic::Opening as u32, closing_call as u32, site, other_site, context_site].map(u64::from))
     }
 
-    /// Adds to the numbers of open and of abandoned obligations. Either change may be negative.
-    pub fn count_obligation(&self, obligation: Obligation, open: i64, abandoned: i64) {
-        let counters = self.counters_of(obligation);
+    /// Adds to the numbers of open and of abandoned openings. Either change may be negative.
+    pub fn count_opening(&self, opening: Opening, open: i64, abandoned: i64) {
+        let counters = self.counters_of(opening);
         counters[BEGUN].set(1);
         counters[OPEN].add_shared(open as u64);
         counters[ABANDONED].add_shared(abandoned as u64);
     }
 
-    pub fn add_abandoned_bytes(&self, obligation: Obligation, bytes: u64) {
-        self.counters_of(obligation)[BYTES].add_shared(bytes);
+    pub fn add_abandoned_bytes(&self, opening: Opening, bytes: u64) {
+        self.counters_of(opening)[BYTES].add_shared(bytes);
     }
 
     pub(crate) fn unfinished(&self) -> Vec<Unfinished> {
-        let row = |([duty, site, other_site, context_site], counters): ([u32; 4], [u64; 4])| {
-            let duty = [Duty::Unmap, Duty::SetStatus].into_iter().find(|&it| it as u32 == duty).unwrap_or(Duty::Pop);
-            let obligation = Obligation { duty, site, other_site, context_site };
-            Unfinished { obligation, open: counters[OPEN], abandoned: counters[ABANDONED], bytes: counters[BYTES] }
+        let row = |([closing_call, site, other_site, context_site], counters): ([u32; 4], [u64; 4])| {
+            let closing_call = [ClosingCall::Unmap, ClosingCall::SetStatus].into_iter().find(|&it| it as u32 == closing_call).unwrap_or(ClosingCall::Pop);
+            let opening = Opening { closing_call, site, other_site, context_site };
+            Unfinished { opening, open: counters[OPEN], abandoned: counters[ABANDONED], bytes: counters[BYTES] }
         };
-        self.tallies_of(Topic::Obligation).map(row).filter(|row| row.open != 0 || row.abandoned != 0).collect()
+        self.tallies_of(Topic::Opening).map(row).filter(|row| row.open != 0 || row.abandoned != 0).collect()
     }
 }

@@ -9,7 +9,7 @@ use crate::Kind::{Buffer, Context, Event, Queue};
 use crate::changes::Change;
 use crate::storage::WaitBudget;
 use crate::trend::{Rise, Sample, Step};
-use crate::{Certainty, Command, Counts, Marks, Snapshot};
+use crate::{Certainty, CommandClass, Counts, Marks, Snapshot};
 
 /// Runs `meanwhile` while `paused` stands before its access number `step`. False if it makes fewer accesses.
 fn pause_at(step: u32, paused: impl FnOnce() + Send, meanwhile: impl FnOnce()) -> bool {
@@ -295,7 +295,7 @@ fn the_largest_change_fits_in_the_journal() {
     let ledger = Ledger::start(&mut memory).unwrap();
     let (wide, half) = (u64::MAX, u32::MAX);
     let new = Creation::new(Buffer, wide, Some((Context, wide)));
-    let new = Creation { bytes: wide, detail: wide, site: half, scope: half, watch: half, ..new };
+    let new = Creation { bytes: wide, detail: wide, site: half, scope: half, destructor: half, ..new };
     assert!(ledger.add_to_journal(&Change::Create { new, at: Moment { shard: 15, now: wide }, serial: wide }));
     assert_eq!(ledger.waiting(0, |_| true).unwrap().change.handle(), wide);
 }
@@ -413,7 +413,7 @@ fn a_context_keeps_its_latest_use() {
         let (caller, [context, queue, later]) = (Caller::join(ledger), [0, 1, 2].map(|bucket| handle(bucket, 0)));
         caller.create(Context, context, None, 0);
         caller.create(Queue, queue, Some((Context, context)), 0);
-        let launch = || _ = ledger.note_command(queue, Command::Launch);
+        let launch = || _ = ledger.note_command(queue, CommandClass::Launch);
         let has_paused = pause_at(step, launch, || {
             caller.create(Context, later, None, 0);
             launch();

@@ -11,7 +11,7 @@ use shuttle::{Config, MaxSteps, Runner};
 use super::*;
 use crate::Counts;
 use crate::Kind::{Buffer, Context, Event, Queue};
-use crate::storage::{Block, Eviction, NameTable, Word};
+use crate::storage::{Uncarved, Eviction, NameTable, Word};
 
 const SCHEDULES: usize = 1500;
 
@@ -107,7 +107,7 @@ fn shared_references_and_the_peak_stay_exact() {
 fn a_name_in_use_is_never_given_to_another() {
     explore(|| {
         let mut memory = MmapMut::map_anon(4096).unwrap();
-        let mut block = Block(&mut memory);
+        let mut block = Uncarved(&mut memory);
         let names = NameTable::carve(&mut block, 4, 4, 32).unwrap();
         let texts = block.take::<Word>(4).unwrap();
         let name_each = |keys: [u64; 4]| {
