@@ -4,10 +4,10 @@
 //! declines, becomes a `Change` for `changes/submit.rs`.
 
 use crate::changes::Change;
-use crate::data::{CUDA_HANDLE, Creation, Holder, Kind, Marks, Moment, Release};
+use crate::data::{Creation, Detail, Holder, Key, Kind, Marks, Moment, Part, Position, Release};
 use crate::objects::Edit;
 use crate::storage::Ledger;
-use crate::tables::{Build, CommandClass, Blocker, Position, StoredBuild};
+use crate::tables::{Blocker, Build, CommandClass, StoredBuild};
 
 impl Ledger<'_> {
     /// Counts an object that the driver has just returned.
@@ -45,32 +45,28 @@ impl Ledger<'_> {
     }
 
     /// Lists those of a new context's devices that are sub-devices. The result is its `Creation::detail`.
-    pub fn sub_device_list(&self, devices: &[u64]) -> u64 {
-        self.list(devices.iter().copied().filter(|&device| self.lookup(Kind::SubDevice, device).is_some()).collect())
+    pub fn sub_device_list(&self, devices: impl IntoIterator<Item = Key>) -> Detail {
+        let sub_devices = devices.into_iter().filter(|&device| self.lookup(Kind::SubDevice, device).is_some());
+        Detail::SubDevices(self.list(sub_devices.map(|device| device.handle).collect()))
     }
 
     /// Counts the program's retain of an object that is not followed, if that takes no waiting. If this returns false,
     /// nothing has changed, and the caller goes on to `retain`.
     #[inline(always)]
-    pub fn try_retain(&self, kind: Kind, handle: u64) -> bool {
-        kind != Kind::Context && self.retain_fast::<false>(kind, handle, Holder::Program).is_some()
+    pub fn try_retain(&self, kind: Kind, key: Key) -> bool {
+        kind != Kind::Context && self.retain_fast::<false>(kind, key, Holder::Program).is_some()
     }
 
     /// The same for a release, which must also leave nothing unfinished and no memory lingering.
     #[inline(always)]
-    pub fn try_release(&self, kind: Kind, handle: u64, now: impl FnOnce() -> u64) -> bool {
-        kind != Kind::Context && self.release_fast::<false>(kind, handle, Holder::Program, 0, now).is_some()
-    }
-
-    /// Counts a release unless it is the holder's last, or would have to wait.
-    pub fn try_release_shared(&self, kind: Kind, handle: u64, holder: Holder) -> bool {
-        self.release_one_of_several(kind, handle, holder).is_some()
+    pub fn try_release(&self, kind: Kind, key: Key, now: impl FnOnce() -> u64) -> bool {
+        kind != Kind::Context && self.release_fast::<false>(kind, key, Holder::Program, 0, now).is_some()
     }
 
     /// Counts a reference that the driver has granted. Returns false for an unknown handle.
-    pub fn retain(&self, kind: Kind, handle: u64, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
-        self.retain_fast::<true>(kind, handle, holder).is_some()
-            || self.submit(&Change::Retain { kind, handle, holder, now: at().now }) == Release::Counted
+    pub fn retain(&self, kind: Kind, key: Key, holder: Holder, at: impl FnOnce() -> Moment) -> bool {
+        self.retain_fast::<true>(kind, key, holder).is_some()
+            || self.submit(&Change::Retain { kind, key, holder, now: at().now }) == Release::Counted
     }
 
     /// Gives up a reference. Once the driver has freed an object, another thread can get a new one at the same address,
@@ -78,15 +74,19 @@ impl Ledger<'_> {
     ///
     /// A caller that wants to refuse an excess release must give its `site`. With site 0, a release that has to wait is
     /// always `Deferred`, and an excess is noted later.
-    pub fn release(&self, kind: Kind, handle: u64, holder: Holder, site: u32, now: impl FnOnce() -> u64) -> Release {
+    pub fn release(&self, kind: Kind, key: Key, holder: Holder, site: u32, now: impl FnOnce() -> u64) -> Release {
         let now = now();
-        if self.release_fast::<true>(kind, handle, holder, site, || now).is_some() {
+        let done = match key.is_part() && kind == Kind::Buffer {
+            true => self.return_part_fast(key, holder, site, now),
+            false => self.release_fast::<true>(kind, key, holder, site, || now),
+        };
+        if done.is_some() {
             return Release::Counted;
         }
-        let change = Change::Release { kind, handle, holder, site, now };
+        let change = Change::Release { kind, key, holder, site, now };
         self.try_now(&change).unwrap_or_else(|| {
             if site != 0 {
-                let Some(known) = self.lookup(kind, handle) else { return Release::Unknown };
+                let Some(known) = self.lookup(kind, key) else { return Release::Unknown };
                 let references = if holder == Holder::Program { known.refs } else { known.kept };
                 if references == 0 {
                     return Release::Excess;
@@ -99,22 +99,21 @@ impl Ledger<'_> {
 
     /// Takes back a `Deferred` release that the driver has refused.
     #[cold]
-    pub fn undo_deferred_release(&self, kind: Kind, handle: u64, holder: Holder, now: u64) {
-        self.submit(&Change::UndoRelease { kind, handle, holder, now });
+    pub fn undo_deferred_release(&self, kind: Kind, key: Key, holder: Holder, now: u64) {
+        self.submit(&Change::UndoRelease { kind, key, holder, now });
     }
 
-    pub fn mark(&self, kind: Kind, handle: u64, mark: Marks) {
-        self.edit(kind, handle, Edit::Mark(mark));
+    pub fn mark(&self, kind: Kind, key: Key, mark: Marks) {
+        self.edit(kind, key, Edit::Mark(mark));
     }
 
     /// Returns false if the handle is not a live object.
-    pub fn set_label(&self, handle: u64, label: &str) -> bool {
-        let alive = |handle| Some(handle).zip(self.identify(handle).filter(|known| known.alive));
-        let Some((handle, known)) = alive(handle).or_else(|| alive(handle | CUDA_HANDLE)) else { return false };
-        self.edit(known.kind.handle_type(), handle, Edit::Label(self.acquire_label(label)))
+    pub fn set_label(&self, key: Key, label: &str) -> bool {
+        let Some(known) = self.identify(key).filter(|known| known.alive) else { return false };
+        self.edit(known.kind.handle_type(), key, Edit::Label(self.acquire_label(label)))
     }
 
-    pub fn add_build(&self, program: u64, build: &Build) {
+    pub fn add_build(&self, program: Key, build: &Build) {
         let Build { options, outcome, nanos, site } = *build;
         let stored = StoredBuild { options: self.text(options), outcome, nanos, site };
         self.edit(Kind::Program, program, Edit::Build(stored));
@@ -122,43 +121,56 @@ impl Ledger<'_> {
 
     /// Call this only when the program supplies the binaries or asks for their sizes. Asking the driver for the sizes
     /// makes PoCL compile more, so clmem never asks by itself.
-    pub fn set_binary_bytes(&self, program: u64, bytes: u64) {
+    pub fn set_binary_bytes(&self, program: Key, bytes: u64) {
         self.edit(Kind::Program, program, Edit::BinaryBytes(bytes));
     }
 
     /// Notes where an object that `is_followed` was retained, or is about to be released.
-    pub fn add_reference(&self, kind: Kind, handle: u64, site: u32, is_release: bool) {
-        self.edit(kind, handle, Edit::Reference { site, is_release });
+    pub fn add_reference(&self, kind: Kind, key: Key, site: u32, is_release: bool) {
+        self.edit(kind, key, Edit::Reference { site, is_release });
     }
 
     /// Gives memory that is about to be released the destructor slot `number`, unless that is 0, and its `Lingering::blocker`.
-    pub fn set_destructor(&self, kind: Kind, handle: u64, number: u32, blocker: Blocker) {
-        self.edit(kind, handle, Edit::Destructor { number, blocker });
+    pub fn set_destructor(&self, kind: Kind, key: Key, number: u32, blocker: Blocker) {
+        self.edit(kind, key, Edit::Destructor { number, blocker });
     }
 
     /// Returns false for an unknown handle.
-    fn edit(&self, kind: Kind, handle: u64, edit: Edit) -> bool {
-        self.submit(&Change::Edit { kind, handle, edit }) == Release::Counted
+    fn edit(&self, kind: Kind, key: Key, edit: Edit) -> bool {
+        self.submit(&Change::Edit { kind, key, edit }) == Release::Counted
     }
 
-    /// Makes a buffer that the manager's pool has lent count for its borrower, and no longer for whoever had it before.
-    pub fn reassign_buffer(&self, handle: u64, site: u32, scope: u32, now: u64) {
-        self.reassign(Kind::Buffer, handle, site, scope, now);
+    /// Moves a buffer or an SVM allocation to another site and scope, as when a pool lends it whole or gets it back.
+    pub fn reassign(&self, kind: Kind, key: Key, site: u32, scope: u32, now: u64) {
+        self.submit(&Change::Reassign { kind, key, site, scope, now });
     }
 
-    /// Moves a buffer or an SVM allocation to another site and scope.
-    pub fn reassign(&self, kind: Kind, handle: u64, site: u32, scope: u32, now: u64) {
-        self.submit(&Change::Reassign { kind, handle, site, scope, now });
+    /// Counts `bytes` of a pool's block for the site and scope that have taken them. To give them back, `release` the
+    /// buffer `block.part_at(address)`. The caller must see that parts do not overlap.
+    ///
+    /// Returns false unless the block is live memory with that many bytes left. A take that has to wait in the journal
+    /// is checked only against the block's whole size.
+    pub fn take_part(&self, block: Key, address: u64, bytes: u64, site: u32, scope: u32, at: Moment) -> bool {
+        let part = Part { block, address, bytes, site, scope };
+        self.take_part_fast(&part, at.now).is_some() || self.take_part_slow(&{ part }, at.now)
     }
 
-    /// Changes the bytes that a buffer counts for, when a pool cuts a part from it or puts one back.
-    pub fn resize_buffer(&self, handle: u64, bytes: u64, now: u64) {
-        self.submit(&Change::Resize { handle, bytes, now });
+    #[inline(never)]
+    fn take_part_slow(&self, part: &Part, now: u64) -> bool {
+        let change = Change::TakePart { part: *part, now, serial: 0 };
+        if let Some(outcome) = self.try_now(&change) {
+            return outcome == Release::Counted;
+        }
+        let may_fit = self.identify(part.block).is_some_and(|block| part.may_fit_in(&block));
+        if may_fit {
+            self.defer(&change);
+        }
+        may_fit
     }
 
     /// Counts a command that the driver has accepted. It needs no lock, because the caller keeps the queue alive.
     #[inline]
-    pub fn note_command(&self, queue: u64, command: CommandClass) -> Position {
+    pub fn note_command(&self, queue: Key, command: CommandClass) -> Position {
         let work = if command == CommandClass::Other { 0 } else { self.header.work.add_shared(1) + 1 };
         if command == CommandClass::Read {
             self.header.reads.add_shared(1);
@@ -168,7 +180,7 @@ impl Ledger<'_> {
 
     /// The creation of the queue may still be in the journal, so its use has to wait behind that.
     #[cold]
-    fn submit_use(&self, queue: u64, work: u64) -> Position {
+    fn submit_use(&self, queue: Key, work: u64) -> Position {
         self.submit(&Change::Use { queue, work });
         Position::default()
     }

@@ -4,6 +4,8 @@
 //! `clmem top` and `clmem run` read it with this same code, even after the process has been killed. Every bit pattern
 //! is valid, and readers trust no index.
 //!
+//! An object is found by its [`Key`], which is its API and its handle.
+//!
 //! The ledger counts the program's references itself, because a driver's count includes references of its own.
 //!
 //! This crate is internal to clmem; its API may change in any release.
@@ -15,12 +17,12 @@
 //! | where | what |
 //! |---|---|
 //! | `calls.rs` | `create`, `retain`, `release` and the other calls that change objects. Start here. |
-//! | `read/` | lookups of one handle, and snapshots of everything |
+//! | `read/` | lookups of one key, snapshots of everything, and how both see what waits in the journal |
 //! | `changes/` | how a change gets its locks: the fast path, the general path and the journal |
-//! | `objects/` | what a creation, a retain, a release or an edit does to the records |
+//! | `objects/` | what a creation, a retain, a release, an edit or a pool's part does to the records |
 //! | `tables/` | gauges, sites, scopes, labels, devices, contexts, builds, the timeline and the like |
-//! | `storage/` | the layout of the memory, the `Ledger` struct, the locks and the index of handles |
-//! | `data/`, `trend.rs` | plain values, and the verdict on whether something keeps rising |
+//! | `storage/` | the layout of the memory, the `Ledger` struct, the locks, the index of keys and private copies |
+//! | `data/`, `trend.rs` | plain values such as `Key`, and the verdict on whether something keeps rising |
 //!
 //! # Locks
 //!
@@ -48,17 +50,18 @@ mod tests;
 pub mod trend;
 
 pub use data::{
-    Api, BuildStats, CUDA_HANDLE, FailureCause, Certainty, Counts, Creation, DeviceInfo, DriverView, Holder, Kind, Known,
-    MAX_FRAMES, Marks, Member, ModuleId, Moment, Object, PART_HANDLE, Parameter, Process, Release, Scope, ScopeSpan,
-    ScriptLine, SiteUsage, StackEnd, TimelinePoint, Usage, UsagePoint, Uses, Variation, pack_frame, unpack_frame,
+    Api, BuildStats, Certainty, Counts, Creation, Detail, DeviceInfo, DriverView, FailureCause, Holder, Key, Kind,
+    Known, MAX_FRAMES, Marks, Member, ModuleId, Moment, Object, Parameter, Position, Process, Release, Scope,
+    ScopeSpan, ScriptLine, SiteUsage, StackEnd, TimelinePoint, Usage, UsagePoint, Uses, Variation, pack_frame,
+    unpack_frame,
 };
 pub use read::{Contents, Snapshot, Stats};
-pub use storage::{DEFAULT_CAPACITY, ForeignLedger, Ledger, WaitBudget, DestructorSlot};
+pub use storage::{DEFAULT_CAPACITY, DestructorSlot, ForeignLedger, Ledger, WaitBudget};
 pub use tables::{
-    RecentAllocation, Attachment, Backlog, Build, BuildOutcome, CommandClass, ContextEnd, ContextLife, DeviceState, ClosingCall,
-    FailedCalls, MemoryFailures, Gauge, Blocker, Incident, ContextKeeper, LEAST_BACKLOG, LEAST_PILE, LEAST_RISES, Lingering, Misuse,
-    MostLingering, OWN_POOL, Opening, PastRise, Pinning, PoolSite, Position, PostMortem, References, SiteHistory,
-    Unfinished, ProgramVariants,
+    Attachment, Backlog, Blocker, Build, BuildOutcome, ClosingCall, CommandClass, ContextEnd, ContextKeeper,
+    ContextLife, DeviceState, FailedCalls, Gauge, Incident, LEAST_BACKLOG, LEAST_PILE, LEAST_RISES, Lingering,
+    MemoryFailures, Misuse, MostLingering, OWN_POOL, Opening, PastRise, Pinning, PoolSite, PostMortem, ProgramVariants,
+    RecentAllocation, References, SiteHistory, Unfinished,
 };
 
 /// The name of the memfd that holds a process's ledger.

@@ -1,6 +1,6 @@
 //! Scopes and labels in a run that names more of them than the ledger can hold at once.
 
-use clmem_ledger::{CommandClass, ContextEnd, Creation, Holder, Kind, Ledger, Moment};
+use clmem_ledger::{CommandClass, ContextEnd, Creation, Holder, Key, Kind, Ledger, Moment};
 use memmap2::MmapMut;
 
 fn memory() -> MmapMut {
@@ -8,11 +8,14 @@ fn memory() -> MmapMut {
 }
 
 fn buffer(ledger: &Ledger, handle: u64, bytes: u64, scope: u32) {
-    ledger.create(&Creation { bytes, scope, ..Creation::new(Kind::Buffer, handle, None) }, Moment::default());
+    ledger.create(
+        &Creation { bytes, scope, ..Creation::new(Kind::Buffer, Key::opencl(handle), None) },
+        Moment::default(),
+    );
 }
 
 fn release(ledger: &Ledger, kind: Kind, handle: u64) {
-    ledger.release(kind, handle, Holder::Program, 0, || 0);
+    ledger.release(kind, Key::opencl(handle), Holder::Program, 0, || 0);
 }
 
 /// Each step has a scope, a location and a label of its own, and a scope inside it. It keeps nothing.
@@ -21,7 +24,7 @@ fn run_steps(ledger: &Ledger, steps: std::ops::Range<u32>) {
         let outer = ledger.enter_scope(0, &format!("step {step}"), &format!("run.m:{step}")).unwrap();
         let inner = ledger.enter_scope(outer, "solve", "").unwrap();
         buffer(ledger, 64, 1, inner);
-        assert!(ledger.set_label(64, &format!("result {step}")));
+        assert!(ledger.set_label(Key::opencl(64), &format!("result {step}")));
         release(ledger, Kind::Buffer, 64);
         ledger.leave_scope(inner, 0, 0);
         ledger.leave_scope(outer, 0, 0);
@@ -37,7 +40,7 @@ fn what_is_alive_keeps_its_names_and_the_rest_gives_way() {
     let labels = ["w".repeat(256), "é".repeat(256)];
     for (handle, label) in [128, 192].into_iter().zip(&labels) {
         buffer(&ledger, handle, 5, inner);
-        ledger.set_label(handle, label);
+        ledger.set_label(Key::opencl(handle), label);
     }
     ledger.leave_scope(inner, 0, 0);
     ledger.leave_scope(outer, 0, 0);
@@ -68,17 +71,20 @@ fn the_number_of_a_forgotten_scope_names_no_other() {
     let (site, scope) = (ledger.site(&[0, 1]), ledger.enter_scope(0, "early", "").unwrap());
     let contexts = [128, 192, 256];
     for handle in contexts {
-        ledger.note_command(0, CommandClass::Launch);
-        ledger.create(&Creation { site, scope, ..Creation::new(Kind::Context, handle, None) }, Moment::default());
+        ledger.note_command(Key::opencl(0), CommandClass::Launch);
+        ledger.create(
+            &Creation { site, scope, ..Creation::new(Kind::Context, Key::opencl(handle), None) },
+            Moment::default(),
+        );
     }
-    ledger.set_label(128, "first");
+    ledger.set_label(Key::opencl(128), "first");
     contexts.into_iter().for_each(|handle| release(&ledger, Kind::Context, handle));
     ledger.leave_scope(scope, 0, 0);
     assert_eq!(ledger.snapshot().histories[site as usize].scope, scope);
     run_steps(&ledger, 0..100_000);
 
     assert_eq!(ledger.scope_path(scope), "(forgotten)");
-    assert!(ledger.retain(Kind::Context, 128, Holder::Program, Moment::default));
+    assert!(ledger.retain(Kind::Context, Key::opencl(128), Holder::Program, Moment::default));
     let snapshot = ledger.snapshot();
     assert_eq!((snapshot.objects[0].scope, snapshot.objects[0].label), (0, 0));
     assert_eq!(snapshot.histories[site as usize].scope, 0);

@@ -1,11 +1,11 @@
 //! A change to the ledger as a value, so that it can be applied now or wait in the journal.
 //!
-//! To add a kind of change, add a variant, and handle it in `likely_shards` and `apply` below. If readers must see it
-//! while it waits in the journal, also handle it in `read/lookup.rs` and `read/preview.rs`.
+//! To add a kind of change, add a variant. The compiler then names the places that must handle it, and
+//! `tests/model/` fails until one of its steps makes the change.
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Creation, Holder, Kind, Marks, Moment, Release};
+use crate::data::{Creation, Holder, Key, Kind, Marks, Moment, Part, Release};
 use crate::objects::{Edit, Parents};
 use crate::storage::{Attempt, HeldShards, Ledger, ShardSet};
 use crate::tables::Misuse;
@@ -15,21 +15,21 @@ pub enum Change {
     /// `serial` is 0 until the change goes into the journal. The object needs its name then, before it has a record.
     Create { new: Creation, at: Moment, serial: u64 },
     /// See `Ledger::retain`.
-    Retain { kind: Kind, handle: u64, holder: Holder, now: u64 },
+    Retain { kind: Kind, key: Key, holder: Holder, now: u64 },
     /// See `Ledger::release`.
-    Release { kind: Kind, handle: u64, holder: Holder, site: u32, now: u64 },
+    Release { kind: Kind, key: Key, holder: Holder, site: u32, now: u64 },
     /// The driver has refused a release that went into the journal.
-    UndoRelease { kind: Kind, handle: u64, holder: Holder, now: u64 },
+    UndoRelease { kind: Kind, key: Key, holder: Holder, now: u64 },
     /// The rest of a release that the fast path began.
     ReleaseParents { parents: Parents, now: u64 },
     /// A change to one record that leaves its references alone.
-    Edit { kind: Kind, handle: u64, edit: Edit },
+    Edit { kind: Kind, key: Key, edit: Edit },
     /// See `Ledger::reassign`.
-    Reassign { kind: Kind, handle: u64, site: u32, scope: u32, now: u64 },
-    /// See `Ledger::resize_buffer`.
-    Resize { handle: u64, bytes: u64, now: u64 },
+    Reassign { kind: Kind, key: Key, site: u32, scope: u32, now: u64 },
+    /// See `Ledger::take_part`. `serial` is as for `Create`.
+    TakePart { part: Part, now: u64, serial: u64 },
     /// A command on a queue. `work` is 0 unless the command is a launch or a read.
-    Use { queue: u64, work: u64 },
+    Use { queue: Key, work: u64 },
     /// See `Ledger::reset_peaks`.
     ResetPeaks { now: u64 },
     /// See `Ledger::reserve_what_is_alive`.
@@ -39,15 +39,30 @@ pub enum Change {
 }
 
 impl Change {
-    /// The handle whose references or marks it changes, or 0.
-    pub fn handle(&self) -> u64 {
+    /// The object that a lookup would find changed.
+    pub fn key(&self) -> Option<Key> {
         match *self {
-            Change::Create { new, .. } => new.handle,
-            Change::Retain { handle, .. }
-            | Change::Release { handle, .. }
-            | Change::UndoRelease { handle, .. }
-            | Change::Edit { handle, .. } => handle,
-            _ => 0,
+            Change::Create { new, .. } => Some(new.key),
+            Change::TakePart { part, .. } => Some(part.key()),
+            Change::Retain { key, .. }
+            | Change::Release { key, .. }
+            | Change::UndoRelease { key, .. }
+            | Change::Edit { key, .. }
+            | Change::Reassign { key, .. } => Some(key),
+            Change::ReleaseParents { .. }
+            | Change::Use { .. }
+            | Change::ResetPeaks { .. }
+            | Change::ReserveWhatIsAlive
+            | Change::Nothing => None,
+        }
+    }
+
+    /// The object that it makes a child or a member of.
+    pub fn parent(&self) -> Option<Key> {
+        match *self {
+            Change::Create { new, .. } => new.parent_key().map(|(_, key)| key),
+            Change::TakePart { part, .. } => Some(part.block),
+            _ => None,
         }
     }
 
@@ -55,6 +70,7 @@ impl Change {
     pub fn scope(&self) -> u32 {
         match *self {
             Change::Create { new, .. } => new.scope,
+            Change::TakePart { part, .. } => part.scope,
             Change::Reassign { scope, .. } => scope,
             _ => 0,
         }
@@ -65,17 +81,18 @@ impl Ledger<'_> {
     /// Guesses, without a lock, which shards the change needs. The set is empty if it is known to need them all.
     #[inline(always)]
     pub(crate) fn likely_shards(&self, change: &Change) -> ShardSet {
-        let shard_of = |handle| self.find(handle).map_or(0, |index| 1 << self.record(index).shard_index());
+        let shard_of = |key| self.find(key).map_or(0, |index| 1 << self.record(index).shard_index());
         match *change {
             Change::Create { ref new, at, .. } if new.kind != Kind::Context && !self.may_set_peak(at, new.bytes) => {
-                let parent = new.parent.filter(|&(kind, _)| kind != Kind::Context);
-                1 << at.shard_index() | shard_of(new.handle) | parent.map_or(0, |(_, handle)| shard_of(handle))
+                let parent = new.parent_key().filter(|&(kind, _)| kind != Kind::Context);
+                1 << at.shard_index() | shard_of(new.key) | parent.map_or(0, |(_, key)| shard_of(key))
             }
+            Change::TakePart { part, .. } => (shard_of(part.block) | shard_of(part.key())).max(1),
             // For an unknown handle any shard will do, so the first is taken.
-            Change::Retain { handle, .. } | Change::Edit { handle, .. } | Change::Reassign { handle, .. } => {
-                shard_of(handle).max(1)
+            Change::Retain { key, .. } | Change::Edit { key, .. } | Change::Reassign { key, .. } => {
+                shard_of(key).max(1)
             }
-            Change::Release { handle, .. } => self.find(handle).map_or(1, |index| self.shards_of_family(index)),
+            Change::Release { key, .. } => self.find(key).map_or(1, |index| self.shards_of_family(index)),
             Change::ReleaseParents { parents, .. } if parents.emptied_context == 0 => {
                 self.shards_of_family(parents.parent)
             }
@@ -87,19 +104,19 @@ impl Ledger<'_> {
     pub(crate) fn apply(&self, change: &Change, held: &HeldShards) -> Attempt<Release> {
         match *change {
             Change::Create { ref new, at, serial } => self.apply_creation(new, at, serial, held)?,
-            Change::Retain { kind, handle, holder, now } => return self.apply_retain(kind, handle, holder, now, held),
-            Change::Release { kind, handle, holder, site, now } => {
-                return self.apply_release(kind, handle, holder, site, now, held);
+            Change::Retain { kind, key, holder, now } => return self.apply_retain(kind, key, holder, now, held),
+            Change::Release { kind, key, holder, site, now } => {
+                return self.apply_release(kind, key, holder, site, now, held);
             }
-            Change::UndoRelease { kind, handle, holder, now } => {
-                return self.apply_undo_release(kind, handle, holder, now, held);
+            Change::UndoRelease { kind, key, holder, now } => {
+                return self.apply_undo_release(kind, key, holder, now, held);
             }
             Change::ReleaseParents { parents, now } => self.apply_release_of_parents(parents, now, held)?,
-            Change::Edit { kind, handle, edit } => return self.apply_edit(kind, handle, edit, held),
-            Change::Reassign { kind, handle, site, scope, now } => {
-                self.apply_reassignment(kind, handle, site, scope, now, held)?
+            Change::Edit { kind, key, edit } => return self.apply_edit(kind, key, edit, held),
+            Change::Reassign { kind, key, site, scope, now } => {
+                self.apply_reassignment(kind, key, site, scope, now, held)?
             }
-            Change::Resize { handle, bytes, now } => self.apply_resize(handle, bytes, now, held)?,
+            Change::TakePart { ref part, now, serial } => return self.apply_take(part, now, serial, held),
             Change::Use { queue, work } => _ = self.apply_use(queue, work),
             Change::ResetPeaks { now } => {
                 self.add_point(now);
@@ -116,24 +133,26 @@ impl Ledger<'_> {
     fn apply_undo_release(
         &self,
         kind: Kind,
-        handle: u64,
+        key: Key,
         holder: Holder,
         now: u64,
         held: &HeldShards,
     ) -> Attempt<Release> {
-        match self.find_typed(kind, handle, held)? {
-            Some((_, record)) if record.marks().has(Marks::LATE_EXCESS) => Ok(Release::Excess),
-            _ => self.apply_retain(kind, handle, holder, now, held),
+        match self.find_typed(kind, key, held)? {
+            Some((_, record)) if record.marks().contains(Marks::LATE_EXCESS) => Ok(Release::Excess),
+            _ => self.apply_retain(kind, key, holder, now, held),
         }
     }
 
     /// Records the outcome of a replayed release, whose caller can no longer be told. An excess counts as misuse only
     /// on a live object. A dead record may belong to an earlier object at the same address, and the finding would be
     /// false.
-    pub(crate) fn note_late_release(&self, kind: Kind, handle: u64, site: u32, is_excess: bool) {
-        let record = self.find(handle).map(|index| self.record(index));
+    pub(crate) fn note_late_release(&self, kind: Kind, key: Key, site: u32, is_excess: bool) {
+        let record = self.find(key).map(|index| self.record(index));
         let Some(record) = record.filter(|record| record.has_type(kind)) else { return };
-        record.marks.set(record.marks().with_only_if(Marks::LATE_EXCESS, is_excess).0);
+        let mut marks = record.marks();
+        marks.set(Marks::LATE_EXCESS, is_excess);
+        record.set_marks(marks);
         if let Some(known) = record.known().filter(|known| is_excess && known.alive) {
             self.add_misuse(Misuse::OverRelease, &known, site);
         }

@@ -5,9 +5,9 @@
 //! declines any object in a scope, and any whose retain or release gives the layer more to do.
 
 use super::change::Change;
-use crate::data::{Creation, Holder, Kind, Marks, Moment};
+use crate::data::{Creation, Holder, Key, Kind, Marks, Moment, Part};
 use crate::objects::{Parents, Placement};
-use crate::storage::{HeldShard, Ledger, Record};
+use crate::storage::{HeldShard, Ledger, Record, SHARDS};
 use crate::tables::GaugeIds;
 
 impl<'m> Ledger<'m> {
@@ -15,29 +15,30 @@ impl<'m> Ledger<'m> {
     /// shard too.
     #[inline(always)]
     pub(crate) fn create_fast<const FULL: bool>(&self, new: &Creation, at: Moment) -> Option<()> {
-        let (parent_kind, parent_handle) = new.parent?;
+        let (parent_kind, parent_key) = new.parent_key()?;
         if new.scope != 0 && !FULL || self.point_is_due(at.now) || self.has_deferred() {
             return None;
         }
-        let (parent_index, parent) = self.guess(parent_handle)?;
-        let (index, record) = self.guess(new.handle).filter(|_| new.handle != 0)?;
+        let (parent_index, parent) = self.guess(parent_key)?;
+        let (index, record) = self.guess(new.key)?;
         let _held = self.shards[at.shard_index()].try_lock()?;
 
         // The caller has a reference to the context, so the context stays as it is even if its shard is not locked.
         let in_context = parent_kind == Kind::Context;
-        let is_parent = parent.handle.acquire() == parent_handle && parent.is(parent_kind);
+        let is_parent = parent.has_key(parent_key) && parent.is(parent_kind);
         if !(is_parent && parent.is_alive() && (in_context || parent.shard.get() == at.shard)) {
             return None;
         }
         let scope = if FULL { new.scope } else { 0 };
         let ids = GaugeIds { device: parent.device.get(), context: parent.context.get(), site: new.site, scope };
         let cells = self.cells(at.shard.into(), ids);
-        if !(is_reusable(record, new, at) && self.is_within_allowances(cells, new.bytes)) {
+        if !(is_reusable(record, new.key, at.shard) && self.is_within_allowances(cells, new.bytes)) {
             return None;
         }
 
         let serial = parent.serial.get() as u32;
-        let mut place = Placement { index, record, cells, context_serial: serial, parent: 0, parent_serial: 0 };
+        let mut place =
+            Placement { index, record, cells, context_serial: serial, parent: 0, parent_serial: 0, block: None };
         if !in_context {
             parent.holds.set(parent.holds.get() + 1);
             let context_serial = self.context_record(ids.context).serial.get() as u32;
@@ -53,44 +54,76 @@ impl<'m> Ledger<'m> {
         if new.kind != Kind::Buffer || self.point_is_due(at.now) || self.has_deferred() {
             return None;
         }
-        let (index, record) = self.guess(new.handle).filter(|_| new.handle != 0)?;
+        let (index, record) = self.guess(new.key)?;
         let _held = self.shards[at.shard_index()].try_lock()?;
         let cells =
             self.cells(at.shard.into(), GaugeIds { device: new.device, context: 0, site: new.site, scope: new.scope });
-        (is_reusable(record, new, at) && self.is_within_allowances(cells, new.bytes)).then(|| {
-            let place = Placement { index, record, cells, context_serial: 0, parent: 0, parent_serial: 0 };
+        (is_reusable(record, new.key, at.shard) && self.is_within_allowances(cells, new.bytes)).then(|| {
+            let place = Placement { index, record, cells, context_serial: 0, parent: 0, parent_serial: 0, block: None };
             self.init_record(new, place, self.next_serial(cells.shard, new.kind), at.now);
+        })
+    }
+
+    /// Reuses the dead record of an address that this block's shard has lent before.
+    #[inline(always)]
+    pub(crate) fn take_part_fast(&self, part: &Part, now: u64) -> Option<()> {
+        if self.has_deferred() || part.block.is_part() {
+            return None;
+        }
+        // A pool has many parts, so they often share buckets with each other and with their block.
+        let (parent, index) = (self.find(part.block)?, self.find(part.key())?);
+        let block = self.record(parent);
+        let shard = block.shard.get();
+        let _held = self.shards[usize::from(shard) % SHARDS].try_lock()?;
+        let is_block = block.shard.get() == shard && block.has_key(part.block) && block.can_lend(part.bytes);
+        if !(is_block && is_reusable(self.record(index), part.key(), shard)) {
+            return None;
+        }
+        let cells = self.cells_of_part(part, block);
+        self.can_move_within_allowances(self.cells_of(block), cells, part.bytes)
+            .then(|| self.begin_part(part, index, parent, cells, self.next_serial(cells.shard, Kind::Buffer), now))
+    }
+
+    /// Handles the only reference to a part that has no label.
+    #[inline(never)]
+    pub(crate) fn return_part_fast(&self, key: Key, holder: Holder, site: u32, now: u64) -> Option<()> {
+        let Referenced { index, record, count, held: _held } = self.lock_referenced(Kind::Buffer, key, holder)?;
+        let ties = record.kept.get() | record.destructor.get() | record.label.get();
+        (count == 1 && ties == 0 && self.can_return_within_allowances(record)).then(|| {
+            record.refs.set(0);
+            record.release_site.set(site);
+            self.put_back(index, record, now);
         })
     }
 
     /// Finds and locks the handle's record, if the holder has a reference on it. That rules out the blank record 0.
     #[inline(always)]
-    fn lock_referenced(&self, kind: Kind, handle: u64, holder: Holder) -> Option<Referenced<'m>> {
+    fn lock_referenced(&self, kind: Kind, key: Key, holder: Holder) -> Option<Referenced<'m>> {
         if self.has_deferred() {
             return None;
         }
-        let (index, record) = self.guess(handle)?;
+        let (index, record) = self.guess(key)?;
         let held = self.shards[record.shard_index()].try_lock()?;
-        let is_it = record.handle.acquire() == handle && record.is(kind);
+        let is_it = record.has_key(key) && record.is(kind);
         let count = record.references(holder).get();
         if is_it && count != 0 { Some(Referenced { index, record, count, held }) } else { None }
     }
 
     #[inline(always)]
-    pub(crate) fn retain_fast<const FULL: bool>(&self, kind: Kind, handle: u64, holder: Holder) -> Option<()> {
-        let Referenced { record, count, held: _held, .. } = self.lock_referenced(kind, handle, holder)?;
+    pub(crate) fn retain_fast<const FULL: bool>(&self, kind: Kind, key: Key, holder: Holder) -> Option<()> {
+        let Referenced { record, count, held: _held, .. } = self.lock_referenced(kind, key, holder)?;
         if !FULL && record.followed_calls.get() != 0 {
             return None;
         }
         record.references(holder).set(count.checked_add(1)?);
-        record.marks.set(record.marks().with(Marks::RETAINED).0);
+        record.set_marks(record.marks() | Marks::RETAINED);
         Some(())
     }
 
-    pub(crate) fn release_one_of_several(&self, kind: Kind, handle: u64, holder: Holder) -> Option<()> {
-        let found = self.lock_referenced(kind, handle, holder).filter(|found| found.count > 1)?;
-        found.record.references(holder).set(found.count - 1);
-        Some(())
+    /// Counts a release unless it is the holder's last, or would have to wait. If this returns false, nothing has changed.
+    pub fn release_one_of_several(&self, kind: Kind, key: Key, holder: Holder) -> bool {
+        let found = self.lock_referenced(kind, key, holder).filter(|found| found.count > 1);
+        found.inspect(|found| found.record.references(holder).set(found.count - 1)).is_some()
     }
 
     /// Handles a reference that is not the last, and the last one of an object with no children, destructor or label.
@@ -98,12 +131,12 @@ impl<'m> Ledger<'m> {
     pub(crate) fn release_fast<const FULL: bool>(
         &self,
         kind: Kind,
-        handle: u64,
+        key: Key,
         holder: Holder,
         site: u32,
         now: impl FnOnce() -> u64,
     ) -> Option<()> {
-        let Referenced { index, record, count, held } = self.lock_referenced(kind, handle, holder)?;
+        let Referenced { index, record, count, held } = self.lock_referenced(kind, key, holder)?;
         if !FULL && record.followed_calls.get() != 0 {
             return None;
         }
@@ -112,11 +145,12 @@ impl<'m> Ledger<'m> {
             return Some(());
         }
         let ties = record.kept.get() | record.holds.get() | record.destructor.get() | record.label.get();
-        let is_reserved = record.marks().has(Marks::RESERVED);
-        if kind == Kind::Context || ties | (if FULL { 0 } else { record.scope.get() }) != 0 || is_reserved {
+        let is_reserved = record.marks().contains(Marks::RESERVED);
+        let is_special = kind == Kind::Context || key.is_part();
+        if is_special || ties | (if FULL { 0 } else { record.scope.get() }) != 0 || is_reserved {
             return None;
         }
-        if !FULL && (record.marks().has(Marks::UNFINISHED) || kind == Kind::Buffer && self.may_linger(record)) {
+        if !FULL && (record.marks().contains(Marks::UNFINISHED) || kind == Kind::Buffer && self.may_linger(record)) {
             return None;
         }
         let now = now();
@@ -127,7 +161,7 @@ impl<'m> Ledger<'m> {
         record.release_site.set(site);
         let scope = if FULL { record.scope.get() } else { 0 };
         let cells = self.cells(record.shard_index(), GaugeIds { scope, ..GaugeIds::of(record) });
-        self.count_dead(index, record, kind as u8, cells, now);
+        self.count_dead(index, record, kind as u8, cells, None, now);
         let parents = Parents { parent: self.leave_parent(record), emptied_context: self.leave_context(cells) };
         drop(held);
         if parents.parent | parents.emptied_context != 0 {
@@ -145,8 +179,8 @@ impl<'m> Ledger<'m> {
 
 /// Whether this is the dead record of the new object's handle. The caller holds the shard.
 #[inline(always)]
-fn is_reusable(record: &Record, new: &Creation, at: Moment) -> bool {
-    record.handle.acquire() == new.handle && record.shard.get() == at.shard && !record.is_alive()
+fn is_reusable(record: &Record, key: Key, shard: u8) -> bool {
+    record.has_key(key) && record.shard.get() == shard && !record.is_alive()
 }
 
 struct Referenced<'m> {

@@ -11,6 +11,7 @@
 use std::ops::Range;
 
 use super::change::Change;
+use crate::data::Key;
 use crate::storage::{
     JOURNAL_CHAINS, JOURNAL_WORDS, JournalEntry, LONGEST_JOURNAL, Ledger, Word, bucket_number, read_bytes, write_bytes,
 };
@@ -88,9 +89,9 @@ impl Ledger<'_> {
             if entry.state.update(claim).is_err() {
                 continue;
             }
-            entry.handle.set(change.handle());
+            entry.handle.set(change.key().map_or(0, |key| key.handle));
             write_bytes(&entry.change, bytes);
-            if self.add_to_chain(change.handle(), ticket)
+            if change.key().is_none_or(|key| self.add_to_chain(key, ticket))
                 && entry.state.compare_exchange(own | WRITING, own | READY).is_ok()
             {
                 return true;
@@ -100,26 +101,26 @@ impl Ledger<'_> {
         false
     }
 
-    fn chain(&self, handle: u64) -> &Word {
-        &self.journal_chains[bucket_number(handle) % JOURNAL_CHAINS]
+    fn chain(&self, key: Key) -> &Word {
+        &self.journal_chains[bucket_number(key) % JOURNAL_CHAINS]
     }
 
     /// Chains must stay in order, so this fails if a later ticket is there already. The writer then takes a new one.
-    fn add_to_chain(&self, handle: u64, ticket: u64) -> bool {
+    fn add_to_chain(&self, key: Key, ticket: u64) -> bool {
         let link = |latest: u64| {
             self.journal_entry(ticket).previous.set(latest);
             if latest <= ticket { Some(ticket + 1) } else { None }
         };
-        handle == 0 || self.chain(handle).update(link).is_ok()
+        self.chain(key).update(link).is_ok()
     }
 
-    /// Those of `tickets` that may be about `handle`, newest first. Discard the result if `is_past_round` afterwards.
-    pub(crate) fn tickets_about(&self, handle: u64, tickets: Range<u64>) -> impl Iterator<Item = u64> {
+    /// Those of `tickets` that may be about `key`, newest first. Discard the result if `is_past_round` afterwards.
+    pub(crate) fn tickets_about(&self, key: Key, tickets: Range<u64>) -> impl Iterator<Item = u64> {
         let Range { start, end } = tickets;
         let follow =
             move |link: &Word, below: u64| link.acquire().checked_sub(1).filter(|it| (start..below).contains(it));
         let previous = move |&ticket: &u64| follow(&self.journal_entry(ticket).previous, ticket);
-        let latest = follow(self.chain(handle), (start & !POSITION) + self.journal.len() as u64);
+        let latest = follow(self.chain(key), (start & !POSITION) + self.journal.len() as u64);
         std::iter::successors(latest, previous).filter(move |&ticket| ticket < end)
     }
 

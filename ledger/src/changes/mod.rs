@@ -6,3 +6,4 @@ mod journal;
 mod submit;
 
 pub use change::Change;
+pub use journal::Waiting;

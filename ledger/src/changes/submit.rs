@@ -6,7 +6,7 @@
 //! counts and peaks come out exact.
 
 use super::change::Change;
-use crate::data::Release;
+use crate::data::{Kind, Release};
 use crate::storage::{HeldShards, Ledger, ShardSet, WaitBudget, pause};
 
 /// How many changes one call replays for others, which takes some tens of microseconds.
@@ -50,8 +50,11 @@ impl<'m> Ledger<'m> {
     #[cold]
     pub(crate) fn defer(&self, change: &Change) {
         let mut change = *change;
-        if let Change::Create { new, serial, .. } = &mut change {
-            *serial = self.header.serials[new.kind as usize].add_shared(1) + 1;
+        let next_serial = |kind: Kind| self.header.serials[kind as usize].add_shared(1) + 1;
+        match &mut change {
+            Change::Create { new, serial, .. } => *serial = next_serial(new.kind),
+            Change::TakePart { serial, .. } => *serial = next_serial(Kind::Buffer),
+            _ => {}
         }
         // The caller may leave the scope before the replay, so the change keeps it from being forgotten.
         self.retain_scope(change.scope());
@@ -84,10 +87,10 @@ impl<'m> Ledger<'m> {
         Some(all)
     }
 
-    fn replay(&self, change: &Change, all: &HeldShards) {
+    pub(crate) fn replay(&self, change: &Change, all: &HeldShards) {
         let outcome = self.apply_with_all(change, all);
-        if let Change::Release { kind, handle, site, .. } = *change {
-            self.note_late_release(kind, handle, site, outcome == Release::Excess);
+        if let Change::Release { kind, key, site, .. } = *change {
+            self.note_late_release(kind, key, site, outcome == Release::Excess);
         }
         self.release_scope(change.scope());
     }

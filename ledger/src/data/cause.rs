@@ -99,8 +99,12 @@ impl FailureCause {
     /// The sites that it names.
     pub fn sites(&self) -> Vec<u32> {
         match self {
-            FailureCause::DifferentContexts(members) => members.iter().flat_map(|it| [it.site, it.context_site]).collect(),
-            FailureCause::PastTheEnd { site, .. } | FailureCause::PastTheEdge { site, .. } | FailureCause::HostMemoryGone { site, .. } => {
+            FailureCause::DifferentContexts(members) => {
+                members.iter().flat_map(|it| [it.site, it.context_site]).collect()
+            }
+            FailureCause::PastTheEnd { site, .. }
+            | FailureCause::PastTheEdge { site, .. }
+            | FailureCause::HostMemoryGone { site, .. } => {
                 vec![*site]
             }
             _ => Vec::new(),

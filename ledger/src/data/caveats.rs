@@ -10,7 +10,8 @@ pub const UNSTEADY: &str = "incomplete: other threads kept changing the ledger w
 pub const HALF_REPLAYED: &str =
     "incomplete: a thread was stopped while it entered a call, so one call may be miscounted";
 pub const JOURNAL_NOTE: &str = "some calls were still waiting to be entered, because a thread was paused inside clmem; \
-    they are counted, but may be missing from the timeline and from what each site held at the peak";
+    they are counted, but may be missing from the samples by which growth is judged";
+pub const JOURNAL_UNREAD: &str = "incomplete: there was no memory to count the calls that were waiting to be entered";
 
 pub fn overflow_caveat(what: &str) -> String {
     format!("incomplete: there were too many different {what} to keep them all")

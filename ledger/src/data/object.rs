@@ -2,13 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::api::Api;
+use super::detail::Detail;
+use super::key::{Api, Key};
 use super::kind::Kind;
-
-/// The ledger's handles for CUDA's objects have this bit, which no address has. So they never meet OpenCL's.
-pub const CUDA_HANDLE: u64 = 1 << 63;
-/// The handle of a part that a library's pool has cut from a block has this bit too, because the two can begin at one address.
-pub const PART_HANDLE: u64 = 1 << 62;
 
 /// Who owns a reference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,39 +22,26 @@ pub struct Moment {
 
 /// Facts about an object, one bit each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marks(pub(crate) u8);
+pub struct Marks(u8);
 
-impl Marks {
-    pub const NONE: Marks = Marks(0);
-    /// Its bytes are host memory.
-    pub const HOST: Marks = Marks(1);
-    /// Its bytes count against `--limit`.
-    pub const RESERVED: Marks = Marks(2);
-    /// The driver may hand it to the program again after its last release, so a later use is no error.
-    pub const MAY_RETURN: Marks = Marks(4);
-    /// It is a program that was made from binaries.
-    pub const FROM_BINARY: Marks = Marks(8);
-    /// The latest of its releases that went through the journal had no reference to give up.
-    pub(crate) const LATE_EXCESS: Marks = Marks(16);
-    /// It is memory that has been mapped, or a user event. So its last release may leave something unfinished.
-    pub const UNFINISHED: Marks = Marks(32);
-    /// It has been retained.
-    pub const RETAINED: Marks = Marks(64);
-    /// It is a queue whose commands may complete in any order.
-    pub const OUT_OF_ORDER: Marks = Marks(128);
-
-    #[inline]
-    pub fn has(self, mark: Marks) -> bool {
-        self.0 & mark.0 != 0
-    }
-
-    #[inline]
-    pub fn with(self, mark: Marks) -> Marks {
-        Marks(self.0 | mark.0)
-    }
-
-    pub(crate) fn with_only_if(self, mark: Marks, is_set: bool) -> Marks {
-        if is_set { self.with(mark) } else { Marks(self.0 & !mark.0) }
+bitflags::bitflags! {
+    impl Marks: u8 {
+        /// Its bytes are host memory.
+        const HOST = 1;
+        /// Its bytes count against `--limit`.
+        const RESERVED = 2;
+        /// The driver may hand it to the program again after its last release, so a later use is no error.
+        const MAY_RETURN = 4;
+        /// It is a program that was made from binaries.
+        const FROM_BINARY = 8;
+        /// The latest of its releases that went through the journal had no reference to give up.
+        const LATE_EXCESS = 16;
+        /// It is memory that has been mapped, or a user event. So its last release may leave something unfinished.
+        const UNFINISHED = 32;
+        /// It has been retained.
+        const RETAINED = 64;
+        /// It is a queue whose commands may complete in any order.
+        const OUT_OF_ORDER = 128;
     }
 }
 
@@ -66,39 +49,74 @@ impl Marks {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Creation {
     pub kind: Kind,
-    pub handle: u64,
-    /// The type and the handle of the object that this one keeps alive.
+    pub key: Key,
+    /// The type and the handle of the object that this one keeps alive. It is of the same API.
     pub parent: Option<(Kind, u64)>,
     pub bytes: u64,
     pub marks: Marks,
-    /// A program's or a module's source hash, a kernel's name from `Ledger::label`, a context's `Ledger::sub_device_list`, an event's
-    /// `Position`, the flags of SVM, a sub-buffer's size, or the address of the host memory that a buffer uses.
-    pub detail: u64,
+    pub detail: Detail,
     /// This is for an object without a parent. Others take their parent's device.
     pub device: u8,
     pub site: u32,
     pub scope: u32,
+    /// A number from `Ledger::take_destructor_slot`, or 0.
     pub destructor: u32,
     pub holder: Holder,
 }
 
 impl Creation {
-    /// The `detail` of a buffer that the program has released, and that now waits in clmem's pool.
-    pub const POOLED: u64 = u64::MAX;
-
-    /// The `detail` of CUDA's pinned and managed memory, which no limit applies to.
-    pub const UNLIMITED: u64 = u64::MAX - 1;
-
     /// False for what has only passed from the program to the pool.
     #[inline(always)]
     pub(crate) fn is_new(&self) -> bool {
-        !(self.holder == Holder::Manager && self.kind == Kind::Buffer && self.detail == Creation::POOLED)
+        !matches!(self.detail, Detail::Pooled)
     }
 
     #[inline(always)]
-    pub fn new(kind: Kind, handle: u64, parent: Option<(Kind, u64)>) -> Creation {
-        let (marks, holder) = (Marks::NONE, Holder::Program);
-        Creation { kind, handle, parent, bytes: 0, marks, detail: 0, device: 0, site: 0, scope: 0, destructor: 0, holder }
+    pub fn new(kind: Kind, key: Key, parent: Option<(Kind, u64)>) -> Creation {
+        let (marks, detail, holder) = (Marks::empty(), Detail::None, Holder::Program);
+        Creation { kind, key, parent, bytes: 0, marks, detail, device: 0, site: 0, scope: 0, destructor: 0, holder }
+    }
+
+    #[inline(always)]
+    pub(crate) fn parent_key(&self) -> Option<(Kind, Key)> {
+        self.parent.map(|(kind, handle)| (kind, Key::new(self.key.api, handle)))
+    }
+}
+
+/// A part that a library's pool lends from one of its blocks.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub block: Key,
+    pub address: u64,
+    pub bytes: u64,
+    pub site: u32,
+    pub scope: u32,
+}
+
+impl Part {
+    #[inline(always)]
+    pub fn key(&self) -> Key {
+        self.block.part_at(self.address)
+    }
+
+    /// False if the block would refuse it even with nothing lent.
+    pub fn may_fit_in(&self, block: &Known) -> bool {
+        !self.block.is_part() && block.is_held() && self.bytes.max(1) <= block.bytes
+    }
+
+    /// The buffer that it becomes, in a block with these marks and this detail. Only the block counts against a limit.
+    #[inline(always)]
+    pub fn creation(&self, marks: Marks, detail: Detail) -> Creation {
+        let Part { bytes, site, scope, .. } = *self;
+        let detail = if matches!(detail, Detail::Unlimited) { detail } else { Detail::None };
+        Creation {
+            bytes,
+            site,
+            scope,
+            marks: marks & Marks::HOST,
+            detail,
+            ..Creation::new(Kind::Buffer, self.key(), None)
+        }
     }
 }
 
@@ -119,6 +137,7 @@ pub enum Release {
 pub enum Certainty {
     /// No change was waiting in the journal.
     Exact,
+    /// It was worked out from changes that wait in the journal.
     /// The references are right, but an object that has none may be dead although it is called alive.
     Predicted,
     /// As `Predicted`, but the object may also have fewer references than the answer says.
@@ -135,8 +154,9 @@ pub struct Known {
     pub refs: u32,
     /// The manager's references.
     pub kept: u32,
+    /// Its whole size, with any parts that a pool has lent from it.
     pub bytes: u64,
-    pub detail: u64,
+    pub detail: Detail,
     pub marks: Marks,
     pub device: u8,
     pub site: u32,
@@ -145,9 +165,14 @@ pub struct Known {
 }
 
 impl Known {
+    /// Whether the program or the manager has a reference.
+    pub(crate) fn is_held(&self) -> bool {
+        self.refs | self.kept != 0
+    }
+
     /// Whether the program has released it, and it now waits in clmem's pool.
     pub fn is_pooled(&self) -> bool {
-        self.kind == Kind::Buffer && self.detail == Creation::POOLED && self.refs == 0
+        self.detail == Detail::Pooled && self.refs == 0
     }
 }
 
@@ -157,9 +182,11 @@ pub struct Object {
     pub record: u32,
     pub kind: Kind,
     pub serial: u64,
-    pub handle: u64,
+    /// The handle is 0 if the driver has given it to a newer object.
+    pub key: Key,
+    /// For a pool's block, the bytes that are not lent.
     pub bytes: u64,
-    pub detail: u64,
+    pub detail: Detail,
     pub born: u64,
     pub refs: u32,
     pub kept: u32,
@@ -178,15 +205,11 @@ pub struct Object {
 
 impl Object {
     pub fn api(&self) -> Api {
-        if self.is_cudas() { Api::Cuda } else { Api::OpenCl }
+        self.key.api
     }
 
-    pub fn is_cudas(&self) -> bool {
-        self.handle & CUDA_HANDLE != 0
-    }
-
-    /// The handle as the program knows it.
-    pub fn drivers_handle(&self) -> u64 {
-        self.handle & !(CUDA_HANDLE | PART_HANDLE)
+    /// Whether a library's pool has cut it from the block that is its `parent`. Other memory with a parent is a view.
+    pub fn is_part(&self) -> bool {
+        self.key.is_part()
     }
 }

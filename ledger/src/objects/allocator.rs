@@ -85,7 +85,8 @@ impl Ledger<'_> {
     fn others_have_too_many_spares(&self, quarantine: u64) -> bool {
         let has_spares = |shard: &Shard| shard.dead_count.get() > quarantine + MOVED_AT_ONCE as u64;
         self.each_shard().any(has_spares)
-            && u64::from(self.records_used()) > 2 * self.counts(|kind| &kind.live).sum() + TOLERATED_SPARES
+            && u64::from(self.records_used())
+                > self.counts(|kind| &kind.live).sum().saturating_mul(2).saturating_add(TOLERATED_SPARES)
     }
 
     /// The caller holds every shard.
@@ -127,7 +128,7 @@ impl Ledger<'_> {
             own.serials_left.set(batch);
         }
         own.serials_left.sub(1);
-        let serial = own.last_serial.get() + 1;
+        let serial = own.last_serial.get().wrapping_add(1);
         own.last_serial.set(serial);
         serial
     }

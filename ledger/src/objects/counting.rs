@@ -18,6 +18,8 @@ pub struct Placement<'m> {
     pub context_serial: u32,
     pub parent: u32,
     pub parent_serial: u32,
+    /// For a part, its parent. The part's bytes come out of that, and not from the driver.
+    pub block: Option<&'m Record>,
 }
 
 impl Ledger<'_> {
@@ -29,7 +31,8 @@ impl Ledger<'_> {
         record.kind.set(new.kind as u8);
         record.serial.set(serial);
         record.bytes.set(new.bytes);
-        record.detail.set(new.detail);
+        record.block_bytes.set(0);
+        record.set_detail(new.detail);
         record.born.set(now);
         record.refs.set(u32::from(new.holder == Holder::Program));
         record.kept.set(u32::from(new.holder == Holder::Manager));
@@ -44,12 +47,12 @@ impl Ledger<'_> {
         record.scope.set(ids.scope);
         record.label.set(0);
         record.build.set(0);
-        record.extra.set(0);
+        record.binary_bytes().set(0);
         record.has_commands.set(0);
         let is_followed = cells.site.objects.get() < self.header.followed_objects.get();
         record.followed_calls.set(if is_followed { FOLLOWED_CALLS } else { 0 });
         record.destructor.set(new.destructor);
-        record.marks.set(new.marks.0);
+        record.set_marks(new.marks);
         if new.is_new() {
             self.sample_site(cells, new.kind);
         }
@@ -65,9 +68,10 @@ impl Ledger<'_> {
             own.note_allocation(new, serial, now);
         }
         if new.kind == Kind::Kernel {
-            self.note_variety(new.site, u64::from(self.record(parent).build.get()) << 16 ^ new.detail);
+            let name = new.detail.kernel_name().unwrap_or(0);
+            self.note_variety(new.site, u64::from(self.record(parent).build.get()) << 16 ^ u64::from(name));
         } else if new.kind == Kind::Module {
-            self.note_variety(new.site, new.detail);
+            self.note_variety(new.site, new.detail.source_hash().unwrap_or(0));
         }
     }
 
@@ -82,7 +86,11 @@ impl Ledger<'_> {
             cells.context.objects.add(1);
             self.count_program_or_kernel(cells.ids.context, kind as u8, 1);
         }
-        if bytes != 0 {
+        if let Some(block) = place.block {
+            block.block_bytes.set(block.whole_bytes());
+            block.bytes.publish(block.bytes.get().wrapping_sub(bytes));
+            self.move_bytes(self.cells_of(block), cells, bytes);
+        } else if bytes != 0 {
             self.charge(cells, bytes);
         }
         cells.shard.kinds[kind as usize].live.add(1);
@@ -92,19 +100,33 @@ impl Ledger<'_> {
     }
 
     /// Counts an object as dead, and puts its record in quarantine. The caller holds its shard.
+    /// A part's bytes go back into its `block`, whose allowances must have room for them.
     #[inline(always)]
-    pub(crate) fn count_dead(&self, index: u32, record: &Record, kind: u8, cells: GaugeCells, now: u64) {
+    pub(crate) fn count_dead(
+        &self,
+        index: u32,
+        record: &Record,
+        kind: u8,
+        cells: GaugeCells,
+        block: Option<&Record>,
+        now: u64,
+    ) {
         let (bytes, own) = (record.bytes.get(), cells.shard);
         record.alive.set(0);
         own.kinds[usize::from(kind)].live.sub(1);
         cells.site_counts.live.sub(1);
-        if kind != Kind::Context as u8 && self.is_idle(cells.ids.context) {
+        if kind != Kind::Context as u8 && block.is_none() && self.is_idle(cells.ids.context) {
             self.note_keeper(record);
         }
         self.count_program_or_kernel(cells.ids.context, kind, -1);
         if bytes != 0 {
-            self.discharge(cells, bytes);
-            if now < record.born.get() + BRIEF_MICROS {
+            if let Some(block) = block {
+                self.move_bytes(cells, self.cells_of(block), bytes);
+                block.bytes.add(bytes);
+            } else {
+                self.discharge(cells, bytes);
+            }
+            if now < record.born.get().saturating_add(BRIEF_MICROS) {
                 cells.site.brief.add(1);
             }
         }

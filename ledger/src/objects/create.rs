@@ -4,7 +4,7 @@
 //! members count in its gauge instead, shard by shard, so that threads which share a context do not share a counter.
 
 use super::counting::Placement;
-use crate::data::{Creation, Kind, LEDGER_FULL, Marks, Moment, PARENT_UNSEEN};
+use crate::data::{Creation, Detail, Key, Kind, LEDGER_FULL, Marks, Moment, PARENT_UNSEEN};
 use crate::storage::{Attempt, HeldShards, Ledger, Record, Word};
 use crate::tables::GaugeIds;
 
@@ -17,7 +17,7 @@ impl Ledger<'_> {
             shard %= self.active_shards().end;
         }
         self.add_point_if_due(at.now, held)?;
-        let reusable = self.clear_old_record(new.handle, shard, at.now, held)?;
+        let reusable = self.clear_old_record(new.key, shard, at.now, held)?;
         let parent = self.find_parent(new, at.now, held)?;
         let mut ids = GaugeIds { device: new.device, context: 0, site: new.site, scope: new.scope };
         if parent != 0 {
@@ -28,20 +28,9 @@ impl Ledger<'_> {
         if !is_within_allowances {
             held.require_all()?;
         }
-        let index = match reusable {
-            Some(index) if !self.record(index).is_alive() => index,
-            _ => {
-                // `find_parent` may have resurrected the handle's old record, as an ancestor of the parent.
-                if let Some(index) = reusable {
-                    self.unlink(index)?;
-                }
-                let Some(index) = self.take_record(shard, held)? else {
-                    self.drop_for_lack_of_room(new, ids.device, parent, at.now);
-                    return Ok(());
-                };
-                self.link(index, new.handle).inspect_err(|_| self.free_record(shard, index))?;
-                index
-            }
+        let Some(index) = self.record_for(new.key, reusable, shard, held)? else {
+            self.drop_for_lack_of_room(new, ids.device, parent, at.now);
+            return Ok(());
         };
 
         if !is_within_allowances {
@@ -49,7 +38,7 @@ impl Ledger<'_> {
         }
         let record = self.record(index);
         let context_serial = self.context_record(ids.context).serial.get() as u32;
-        let mut place = Placement { index, record, cells, context_serial, parent: 0, parent_serial: 0 };
+        let mut place = Placement { index, record, cells, context_serial, parent: 0, parent_serial: 0, block: None };
         if parent != 0 && !self.record(parent).is(Kind::Context) {
             self.record(parent).holds.add(1);
             (place.parent, place.parent_serial) = (parent, self.record(parent).serial.get() as u32);
@@ -65,12 +54,33 @@ impl Ledger<'_> {
         Ok(())
     }
 
+    /// A dead record that the index has under `key`, or `None` if the ledger is full. `old` is from `clear_old_record`.
+    #[inline(always)]
+    pub(super) fn record_for(
+        &self,
+        key: Key,
+        old: Option<u32>,
+        shard: usize,
+        held: &HeldShards,
+    ) -> Attempt<Option<u32>> {
+        if let Some(index) = old {
+            if !self.record(index).is_alive() {
+                return Ok(old);
+            }
+            // `find_parent` has resurrected it, as an ancestor of the parent.
+            self.unlink(index)?;
+        }
+        let Some(index) = self.take_record(shard, held)? else { return Ok(None) };
+        self.link(index, key).inspect_err(|_| self.free_record(shard, index))?;
+        Ok(Some(index))
+    }
+
     /// Drops an object for which there is no record. Its release will not be counted, so its bytes would stay reserved
     /// against `--limit` for ever, and are given back now. The caller holds every shard.
     #[cold]
     fn drop_for_lack_of_room(&self, new: &Creation, device: u8, parent: u32, now: u64) {
         self.add_caveat(LEDGER_FULL);
-        if new.marks.has(Marks::RESERVED) {
+        if new.marks.contains(Marks::RESERVED) {
             self.unreserve(device, new.bytes);
         }
         if new.destructor != 0 {
@@ -81,14 +91,15 @@ impl Ledger<'_> {
 
     /// Clears the way for a handle that the driver has given out again. Returns its old record if that can be reused.
     #[inline(always)]
-    fn clear_old_record(&self, handle: u64, shard: usize, now: u64, held: &HeldShards) -> Attempt<Option<u32>> {
-        let Some((index, record)) = self.find_held(handle, held)? else { return Ok(None) };
+    pub(super) fn clear_old_record(&self, key: Key, shard: usize, now: u64, held: &HeldShards) -> Attempt<Option<u32>> {
+        let Some((index, record)) = self.find_held(key, held)? else { return Ok(None) };
         if record.is_alive() {
             // The driver has destroyed the old object, although the ledger did not see its last release.
             held.require_all()?;
             self.unlink(index)?;
             record.refs.set(0);
             record.kept.set(0);
+            self.end_parts(index, now);
             self.destroy_if_unreferenced(index, now);
         } else if record.shard_index() == shard {
             return Ok(Some(index));
@@ -101,8 +112,8 @@ impl Ledger<'_> {
     /// The record of a new object's parent, or 0. The driver accepted the parent, so a dead one is resurrected.
     #[inline(always)]
     fn find_parent(&self, new: &Creation, now: u64, held: &HeldShards) -> Attempt<u32> {
-        let Some((kind, handle)) = new.parent else { return Ok(0) };
-        let Some(index) = self.find(handle).filter(|&index| self.record(index).has_type(kind)) else {
+        let Some((kind, key)) = new.parent_key() else { return Ok(0) };
+        let Some(index) = self.find(key).filter(|&index| self.record(index).has_type(kind)) else {
             // A sub-device's parent is usually a root device, which is not counted.
             if kind != Kind::SubDevice {
                 self.add_caveat(PARENT_UNSEEN);
@@ -125,11 +136,15 @@ impl Ledger<'_> {
     /// The caller holds every shard.
     fn hold_sub_devices(&self, context: &Record, now: u64) {
         let hold = |handle: &Word| {
-            let index = self.find(handle.get()).filter(|&index| self.record(index).is(Kind::SubDevice))?;
+            let index = self
+                .find(Key::new(context.key().api, handle.get()))
+                .filter(|&index| self.record(index).is(Kind::SubDevice))?;
             self.resurrect(index, now);
             self.record(index).holds.add(1);
             Some(u64::from(index))
         };
-        context.detail.set(self.list(self.list_items(context.detail.get()).iter().filter_map(hold).collect()));
+        if let Some(list) = context.detail().sub_devices() {
+            context.set_detail(Detail::SubDevices(self.list(self.list_items(list).iter().filter_map(hold).collect())));
+        }
     }
 }

@@ -3,9 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Holder, Kind, Marks, Release};
+use crate::data::{Holder, Key, Kind, Marks, Release};
 use crate::storage::{Attempt, CONTEXT_GAUGES, HeldShards, Ledger, Record, ShardSet};
-use crate::tables::{GaugeIds, GaugeCells};
+use crate::tables::GaugeCells;
 
 /// What a destroyed object was keeping alive, and has yet to let go of. A 0 stands for nothing.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -19,13 +19,13 @@ impl Ledger<'_> {
     pub(crate) fn apply_release(
         &self,
         kind: Kind,
-        handle: u64,
+        key: Key,
         holder: Holder,
         site: u32,
         now: u64,
         held: &HeldShards,
     ) -> Attempt<Release> {
-        let Some((index, record)) = self.find_typed(kind, handle, held)? else { return Ok(Release::Unknown) };
+        let Some((index, record)) = self.find_typed(kind, key, held)? else { return Ok(Release::Unknown) };
         let references = record.references(holder);
         match references.get() {
             0 => return Ok(Release::Excess),
@@ -35,6 +35,12 @@ impl Ledger<'_> {
                 return Ok(Release::Counted);
             }
         }
+        if key.is_part() {
+            return self.apply_return(index, holder, site, now, held);
+        }
+        if record.may_have_parts() {
+            held.require_all()?;
+        }
         self.require_shards_to_destroy(index, held)?;
         self.add_point_if_due(now, held)?;
         record.release_site.set(site);
@@ -42,7 +48,9 @@ impl Ledger<'_> {
         if record.is(Kind::Context) && holder == Holder::Program {
             self.mark_context_released(record);
         }
-        if record.bytes.get() != 0 && record.holds.get() != 0 {
+        self.end_parts(index, now);
+        let still_lends = record.is_held() && record.may_have_parts();
+        if record.bytes.get() != 0 && record.holds.get() != 0 && !still_lends {
             self.begin_pinning(record);
         }
         self.destroy_if_unreferenced(index, now);
@@ -59,7 +67,8 @@ impl Ledger<'_> {
     /// Finds what would be destroyed if this record lost one reference or child, and checks that its shards are held.
     fn require_shards_to_destroy(&self, mut index: u32, held: &HeldShards) -> Attempt {
         let mut deaths = 0;
-        while index != 0 {
+        // With every shard there is nothing to check, so a circle of parents in a damaged copy is never walked.
+        while index != 0 && held.require_all().is_err() {
             let record = self.record(index);
             held.require(record.shard_index())?;
             if record.is(Kind::Context) {
@@ -89,9 +98,12 @@ impl Ledger<'_> {
         if record.is(Kind::Context) {
             return self.destroy_context_if_empty(index, now);
         }
-        let cells = self.cells(record.shard_index(), GaugeIds::of(record));
+        if record.key().is_part() {
+            return self.end_part(index, now);
+        }
+        let cells = self.cells_of(record);
         self.release_attachments(record, now);
-        self.count_dead(index, record, record.kind.get(), cells, now);
+        self.count_dead(index, record, record.kind.get(), cells, None, now);
         self.release_parents(Parents { parent: record.parent.get(), emptied_context: self.leave_context(cells) }, now);
     }
 
@@ -121,8 +133,8 @@ impl Ledger<'_> {
     }
 
     /// Gives back the record's reservation against `--limit` and its label, and tells its destructor slot.
-    fn release_attachments(&self, record: &Record, now: u64) {
-        if record.marks().has(Marks::RESERVED) {
+    pub(super) fn release_attachments(&self, record: &Record, now: u64) {
+        if record.marks().contains(Marks::RESERVED) {
             self.unreserve(record.device.get(), record.bytes.get());
         }
         self.release_label(record.label.get());
@@ -167,8 +179,8 @@ impl Ledger<'_> {
             self.free_context_slot(slot);
         }
         self.release_attachments(record, now);
-        self.count_dead(index, record, record.kind.get(), self.cells(record.shard_index(), GaugeIds::of(record)), now);
-        for device in self.list_items(record.detail.get()) {
+        self.count_dead(index, record, record.kind.get(), self.cells_of(record), None, now);
+        for device in self.list_items(record.detail().sub_devices().unwrap_or(0)) {
             self.release_parents(Parents { parent: device.get() as u32, emptied_context: 0 }, now);
         }
     }

@@ -5,7 +5,7 @@
 //! again, the object comes back, with its parent and its context.
 
 use super::counting::Placement;
-use crate::data::{Holder, Kind, Marks, Release};
+use crate::data::{Detail, Holder, Key, Kind, Marks, Release};
 use crate::storage::{Attempt, HeldShards, Ledger, Record};
 use crate::tables::GaugeIds;
 
@@ -13,19 +13,22 @@ impl Ledger<'_> {
     pub(crate) fn apply_retain(
         &self,
         kind: Kind,
-        handle: u64,
+        key: Key,
         holder: Holder,
         now: u64,
         held: &HeldShards,
     ) -> Attempt<Release> {
-        let Some((index, record)) = self.find_typed(kind, handle, held)? else { return Ok(Release::Unknown) };
+        let Some((index, record)) = self.find_typed(kind, key, held)? else { return Ok(Release::Unknown) };
         if !record.is_alive() {
             held.require_all()?;
+            if key.is_part() && !self.can_take_again(record) {
+                return Ok(Release::Unknown);
+            }
             self.resurrect(index, now);
         }
         let references = record.references(holder);
         references.set(references.get().saturating_add(1));
-        record.marks.set(record.marks().with(Marks::RETAINED).0);
+        record.set_marks(record.marks() | Marks::RETAINED);
         Ok(Release::Counted)
     }
 
@@ -39,6 +42,8 @@ impl Ledger<'_> {
         let Some(kind) = Kind::from_code(record.kind.get()) else { return };
         let (parent_serial, context_serial) = (record.parent_serial.get(), record.context_serial.get());
         let parent = if self.still_has_parent(record, kind) { record.parent.get() } else { 0 };
+        // Until the parent is back it is left out, so that a circle of parents in a damaged copy ends here.
+        record.parent.set(0);
         let context = match parent {
             0 if kind == Kind::Context => 0,
             0 => self.resurrect_context(record.context.get(), context_serial, now),
@@ -53,9 +58,9 @@ impl Ledger<'_> {
         self.cancel_lingering(record);
         record.destructor.set(0);
         if kind == Kind::Context {
-            record.detail.set(0);
+            record.set_detail(Detail::None);
         }
-        if record.marks().has(Marks::RESERVED) {
+        if record.marks().contains(Marks::RESERVED) {
             self.reserve_within(record.device.get(), record.bytes.get(), u64::MAX);
         }
         if !self.retain_label(record.label.get()) {
@@ -65,11 +70,25 @@ impl Ledger<'_> {
             record.scope.set(0);
         }
         let ids = GaugeIds::of(record);
-        self.raise_allowances(record.shard_index(), ids, record.bytes.get(), now);
+        let block = record.key().is_part().then(|| self.record(parent));
+        match block {
+            Some(block) => {
+                self.raise_allowances_to_move(record.shard_index(), GaugeIds::of(block), ids, record.bytes.get())
+            }
+            None => self.raise_allowances(record.shard_index(), ids, record.bytes.get(), now),
+        }
         let cells = self.cells(record.shard_index(), ids);
-        let place = Placement { index, record, cells, context_serial, parent, parent_serial };
+        let place = Placement { index, record, cells, context_serial, parent, parent_serial, block };
         self.count_alive(place, kind, record.bytes.get());
         self.release_scope(ids.scope);
+    }
+
+    /// A part comes back only while its block could lend it anew.
+    fn can_take_again(&self, part: &Record) -> bool {
+        let block = self.record(part.parent.get());
+        self.still_has_parent(part, Kind::Buffer)
+            && block.shard.get() == part.shard.get()
+            && block.can_lend(part.bytes.get())
     }
 
     /// False if the parent's record has been recycled. Each kind has its own serials, so the kind is checked too.
@@ -78,6 +97,7 @@ impl Ledger<'_> {
         let parent_type = match kind {
             Kind::Event | Kind::CommandBuffer => Kind::Queue,
             Kind::Kernel => Kind::Program,
+            _ if child.key().is_part() => Kind::from_code(child.block_kind().get() as u8).unwrap_or(kind),
             _ => kind.handle_type(),
         };
         child.parent.get() != 0

@@ -1,10 +1,9 @@
 //! Takes snapshots that show one instant, whether or not the journal can be replayed.
 //!
-//! A reader that can lock every shard replays the journal and copies the ledger. Any other reader adds the journal to
-//! its copy with `preview.rs`. With 500,000 changes waiting, that takes up to 0.3 s for each snapshot. Replaying them
-//! takes up to 0.1 s, once.
+//! A reader that can lock every shard replays the journal and copies the ledger. Any other reader replays the
+//! journal on a private copy, with `replay.rs`.
 
-use super::snapshot::{Snapshot, Stats};
+use super::snapshot::{Extent, Snapshot, Stats};
 use crate::data::{HALF_REPLAYED, UNSTEADY};
 use crate::storage::{Ledger, TOTAL_GAUGE, WaitBudget, pause};
 
@@ -16,10 +15,9 @@ impl Ledger<'_> {
         if !self.has_deferred() {
             return self.copy_stats();
         }
-        let copy = || Snapshot { stats: self.copy_stats(), ..Snapshot::default() };
         let is_replayed =
             || !self.has_deferred() || self.is_own && self.catch_up(u64::MAX, &mut WaitBudget::default()).is_some();
-        self.read(false, copy, || is_replayed().then(copy)).stats
+        self.read(Extent::Stats, || is_replayed().then(|| self.copy(Extent::Stats))).stats
     }
 
     /// The `live_bytes` of `stats`, which this reads much more quickly.
@@ -36,31 +34,26 @@ impl Ledger<'_> {
     pub fn snapshot(&self) -> Snapshot {
         let under_locks = || {
             let _all = self.catch_up_to_read(u64::MAX, &mut WaitBudget::default())?;
-            Some(self.copy_all())
+            Some(self.copy(Extent::Everything))
         };
-        self.read(true, || self.copy_all(), under_locks)
+        self.read(Extent::Everything, under_locks)
     }
 
     /// Copies a ledger without writing to it. Use this for another process's ledger, or after a panic.
     pub fn snapshot_unlocked(&self) -> Snapshot {
-        self.read(true, || self.copy_all(), || (!self.has_deferred()).then(|| self.copy_all()))
+        self.read(Extent::Everything, || (!self.has_deferred()).then(|| self.copy(Extent::Everything)))
     }
 
     /// Like `snapshot_unlocked`, but it leaves out `Snapshot::objects` and so needs little memory.
     pub fn snapshot_without_objects(&self) -> Snapshot {
-        self.read(false, || self.copy_totals(), || (!self.has_deferred()).then(|| self.copy_totals()))
+        self.read(Extent::Totals, || (!self.has_deferred()).then(|| self.copy(Extent::Totals)))
     }
 
-    /// Returns what `directly` gives, or else a `copy` with the journal added to it.
+    /// Returns what `directly` gives, or else a snapshot that includes the journal.
     ///
-    /// A change that is replayed between the copy and the preview would be missing from both. So the reader starts
+    /// A change that is replayed while the ledger is copied could be lost or counted twice. So the reader starts
     /// again if the replay has moved, and after the last attempt it settles for a snapshot with a caveat.
-    fn read(
-        &self,
-        with_objects: bool,
-        copy: impl Fn() -> Snapshot,
-        directly: impl Fn() -> Option<Snapshot>,
-    ) -> Snapshot {
+    fn read(&self, extent: Extent, directly: impl Fn() -> Option<Snapshot>) -> Snapshot {
         let mut attempts = 0;
         loop {
             if let Some(snapshot) = directly() {
@@ -72,8 +65,7 @@ impl Ledger<'_> {
             let has_deferred = self.has_deferred();
             let is_steady = || has_deferred && self.journal_tickets().start == start;
             if is_last || has_deferred && !self.is_replaying() {
-                let mut snapshot = copy();
-                self.preview_journal(&mut snapshot, with_objects, || is_last || is_steady());
+                let mut snapshot = self.copy_with_journal(extent, || is_last || is_steady());
                 let is_steady = is_steady();
                 if is_last || is_steady && !snapshot.caveats.iter().any(|caveat| caveat == HALF_REPLAYED) {
                     if !is_steady {

@@ -2,8 +2,10 @@
 
 mod consistent;
 mod lookup;
-mod preview;
+mod members;
+mod prediction;
+mod replay;
 mod snapshot;
 
-pub use lookup::Contents;
+pub use members::Contents;
 pub use snapshot::{Snapshot, Stats};

@@ -1,6 +1,6 @@
 //! `Snapshot`, a plain copy of the ledger that the report works on without any lock.
 //!
-//! The methods here copy only what has been applied, and `consistent.rs` adds the journal. The writer may have been
+//! The methods here copy only what has been applied, and `replay.rs` adds the journal. The writer may have been
 //! killed in the middle of an update, so no index that is read here is trusted.
 
 use std::collections::BTreeMap;
@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use crate::data::{BuildStats, Counts, Object, Process, Scope, ScopeSpan, TimelinePoint, Usage, forgotten_scopes_note};
 use crate::storage::{CONTEXT_GAUGES, CONTEXTS, Ledger, Record, SITE_GAUGES, SITE_NANOS, TOTAL_GAUGE};
 use crate::tables::{
-    RecentAllocation, Attachment, Backlog, ContextLife, DeviceState, FailedCalls, MemoryFailures, Gauge, Incident, ContextKeeper,
-    Lingering, References, SiteHistory, Unfinished, ProgramVariants,
+    Attachment, Backlog, ContextKeeper, ContextLife, DeviceState, FailedCalls, Gauge, Incident, Lingering,
+    MemoryFailures, ProgramVariants, RecentAllocation, References, SiteHistory, Unfinished,
 };
 
 /// The figures that need no walk over the objects.
@@ -68,6 +68,15 @@ pub struct Snapshot {
     pub usage: Option<Usage>,
 }
 
+/// How much of a `Snapshot` is filled in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Stats,
+    /// Everything but the objects.
+    Totals,
+    Everything,
+}
+
 impl Ledger<'_> {
     pub(crate) fn copy_stats(&self) -> Stats {
         Stats {
@@ -78,16 +87,34 @@ impl Ledger<'_> {
         }
     }
 
-    pub(crate) fn copy_all(&self) -> Snapshot {
-        let live = (0..self.records_used()).zip(self.records).skip(1).filter(|(_, record)| record.is_alive());
-        let object = |(index, record)| {
-            Some(Object { was_pinned_at_peak: self.was_pinned_at_peak(record), ..Record::object(record, index)? })
+    pub(super) fn copy(&self, extent: Extent) -> Snapshot {
+        match extent {
+            Extent::Stats => Snapshot { stats: self.copy_stats(), ..Snapshot::default() },
+            Extent::Totals => self.copy_totals(),
+            Extent::Everything => Snapshot { objects: self.copy_objects(), ..self.copy_totals() },
+        }
+    }
+
+    fn copy_objects(&self) -> Vec<Object> {
+        let object = |(index, record): (u32, &Record)| {
+            let was_pinned_at_peak = !record.key().is_part() && self.was_pinned_at_peak(record);
+            Some(Object { was_pinned_at_peak, bytes: record.whole_bytes(), ..record.object(index)? })
         };
-        Snapshot { objects: live.filter_map(object).collect(), ..self.copy_totals() }
+        let mut objects: Vec<_> = self.live_records().filter_map(object).collect();
+        // A writer may be halfway through a take or a return. Working a block's bytes out from the parts that were
+        // found shows each byte once all the same.
+        for at in 0..objects.len() {
+            if objects[at].is_part()
+                && let Ok(block) = objects.binary_search_by_key(&objects[at].parent, |object| object.record)
+            {
+                objects[block].bytes = objects[block].bytes.saturating_sub(objects[at].bytes);
+            }
+        }
+        objects
     }
 
     /// Copies everything but the objects.
-    pub(crate) fn copy_totals(&self) -> Snapshot {
+    fn copy_totals(&self) -> Snapshot {
         let header = self.header;
         let contexts = CONTEXTS.min(header.contexts_used.get() as usize);
         let site = |id: u32| (self.gauge(SITE_GAUGES + id as usize), self.sites.values(id)[SITE_NANOS].get());

@@ -4,9 +4,39 @@
 //! shared memory as tables of them without `unsafe`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use zerocopy::{FromBytes, IntoBytes, KnownLayout};
+
+/// Copies a value field by field, because memory that others may be writing cannot be copied as bytes.
+pub trait CopyFrom {
+    fn copy_from(&self, source: &Self);
+}
+
+impl<T: CopyFrom> CopyFrom for [T] {
+    fn copy_from(&self, source: &Self) {
+        self.iter().zip(source).for_each(|(own, source)| own.copy_from(source));
+    }
+}
+
+/// Declares structs that lie in the ledger's memory.
+macro_rules! shared_structs {
+    ($(
+        $(#[$about:meta])* pub struct $name:ident { $($(#[$note:meta])* $access:vis $field:ident: $type:ty,)* }
+    )*) => {$(
+        $(#[$about])*
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::KnownLayout)]
+        #[repr(C)]
+        pub struct $name { $($(#[$note])* $access $field: $type,)* }
+
+        impl CopyFrom for $name {
+            fn copy_from(&self, source: &Self) {
+                $(self.$field.copy_from(&source.$field);)*
+            }
+        }
+    )*};
+}
+pub(super) use shared_structs;
 
 macro_rules! fields {
     ($($name:ident $atomic:ident $value:ident;)*) => {$(
@@ -14,6 +44,10 @@ macro_rules! fields {
         #[derive(FromBytes, IntoBytes, KnownLayout)]
         #[repr(transparent)]
         pub struct $name($atomic);
+
+        impl CopyFrom for $name {
+            fn copy_from(&self, source: &Self) { self.set(source.get()) }
+        }
 
         #[allow(dead_code, reason = "not every width needs every operation")]
         impl $name {
@@ -75,13 +109,43 @@ macro_rules! fields {
 fields! {
     Word AtomicU64 u64;
     Half AtomicU32 u32;
+    Quarter AtomicU16 u16;
     Byte AtomicU8 u8;
+}
+
+/// The number of a row in a table that has at most 65,536 rows.
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+#[repr(transparent)]
+pub struct RowNumber(Quarter);
+
+impl RowNumber {
+    #[inline]
+    pub fn get(&self) -> u32 {
+        self.0.get().into()
+    }
+
+    #[inline]
+    pub fn set(&self, number: u32) {
+        self.0.set(number as u16);
+    }
+}
+
+impl CopyFrom for RowNumber {
+    fn copy_from(&self, source: &Self) {
+        self.0.copy_from(&source.0);
+    }
 }
 
 /// A few words that are read and written together, though not in one atomic step.
 #[derive(FromBytes, IntoBytes, KnownLayout)]
 #[repr(transparent)]
 pub struct Words<const N: usize>([Word; N]);
+
+impl<const N: usize> CopyFrom for Words<N> {
+    fn copy_from(&self, source: &Self) {
+        self.0.copy_from(&source.0);
+    }
+}
 
 impl<const N: usize> Words<N> {
     pub fn read(&self) -> [u64; N] {

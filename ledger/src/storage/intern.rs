@@ -4,11 +4,12 @@
 
 use std::ops::Range;
 
-use super::fields::{Uncarved, Half, Word};
+use super::fields::{CopyFrom, Half, Uncarved, Word};
 
 /// Longer texts are cut, so that a single one cannot fill the table.
 const MAX_TEXT_BYTES: usize = 1 << 16;
 
+#[derive(Clone, Copy)]
 pub struct Interner<'m> {
     /// How many entries, and how many words, have been given out.
     used: &'m [Word],
@@ -18,6 +19,7 @@ pub struct Interner<'m> {
     words: &'m [Word],
     values: &'m [Word],
     values_each: usize,
+    is_read_only: bool,
 }
 
 impl<'m> Interner<'m> {
@@ -29,21 +31,52 @@ impl<'m> Interner<'m> {
             words: block.take(words)?,
             values: block.take(entries * values_each)?,
             values_each,
+            is_read_only: false,
         })
+    }
+
+    /// A view that finds the same keys and adds none. Its counters are those of `private`.
+    pub fn read_only(&self, private: &Self) -> Self {
+        Interner { values: private.values, is_read_only: true, ..*self }
+    }
+
+    pub fn copy_values_from(&self, source: &Self) {
+        self.values.copy_from(&source.values[..source.ids().end as usize * source.values_each]);
+    }
+
+    /// Fills an empty table. The keys keep their numbers, but the slots are made anew, since they could be damaged.
+    pub fn copy_from(&self, source: &Self) {
+        for id in source.ids().take_while(|_| !self.overflowed()) {
+            let key: Vec<_> = source.key(id).iter().map(Word::get).collect();
+            let id = self.append(&key);
+            self.find_or_add(&key, id);
+        }
+        if source.overflowed() {
+            self.used[0].set(self.extents.len() as u64);
+        }
+        self.copy_values_from(source);
     }
 
     /// The key's number, or 0 for a new key once the table is full.
     #[inline]
     pub fn intern(&self, key: &[u64]) -> u32 {
+        self.find_or_add(key, 0)
+    }
+
+    /// `fresh` is the number with which the key has been appended, or 0 if it has not.
+    #[inline]
+    fn find_or_add(&self, key: &[u64], mut fresh: u32) -> u32 {
         // A stack is a long key, so each word costs only a rotation and an addition. One multiplication mixes them.
         let folded = key.iter().fold(0_u64, |hash, word| hash.rotate_left(7).wrapping_add(*word));
         let mask = self.slots.len() - 1;
         let mut slot = ((folded ^ (folded >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize & mask;
-        let mut fresh = 0;
-        // At most half of the slots are ever taken, so the walk ends.
-        loop {
+        // At most half of the slots are ever taken, so only a damaged table has no empty one.
+        for _ in 0..=mask {
             let mut id = self.slots[slot].acquire();
             if id == 0 {
+                if self.is_read_only {
+                    break;
+                }
                 if fresh == 0 {
                     fresh = self.append(key);
                 }
@@ -58,6 +91,7 @@ impl<'m> Interner<'m> {
             }
             slot = (slot + 1) & mask;
         }
+        0
     }
 
     #[cold]

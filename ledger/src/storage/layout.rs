@@ -4,16 +4,14 @@
 //! address space is short), 65,535 live contexts, 32,767 sites, and 16,384 scopes that are open or hold objects. Past
 //! any of these the ledger adds a caveat, and reports say that they are incomplete.
 
-use zerocopy::{FromBytes, IntoBytes, KnownLayout};
-
-use super::fields::{Byte, Half, Word, Words};
+use super::fields::{Byte, CopyFrom, Half, Word, Words, shared_structs};
 use crate::data::Kind;
 use crate::trend::MAX_STEPS;
 
 /// The records that a ledger has room for, unless address space is short.
 pub const DEFAULT_CAPACITY: usize = 8 << 20;
 /// Change this whenever the layout changes. The memory is never saved to a file, so no old layout needs to be read.
-pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x09");
+pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x0a");
 
 pub const SHARDS: usize = 16;
 pub const DEVICES: usize = 256;
@@ -67,14 +65,6 @@ pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 pub type Point = Words<4>;
 /// The stored form of a `trend::Step`.
 pub type StoredStep = Words<7>;
-
-macro_rules! shared_structs {
-    ($($item:item)*) => {$(
-        #[derive(FromBytes, IntoBytes, KnownLayout)]
-        #[repr(C)]
-        $item
-    )*};
-}
 
 shared_structs! {
     pub struct LedgerHeader {
@@ -206,13 +196,15 @@ shared_structs! {
     }
 
     pub struct DeviceSlot {
-        pub handle: Word,
+        /// The handle with its bits inverted, because 0 stands for none and is also a device of CUDA's.
+        pub inverted_handle: Word,
         /// Bytes counted against `--limit`.
         pub reserved: Word,
         /// The figures of a `DriverView`, each plus one, so that 0 means unknown.
         pub measured: [Word; 4],
         pub description: Half,
-        _pad: Half,
+        /// One more than the code of the API whose handle it has, or 0.
+        pub api: Half,
     }
 
     pub struct ContextSlot {
@@ -252,6 +244,7 @@ shared_structs! {
 
     pub struct JournalEntry {
         pub state: Word,
+        /// The handle that the change is about, so that a lookup need not decode the others in its chain.
         pub handle: Word,
         /// One more than the previous ticket in its chain, or 0.
         pub previous: Word,
@@ -266,7 +259,9 @@ shared_structs! {
         pub last_used: Word,
     }
 
-    pub struct LabelPiece(pub [Word; 4]);
+    pub struct LabelPiece {
+        pub text: [Word; 4],
+    }
 
     pub struct ScopeDetails {
         pub entered: Word,

@@ -1,14 +1,16 @@
 //! The `Ledger` struct, which is a typed view of one block of memory. The other files add its methods.
 
-use super::fields::{Uncarved, Half, Word};
+use super::fields::{Half, Uncarved, Word};
 use super::intern::Interner;
 use super::layout::{
-    BUCKETS, CONTEXTS, ContextSlot, DEVICES, DeviceSlot, FIXED_BYTES, FOLLOWED_OBJECTS, Floor, FreedContext, GAUGES,
-    LedgerHeader, JOURNAL_CHAINS, JournalEntry, LABEL_PIECES, LABELS, LAYOUT_MAGIC, LabelPiece, POINTS, Point, RECORD_CHUNK,
-    SCOPES, SHARDS, SITE_VALUES, SITES, SPANS, ScopeDetails, Shard, StoredSpan, TextSlot, DESTRUCTOR_SLOTS, DestructorSlot,
+    BUCKETS, CONTEXTS, ContextSlot, DESTRUCTOR_SLOTS, DEVICES, DestructorSlot, DeviceSlot, FIXED_BYTES,
+    FOLLOWED_OBJECTS, Floor, FreedContext, GAUGES, JOURNAL_CHAINS, JournalEntry, LABEL_PIECES, LABELS, LAYOUT_MAGIC,
+    LabelPiece, LedgerHeader, POINTS, Point, RECORD_CHUNK, SCOPES, SHARDS, SITE_VALUES, SITES, SPANS, ScopeDetails,
+    Shard, StoredSpan, TextSlot,
 };
 use super::names::NameTable;
 use super::record::Record;
+use crate::data::{LEDGER_FULL, PARENT_UNSEEN};
 
 /// A ticket of the journal has 24 bits for its position.
 pub const LONGEST_JOURNAL: usize = (1 << 24) - 1;
@@ -38,7 +40,7 @@ pub struct Ledger<'m> {
     pub(crate) points: &'m [Point],
     pub(crate) spans: &'m [StoredSpan],
     pub(crate) buckets: &'m [Half; BUCKETS],
-    /// A key is the number of the call's name in `texts`, followed by the frames.
+    /// A key is a `call_word`, followed by the frames.
     pub(crate) sites: Interner<'m>,
     pub(crate) scopes: NameTable<'m>,
     pub(crate) scope_details: &'m [ScopeDetails; SCOPES],
@@ -60,6 +62,8 @@ pub struct Ledger<'m> {
     pub(crate) longest_search: usize,
     /// True in the process that writes the ledger, and false in one that only reads it.
     pub(crate) is_own: bool,
+    /// True in a reader's private copy, which must not write to the tables that it shares. See `private_copy.rs`.
+    pub(crate) is_copy: bool,
 }
 
 impl<'m> Ledger<'m> {
@@ -80,6 +84,9 @@ impl<'m> Ledger<'m> {
         ledger.header.sample_interval.set(1000);
         ledger.header.work.set(1);
         ledger.header.followed_objects.set(FOLLOWED_OBJECTS);
+        // A private copy cannot add texts, and needs these when it replays the journal.
+        ledger.texts.intern_text(LEDGER_FULL);
+        ledger.texts.intern_text(PARENT_UNSEEN);
         ledger.header.magic.set(LAYOUT_MAGIC);
         Ok(Ledger { is_own: true, longest_search: ledger.records.len() + (1 << 16), ..ledger })
     }
@@ -89,8 +96,8 @@ impl<'m> Ledger<'m> {
         Self::carve(memory).filter(|ledger| ledger.header.magic.get() == LAYOUT_MAGIC).ok_or(ForeignLedger)
     }
 
-    fn carve(memory: &'m mut [u8]) -> Option<Self> {
-        let capacity = memory.len().checked_sub(FIXED_BYTES)? / BYTES_FOR_A_RECORD;
+    pub(super) fn carve(memory: &'m mut [u8]) -> Option<Self> {
+        let capacity = Some(memory.len().checked_sub(FIXED_BYTES)? / BYTES_FOR_A_RECORD).filter(|&it| it > 0)?;
         let (fixed, rest) = memory.split_at_mut(FIXED_BYTES);
         let (records, journal) = rest.split_at_mut(capacity * size_of::<Record>());
         let mut block = Uncarved(fixed);
@@ -124,12 +131,24 @@ impl<'m> Ledger<'m> {
             journal_chains: block.one()?,
             longest_search: LONGEST_FOREIGN_SEARCH,
             is_own: false,
+            is_copy: false,
         })
     }
 
+    /// An index from a damaged ledger gives the blank record 0.
     #[inline(always)]
     pub(crate) fn record(&self, index: u32) -> &'m Record {
-        &self.records[index as usize]
+        self.records.get(index as usize).unwrap_or_else(|| self.blank_record())
+    }
+
+    #[cold]
+    fn blank_record(&self) -> &'m Record {
+        &self.records[0]
+    }
+
+    /// The live objects' records, with their indices.
+    pub(crate) fn live_records(&self) -> impl Iterator<Item = (u32, &'m Record)> + use<'m> {
+        (0..self.records_used()).zip(self.records).skip(1).filter(|(_, record)| record.is_alive())
     }
 
     pub(crate) fn records_used(&self) -> u32 {

@@ -60,7 +60,7 @@ pub type Attempt<T = ()> = Result<T, NeedsAllShards>;
 impl HeldShards<'_> {
     #[inline]
     pub fn require(&self, shard: usize) -> Attempt {
-        if self.taken & 1 << shard != 0 { Ok(()) } else { Err(NeedsAllShards) }
+        if self.taken & 1 << shard != 0 || self.is_all { Ok(()) } else { Err(NeedsAllShards) }
     }
 
     #[inline]

@@ -7,6 +7,7 @@ mod layout;
 mod ledger;
 mod lock;
 mod names;
+mod private_copy;
 mod record;
 mod text_slot;
 mod wait;
@@ -17,6 +18,7 @@ pub use layout::*;
 pub use ledger::{ForeignLedger, LONGEST_JOURNAL, Ledger};
 pub use lock::{Attempt, HeldShard, HeldShards, ShardSet};
 pub use names::Eviction;
+pub use private_copy::PrivateMemory;
 pub use record::Record;
 pub use wait::{WaitBudget, pause};
 #[cfg(test)]

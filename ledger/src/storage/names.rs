@@ -27,6 +27,7 @@ pub enum Eviction {
     Forbidden,
 }
 
+#[derive(Clone, Copy)]
 pub struct NameTable<'m> {
     counters: &'m [Word],
     /// A key is a hash that stands for the name. It is 0 in a slot that has never been used.
@@ -35,6 +36,7 @@ pub struct NameTable<'m> {
     generations: u32,
     /// How far a name may lie from the slot that its key selects.
     reach: usize,
+    is_read_only: bool,
 }
 
 enum Choice {
@@ -55,7 +57,13 @@ impl<'m> NameTable<'m> {
             slots: block.take(size)?,
             generations,
             reach,
+            is_read_only: false,
         })
+    }
+
+    /// A view whose `retain` and `release` count no users.
+    pub fn read_only(&self) -> Self {
+        NameTable { is_read_only: true, ..*self }
     }
 
     pub fn slot_of(&self, number: u32) -> usize {
@@ -170,11 +178,16 @@ impl<'m> NameTable<'m> {
 
     /// Adds a user to a number. False if its name has been forgotten.
     pub fn retain(&self, number: u32) -> bool {
+        if self.is_read_only {
+            return self.is_current(number);
+        }
         self.add_user(self.slot_of(number), || self.is_current(number))
     }
 
     pub fn release(&self, number: u32) {
-        self.slots[self.slot_of(number)].users.add_shared(u32::MAX);
+        if !self.is_read_only {
+            self.slots[self.slot_of(number)].users.add_shared(u32::MAX);
+        }
     }
 
     pub fn forgotten(&self) -> u64 {

@@ -1,56 +1,153 @@
 //! The record that the ledger keeps for each object.
 
-use zerocopy::{FromBytes, IntoBytes, KnownLayout};
-
-use super::fields::{Byte, Half, Word};
+use super::fields::{Byte, CopyFrom, Half, RowNumber, Word, shared_structs};
 use super::layout::SHARDS;
-use crate::data::{Certainty, Holder, Kind, Known, Marks, Object};
+use crate::data::{Certainty, Detail, Holder, Key, Kind, Known, Marks, Object};
 
-/// One object, alive or dead. It is written only under the lock of `shard`, which changes only while it is free.
-#[derive(FromBytes, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct Record {
-    /// This is 0 while the record is not in the index.
-    pub handle: Word,
-    pub serial: Word,
-    pub bytes: Word,
-    /// See `Creation::detail`.
-    pub detail: Word,
-    pub born: Word,
-    /// The references of the program, of the manager, and of live children, in that order.
-    pub refs: Half,
-    pub kept: Half,
-    pub holds: Half,
-    /// The record that this object keeps alive, other than its context. The serial shows whether it has been recycled.
-    pub parent: Half,
-    pub parent_serial: Half,
-    /// The slot of its context. A context has its own slot here.
-    pub context: Half,
-    pub context_serial: Half,
-    pub site: Half,
-    pub release_site: Half,
-    pub scope: Half,
-    pub label: Half,
-    pub destructor: Half,
-    /// A program's latest build.
-    pub build: Half,
-    /// For a program, the size of its binaries if known. For a pinned buffer, the `LedgerHeader::peak_epoch` of its release.
-    pub extra: Half,
-    pub next_in_bucket: Half,
-    pub next_dead: Half,
-    pub kind: Byte,
-    pub shard: Byte,
-    pub device: Byte,
-    pub marks: Byte,
-    pub alive: Byte,
-    pub in_quarantine: Byte,
-    /// How many more of its retains and releases are recorded with their sites.
-    pub followed_calls: Byte,
-    /// For a queue: it may have commands that have not completed.
-    pub has_commands: Byte,
+/// `Record::namespace` has this bit while the record is in the index.
+const IN_INDEX: u8 = 1 << 7;
+
+const _: () = assert!(size_of::<Record>() == 112);
+
+shared_structs! {
+    /// One object, alive or dead. It is written only under the lock of `shard`, which changes only while it is free.
+    pub struct Record {
+        /// This and `namespace` are its key.
+        handle: Word,
+        pub serial: Word,
+        /// The bytes that its own site and scope are charged for. A pool's block is not charged for its parts.
+        pub bytes: Word,
+        /// The whole size of a block that has ever lent a part. For any other object this is 0.
+        pub block_bytes: Word,
+        /// This and `detail_tag` are its `Detail`.
+        detail_word: Word,
+        pub born: Word,
+        /// The references of the program, of the manager, and of live children, in that order.
+        pub refs: Half,
+        pub kept: Half,
+        pub holds: Half,
+        /// The record that it keeps alive, other than its context. The serial shows whether that has been recycled.
+        pub parent: Half,
+        pub parent_serial: Half,
+        pub context_serial: Half,
+        pub scope: Half,
+        pub label: Half,
+        /// This is a program's `binary_bytes`, a part's `block_kind`, and `pinned_since` for other memory.
+        by_kind: Half,
+        pub next_in_bucket: Half,
+        pub next_dead: Half,
+        /// The slot of its context. A context has its own slot here.
+        pub context: RowNumber,
+        pub site: RowNumber,
+        pub release_site: RowNumber,
+        pub destructor: RowNumber,
+        /// A program's latest build.
+        pub build: RowNumber,
+        pub kind: Byte,
+        namespace: Byte,
+        detail_tag: Byte,
+        pub shard: Byte,
+        pub device: Byte,
+        marks: Byte,
+        pub alive: Byte,
+        pub in_quarantine: Byte,
+        /// How many more of its retains and releases are recorded with their sites.
+        pub followed_calls: Byte,
+        /// For a queue: it may have commands that have not completed.
+        pub has_commands: Byte,
+    }
 }
 
 impl Record {
+    #[inline(always)]
+    pub fn key(&self) -> Key {
+        Key::in_namespace(self.namespace.acquire(), self.handle.acquire())
+    }
+
+    pub fn is_in_index(&self) -> bool {
+        self.namespace.get() & IN_INDEX != 0
+    }
+
+    /// Whether the index has it under this key. The caller holds its shard, or keeps the object alive.
+    #[inline(always)]
+    pub fn has_key(&self, key: Key) -> bool {
+        self.namespace.acquire() == key.namespace() | IN_INDEX && self.handle.acquire() == key.handle
+    }
+
+    /// The same without a lock. The record may be recycled between two reads, so the namespace is read once more.
+    #[inline(always)]
+    pub fn has_key_unlocked(&self, key: Key) -> bool {
+        self.has_key(key) && self.namespace.acquire() == key.namespace() | IN_INDEX
+    }
+
+    pub(super) fn set_key(&self, key: Key) {
+        self.handle.publish(key.handle);
+        self.namespace.publish(key.namespace() | IN_INDEX);
+    }
+
+    /// The object keeps its API, because its children may keep it alive.
+    pub(super) fn clear_handle(&self) {
+        self.namespace.publish(self.namespace.get() & !IN_INDEX);
+        self.handle.publish(0);
+    }
+
+    #[inline(always)]
+    pub fn detail(&self) -> Detail {
+        Detail::unpack(self.detail_tag.get(), self.detail_word.get())
+    }
+
+    #[inline(always)]
+    pub fn set_detail(&self, detail: Detail) {
+        let (tag, word) = detail.pack();
+        self.detail_word.set(word);
+        self.detail_tag.set(tag);
+    }
+
+    /// For a program, the size of its binaries, or 0 if that is unknown.
+    #[inline(always)]
+    pub fn binary_bytes(&self) -> &Half {
+        &self.by_kind
+    }
+
+    /// For a buffer that only its views keep alive, the `LedgerHeader::peak_epoch` of its release.
+    pub fn pinned_since(&self) -> &Half {
+        &self.by_kind
+    }
+
+    /// For a part, the code of its block's kind.
+    #[inline(always)]
+    pub fn block_kind(&self) -> &Half {
+        &self.by_kind
+    }
+
+    /// Whether it is memory that is in use, and has `bytes` that are not lent yet.
+    #[inline(always)]
+    pub fn can_lend(&self, bytes: u64) -> bool {
+        self.is_alive() && self.is_held() && self.whole_bytes() != 0 && bytes <= self.bytes.get()
+    }
+
+    /// Its size, with any parts that it has lent.
+    #[inline(always)]
+    pub fn whole_bytes(&self) -> u64 {
+        // The first take stores the whole size before it lowers `bytes`, so a reader without a lock reads it last.
+        self.bytes.acquire().max(self.block_bytes.get())
+    }
+
+    /// Whether the program or the manager has a reference.
+    #[inline(always)]
+    pub fn is_held(&self) -> bool {
+        self.refs.get() | self.kept.get() != 0
+    }
+
+    pub fn may_have_parts(&self) -> bool {
+        self.block_bytes.get() != 0 && self.holds.get() != 0
+    }
+
+    #[inline(always)]
+    pub fn set_marks(&self, marks: Marks) {
+        self.marks.set(marks.bits());
+    }
+
     #[inline(always)]
     pub fn references(&self, holder: Holder) -> &Half {
         match holder {
@@ -82,7 +179,7 @@ impl Record {
 
     #[inline(always)]
     pub fn marks(&self) -> Marks {
-        Marks(self.marks.get())
+        Marks::from_bits_retain(self.marks.get())
     }
 
     #[inline(always)]
@@ -97,9 +194,9 @@ impl Record {
             alive: self.alive.get() != 0,
             refs: self.refs.get(),
             kept: self.kept.get(),
-            bytes: self.bytes.get(),
-            detail: self.detail.get(),
-            marks: Marks(self.marks.get()),
+            bytes: self.whole_bytes(),
+            detail: self.detail(),
+            marks: self.marks(),
             device: self.device.get(),
             site: self.site.get(),
             release_site: self.release_site.get(),
@@ -112,9 +209,9 @@ impl Record {
             record: index,
             kind: Kind::from_code(self.kind.get())?,
             serial: self.serial.get(),
-            handle: self.handle.get(),
+            key: self.key(),
             bytes: self.bytes.get(),
-            detail: self.detail.get(),
+            detail: self.detail(),
             born: self.born.get(),
             refs: self.refs.get(),
             kept: self.kept.get(),
@@ -124,7 +221,7 @@ impl Record {
             scope: self.scope.get(),
             label: self.label.get(),
             device: self.device.get(),
-            marks: Marks(self.marks.get()),
+            marks: self.marks(),
             was_pinned_at_peak: false,
         })
     }

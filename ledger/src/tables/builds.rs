@@ -69,7 +69,8 @@ impl Ledger<'_> {
     }
 
     pub(crate) fn apply_build(&self, record: &Record, build: StoredBuild) {
-        let id = self.builds.intern(&[record.detail.get(), u64::from(build.options), u64::from(record.device.get())]);
+        let source = record.detail().source_hash().unwrap_or(0);
+        let id = self.builds.intern(&[source, u64::from(build.options), u64::from(record.device.get())]);
         record.build.set(id);
         self.note_variety(record.site.get(), id.into());
         let values = self.builds.values(id);
@@ -81,14 +82,14 @@ impl Ledger<'_> {
         values[NANOS].add_shared(build.nanos);
         values[FAILURES].add_shared(u64::from(build.outcome == BuildOutcome::Failed));
         values[PENDING].add_shared(u64::from(build.outcome == BuildOutcome::Pending));
-        if record.marks().has(Marks::FROM_BINARY) {
+        if record.marks().contains(Marks::FROM_BINARY) {
             values[FROM_BINARY].set(1);
-            values[BINARY_BYTES].set(u64::from(record.extra.get()));
+            values[BINARY_BYTES].set(u64::from(record.binary_bytes().get()));
         }
     }
 
     pub(crate) fn apply_binary_bytes(&self, record: &Record, bytes: u64) {
-        record.extra.set(bytes.try_into().unwrap_or(u32::MAX));
+        record.binary_bytes().set(bytes.try_into().unwrap_or(u32::MAX));
         self.builds.values(record.build.get())[BINARY_BYTES].set(bytes);
     }
 

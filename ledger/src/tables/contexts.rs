@@ -4,7 +4,7 @@
 //! context is *idle* if another has been made since its last use. Slot 0 stands for an unknown context.
 
 use super::tallies::Topic;
-use crate::data::{Kind, Member};
+use crate::data::{Key, Kind, Member};
 use crate::storage::{CONTEXT_GAUGES, CONTEXTS, ContextSlot, Ledger, Record, SITE_RELEASED_IN_TIME};
 
 /// Fewer live contexts than this do not count as a pile, so their ends are not logged.
@@ -94,7 +94,7 @@ impl<'m> Ledger<'m> {
     pub(crate) fn begin_context_life(&self, slot: u32) {
         let (header, slot) = (self.header, self.context_slot(slot));
         header.contexts_made.add(1);
-        header.contexts_at_last_birth.set(self.counts(|kind| &kind.live).context + 1);
+        header.contexts_at_last_birth.set(self.counts(|kind| &kind.live).context.saturating_add(1));
         slot.born.set(header.contexts_made.get());
         slot.last_used.set(header.contexts_made.get());
         slot.has_worked.set(0);
@@ -165,14 +165,18 @@ impl<'m> Ledger<'m> {
     }
 
     pub(crate) fn keepers(&self) -> Vec<ContextKeeper> {
-        let keeper =
-            |([context_site, site], [count, bytes]): ([u32; 2], [u64; 2])| ContextKeeper { context_site, site, count, bytes };
+        let keeper = |([context_site, site], [count, bytes]): ([u32; 2], [u64; 2])| ContextKeeper {
+            context_site,
+            site,
+            count,
+            bytes,
+        };
         self.tallies_of(Topic::ContextKeeper).map(keeper).collect()
     }
 
     /// The object with its context, if both are alive. This takes no lock.
-    pub fn member(&self, kind: Kind, handle: u64) -> Option<Member> {
-        let record = self.peek(handle);
+    pub fn member(&self, kind: Kind, key: Key) -> Option<Member> {
+        let record = self.peek(key);
         let (own_kind, context) = (Kind::from_code(record.kind.get())?, self.context_record(record.context.get()));
         let (site, context_serial, context_site) = (record.site.get(), context.serial.get(), context.site.get());
         let is_known = record.has_type(kind) && record.is_alive() && context.is_alive();

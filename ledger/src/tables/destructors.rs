@@ -6,9 +6,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Kind, Known};
+use crate::data::{Key, Kind, Known};
 use crate::storage::{
-    Ledger, Record, SITE_LINGERING, SITE_LINGERING_BLOCKER, SITE_MOST_LINGERING, TOTAL_GAUGE, DESTRUCTOR_SLOTS, DestructorSlot,
+    DESTRUCTOR_SLOTS, DestructorSlot, Ledger, Record, SITE_LINGERING, SITE_LINGERING_BLOCKER, SITE_MOST_LINGERING,
+    TOTAL_GAUGE,
 };
 
 const TAKEN: u32 = 1;
@@ -63,6 +64,10 @@ impl DestructorSlot {
 }
 
 impl<'m> Ledger<'m> {
+    fn destructor_slot(&self, number: u32) -> &'m DestructorSlot {
+        &self.destructors[number as usize % DESTRUCTOR_SLOTS]
+    }
+
     /// Takes a slot, and returns it with its number for `Creation::destructor`. Returns `None` if too many are in use.
     pub fn take_destructor_slot(&self) -> Option<(u32, &'m DestructorSlot)> {
         (0..64).find_map(|_| {
@@ -82,7 +87,7 @@ impl<'m> Ledger<'m> {
     }
 
     /// Whether memory that is about to be released could linger, and if so, whether it has a slot already.
-    pub fn lingering_risk(&self, memory: u64, known: &Known) -> Option<bool> {
+    pub fn lingering_risk(&self, memory: Key, known: &Known) -> Option<bool> {
         let record = self.peek(memory);
         (record.serial.get() == known.serial && self.may_linger(record)).then(|| record.destructor.get() != 0)
     }
@@ -95,19 +100,19 @@ impl<'m> Ledger<'m> {
             record.destructor.set(number);
         }
         if record.is_alive() {
-            self.destructors[record.destructor.get() as usize].blocker.set(blocker.0);
+            self.destructor_slot(record.destructor.get()).blocker.set(blocker.0);
         }
     }
 
     /// Gives up on an object that the ledger does not have. The slot is free again once the driver has called back.
     pub(crate) fn forget_destructor(&self, number: u32) {
-        let slot = &self.destructors[number as usize];
+        let slot = self.destructor_slot(number);
         slot.kind.set(UNLISTED);
         self.finish_destructor(slot, RELEASED);
     }
 
     pub(crate) fn begin_lingering(&self, record: &Record, now: u64) {
-        let (slot, bytes) = (&self.destructors[record.destructor.get() as usize], record.bytes.get());
+        let (slot, bytes) = (self.destructor_slot(record.destructor.get()), record.bytes.get());
         slot.kind.set(u32::from(record.kind.get()));
         slot.site.set(record.site.get());
         slot.device.set(u32::from(record.device.get()));
@@ -126,7 +131,7 @@ impl<'m> Ledger<'m> {
 
     /// Stops counting a resurrected object as lingering, since it counts as live again.
     pub(crate) fn cancel_lingering(&self, record: &Record) {
-        let slot = &self.destructors[record.destructor.get() as usize];
+        let slot = self.destructor_slot(record.destructor.get());
         let is_its_own = slot.serial.get() == record.serial.get() && slot.kind.get() == u32::from(record.kind.get());
         if record.destructor.get() != 0 && is_its_own && slot.state.acquire() == TAKEN | RELEASED {
             slot.kind.set(UNLISTED);

@@ -1,8 +1,8 @@
 //! The devices that the program uses, and the bytes that count against `--limit` on each. Device 0 is the unknown one.
 
 use super::gauges::Gauge;
-use crate::data::{CUDA_HANDLE, Creation, DeviceInfo, DriverView, Marks};
-use crate::storage::{DEVICE_GAUGES, DEVICES, Ledger};
+use crate::data::{Api, Detail, DeviceInfo, DriverView, Key, Marks};
+use crate::storage::{DEVICE_GAUGES, DEVICES, DeviceSlot, Ledger};
 
 #[derive(Clone, Debug)]
 pub struct DeviceState {
@@ -11,9 +11,23 @@ pub struct DeviceState {
     pub driver: DriverView,
 }
 
+impl DeviceSlot {
+    fn is_of(&self, api: Api) -> bool {
+        self.api.acquire() == api as u32 + 1
+    }
+
+    /// Takes the slot unless another device has it. True if it is now this device's.
+    fn claim(&self, key: Key) -> bool {
+        let _ = self.api.compare_exchange(0, key.api as u32 + 1);
+        self.is_of(key.api)
+            && self.inverted_handle.compare_exchange(0, !key.handle).err().is_none_or(|it| it == !key.handle)
+    }
+}
+
 impl Ledger<'_> {
-    pub fn find_device(&self, handle: u64) -> Option<u8> {
-        (1..self.devices_used()).find(|&at| self.devices[at].handle.get() == handle).map(|at| at as u8)
+    pub fn find_device(&self, key: Key) -> Option<u8> {
+        let is_it = |slot: &DeviceSlot| slot.is_of(key.api) && slot.inverted_handle.get() == !key.handle;
+        (1..self.devices_used()).find(|&at| is_it(&self.devices[at])).map(|at| at as u8)
     }
 
     pub(crate) fn devices_used(&self) -> usize {
@@ -21,19 +35,21 @@ impl Ledger<'_> {
     }
 
     /// Returns the device's number, or 0 if there are too many devices.
-    pub fn add_device(&self, handle: u64, info: &DeviceInfo) -> u8 {
+    pub fn add_device(&self, key: Key, info: &DeviceInfo) -> u8 {
         let description = self.store_json(info);
         // A card that both APIs use has one row. OpenCL finds it by its handle, and CUDA keeps the number itself.
-        if let Some(number) = self.same_card_in_other_api(handle, info) {
-            if handle & CUDA_HANDLE == 0 {
-                self.devices[usize::from(number)].description.publish(description);
-                self.devices[usize::from(number)].handle.set(handle);
+        if let Some(number) = self.same_card_in_other_api(key, info) {
+            if key.api == Api::OpenCl {
+                let slot = &self.devices[usize::from(number)];
+                slot.description.publish(description);
+                slot.inverted_handle.set(!key.handle);
+                slot.api.publish(key.api as u32 + 1);
             }
             return number;
         }
         // Threads that add the same device at once stop at the same slot, and write the same description.
         for (at, slot) in self.devices.iter().enumerate().skip(1) {
-            if slot.handle.compare_exchange(0, handle).err().is_none_or(|other| other == handle) {
+            if slot.claim(key) {
                 slot.description.publish(description);
                 self.header.devices_used.raise_to(at as u32 + 1);
                 return at as u8;
@@ -42,8 +58,8 @@ impl Ledger<'_> {
         0
     }
 
-    fn same_card_in_other_api(&self, handle: u64, info: &DeviceInfo) -> Option<u8> {
-        let is_other_api = |number: &u8| (self.devices[usize::from(*number)].handle.get() ^ handle) & CUDA_HANDLE != 0;
+    fn same_card_in_other_api(&self, key: Key, info: &DeviceInfo) -> Option<u8> {
+        let is_other_api = |number: &u8| !self.devices[usize::from(*number)].is_of(key.api);
         let is_same_card = |number: &u8| self.device_info(*number).is_some_and(|other| other.uuid == info.uuid);
         self.device_numbers().filter(is_other_api).find(|number| !info.uuid.is_empty() && is_same_card(number))
     }
@@ -86,11 +102,12 @@ impl Ledger<'_> {
 
     /// The caller holds every shard. If the walk takes long, other threads use the journal meanwhile.
     pub(crate) fn reserve_live_objects(&self) {
-        for record in self.records.iter().take(self.records_used() as usize).filter(|record| record.is_alive()) {
-            let marks = record.marks();
-            if record.bytes.get() != 0 && !marks.has(Marks::RESERVED) && record.detail.get() != Creation::UNLIMITED {
-                record.marks.set(marks.with(Marks::RESERVED).0);
-                self.reserve_within(record.device.get(), record.bytes.get(), u64::MAX);
+        // A block is reserved with its whole size, so its parts are not.
+        for (_, record) in self.live_records().filter(|(_, record)| !record.key().is_part()) {
+            let (marks, bytes) = (record.marks(), record.whole_bytes());
+            if bytes != 0 && !marks.contains(Marks::RESERVED) && record.detail() != Detail::Unlimited {
+                record.set_marks(marks | Marks::RESERVED);
+                self.reserve_within(record.device.get(), bytes, u64::MAX);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Every call that returned an error, counted by its site and its status.
+//! Every call that returned an error, counted by its API, its site and its status.
 
 use super::tallies::Topic;
 use crate::data::{Api, FailureCause};
@@ -23,33 +23,33 @@ pub struct FailedCalls {
 }
 
 impl Ledger<'_> {
-    fn failure_counters(&self, site: u32, status: i32) -> &[Word] {
-        self.tally(&[Topic::FailedCall as u32, site, status.cast_unsigned()].map(u64::from))
+    fn failure_counters(&self, api: Api, site: u32, status: i32) -> &[Word] {
+        self.tally(&[Topic::FailedCall as u32, api as u32, site, status.cast_unsigned()].map(u64::from))
     }
 
     /// Returns true for the first such failure.
-    pub fn count_failed_call(&self, site: u32, status: i32) -> bool {
-        self.failure_counters(site, status)[COUNT].add_shared(1) == 0
+    pub fn count_failed_call(&self, api: Api, site: u32, status: i32) -> bool {
+        self.failure_counters(api, site, status)[COUNT].add_shared(1) == 0
     }
 
-    pub fn set_cause(&self, site: u32, status: i32, cause: &FailureCause) {
-        if !self.has_cause(site, status) {
-            self.failure_counters(site, status)[CAUSE].set(self.store_json(cause).into());
+    pub fn set_cause(&self, api: Api, site: u32, status: i32, cause: &FailureCause) {
+        if !self.has_cause(api, site, status) {
+            self.failure_counters(api, site, status)[CAUSE].set(self.store_json(cause).into());
         }
     }
 
-    pub fn has_cause(&self, site: u32, status: i32) -> bool {
-        self.failure_counters(site, status)[CAUSE].get() != 0
+    pub fn has_cause(&self, api: Api, site: u32, status: i32) -> bool {
+        self.failure_counters(api, site, status)[CAUSE].get() != 0
     }
 
     /// See `FailedCalls::has_own_finding`.
-    pub fn mark_reported(&self, site: u32, status: i32) {
-        self.failure_counters(site, status)[HAS_OWN_FINDING].set(1);
+    pub fn mark_reported(&self, api: Api, site: u32, status: i32) {
+        self.failure_counters(api, site, status)[HAS_OWN_FINDING].set(1);
     }
 
     pub(crate) fn failed_calls(&self) -> Vec<FailedCalls> {
-        let row = |([site, status], counters): ([u32; 2], [u64; 3])| FailedCalls {
-            api: if status.cast_signed() > 0 { Api::Cuda } else { Api::OpenCl },
+        let row = |([api, site, status], counters): ([u32; 3], [u64; 3])| FailedCalls {
+            api: Api::from_code(api as u8),
             site,
             status: status.cast_signed(),
             count: counters[COUNT],

@@ -35,7 +35,7 @@ impl Shard {
     #[inline(always)]
     pub(crate) fn note_allocation(&self, new: &Creation, serial: u64, now: u64) {
         let count = self.allocations.get();
-        self.allocations.set(count + 1);
+        self.allocations.set(count.wrapping_add(1));
         let recent = &self.recent[count as usize % RECENT];
         recent.time.set(now);
         recent.serial.set(serial);

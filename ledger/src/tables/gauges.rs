@@ -7,8 +7,8 @@
 
 use crate::data::{Counts, Kind, Moment};
 use crate::storage::{
-    CONTEXT_GAUGES, CONTEXTS, GaugeCell, DEVICE_GAUGES, Ledger, Record, SCOPE_GAUGES, SCOPES, SHARDS, SITE_GAUGES, SITES,
-    Shard, ShardKind, SiteCounts, TOTAL_GAUGE, Word,
+    Attempt, CONTEXT_GAUGES, CONTEXTS, DEVICE_GAUGES, GaugeCell, HeldShards, Ledger, Record, SCOPE_GAUGES, SCOPES,
+    SHARDS, SITE_GAUGES, SITES, Shard, ShardKind, SiteCounts, TOTAL_GAUGE, Word,
 };
 
 /// Scopes never nest this deep. The limit ends the walk in a damaged ledger, where parents may form a circle.
@@ -99,6 +99,12 @@ impl<'m> Ledger<'m> {
         let (shard, [_, device, context, site]) = (&self.shards[shard % SHARDS], ids.gauges());
         let (device, context, site) = (&shard.cells[device], &shard.cells[context], &shard.cells[site]);
         GaugeCells { ids, shard, device, context, site, site_counts: &shard.sites[ids.site as usize % SITES] }
+    }
+
+    /// The cells that a record is counted in.
+    #[inline(always)]
+    pub(crate) fn cells_of(&self, record: &Record) -> GaugeCells<'m> {
+        self.cells(record.shard_index(), GaugeIds::of(record))
     }
 
     #[inline(always)]
@@ -196,17 +202,61 @@ impl<'m> Ledger<'m> {
 
     #[inline(always)]
     fn add_bytes(&self, cells: GaugeCells, change: u64) {
-        let epoch = self.header.peak_epoch.get();
         cells.shard.cells[TOTAL_GAUGE].bytes.add(change);
         cells.device.bytes.add(change);
         cells.context.bytes.add(change);
+        self.add_to_site_and_scopes(cells, change);
+    }
+
+    #[inline(always)]
+    fn add_to_site_and_scopes(&self, cells: GaugeCells, change: u64) {
+        let epoch = self.header.peak_epoch.get();
         cells.site.remember_and_add(epoch, change);
         self.each_scope_cell(cells, move |cell| cell.remember_and_add(epoch, change));
     }
 
-    /// Like `raise_allowances`, for bytes that move between gauges and so leave the total as it is.
-    pub(crate) fn allow_transfer(&self, shard: usize, ids: GaugeIds, bytes: u64) {
-        self.all_gauges(ids).for_each(|gauge| self.allow(shard, gauge, bytes));
+    /// Whether `move_bytes` has no chance of a new peak in the site or the scopes of `to`. The caller holds the shard.
+    #[inline(always)]
+    pub(crate) fn can_move_within_allowances(&self, from: GaugeCells, to: GaugeCells, bytes: u64) -> bool {
+        // A gauge that has the bytes both before and after needs no room.
+        let has_room = |scope: u32| {
+            to.shard.cells[scope_gauge(scope)].has_room_for(bytes)
+                || self.scope_and_ancestors(from.ids.scope).any(|other| other == scope)
+        };
+        (to.site.has_room_for(bytes) || from.ids.site == to.ids.site)
+            && self.scope_and_ancestors(to.ids.scope).all(has_room)
+    }
+
+    /// Makes room for `move_bytes`. That needs every shard only if it may set a new peak of a site or a scope.
+    #[inline(always)]
+    pub(crate) fn make_room_to_move(
+        &self,
+        shard: usize,
+        from: GaugeCells,
+        to: GaugeCells,
+        bytes: u64,
+        held: &HeldShards,
+    ) -> Attempt {
+        if !self.can_move_within_allowances(from, to, bytes) {
+            held.require_all()?;
+            self.raise_allowances_to_move(shard, from.ids, to.ids, bytes);
+        }
+        Ok(())
+    }
+
+    /// The caller holds every shard.
+    #[inline(never)]
+    pub(crate) fn raise_allowances_to_move(&self, shard: usize, from: GaugeIds, to: GaugeIds, bytes: u64) {
+        let gains = |gauge: &usize| self.all_gauges(from).all(|other| other != *gauge);
+        self.all_gauges(to).filter(gains).for_each(|gauge| self.allow(shard, gauge, bytes));
+    }
+
+    /// Moves bytes to another site and scope. It does not touch the total, the device or the context, so no reader can
+    /// see those move. The caller holds the shard, and the bytes are within its allowances.
+    #[inline(always)]
+    pub(crate) fn move_bytes(&self, from: GaugeCells, to: GaugeCells, bytes: u64) {
+        self.add_to_site_and_scopes(from, bytes.wrapping_neg());
+        self.add_to_site_and_scopes(to, bytes);
     }
 
     pub(crate) fn sum(&self, gauge: usize, field: impl Fn(&GaugeCell) -> u64) -> u64 {

@@ -4,11 +4,10 @@
 //! set-up consists of them. A site is sampled when it makes its first object after some work, and only if what it holds
 //! has changed. A steady loop therefore pays for just one comparison.
 
-use super::gauges::GaugeCells;
-use super::queues::Position;
-use super::views::Pinning;
 use super::destructors::MostLingering;
-use crate::data::Kind;
+use super::gauges::GaugeCells;
+use super::views::Pinning;
+use crate::data::{Key, Kind, Position};
 use crate::storage::{
     Floor, Ledger, SITE_GAUGES, SITE_LAST_WORK, SITE_RELEASED_IN_TIME, SITE_VARIETY, SITE_WAS_CUT_SHORT, SITES, Shard,
     SiteCounts, StoredStep, WaitBudget, Word,
@@ -112,7 +111,7 @@ impl Floor {
 impl Ledger<'_> {
     /// Notes a command on a queue. `work` is the work so far, or 0 for a command that is not work.
     #[inline(always)]
-    pub(crate) fn apply_use(&self, queue: u64, work: u64) -> Position {
+    pub(crate) fn apply_use(&self, queue: Key, work: u64) -> Position {
         let queue = self.peek(queue);
         self.mark_context_used(queue.context.get());
         if work != 0 {
@@ -150,7 +149,8 @@ impl Ledger<'_> {
         let site = site as usize % SITES;
         let own = &shard.sites[site];
         let level = own.live.get().wrapping_add(shard.cells[SITE_GAUGES + site].bytes.get());
-        if level != own.sampled_level.get() {
+        // A private copy shares the floors with its original, so it takes no samples.
+        if level != own.sampled_level.get() && !self.is_copy {
             own.sampled_level.set(level);
             own.has_floor.set(1);
             self.extend_floor(site, own, kind);

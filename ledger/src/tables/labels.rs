@@ -32,7 +32,7 @@ impl Ledger<'_> {
         hasher.write(bytes);
         let fill = |slot: usize| {
             self.label_lengths[slot].publish(bytes.len() as u32);
-            self.pieces(slot).zip(bytes.chunks(PIECE_BYTES)).for_each(|(piece, bytes)| write_bytes(&piece.0, bytes));
+            self.pieces(slot).zip(bytes.chunks(PIECE_BYTES)).for_each(|(piece, bytes)| write_bytes(&piece.text, bytes));
         };
         match self.labels.acquire(hasher.finish().max(1), |_| Eviction::Allowed, fill) {
             Some(number) => number | COUNTED,
@@ -73,7 +73,7 @@ impl Ledger<'_> {
         }
         let slot = self.labels.slot_of(label);
         let mut bytes = vec![0; (self.label_lengths[slot].acquire() as usize).min(LABEL_PIECES * PIECE_BYTES)];
-        self.pieces(slot).zip(bytes.chunks_mut(PIECE_BYTES)).for_each(|(piece, bytes)| read_bytes(&piece.0, bytes));
+        self.pieces(slot).zip(bytes.chunks_mut(PIECE_BYTES)).for_each(|(piece, bytes)| read_bytes(&piece.text, bytes));
         if self.labels.is_current(label & !COUNTED) {
             String::from_utf8_lossy(&bytes).into_owned()
         } else {

@@ -2,6 +2,7 @@
 
 mod builds;
 mod contexts;
+mod destructors;
 mod devices;
 mod failed_calls;
 mod failures;
@@ -19,20 +20,19 @@ mod timeline;
 mod unfinished;
 mod usage;
 mod views;
-mod destructors;
 
-pub use builds::{Build, BuildOutcome, StoredBuild, ProgramVariants};
-pub use contexts::{ContextEnd, ContextLife, ContextKeeper, LEAST_PILE};
+pub use builds::{Build, BuildOutcome, ProgramVariants, StoredBuild};
+pub use contexts::{ContextEnd, ContextKeeper, ContextLife, LEAST_PILE};
+pub use destructors::{Blocker, Lingering, MostLingering};
 pub use devices::DeviceState;
 pub use failed_calls::FailedCalls;
-pub use failures::{RecentAllocation, MemoryFailures, PostMortem};
-pub use gauges::{GaugeIds, GaugeCells, Gauge};
+pub use failures::{MemoryFailures, PostMortem, RecentAllocation};
+pub use gauges::{Gauge, GaugeCells, GaugeIds};
 pub use growth::{CommandClass, LEAST_RISES, PastRise, SiteHistory};
 pub use pools::{OWN_POOL, PoolSite};
 pub use process::Attachment;
-pub use queues::{Backlog, LEAST_BACKLOG, Position};
+pub use queues::{Backlog, LEAST_BACKLOG};
 pub use references::References;
 pub use tallies::{Incident, Misuse};
 pub use unfinished::{ClosingCall, Opening, Unfinished};
 pub use views::Pinning;
-pub use destructors::{Blocker, Lingering, MostLingering};

@@ -3,6 +3,7 @@
 //! A pool needs no table of its own. A lent block is moved to a site that has its taker's stack, and a returned one to a
 //! site that stands for the pool's cache. The first word of such a site's key also holds the pool's name.
 
+use crate::data::Api;
 use crate::storage::{Ledger, Word};
 
 const TAKE: &str = "clmem_pool_take";
@@ -19,22 +20,22 @@ pub struct PoolSite {
 }
 
 impl Ledger<'_> {
-    fn pool_word(&self, pool: &str, call: &str) -> u64 {
-        u64::from(self.label(pool)) << 32 | u64::from(self.text(call))
+    fn pool_word(&self, api: Api, pool: &str, call: &str) -> u64 {
+        u64::from(self.label(pool)) << 32 | self.call_word(api, call)
     }
 
-    /// The site for blocks that the stack of the site `taker` has taken from a pool.
+    /// The site for blocks that the stack of the site `taker` has taken from a pool. It has the API of `taker`.
     pub fn site_of_taker(&self, pool: &str, taker: u32) -> u32 {
         let frames = self.sites.key(taker).iter().skip(1).map(Word::get);
-        self.site(&[self.pool_word(pool, TAKE)].into_iter().chain(frames).collect::<Vec<_>>())
+        self.site(&[self.pool_word(self.site_api(taker), pool, TAKE)].into_iter().chain(frames).collect::<Vec<_>>())
     }
 
-    pub fn site_of_cache(&self, pool: &str) -> u32 {
-        self.site(&[self.pool_word(pool, RETURN)])
+    pub fn site_of_cache(&self, api: Api, pool: &str) -> u32 {
+        self.site(&[self.pool_word(api, pool, RETURN)])
     }
 
     pub fn site_of_own_pool(&self) -> u32 {
-        let site = self.site(&[self.text(OWN_POOL).into()]);
+        let site = self.site(&[self.call_word(Api::OpenCl, OWN_POOL)]);
         if site != 0 {
             self.mark_managed(site);
         }
@@ -47,14 +48,12 @@ impl Ledger<'_> {
 
     /// For a site that takes blocks from a pool, the site of that pool's cache.
     pub(crate) fn cache_of(&self, site: u32) -> Option<u32> {
-        self.pool_of(site).filter(|site| !site.is_cache).map(|site| self.site_of_cache(&site.pool))
+        self.pool_of(site).filter(|it| !it.is_cache).map(|it| self.site_of_cache(self.site_api(site), &it.pool))
     }
 
     pub fn pool_of(&self, site: u32) -> Option<PoolSite> {
         let word = self.sites.key_word(site, 0);
-        self.is_pool_site(site).then(|| PoolSite {
-            pool: self.label_text((word >> 32) as u32),
-            is_cache: self.texts.text(word as u32) == RETURN,
-        })
+        self.is_pool_site(site)
+            .then(|| PoolSite { pool: self.label_text((word >> 32) as u32), is_cache: self.site_call(site) == RETURN })
     }
 }

@@ -8,30 +8,11 @@
 //! worst lose a count.
 
 use super::tallies::Topic;
-use crate::data::{Kind, Marks};
+use crate::data::{Detail, Key, Kind, Marks, Position};
 use crate::storage::{Ledger, Record};
 
 /// Programs that wait now and then stay far below this depth.
 pub const LEAST_BACKLOG: u32 = 4096;
-
-/// A command's place in its queue. It is the `detail` of the command's event, and of the queue for its latest command.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Position(pub u64);
-
-impl Position {
-    fn new(round: u32, depth: u32) -> Position {
-        Position(u64::from(round) << 32 | u64::from(depth))
-    }
-
-    /// The context's `ContextSlot::round` when the command was enqueued.
-    fn round(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-
-    pub fn depth(self) -> u32 {
-        self.0 as u32
-    }
-}
 
 /// The commands that `site` added to queues from `queue_site` that were `LEAST_BACKLOG` deep or more.
 #[derive(Clone, Copy, Debug)]
@@ -52,65 +33,65 @@ impl Ledger<'_> {
         if queue.has_commands.get() == 0 && queue.has_commands.swap(1) == 0 {
             context.busy_queues.add_shared(1);
         }
-        let (round, latest) = (context.round.get() | 1, Position(queue.detail.get()));
+        let (round, latest) = (context.round.get() | 1, queue.detail().position().unwrap_or_default());
         if context.round.get() != round {
             context.round.set(round);
         }
         let position = Position::new(round, if latest.round() == round { latest.depth().saturating_add(1) } else { 1 });
-        queue.detail.set(position.0);
+        queue.set_detail(Detail::Position(position));
         position
     }
 
     /// Gives a new event the position of its command.
     #[inline]
-    pub fn set_position(&self, event: u64, position: Position) {
+    pub fn set_position(&self, event: Key, position: Position) {
         let record = self.peek(event);
         if record.is(Kind::Event) {
-            record.detail.set(position.0);
+            record.set_detail(Detail::Position(position));
         }
     }
 
-    /// The handle of the object that this one keeps alive, or 0 if that is its context.
-    pub fn parent_of(&self, handle: u64) -> u64 {
-        self.record(self.peek(handle).parent.get()).handle.get()
+    /// The key of the object that this one keeps alive. Its handle is 0 if that is its context.
+    pub fn parent_of(&self, key: Key) -> Key {
+        self.record(self.peek(key).parent.get()).key()
     }
 
     /// Notes that the program has waited for a queue or an event, or has asked how far it has got.
     #[inline]
-    pub fn note_wait(&self, handle: u64) {
-        let round = &self.context_slot(self.peek(handle).context.get()).round;
+    pub fn note_wait(&self, key: Key) {
+        let round = &self.context_slot(self.peek(key).context.get()).round;
         if round.get() & 1 == 1 {
             round.add(1);
         }
     }
 
     /// Notes that every command of a queue has completed.
-    pub fn note_finish(&self, queue: u64) {
+    pub fn note_finish(&self, queue: Key) {
         self.note_wait(queue);
         self.mark_empty(self.peek(queue));
     }
 
     /// Notes that the latest command of a queue has completed.
-    pub fn note_blocking_command(&self, queue: u64) {
-        match self.peek(queue).marks().has(Marks::OUT_OF_ORDER) {
+    pub fn note_blocking_command(&self, queue: Key) {
+        match self.peek(queue).marks().contains(Marks::OUT_OF_ORDER) {
             true => self.note_wait(queue),
             false => self.note_finish(queue),
         }
     }
 
     /// Notes that an event's command has completed.
-    pub fn note_completion(&self, event: u64) {
+    pub fn note_completion(&self, event: Key) {
         self.note_wait(event);
         let event = self.peek(event);
         let queue = self.record(event.parent.get());
-        if queue.detail.get() == event.detail.get() && !queue.marks().has(Marks::OUT_OF_ORDER) {
+        if queue.detail() == event.detail() && !queue.marks().contains(Marks::OUT_OF_ORDER) {
             self.mark_empty(queue);
         }
     }
 
     /// How many queues in the object's context may have commands that have not completed.
-    pub fn busy_queues(&self, handle: u64) -> u32 {
-        self.context_slot(self.peek(handle).context.get()).busy_queues.get()
+    pub fn busy_queues(&self, key: Key) -> u32 {
+        self.context_slot(self.peek(key).context.get()).busy_queues.get()
     }
 
     fn mark_empty(&self, queue: &Record) {
@@ -123,10 +104,10 @@ impl Ledger<'_> {
     #[inline(always)]
     pub(crate) fn may_linger(&self, record: &Record) -> bool {
         let is_busy = self.context_slot(record.context.get()).busy_queues.get() != 0;
-        (is_busy || record.holds.get() != 0 || record.marks().has(Marks::UNFINISHED)) && record.bytes.get() != 0
+        (is_busy || record.holds.get() != 0 || record.marks().contains(Marks::UNFINISHED)) && record.bytes.get() != 0
     }
 
-    pub fn add_backlog(&self, queue: u64, site: u32, depth: u32) {
+    pub fn add_backlog(&self, queue: Key, site: u32, depth: u32) {
         let values = self.tally(&[Topic::Backlog as u32, self.peek(queue).site.get(), site].map(u64::from));
         values[0].add_shared(1);
         values[1].raise_to(depth.into());

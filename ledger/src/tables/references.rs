@@ -4,7 +4,7 @@
 //! only the first objects from each site are, and each of those for a limited number of calls.
 
 use super::tallies::Topic;
-use crate::data::Kind;
+use crate::data::{Key, Kind};
 use crate::storage::{Ledger, Record, SITE_GAUGES, SITE_WAS_CUT_SHORT};
 
 /// The retains, or the releases, that `site` made on followed objects from the site `created_at`.
@@ -25,8 +25,8 @@ impl Ledger<'_> {
     }
 
     /// Whether the caller should give `add_reference` the site of a retain or a release of this handle.
-    pub fn is_followed(&self, handle: u64) -> bool {
-        let record = self.peek(handle);
+    pub fn is_followed(&self, key: Key) -> bool {
+        let record = self.peek(key);
         if record.is(Kind::Context) || record.followed_calls.get() == 0 {
             return record.is(Kind::Context);
         }

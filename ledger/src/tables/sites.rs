@@ -1,4 +1,4 @@
-//! Sites, and the texts and modules that describe them. A site is an OpenCL function with the stack that called it.
+//! Sites, and the texts and modules that describe them. A site is a function of an API with the stack that called it.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -8,13 +8,25 @@ use crate::storage::{
     Ledger, SITE_IS_MANAGED, SITE_IS_UNSHAREABLE, SITE_NANOS, SITE_TIMED_RELEASES, SITE_VARIETY, Word,
 };
 
+/// The low half of a site's first word has the number of the call's name, and the API in this bit.
+const API_BIT: u32 = 31;
+
 impl Ledger<'_> {
     /// Stores a text for good, and returns its number.
     pub fn text(&self, text: &str) -> u32 {
         self.texts.intern_text(text)
     }
 
-    /// A site's number. `key` is the `text` of the call's name, then each `pack_frame` from the innermost on.
+    /// The first word of the key of a site that calls this function.
+    pub fn call_word(&self, api: Api, name: &str) -> u64 {
+        (api as u64) << API_BIT | u64::from(self.text(name))
+    }
+
+    pub(crate) fn site_call(&self, site: u32) -> String {
+        self.texts.text(self.sites.key_word(site, 0) as u32 & !(1 << API_BIT))
+    }
+
+    /// A site's number. `key` is a `call_word`, then each `pack_frame` from the innermost on.
     #[inline]
     pub fn site(&self, key: &[u64]) -> u32 {
         self.sites.intern(key)
@@ -23,12 +35,12 @@ impl Ledger<'_> {
     /// A site's call and packed frames.
     pub fn site_stack(&self, site: u32) -> (String, Vec<u64>) {
         let frames = self.sites.key(site).iter().skip(1).take(MAX_FRAMES);
-        (self.texts.text(self.sites.key_word(site, 0) as u32), frames.map(Word::get).collect())
+        (self.site_call(site), frames.map(Word::get).collect())
     }
 
-    /// The API whose function the site calls.
+    /// The API whose function the site calls. Site 0 stands for any unknown site, and gives the default.
     pub fn site_api(&self, site: u32) -> Api {
-        if self.site_stack(site).0.starts_with("cu") { Api::Cuda } else { Api::OpenCl }
+        Api::from_code((self.sites.key_word(site, 0) >> API_BIT) as u8)
     }
 
     /// Adds to the time that the driver spent on a site's calls.

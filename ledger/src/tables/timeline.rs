@@ -30,7 +30,7 @@ impl Ledger<'_> {
             }
             header.points_used.set(POINTS as u32 / 2);
             // The interval grows with the length of the run, so that old and new points stay about equally dense.
-            header.sample_interval.set(header.sample_interval.get().max(2 * now / POINTS as u64));
+            header.sample_interval.set(header.sample_interval.get().max(now / (POINTS as u64 / 2)));
         }
         self.points[header.points_used.get() as usize].write(self.open_point());
         header.points_used.set(header.points_used.get() + 1);
@@ -38,7 +38,7 @@ impl Ledger<'_> {
             self.shards[shard].high.set(self.cell(shard, TOTAL_GAUGE).bytes.get());
         }
         header.sample_start.set(now.max(header.sample_start.get()));
-        header.next_sample.set(header.sample_start.get() + header.sample_interval.get());
+        header.next_sample.set(header.sample_start.get().saturating_add(header.sample_interval.get()));
     }
 
     fn open_point(&self) -> [u64; 4] {

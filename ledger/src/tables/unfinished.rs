@@ -61,7 +61,10 @@ impl Ledger<'_> {
 
     pub(crate) fn unfinished(&self) -> Vec<Unfinished> {
         let row = |([closing_call, site, other_site, context_site], counters): ([u32; 4], [u64; 4])| {
-            let closing_call = [ClosingCall::Unmap, ClosingCall::SetStatus].into_iter().find(|&it| it as u32 == closing_call).unwrap_or(ClosingCall::Pop);
+            let closing_call = [ClosingCall::Unmap, ClosingCall::SetStatus]
+                .into_iter()
+                .find(|&it| it as u32 == closing_call)
+                .unwrap_or(ClosingCall::Pop);
             let opening = Opening { closing_call, site, other_site, context_site };
             Unfinished { opening, open: counters[OPEN], abandoned: counters[ABANDONED], bytes: counters[BYTES] }
         };

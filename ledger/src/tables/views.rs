@@ -1,6 +1,7 @@
 //! Buffers that the program has released, and that live on because a *view* of them does. A view is a sub-buffer, or an
 //! image that was made from a buffer.
 
+use crate::data::Key;
 use crate::storage::{Ledger, Record, SITE_PINNED, SITE_PINNED_AT_PEAK, SITE_PINNED_EPOCH, SITE_VIEW};
 
 /// What views have done to the buffers from one site.
@@ -15,20 +16,20 @@ pub struct Pinning {
 }
 
 impl Ledger<'_> {
-    pub fn note_view(&self, parent: u64, site: u32) {
+    pub fn note_view(&self, parent: Key, site: u32) {
         self.sites.values(self.peek(parent).site.get())[SITE_VIEW].set(site.into());
     }
 
     /// Notes the last release of a buffer that has views. The caller holds its shard.
     pub(crate) fn begin_pinning(&self, buffer: &Record) {
-        buffer.extra.set(self.header.peak_epoch.get() as u32);
+        buffer.pinned_since().set(self.header.peak_epoch.get() as u32);
         self.sites.values(buffer.site.get())[SITE_PINNED].add_shared(1);
     }
 
     /// Whether the total has reached a new peak since `begin_pinning`.
     pub(crate) fn was_pinned_at_peak(&self, buffer: &Record) -> bool {
-        let is_pinned = buffer.bytes.get() != 0 && buffer.refs.get() == 0 && buffer.kept.get() == 0;
-        is_pinned && buffer.extra.get() != self.header.peak_epoch.get() as u32
+        let is_pinned = buffer.bytes.get() != 0 && !buffer.is_held();
+        is_pinned && buffer.pinned_since().get() != self.header.peak_epoch.get() as u32
     }
 
     /// Notes that a parent has lost its last child. The caller holds its shard.

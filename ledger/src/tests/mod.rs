@@ -2,9 +2,10 @@
 //! real code, and can switch threads between any two of its steps.
 //!
 //! `pauses` stops a thread at each of its accesses in turn, and `schedules` runs shuttle's random schedules. Both
-//! assume sequential consistency. The crate's `tests/model.rs` compares the ledger with a plain model, on one thread
-//! and several.
+//! assume sequential consistency. `model` compares the ledger with a plain model, on one thread, on several and
+//! through the journal.
 
+mod model;
 mod pauses;
 mod schedules;
 
@@ -13,7 +14,7 @@ use std::cell::RefCell;
 use memmap2::MmapMut;
 
 use super::{Creation, Holder, Ledger, Moment, Release};
-use crate::Kind;
+use crate::{Key, Kind};
 
 thread_local! {
     static SCHEDULER: RefCell<Option<std::rc::Rc<dyn Fn()>>> = const { RefCell::new(None) };
@@ -64,21 +65,21 @@ impl<'a> Caller<'a> {
     }
 
     fn create(self, kind: Kind, handle: u64, parent: Option<(Kind, u64)>, bytes: u64) {
-        self.ledger.create(&Creation { bytes, ..Creation::new(kind, handle, parent) }, self.at());
+        self.ledger.create(&Creation { bytes, ..Creation::new(kind, Key::opencl(handle), parent) }, self.at());
     }
 
     fn retain(self, kind: Kind, handle: u64) -> bool {
-        self.ledger.retain(kind, handle, Holder::Program, || self.at())
+        self.ledger.retain(kind, Key::opencl(handle), Holder::Program, || self.at())
     }
 
     #[track_caller]
     fn release(self, kind: Kind, handle: u64) {
-        let outcome = self.ledger.release(kind, handle, Holder::Program, 0, || 0);
+        let outcome = self.ledger.release(kind, Key::opencl(handle), Holder::Program, 0, || 0);
         assert!(matches!(outcome, Release::Counted | Release::Deferred), "{outcome:?}");
     }
 
     /// The program's references to a live object.
     fn references(self, kind: Kind, handle: u64) -> Option<u32> {
-        self.ledger.lookup(kind, handle).filter(|known| known.alive).map(|known| known.refs)
+        self.ledger.lookup(kind, Key::opencl(handle)).filter(|known| known.alive).map(|known| known.refs)
     }
 }

@@ -9,7 +9,7 @@ use crate::Kind::{Buffer, Context, Event, Queue};
 use crate::changes::Change;
 use crate::storage::WaitBudget;
 use crate::trend::{Rise, Sample, Step};
-use crate::{Certainty, CommandClass, Counts, Marks, Snapshot};
+use crate::{Certainty, CommandClass, Counts, Detail, Marks, Snapshot};
 
 /// Runs `meanwhile` while `paused` stands before its access number `step`. False if it makes fewer accesses.
 fn pause_at(step: u32, paused: impl FnOnce() + Send, meanwhile: impl FnOnce()) -> bool {
@@ -42,8 +42,8 @@ fn at_each_step(capacity: usize, mut scenario: impl FnMut(&Ledger, u32) -> bool)
 
 /// The live objects other than those that `is_left_out`, as handles with their references.
 fn objects(snapshot: &Snapshot, is_left_out: impl Fn(u64) -> bool) -> Vec<(u64, u32)> {
-    let objects = snapshot.objects.iter().filter(|object| !is_left_out(object.handle));
-    let mut objects: Vec<_> = objects.map(|object| (object.handle, object.refs)).collect();
+    let objects = snapshot.objects.iter().filter(|object| !is_left_out(object.key.handle));
+    let mut objects: Vec<_> = objects.map(|object| (object.key.handle, object.refs)).collect();
     objects.sort();
     objects
 }
@@ -83,12 +83,15 @@ fn a_paused_thread_stops_nobody_and_loses_no_count() {
                 second.release(Context, other_context);
                 second.create(Event, event, Some((Queue, queue)), 0);
                 second.release(Queue, queue);
-                ledger.mark(Event, event, Marks::MAY_RETURN);
+                ledger.mark(Event, Key::opencl(event), Marks::MAY_RETURN);
 
                 assert_eq!(second.references(Buffer, shared), Some(2));
                 assert_eq!(second.references(Context, other_context), Some(0));
-                assert!(ledger.lookup(Event, event).unwrap().marks.has(Marks::MAY_RETURN));
-                assert_eq!(ledger.release(Context, other_context, Holder::Program, 1, || 0), Release::Excess);
+                assert!(ledger.lookup(Event, Key::opencl(event)).unwrap().marks.contains(Marks::MAY_RETURN));
+                assert_eq!(
+                    ledger.release(Context, Key::opencl(other_context), Holder::Program, 1, || 0),
+                    Release::Excess
+                );
                 waited += u32::from(ledger.has_deferred());
                 for snapshot in [ledger.snapshot_unlocked(), ledger.snapshot()] {
                     assert_eq!(objects(&snapshot, |handle| handle >= own_context), expected, "step {step}");
@@ -136,7 +139,7 @@ fn a_thread_that_is_paused_in_the_journal_does_not_hold_it_up() {
             drop(all);
             // Later rounds come to the paused thread's entry.
             for _ in 0..3 {
-                let retain = Change::Retain { kind: Buffer, handle: buffer, holder: Holder::Program, now: 0 };
+                let retain = Change::Retain { kind: Buffer, key: Key::opencl(buffer), holder: Holder::Program, now: 0 };
                 (0..3).for_each(|_| ledger.defer(&retain));
                 ledger.stats();
             }
@@ -164,8 +167,12 @@ fn a_context_s_members_are_right_while_changes_wait() {
         caller.release(Buffer, freed);
         drop(all);
         let meanwhile = || {
-            assert_eq!(ledger.list_members(context), [(Buffer, kept), (Buffer, added)], "step {step}");
-            assert_eq!(ledger.list_members(other), [(Buffer, moved)], "step {step}");
+            assert_eq!(
+                ledger.list_members(Key::opencl(context)),
+                [kept, added].map(|it| (Buffer, Key::opencl(it))),
+                "step {step}"
+            );
+            assert_eq!(ledger.list_members(Key::opencl(other)), [(Buffer, Key::opencl(moved))], "step {step}");
         };
         pause_at(step, || _ = ledger.stats(), meanwhile)
     });
@@ -182,7 +189,7 @@ fn a_thread_that_is_paused_in_the_replay_stops_nobody() {
         drop(all);
         let meanwhile = || {
             assert!(caller.references(Buffer, buffer) >= Some(1), "step {step}");
-            let known = ledger.lookup(Buffer, buffer).unwrap();
+            let known = ledger.lookup(Buffer, Key::opencl(buffer)).unwrap();
             assert!(known.refs == 1 || known.certainty == Certainty::Doubtful, "step {step}");
             caller.retain(Buffer, buffer);
             let snapshot = ledger.snapshot();
@@ -235,8 +242,11 @@ fn a_damaged_journal_is_read_without_a_panic() {
         for _ in 0..20 {
             ledger.journal[roll() % 26].change[roll() % 3].set_bits(1 << (roll() % 64));
             let record = ledger.record(64 + roll() as u32 % 2);
-            [&record.parent, &record.context, &record.next_in_bucket, &record.scope][roll() % 4]
-                .set(roll() as u32 % 130);
+            let value = roll() as u32 % 130;
+            match [&record.parent, &record.next_in_bucket, &record.scope].get(roll() % 4) {
+                Some(field) => field.set(value),
+                None => record.context.set(value),
+            }
         }
         let reader = Ledger::open(&mut memory).unwrap();
         for object in reader.snapshot_unlocked().objects {
@@ -277,7 +287,7 @@ fn a_scope_is_remembered_while_its_object_is_in_the_journal() {
     let ledger = Ledger::start(&mut memory).unwrap();
     let all = ledger.lock_all(&mut WaitBudget::default());
     let scope = ledger.enter_scope(0, "first", "").unwrap();
-    ledger.create(&Creation { scope, bytes: 8, ..Creation::new(Buffer, 32, None) }, Moment::default());
+    ledger.create(&Creation { scope, bytes: 8, ..Creation::new(Buffer, Key::opencl(32), None) }, Moment::default());
     ledger.leave_scope(scope, 0, 0);
     for step in 0..100_000 {
         ledger.leave_scope(ledger.enter_scope(0, &step.to_string(), "").unwrap(), 0, 0);
@@ -294,10 +304,11 @@ fn the_largest_change_fits_in_the_journal() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     let (wide, half) = (u64::MAX, u32::MAX);
-    let new = Creation::new(Buffer, wide, Some((Context, wide)));
-    let new = Creation { bytes: wide, detail: wide, site: half, scope: half, destructor: half, ..new };
+    let new = Creation::new(Buffer, Key::opencl(wide), Some((Context, wide)));
+    let new =
+        Creation { bytes: wide, detail: Detail::HostPointer(wide), site: half, scope: half, destructor: half, ..new };
     assert!(ledger.add_to_journal(&Change::Create { new, at: Moment { shard: 15, now: wide }, serial: wide }));
-    assert_eq!(ledger.waiting(0, |_| true).unwrap().change.handle(), wide);
+    assert_eq!(ledger.waiting(0, |_| true).unwrap().change.key(), Some(Key::opencl(wide)));
 }
 
 #[test]
@@ -337,7 +348,11 @@ fn a_lookup_loses_no_release_to_a_replay() {
             drop(all);
             ledger.catch_up(1, &mut WaitBudget::default());
         };
-        pause_at(step, || assert_eq!(ledger.lookup(Queue, queue).unwrap().refs, 0, "step {step}"), replay_one)
+        pause_at(
+            step,
+            || assert_eq!(ledger.lookup(Queue, Key::opencl(queue)).unwrap().refs, 0, "step {step}"),
+            replay_one,
+        )
     });
 }
 
@@ -395,11 +410,11 @@ fn a_refused_release_gives_back_only_a_reference_that_it_took() {
         caller.release(Buffer, dead);
         let mut all = ledger.lock_all(&mut WaitBudget::default());
         for buffer in [live, dead, dead] {
-            assert_eq!(ledger.release(Buffer, buffer, Holder::Program, 0, || 0), Release::Deferred);
+            assert_eq!(ledger.release(Buffer, Key::opencl(buffer), Holder::Program, 0, || 0), Release::Deferred);
         }
         all.take_if(|_| is_replayed_first);
         for buffer in [live, dead, dead] {
-            ledger.undo_deferred_release(Buffer, buffer, Holder::Program, 0);
+            ledger.undo_deferred_release(Buffer, Key::opencl(buffer), Holder::Program, 0);
         }
         assert_eq!(objects(&ledger.snapshot(), |_| false), [(live, 1)]);
         drop(all);
@@ -413,7 +428,7 @@ fn a_context_keeps_its_latest_use() {
         let (caller, [context, queue, later]) = (Caller::join(ledger), [0, 1, 2].map(|bucket| handle(bucket, 0)));
         caller.create(Context, context, None, 0);
         caller.create(Queue, queue, Some((Context, context)), 0);
-        let launch = || _ = ledger.note_command(queue, CommandClass::Launch);
+        let launch = || _ = ledger.note_command(Key::opencl(queue), CommandClass::Launch);
         let has_paused = pause_at(step, launch, || {
             caller.create(Context, later, None, 0);
             launch();
@@ -474,13 +489,87 @@ fn a_circle_in_a_damaged_ledger_costs_its_reader_little() {
     let mut memory = memory(128);
     let ledger = Ledger::start(&mut memory).unwrap();
     Caller::join(&ledger).create(Buffer, handle(0, 0), None, 0);
-    let index = ledger.find(handle(0, 0)).unwrap();
+    let index = ledger.find(Key::opencl(handle(0, 0))).unwrap();
     ledger.record(index).next_in_bucket.set(index);
     let scope = ledger.enter_scope(0, &"x".repeat(256), "").unwrap();
     ledger.scope_details[scope as usize % ledger.scope_details.len()].parent.set(scope);
 
     let reader = Ledger::open(&mut memory).unwrap();
-    assert!(accesses(|| assert_eq!(reader.find(handle(0, 1)), None)) < 3000);
+    assert!(accesses(|| assert_eq!(reader.find(Key::opencl(handle(0, 1))), None)) < 3000);
     let path = reader.scope_path(scope);
     assert!(path.starts_with(".../xxx") && path.len() < 9000);
+}
+
+#[test]
+fn a_part_is_counted_once_wherever_a_thread_is_paused() {
+    const MIB: u64 = 1 << 20;
+    let block = Key::cuda(handle(0, 0));
+    let take = |ledger: &Ledger, offset, bytes| {
+        assert!(ledger.take_part(block, block.handle + offset, bytes, ledger.site(&[0, 1]), 0, Moment::default()));
+    };
+    let mut waited = 0;
+    at_each_step(1024, |ledger, step| {
+        let caller = Caller::join(ledger);
+        ledger.create(&Creation { bytes: 64 * MIB, ..Creation::new(Buffer, block, None) }, caller.at());
+        // The second round takes the fast path.
+        let paused = || {
+            for _ in 0..2 {
+                take(ledger, 48 * MIB, MIB);
+                ledger.release(Buffer, block.part_at(block.handle + 48 * MIB), Holder::Program, 0, || 0);
+            }
+        };
+        let check = || {
+            for snapshot in [ledger.snapshot_unlocked(), ledger.snapshot()] {
+                assert_eq!((snapshot.stats.live_bytes, snapshot.stats.peak_bytes), (64 * MIB, 64 * MIB), "step {step}");
+                assert_eq!(snapshot.objects.iter().map(|object| object.bytes).sum::<u64>(), 64 * MIB, "step {step}");
+                let part = snapshot.objects.iter().find(|object| object.key == block.part_at(block.handle));
+                assert_eq!((part.unwrap().bytes, snapshot.caveats.len()), (48 * MIB, 0), "step {step}");
+            }
+            assert_eq!(ledger.total_live_bytes(), 64 * MIB, "step {step}");
+            assert_eq!(ledger.lookup(Buffer, block).unwrap().bytes, 64 * MIB, "step {step}");
+        };
+        let has_paused = pause_at(step, paused, || {
+            take(ledger, 0, 48 * MIB);
+            waited += u32::from(ledger.has_deferred());
+            check();
+        });
+        check();
+        has_paused
+    });
+    assert!(waited > 100, "the journal was used at only {waited} steps");
+}
+
+#[test]
+fn a_pool_in_steady_use_needs_only_its_block_s_shard() {
+    let mut memory = memory(1024);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let (other, owner) = (Caller::join(&ledger), Caller::join(&ledger));
+    let [cut, whole] = [64, 128].map(Key::opencl);
+    let (cache, taker) = (ledger.site_of_cache(cut.api, "pool"), ledger.site_of_taker("pool", ledger.site(&[0, 1])));
+    let scope = ledger.enter_scope(0, "step", "").unwrap();
+    for block in [cut, whole] {
+        owner.create(Buffer, block.handle, None, 100);
+        ledger.reassign(Buffer, block, cache, 0, 0);
+    }
+    let round = |address| {
+        assert!(ledger.take_part(cut, address, 10, taker, scope, other.at()));
+        ledger.reassign(Buffer, whole, taker, scope, 0);
+        ledger.reassign(Buffer, whole, cache, 0, 0);
+        assert_eq!(ledger.release(Buffer, cut.part_at(address), Holder::Program, 0, || 0), Release::Counted);
+    };
+    round(64);
+    let _held = ledger.shards[usize::from(other.shard)].try_lock().unwrap();
+    [64, 74].into_iter().for_each(round);
+    assert!(!ledger.has_deferred());
+}
+
+#[test]
+fn the_totals_are_read_without_copying_every_record() {
+    let mut memory = memory(1 << 14);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let caller = Caller::join(&ledger);
+    (0..8000).for_each(|bucket| caller.create(Buffer, handle(bucket, 0), None, 1));
+    let _all = ledger.lock_all(&mut WaitBudget::default());
+    caller.release(Buffer, handle(0, 0));
+    assert!(accesses(|| assert_eq!(ledger.total_live_bytes(), 7999)) < 2000);
 }

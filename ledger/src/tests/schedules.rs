@@ -11,7 +11,7 @@ use shuttle::{Config, MaxSteps, Runner};
 use super::*;
 use crate::Counts;
 use crate::Kind::{Buffer, Context, Event, Queue};
-use crate::storage::{Uncarved, Eviction, NameTable, Word};
+use crate::storage::{Eviction, NameTable, Uncarved, Word};
 
 const SCHEDULES: usize = 1500;
 
@@ -37,7 +37,7 @@ fn the_index_finds_a_live_handle_while_its_neighbours_are_recycled() {
         ledger.header.quarantine.set(0);
         let (first, second, lasting) = (Caller::join(&ledger), Caller::join(&ledger), handle(0, 0));
         first.create(Buffer, lasting, None, 0);
-        let index = ledger.find(lasting);
+        let index = ledger.find(Key::opencl(lasting));
         for (caller, number) in [(first, 1), (second, 2)] {
             caller.create(Buffer, handle(0, number), None, 0);
             caller.release(Buffer, handle(0, number));
@@ -50,7 +50,7 @@ fn the_index_finds_a_live_handle_while_its_neighbours_are_recycled() {
                 caller.release(Buffer, handle(bucket, number));
             }
         };
-        let look = || (0..60).for_each(|_| assert_eq!(ledger.find(lasting), index));
+        let look = || (0..60).for_each(|_| assert_eq!(ledger.find(Key::opencl(lasting)), index));
         together(&[&|| churn(first, 3), &|| churn(second, 4), &look]);
         assert_eq!((ledger.stats().live.buffer, ledger.stats().created.buffer), (1, 9));
     });

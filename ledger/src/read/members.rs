@@ -1,0 +1,67 @@
+//! Answers about the objects in one context.
+
+use std::collections::BTreeSet;
+
+use super::prediction::Doubt;
+use crate::data::{Key, Kind};
+use crate::storage::Ledger;
+
+/// This is more objects than a ledger can hold.
+const UNKNOWN_MEMBERS: u64 = 1 << 40;
+
+/// The live members of a context, whoever holds them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Contents {
+    pub programs: u64,
+    pub kernels: u64,
+    /// Queues, memory, samplers, events and command buffers.
+    pub others: u64,
+    /// It goes up by one, wrapping round, whenever one of the context's kernels dies.
+    pub kernels_ended: u32,
+}
+
+impl Ledger<'_> {
+    /// How many live objects a context has, whoever holds them.
+    pub fn members_of(&self, context: Key) -> u64 {
+        let Contents { programs, kernels, others, .. } = self.contents_of(context);
+        programs + kernels + others
+    }
+
+    /// The members of a context that the program or the manager holds, once the journal has been replayed. The parts of
+    /// pools' blocks are among them. No thread may be working in the context.
+    pub fn list_members(&self, context: Key) -> Vec<(Kind, Key)> {
+        loop {
+            // The tickets are read before the records, so a change that is replayed meanwhile is in one or both.
+            let tickets = self.journal_tickets();
+            let mut keys: BTreeSet<_> =
+                tickets.clone().filter_map(|it| self.waiting(it, |_| true)?.change.key()).collect();
+            let slot = self.peek(context).context.get();
+            if slot != 0 {
+                keys.extend(self.live_records().filter(|(_, it)| it.context.get() == slot).map(|(_, it)| it.key()));
+            }
+            let predict = |key| self.predict(key, tickets.clone(), Doubt::Released);
+            let serial = predict(context).filter(|it| it.known.kind == Kind::Context).map(|it| it.context_serial);
+            let member = |key| {
+                let it = predict(key).filter(|it| Some(it.context_serial) == serial && it.known.is_held())?;
+                (it.known.kind != Kind::Context).then_some((it.known.kind, key))
+            };
+            let members = keys.into_iter().filter_map(member).collect();
+            if !self.is_past_round(tickets.start) {
+                return members;
+            }
+        }
+    }
+
+    /// If the locks do not come, the answer has a huge number of members, so that nobody takes the context for unused.
+    pub fn contents_of(&self, context: Key) -> Contents {
+        let Some(all) = self.lock_to_read(0) else {
+            return Contents { others: UNKNOWN_MEMBERS, ..Contents::default() };
+        };
+        let found = self.find_typed(Kind::Context, context, &all).ok().flatten();
+        let number = found.map_or(0, |(_, record)| record.context.get());
+        let slot = self.context_slot(number);
+        let (programs, kernels) = (slot.programs.get(), slot.kernels.get());
+        let others = self.members(number).saturating_sub(programs + kernels);
+        Contents { programs, kernels, others, kernels_ended: slot.kernels_ended.get() }
+    }
+}
