@@ -130,7 +130,8 @@ impl Ledger<'_> {
         self.edit(kind, key, Edit::Reference { site, is_release });
     }
 
-    /// Gives memory that is about to be released the destructor slot `number`, unless that is 0, and its `Lingering::blocker`.
+    /// Gives memory that is about to be released the destructor slot `number`, unless that is 0, and its
+    /// `Lingering::blocker`.
     pub fn set_destructor(&self, kind: Kind, key: Key, number: u32, blocker: Blocker) {
         self.edit(kind, key, Edit::Destructor { number, blocker });
     }

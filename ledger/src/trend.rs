@@ -35,7 +35,7 @@ impl Sample {
 
 /// One step of the floor. Since `sample` was taken, the level has never been lower than it was then.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Step {
+pub struct FloorStep {
     pub sample: Sample,
     /// How often the floor has risen up to here. This includes the steps that were forgotten.
     pub rises: u64,
@@ -43,7 +43,7 @@ pub struct Step {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Staircase {
-    pub steps: [Step; MAX_STEPS],
+    pub steps: [FloorStep; MAX_STEPS],
     pub used: usize,
     /// The longest that any step lasted before it was given back, on the clock of `Sample::created`.
     pub longest_life: u64,
@@ -51,7 +51,7 @@ pub struct Staircase {
 
 /// How far the site and the program have come when a staircase is judged.
 #[derive(Clone, Copy, Debug)]
-pub struct Progress {
+pub struct SiteProgress {
     pub created: u64,
     /// The work at which the site last made an object.
     pub last_active: u64,
@@ -61,8 +61,8 @@ pub struct Progress {
 /// A stretch over which the floor rose steadily.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rise {
-    pub from: Step,
-    pub to: Step,
+    pub from: FloorStep,
+    pub to: FloorStep,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ pub enum Trend {
 }
 
 impl Staircase {
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[FloorStep] {
         &self.steps[..self.used.min(MAX_STEPS)]
     }
 
@@ -96,20 +96,20 @@ impl Staircase {
             // The new level has held ever since the lowest of the fallen steps began.
             Some(fallen) => {
                 let sample = Sample { objects: sample.objects, bytes: sample.bytes, ..fallen.sample };
-                self.push(Step { sample, rises: rises.max(rises_up_to(sample.level(), below, fallen)) }, created);
+                self.push(FloorStep { sample, rises: rises.max(rises_up_to(sample.level(), below, fallen)) }, created);
             }
-            None => self.push(Step { sample, rises }, created),
+            None => self.push(FloorStep { sample, rises }, created),
         }
     }
 
     /// How many steps have clearly outlasted every one that was given back. A younger one may be part of a sawtooth.
     fn lasting(&self, created: u64) -> usize {
-        let has_lasted = |step: &&Step| created.saturating_sub(step.sample.created) / 2 >= self.longest_life;
+        let has_lasted = |step: &&FloorStep| created.saturating_sub(step.sample.created) / 2 >= self.longest_life;
         self.steps().iter().take_while(has_lasted).count()
     }
 
     /// `created` is the present time on the clock of `Sample::created`.
-    fn push(&mut self, step: Step, created: u64) {
+    fn push(&mut self, step: FloorStep, created: u64) {
         if self.used == MAX_STEPS {
             // Most young steps will be given back, so they must not crowd out the lasting ones. Some steps are never
             // forgotten: the last lasting and the first young one show where the floor is now, and the first two show
@@ -127,7 +127,7 @@ impl Staircase {
     }
 
     /// The trend is `Rising` only if the floor rose at least `least_rises` times.
-    pub fn judge(&self, now: Progress, least_rises: u64) -> Trend {
+    pub fn judge(&self, now: SiteProgress, least_rises: u64) -> Trend {
         let (lasting, young) = self.steps().split_at(self.lasting(now.created));
         let Some((&top, earlier)) = lasting.split_last() else { return Trend::Level };
         let judged_until = young.first().map_or(now.last_active, |step| step.sample.work);
@@ -155,7 +155,7 @@ impl Staircase {
 
 /// The rises up to `level`, when `fallen` has been partly given back. A step also stands for the forgotten rises
 /// beneath it, so it keeps the same share of them as of its height.
-fn rises_up_to(level: u64, below: Option<Step>, fallen: Step) -> u64 {
+fn rises_up_to(level: u64, below: Option<FloorStep>, fallen: FloorStep) -> u64 {
     let Some(below) = below else { return 0 };
     let above = |level: u64| level.saturating_sub(below.sample.level()) as f64;
     let share = above(level) / above(fallen.sample.level()).max(1.0);
@@ -163,14 +163,14 @@ fn rises_up_to(level: u64, below: Option<Step>, fallen: Step) -> u64 {
 }
 
 /// Whether the site only took over what other sites gave up, as when each input is replaced by its result.
-fn is_a_transfer(stretch: &[Step]) -> bool {
+fn is_a_transfer(stretch: &[FloorStep]) -> bool {
     let (first, last) = (stretch[0].sample, stretch[stretch.len() - 1].sample);
     let gained = last.objects.saturating_sub(first.objects);
     stretch.iter().all(|step| step.sample.objects_of_kind.abs_diff(first.objects_of_kind) < gained / 2)
 }
 
 /// Whether the rises are spread over the whole stretch, and are not dying away as those of a filling cache do.
-fn is_steady(stretch: &[Step], until: u64) -> bool {
+fn is_steady(stretch: &[FloorStep], until: u64) -> bool {
     let (first, last) = (stretch[0], stretch[stretch.len() - 1]);
     let (start, end) = (first.sample.work as f64, until.max(last.sample.work) as f64);
     let all = last.rises.saturating_sub(first.rises);
@@ -178,7 +178,7 @@ fn is_steady(stretch: &[Step], until: u64) -> bool {
         return last.sample.work as f64 > (start + end) / 2.0;
     }
     let rises_until = |work: f64| -> f64 {
-        let part = |pair: &[Step]| {
+        let part = |pair: &[FloorStep]| {
             let (from, to) = (pair[0].sample.work as f64, pair[1].sample.work as f64);
             pair[1].rises.saturating_sub(pair[0].rises) as f64 * ((work - from) / (to - from).max(1.0)).clamp(0.0, 1.0)
         };
@@ -200,7 +200,7 @@ impl Rise {
     }
 
     /// Whether the next rise is not yet overdue, and the program has not moved on to other work.
-    fn goes_on(&self, judged_until: u64, now: Progress) -> bool {
+    fn goes_on(&self, judged_until: u64, now: SiteProgress) -> bool {
         let (steps, span) = (self.steps().max(1) as f64, self.gain(|sample| sample.work) as f64);
         let gap = span / steps;
         let pause = judged_until.saturating_sub(self.to.sample.work) as f64;
@@ -212,7 +212,7 @@ impl Rise {
     }
 
     /// Leaves out the wait for the first rise. It belongs to the time before the growth, and would lower the rate.
-    fn without_slow_start(self, stretch: &[Step]) -> Rise {
+    fn without_slow_start(self, stretch: &[FloorStep]) -> Rise {
         let is_one_rise = stretch[1].rises == self.from.rises.wrapping_add(1);
         if is_one_rise && self.steps() >= RISES_WITH_A_SHAPE { Rise { from: stretch[1], ..self } } else { self }
     }
@@ -231,7 +231,7 @@ mod tests {
                 Sample { work: round, launches: round, created: round, objects, bytes: 0, objects_of_kind: objects };
             staircase.add(sample);
         }
-        staircase.judge(Progress { created: rounds, last_active: rounds - 1, work: rounds + afterwards }, 16)
+        staircase.judge(SiteProgress { created: rounds, last_active: rounds - 1, work: rounds + afterwards }, 16)
     }
 
     #[track_caller]

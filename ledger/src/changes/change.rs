@@ -34,7 +34,8 @@ pub enum Change {
     ResetPeaks { now: u64 },
     /// See `Ledger::reserve_what_is_alive`.
     ReserveWhatIsAlive,
-    /// A reader that gave up waiting adds this. Later calls then find changes in the journal, and do not wait for the same lock.
+    /// A reader that gave up waiting adds this. Later calls then find changes in the journal, and do not wait for the
+    /// same lock.
     Nothing,
 }
 

@@ -120,7 +120,8 @@ impl<'m> Ledger<'m> {
         Some(())
     }
 
-    /// Counts a release unless it is the holder's last, or would have to wait. If this returns false, nothing has changed.
+    /// Counts a release unless it is the holder's last, or would have to wait. If this returns false, nothing has
+    /// changed.
     pub fn release_one_of_several(&self, kind: Kind, key: Key, holder: Holder) -> bool {
         let found = self.lock_referenced(kind, key, holder).filter(|found| found.count > 1);
         found.inspect(|found| found.record.references(holder).set(found.count - 1)).is_some()

@@ -45,7 +45,8 @@ impl JournalEntry {
 }
 
 impl Ledger<'_> {
-    /// While the journal has changes, every new change must queue up behind it, because it may depend on the earlier ones.
+    /// While the journal has changes, every new change must queue up behind it, because it may depend on the earlier
+    /// ones.
     #[inline(always)]
     pub(crate) fn has_deferred(&self) -> bool {
         self.header.journal_end.acquire() & POSITION != 0

@@ -13,7 +13,7 @@ macro_rules! json_structs {
 }
 
 json_structs! {
-    pub struct Process {
+    pub struct ProcessInfo {
         pub pid: u32,
         pub command: String,
         pub host: String,

@@ -99,8 +99,8 @@ impl<'m> Ledger<'m> {
         block.holds.sub(1);
     }
 
-    /// Ends the parts of a block that has lost its last reference. If it `may_have_parts`, the caller holds every shard.
-    /// A pool's parts are usually given back first, so the walk is rare.
+    /// Ends the parts of a block that has lost its last reference. If it `may_have_parts`, the caller holds every
+    /// shard. A pool's parts are usually given back first, so the walk is rare.
     pub(super) fn end_parts(&self, index: u32, now: u64) {
         let block = self.record(index);
         if block.is_held() || !block.may_have_parts() {

@@ -1,7 +1,8 @@
 //! Reads the journal when it cannot be replayed in place, because a thread is paused or the process is gone.
 //!
-//! The reader replays it on a private copy of the ledger, with the same code that the writer uses. Unless it wants every
-//! object, it copies only the records that the changes can reach, so the cost does not grow with the objects alive.
+//! The reader replays it on a private copy of the ledger, with the same code that the writer uses. Unless it wants
+//! every object, it copies only the records that the changes can reach, so the cost does not grow with the objects
+//! alive.
 
 use std::ops::Range;
 

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::data::{BuildStats, Counts, Object, Process, Scope, ScopeSpan, TimelinePoint, Usage, forgotten_scopes_note};
+use crate::data::{
+    BuildStats, Counts, Object, ProcessInfo, Scope, ScopeSpan, TimelinePoint, Usage, forgotten_scopes_note,
+};
 use crate::storage::{CONTEXT_GAUGES, CONTEXTS, Ledger, Record, SITE_GAUGES, SITE_NANOS, TOTAL_GAUGE};
 use crate::tables::{
     Attachment, Backlog, ContextKeeper, ContextLife, DeviceState, FailedCalls, Gauge, Incident, Lingering,
@@ -27,7 +29,7 @@ pub struct Snapshot {
     /// Counting stopped at some point.
     pub unreliable: bool,
     pub exited: bool,
-    pub process: Process,
+    pub process: ProcessInfo,
     pub stats: Stats,
     pub peak_time: u64,
     /// The peak of live and lingering bytes together. It may be below the peak of `stats`, which then is that peak too.

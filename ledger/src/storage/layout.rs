@@ -63,7 +63,7 @@ pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 
 /// A point of the timeline: its time, its live bytes, its highest bytes and its live contexts.
 pub type Point = Words<4>;
-/// The stored form of a `trend::Step`.
+/// The stored form of a `trend::FloorStep`.
 pub type StoredStep = Words<7>;
 
 shared_structs! {

@@ -141,7 +141,9 @@ impl<'m> Ledger<'m> {
         self.records.get(index as usize).unwrap_or_else(|| self.blank_record())
     }
 
+    /// A call here would make every caller save its registers, so it is inlined although it is cold.
     #[cold]
+    #[inline(always)]
     fn blank_record(&self) -> &'m Record {
         &self.records[0]
     }

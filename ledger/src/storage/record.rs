@@ -71,13 +71,13 @@ impl Record {
     /// Whether the index has it under this key. The caller holds its shard, or keeps the object alive.
     #[inline(always)]
     pub fn has_key(&self, key: Key) -> bool {
-        self.namespace.acquire() == key.namespace() | IN_INDEX && self.handle.acquire() == key.handle
+        self.handle.acquire() == key.handle && self.namespace.acquire() == key.namespace() | IN_INDEX
     }
 
-    /// The same without a lock. The record may be recycled between two reads, so the namespace is read once more.
+    /// The same without a lock. The record may be recycled between two reads, so the handle is read once more.
     #[inline(always)]
     pub fn has_key_unlocked(&self, key: Key) -> bool {
-        self.has_key(key) && self.namespace.acquire() == key.namespace() | IN_INDEX
+        self.has_key(key) && self.handle.acquire() == key.handle
     }
 
     pub(super) fn set_key(&self, key: Key) {

@@ -18,7 +18,8 @@ const DESTROYED: u32 = 4;
 /// No kind has this code, so an object that has it is never listed as lingering.
 const UNLISTED: u32 = u8::MAX as u32;
 
-/// The map or the unset user event that kept the driver from freeing memory when it was released. The default stands for none.
+/// The map or the unset user event that kept the driver from freeing memory when it was released. The default stands
+/// for none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Blocker(u32);
 

@@ -219,12 +219,14 @@ impl<'m> Ledger<'m> {
     #[inline(always)]
     pub(crate) fn can_move_within_allowances(&self, from: GaugeCells, to: GaugeCells, bytes: u64) -> bool {
         // A gauge that has the bytes both before and after needs no room.
-        let has_room = |scope: u32| {
-            to.shard.cells[scope_gauge(scope)].has_room_for(bytes)
-                || self.scope_and_ancestors(from.ids.scope).any(|other| other == scope)
-        };
         (to.site.has_room_for(bytes) || from.ids.site == to.ids.site)
-            && self.scope_and_ancestors(to.ids.scope).all(has_room)
+            && (to.ids.scope == 0 || self.scopes_have_room(to.shard, from.ids.scope, to.ids.scope, bytes))
+    }
+
+    #[inline(never)]
+    fn scopes_have_room(&self, shard: &Shard, from: u32, to: u32, bytes: u64) -> bool {
+        let has_them = |scope: u32| self.scope_and_ancestors(from).any(|other| other == scope);
+        self.scope_and_ancestors(to).all(|scope| shard.cells[scope_gauge(scope)].has_room_for(bytes) || has_them(scope))
     }
 
     /// Makes room for `move_bytes`. That needs every shard only if it may set a new peak of a site or a scope.

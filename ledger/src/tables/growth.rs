@@ -12,7 +12,7 @@ use crate::storage::{
     Floor, Ledger, SITE_GAUGES, SITE_LAST_WORK, SITE_RELEASED_IN_TIME, SITE_VARIETY, SITE_WAS_CUT_SHORT, SITES, Shard,
     SiteCounts, StoredStep, WaitBudget, Word,
 };
-use crate::trend::{Progress, Rise, Sample, Staircase, Step, Trend};
+use crate::trend::{FloorStep, Rise, Sample, SiteProgress, Staircase, Trend};
 
 /// A short script makes a dozen arrays in a row and keeps them all, so fewer rises than this prove nothing.
 pub const LEAST_RISES: u64 = 16;
@@ -60,12 +60,12 @@ pub struct SiteHistory {
 }
 
 impl StoredStep {
-    fn step(&self) -> Step {
+    fn step(&self) -> FloorStep {
         let [work, launches, created, objects, bytes, objects_of_kind, rises] = self.read();
-        Step { sample: Sample { work, launches, created, objects, bytes, objects_of_kind }, rises }
+        FloorStep { sample: Sample { work, launches, created, objects, bytes, objects_of_kind }, rises }
     }
 
-    fn set_step(&self, step: &Step) {
+    fn set_step(&self, step: &FloorStep) {
         let Sample { work, launches, created, objects, bytes, objects_of_kind } = step.sample;
         self.write([work, launches, created, objects, bytes, objects_of_kind, step.rises]);
     }
@@ -189,7 +189,7 @@ impl Ledger<'_> {
         let has_fallen = staircase.steps().last().is_some_and(|top| sample.level() < top.sample.level() / 2);
         // A MEX file that leaks on each load would look like a healthy sawtooth, so each load is judged alone.
         if has_fallen && unloaded_at >= last_active {
-            let end = Progress { created: sample.created, last_active, work: unloaded_at };
+            let end = SiteProgress { created: sample.created, last_active, work: unloaded_at };
             if let Trend::Rising(rise) = staircase.judge(end, LEAST_RISES) {
                 floor.keep(PastRise { rise, is_watched: false });
                 (staircase.used, staircase.longest_life) = (0, 0);

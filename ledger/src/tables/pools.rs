@@ -1,7 +1,8 @@
-//! The sites of pools. clmem's own has one for what waits in it. Those of other libraries tell clmem when they lend a block and when they get it back.
+//! The sites of pools. clmem's own has one for what waits in it. Those of other libraries tell clmem when they lend a
+//! block and when they get it back.
 //!
-//! A pool needs no table of its own. A lent block is moved to a site that has its taker's stack, and a returned one to a
-//! site that stands for the pool's cache. The first word of such a site's key also holds the pool's name.
+//! A pool needs no table of its own. A lent block is moved to a site that has its taker's stack, and a returned one to
+//! a site that stands for the pool's cache. The first word of such a site's key also holds the pool's name.
 
 use crate::data::Api;
 use crate::storage::{Ledger, Word};

@@ -1,6 +1,6 @@
 //! What the ledger knows of the process as a whole.
 
-use crate::data::Process;
+use crate::data::ProcessInfo;
 use crate::storage::Ledger;
 
 /// How calls reach clmem. If they arrive in several ways, the ledger keeps the last variant, which is the best way.
@@ -19,11 +19,11 @@ impl Attachment {
 }
 
 impl Ledger<'_> {
-    pub fn describe_process(&self, process: &Process) {
+    pub fn describe_process(&self, process: &ProcessInfo) {
         self.header.process.set(self.store_json(process));
     }
 
-    pub fn process(&self) -> Process {
+    pub fn process(&self) -> ProcessInfo {
         self.load_json(self.header.process.get()).unwrap_or_default()
     }
 

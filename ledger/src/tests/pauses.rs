@@ -8,7 +8,7 @@ use super::*;
 use crate::Kind::{Buffer, Context, Event, Queue};
 use crate::changes::Change;
 use crate::storage::WaitBudget;
-use crate::trend::{Rise, Sample, Step};
+use crate::trend::{FloorStep, Rise, Sample};
 use crate::{Certainty, CommandClass, Counts, Detail, Marks, Snapshot};
 
 /// Runs `meanwhile` while `paused` stands before its access number `step`. False if it makes fewer accesses.
@@ -441,7 +441,7 @@ fn a_context_keeps_its_latest_use() {
 #[test]
 fn two_watched_rises_are_not_mixed() {
     let rise = |size: u64| {
-        let at = |rises| Step { sample: Sample { work: size, objects: size * rises, ..Sample::default() }, rises };
+        let at = |rises| FloorStep { sample: Sample { work: size, objects: size * rises, ..Sample::default() }, rises };
         Rise { from: at(1), to: at(20) }
     };
     at_each_step(128, |ledger, step| {

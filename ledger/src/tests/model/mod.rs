@@ -139,9 +139,36 @@ fn variants<T: serde::de::DeserializeOwned>() -> impl Iterator<Item = T> {
     (0..128).filter_map(|number| postcard::from_bytes(&[&[number][..], &[0; 127]].concat()).ok())
 }
 
+/// Only the first change after a pause can be half of a release, so random programs seldom leave one in the journal.
+fn release_a_child_while_its_parent_is_locked(inspect: impl FnOnce(&Ledger)) {
+    let mut memory = memory(1024);
+    let ledger = Ledger::start(&mut memory).unwrap();
+    let (first, second) = (Caller::join(&ledger), Caller::join(&ledger));
+    first.create(Kind::Context, 64, None, 0);
+    first.create(Kind::Buffer, 128, Some((Kind::Context, 64)), 8);
+    second.create(Kind::Buffer, 256, Some((Kind::Buffer, 128)), 0);
+    first.release(Kind::Context, 64);
+    first.release(Kind::Buffer, 128);
+    let _held = ledger.shards[0].try_lock();
+    second.release(Kind::Buffer, 256);
+    for stats in [ledger.stats(), ledger.snapshot_unlocked().stats] {
+        assert_eq!((stats.live, stats.live_bytes), (Counts::default(), 0));
+    }
+    inspect(&ledger);
+}
+
 #[test]
 fn every_kind_of_change_is_read_from_the_journal_as_the_model_says() {
     let (changes, edits) = (RefCell::new(HashSet::new()), RefCell::new(HashSet::new()));
+    let note_kinds = |ledger: &Ledger| {
+        for change in ledger.journal_tickets().map(|ticket| ledger.waiting(ticket, |_| true).unwrap().change) {
+            changes.borrow_mut().insert(discriminant(&change));
+            if let Change::Edit { edit, .. } = change {
+                edits.borrow_mut().insert(discriminant(&edit));
+            }
+        }
+    };
+    release_a_child_while_its_parent_is_locked(note_kinds);
     let programs = (prop::collection::vec(step(), 20..120), any::<Index>(), 1..8_u32);
     let outcome = TestRunner::new(config(100)).run(&programs, |(steps, pause, shards)| {
         let mut memory = memory(4096);
@@ -158,17 +185,9 @@ fn every_kind_of_change_is_read_from_the_journal_as_the_model_says() {
             check_snapshot(&ledger.snapshot_without_objects(), model, sites);
             assert_eq!(ledger.stats(), snapshot.stats);
             check_lookups(&ledger, model, sites);
-            if left > 0 {
-                return;
-            }
-            for change in ledger.journal_tickets().map(|ticket| ledger.waiting(ticket, |_| true).unwrap().change) {
-                changes.borrow_mut().insert(discriminant(&change));
-                if let Change::Edit { edit, .. } = change {
-                    edits.borrow_mut().insert(discriminant(&edit));
-                }
-            }
         });
         let own = ledger.snapshot();
+        note_kinds(&ledger);
         let foreign = Ledger::open(&mut memory).unwrap().snapshot_unlocked();
         assert_eq!(format!("{foreign:?}"), format!("{own:?}"));
 
@@ -231,16 +250,21 @@ proptest! {
         });
 
         let snapshot = ledger.snapshot();
-        let live = models.iter().flat_map(|model| model.live().into_iter().map(|at| (&model.objects[at], model.own_bytes(at))));
-        let mut expected: Vec<_> = live.map(|(object, bytes)| (object.key, object.kind, object.refs, bytes)).collect();
-        let mut found: Vec<_> = snapshot.objects.iter().map(|object| (object.key, object.kind, object.refs, object.bytes)).collect();
+        let row = |model: &Model, at: usize| {
+            let object = &model.objects[at];
+            (object.key, object.kind, object.refs, model.own_bytes(at))
+        };
+        let rows = models.iter().flat_map(|model| model.live().into_iter().map(move |at| row(model, at)));
+        let mut expected: Vec<_> = rows.collect();
+        let mut found: Vec<_> = snapshot.objects.iter().map(|it| (it.key, it.kind, it.refs, it.bytes)).collect();
         expected.sort();
         found.sort();
         assert_eq!(found, expected);
         assert_eq!(snapshot.stats.live.sum(), expected.len() as u64);
         assert_eq!(snapshot.stats.created.sum(), models.iter().map(|model| model.objects.len() as u64).sum::<u64>());
         for (at, &site) in sites.iter().enumerate() {
-            assert_eq!(snapshot.sites[site as usize].0.live_bytes, models.iter().map(|model| model.site_bytes()[at]).sum::<u64>());
+            let bytes: u64 = models.iter().map(|model| model.site_bytes()[at]).sum();
+            assert_eq!(snapshot.sites[site as usize].0.live_bytes, bytes);
         }
         let peaks = || models.iter().map(|model| model.peak);
         assert!((peaks().max().unwrap()..=peaks().sum()).contains(&snapshot.stats.peak_bytes));

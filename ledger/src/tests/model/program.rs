@@ -155,9 +155,11 @@ impl Model {
     }
 
     fn set_refs(&mut self, at: usize, refs: u32) {
-        self.objects[at].refs = refs;
         let parts: Vec<_> = self.children(at).filter(|&it| refs == 0 && self.objects[it].key.is_part()).collect();
         parts.into_iter().for_each(|part| self.objects[part].refs = 0);
+        // The parts go back into their block before it dies.
+        self.note_peaks();
+        self.objects[at].refs = refs;
     }
 
     fn release(&mut self, index: usize, is_refused: bool, ledger: &Ledger, site: u32, now: u64) {
