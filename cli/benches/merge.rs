@@ -29,7 +29,7 @@ fn report(sites: u32, objects: u32) -> Report {
         frames: (0..16).map(|depth| frame(id, depth)).collect(),
         ..Site::default()
     };
-    let finding = |id: u32| Finding { kind: "leak".to_owned(), count: 1, sites: vec![id], ..Finding::default() };
+    let finding = |id: u32| Finding { kind: FindingKind::Leak, count: 1, sites: vec![id], ..Finding::default() };
     let object = |at: u32| Object { name: format!("buffer#{at}"), kind: "buffer".to_owned(), ..Object::default() };
     let point = |at: u32| TimelinePoint {
         seconds: f64::from(at) * 0.123,

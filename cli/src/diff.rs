@@ -146,7 +146,7 @@ fn describe(old: &Report, new: &Report) -> Vec<String> {
     let mut findings: BTreeMap<&str, [u64; 2]> = BTreeMap::new();
     for (side, report) in [old, new].into_iter().enumerate() {
         for finding in &report.findings {
-            add(&mut findings.entry(&finding.kind).or_default()[side], finding.count);
+            add(&mut findings.entry(finding.kind.name()).or_default()[side], finding.count);
         }
     }
     for (kind, [before, after]) in findings.into_iter().filter(|(_, [before, after])| before != after) {

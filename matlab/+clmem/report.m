@@ -47,7 +47,7 @@ function result = report(varargin)
     if strcmp(form, 'struct')
         result = jsondecode(value);
         result.caveats = clmem.internal.cells(result.caveats);
-        result.findings = clmem.internal.records(result.findings, {'kind', 'count', 'bytes', 'object', 'message'});
+        result.findings = clmem.internal.records(result.findings, clmem.internal.finding_fields());
         result.scopes = clmem.internal.records(result.scopes, {'name', 'location', 'open', 'live_bytes'});
     elseif nargout > 0
         result = value;

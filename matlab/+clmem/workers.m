@@ -34,7 +34,7 @@ function result = workers(varargin)
     elseif nargout > 0
         result = jsondecode(merge(varargin(2:end), {'--json'}));
         result.caveats = clmem.internal.cells(result.caveats);
-        result.findings = clmem.internal.records(result.findings, {'kind', 'count', 'bytes', 'object', 'message'});
+        result.findings = clmem.internal.records(result.findings, clmem.internal.finding_fields());
     else
         text = clmem.internal.for_the_prompt(merge(varargin(2:end), {}));
         fprintf('%s', strrep(text, 'see --json', 'see r = clmem.workers'));

@@ -1,10 +1,10 @@
 //! `--fail-on` and `--max-peak`. A gate passes only on a report that proves it; docs/gates.md has the rules.
 
-use crate::findings::KINDS;
+use crate::findings::RULES;
 use crate::model::{Gate, Report};
 use crate::settings::{FailOn, Settings};
 use crate::sums::SaturatingSum;
-use crate::words::{bytes, counted, listed, printable, program_name};
+use crate::words::{bytes, counted, listed, program_name};
 
 /// The exit status after a failed gate, as in LeakSanitizer.
 pub const GATE_STATUS: u8 = 23;
@@ -27,11 +27,11 @@ impl Report {
     }
 
     /// One line for each failed gate.
-    pub fn gate_text(&self) -> String {
+    pub(crate) fn gate_lines(&self) -> Vec<String> {
         let program = program_name(&self.process.command);
         let line = |gate: &Gate| {
             let Gate { name, message, .. } = gate;
-            printable(&format!("clmem: gate failed ({name}) in {program} (pid {}): {message}", self.process.pid)) + "\n"
+            format!("clmem: gate failed ({name}) in {program} (pid {}): {message}", self.process.pid)
         };
         self.gates.iter().filter(|gate| !gate.passed).map(line).collect()
     }
@@ -39,9 +39,9 @@ impl Report {
     /// Why the report fails this gate, if it does.
     fn fault(&self, gate: FailOn) -> Option<String> {
         let mut counts = Vec::new();
-        for kind in KINDS {
-            let count = self.findings.iter().filter(|it| it.kind == kind.name).map(|it| it.count).saturating_sum();
-            counts.extend(kind.gate.filter(|&(own, _)| own == gate && count > 0).map(|(_, noun)| (noun, count)));
+        for rule in RULES {
+            let count = self.findings.iter().filter(|it| it.kind == rule.kind).map(|it| it.count).saturating_sum();
+            counts.extend(rule.gate.filter(|&(own, _)| own == gate && count > 0).map(|(_, noun)| (noun, count)));
         }
         counts.sort_unstable();
         if !counts.is_empty() {

@@ -5,12 +5,13 @@
 //! | module | purpose |
 //! |---|---|
 //! | `sums`, `words`, `status` | small helpers for adding up, for English, and for the names of errors |
+//! | `explanation`, `finding_kind` | what a finding says, in parts, and what kind it is |
 //! | `model` | the report's data, which is also its JSON format |
 //! | `settings`, `ranks` | the options, and the MPI rank, as the environment gives them |
 //! | `symbols` | addresses to functions, files and lines |
 //! | `sites` | a call stack to one line that names the user's code |
 //! | `analysis` | facts that several findings share, such as what is growing |
-//! | `findings` | one file for each kind of finding. |
+//! | `findings` | the rule for each kind of finding, a file each |
 //! | `counters`, `assemble` | a snapshot of the ledger to a `Report`. Start reading at `assemble`. |
 //! | `post_mortem`, `census` | other answers from a snapshot: why memory ran out, and what a function leaks |
 //! | `suppress`, `gates` | what to leave out of a report, and whether the report fails the run |
@@ -24,6 +25,8 @@ mod analysis;
 mod assemble;
 mod census;
 mod counters;
+mod explanation;
+mod finding_kind;
 mod findings;
 mod gates;
 pub mod html;
@@ -46,12 +49,14 @@ pub mod words;
 pub use analysis::POOLABLE_BYTES;
 pub use assemble::{assemble, clean_summary};
 pub use census::{Allowance, Census, Measurement, Watch, difference};
-pub use findings::{KINDS as FINDING_KINDS, one_for_each_cause, what_piles_up};
+pub use explanation::Explanation;
+pub use finding_kind::FindingKind;
+pub use findings::{one_for_each_cause, what_piles_up};
 pub use gates::GATE_STATUS;
 pub use model::*;
 pub use post_mortem::{Failure, brief_post_mortem, post_mortem};
 pub use ranks::this_process;
-pub use sites::{Renamed, Sites, short_function};
+pub use sites::{Sites, short_function};
 pub use status::status_name;
-pub use store::{LoadError, MAX_REPORT_BYTES, Stored, deliver, load, load_any, parse, report_path, tagged};
+pub use store::{LoadError, MAX_REPORT_BYTES, Renamed, Stored, deliver, load, load_any, parse, report_path, tagged};
 pub use suppress::Suppressions;

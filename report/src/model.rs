@@ -8,6 +8,8 @@ pub use clmem_ledger::{
 };
 use clmem_ledger::{Counts, Failures, Ledger, json_structs};
 
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::scripts::Origin;
 use crate::sums::add;
 
@@ -84,16 +86,18 @@ json_structs! {
     }
 
     pub struct Finding {
-        pub kind: String,
+        pub kind: FindingKind,
         pub count: u64,
         pub bytes: u64,
         /// The kind of object that `count` counts.
         pub object: String,
-        /// What happened, then indented lines with where and what to do.
-        pub message: String,
-        /// The sites that the finding is about; they all read the same in `message`.
+        #[serde(flatten)]
+        pub explanation: Explanation,
+        /// The path by which a script keeps the objects, if that is known.
+        pub holder: Option<String>,
+        /// The sites that the finding is about; they all read the same.
         pub sites: Vec<u32>,
-        /// Other sites that the message names.
+        /// Other sites that the explanation names.
         pub related_sites: Vec<u32>,
         /// For a leak, the kinds from the object up to its context.
         pub chain: Vec<String>,
@@ -290,6 +294,9 @@ json_structs! {
         pub live_bytes: u64,
         pub peak_bytes: u64,
         pub message: String,
+        /// What `message` is rendered from. A stored report has it only in its finding.
+        #[serde(skip)]
+        pub explanation: Explanation,
         /// A later allocation succeeded.
         pub recovered: bool,
         /// The message, or that of the same request from the same site, went to standard error when the call failed.
@@ -336,16 +343,24 @@ impl Report {
 }
 
 impl OutOfMemory {
-    /// Keeps this post-mortem in the ledger, where it outlasts the process.
+    pub(crate) fn explained_by(self, explanation: Explanation) -> OutOfMemory {
+        OutOfMemory { message: explanation.message(), explanation, ..self }
+    }
+
+    /// Keeps this post-mortem in the ledger, where it outlasts the process. Room is short there, so the message is left out.
     pub fn store(&self, ledger: &Ledger, is_first: bool) {
-        ledger.add_out_of_memory(&serde_json::to_string(self).unwrap_or_default(), is_first);
+        let Explanation { headline, details, fix, .. } = &self.explanation;
+        let parts = (OutOfMemory { message: String::new(), ..self.clone() }, headline, details, fix);
+        ledger.add_out_of_memory(&serde_json::to_string(&parts).unwrap_or_default(), is_first);
     }
 
     /// The first and the last post-mortem that `store` kept. The last is `None` unless there was more than one.
     pub(crate) fn first_and_last(failures: &Failures) -> [Option<OutOfMemory>; 2] {
         [&failures.first, &failures.last].map(|stored| {
             let stored = stored.as_ref()?;
-            Some(OutOfMemory { recovered: stored.recovered, ..serde_json::from_str(&stored.text).ok()? })
+            let (figures, headline, details, fix) = serde_json::from_str(&stored.text).ok()?;
+            let explanation = Explanation { headline, details, fix, postscript: Vec::new() };
+            Some(OutOfMemory { recovered: stored.recovered, ..figures }.explained_by(explanation))
         })
     }
 }
@@ -399,7 +414,7 @@ impl Finding {
         self.made_once || self.recovered
     }
 
-    /// Whether `part` has the same cause as this finding, whose message covers it.
+    /// Whether `part` has the same cause as this finding, whose explanation covers it.
     pub fn covers(&self, part: &Finding) -> bool {
         let is_another = (&self.kind, &self.object) != (&part.kind, &part.object);
         is_another && part.part_of.is_some_and(|site| self.sites.contains(&site))

@@ -4,6 +4,8 @@ use clmem_ledger::{Api, DeviceState, Kind, Ledger, Object, Snapshot};
 
 use crate::analysis::lingering::Delay;
 use crate::analysis::{Evidence, views};
+use crate::explanation::{Explanation, indented};
+use crate::finding_kind::FindingKind;
 use crate::findings;
 use crate::model::{Finding, OutOfMemory};
 use crate::ranks::rank_of;
@@ -33,6 +35,13 @@ impl Failure<'_> {
     }
 }
 
+/// How a post-mortem ends.
+enum Conclusion {
+    Fix(String),
+    /// The figures do not show that the device is full. This says where else to look.
+    Doubt(&'static str),
+}
+
 pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, failure: &Failure) -> OutOfMemory {
     let evidence = Evidence::new(ledger, snapshot, symbols, false, failure.seconds);
     // Some calls name no queue or context; then the fullest device is the likely one.
@@ -45,7 +54,7 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     };
 
     let opening = opening(ledger, symbols, failure, device_id, live_bytes, peak_bytes);
-    let mut lines = vec![opening.message.clone()];
+    let Explanation { headline, details: mut lines, .. } = opening.explanation.clone();
     lines.extend(device.into_iter().flat_map(|device| device_lines(device, failure)));
     lines.extend(titled("other processes on this device:", neighbours(failure)));
     let lingering = || snapshot.lingering.iter().filter(|it| device_id.is_none_or(|id| id == usize::from(it.device)));
@@ -54,18 +63,18 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     let delay = largest.map(|((site, behind), size)| {
         let delay = Delay::behind(&evidence, behind);
         lines.push(format!("{} more is released but not yet freed:", bytes(queued)));
-        lines.push(format!("  {} from {}", bytes(size), evidence.sites.summary(site)));
-        lines.push(format!("  {}", delay.line(&evidence)));
+        lines.push(indented(format!("{} from {}", bytes(size), evidence.sites.summary(site))));
+        lines.push(indented(delay.line(&evidence)));
         delay
     });
     lines.extend(titled("largest holders:", largest_holders(&evidence)));
     let findings = findings::find(&evidence);
     let is_alive = |finding: &&Finding| finding.sites.iter().any(|&site| evidence.history(site).live > 0);
-    let of_kind = |kind: &'static str| findings.iter().filter(move |finding| finding.kind == kind).filter(is_alive);
-    let lines_of = |kind| of_kind(kind).take(2).flat_map(|finding| finding.message.lines().map(str::to_owned));
-    lines.extend(titled("still growing:", lines_of("growth").collect()));
-    lines.extend(titled("leaked contexts:", lines_of("leaked-context").collect()));
-    let leaked_count = of_kind("leaked-context").map(|finding| finding.count).sum();
+    let of_kind = |kind: FindingKind| findings.iter().filter(move |finding| finding.kind == kind).filter(is_alive);
+    let lines_of = |kind| of_kind(kind).take(2).flat_map(|finding| finding.explanation.lines());
+    lines.extend(titled("still growing:", lines_of(FindingKind::Growth).collect()));
+    lines.extend(titled("leaked contexts:", lines_of(FindingKind::LeakedContext).collect()));
+    let leaked_count = of_kind(FindingKind::LeakedContext).map(|finding| finding.count).sum();
     let recent = snapshot.recent.iter().rev().take(ROWS);
     let recent = recent.map(|made| {
         format!("{} ({}) at {}", made.kind.name(made.serial), bytes(made.bytes), evidence.sites.summary(made.site))
@@ -73,12 +82,18 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     lines.extend(titled("last allocations, newest first:", recent.collect()));
     // Released memory does not count against a limit, and is to blame only if it is more than what was asked for.
     let is_decisive = failure.limit.is_none() && queued > live_bytes.max(failure.requested_bytes.unwrap_or(0));
-    lines.push(match delay.filter(|_| is_decisive) {
-        Some(delay) => format!("fix: most of the memory has been released already; {}", delay.fix()),
-        None => verdict(failure, device, live_bytes.saturating_add(queued), leaked_count),
-    });
-
-    OutOfMemory { message: lines.join("\n  "), ..opening }
+    let conclusion = match delay.filter(|_| is_decisive) {
+        Some(delay) => Conclusion::Fix(format!("most of the memory has been released already; {}", delay.fix())),
+        None => conclusion(failure, device, live_bytes.saturating_add(queued), leaked_count),
+    };
+    let fix = match conclusion {
+        Conclusion::Fix(fix) => Some(fix),
+        Conclusion::Doubt(doubt) => {
+            lines.push(doubt.to_owned());
+            None
+        }
+    };
+    opening.explained_by(Explanation { headline, details: lines, fix, postscript: Vec::new() })
 }
 
 /// Gives only the call and the totals, and so takes the same time however much is alive.
@@ -98,11 +113,9 @@ fn opening(
     let sites = Sites::resolve(ledger, symbols, [failure.site]);
     let site = sites.get(failure.site);
     let request = failure.requested_bytes.map(|size| format!(", asking for {}", bytes(size))).unwrap_or_default();
-    let lines = [
-        format!("{} failed with {}{request}", site.call, failure.error),
-        format!("at {}", site.summary),
-        format!("{} live, peak {}", bytes(live_bytes), bytes(peak_bytes)),
-    ];
+    let headline = format!("{} failed with {}{request}", site.call, failure.error);
+    let details =
+        vec![format!("at {}", site.summary), format!("{} live, peak {}", bytes(live_bytes), bytes(peak_bytes))];
     OutOfMemory {
         call: site.call.clone(),
         error: failure.error.to_owned(),
@@ -112,14 +125,14 @@ fn opening(
         requested_bytes: failure.requested_bytes,
         live_bytes,
         peak_bytes,
-        message: lines.join("\n  "),
         ..OutOfMemory::default()
     }
+    .explained_by(Explanation { headline, details, ..Explanation::default() })
 }
 
 fn titled(title: &str, rows: Vec<String>) -> impl Iterator<Item = String> {
     let title = (!rows.is_empty()).then(|| title.to_owned());
-    title.into_iter().chain(rows.into_iter().map(|row| format!("  {row}")))
+    title.into_iter().chain(rows.into_iter().map(indented))
 }
 
 fn neighbours(failure: &Failure) -> Vec<String> {
@@ -158,42 +171,48 @@ fn largest_holders(evidence: &Evidence) -> Vec<String> {
     largest_sums(objects().map(|object| (holder(object), object.bytes))).take(ROWS).flat_map(rows).collect()
 }
 
-fn verdict(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked_contexts: u64) -> String {
+fn conclusion(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked_contexts: u64) -> Conclusion {
+    let fix = |fix: &str| Conclusion::Fix(fix.to_owned());
     if let Some(limit) = failure.limit {
         let way = match device.is_some_and(|device| device.info.global_bytes > limit) {
             _ if failure.requested_bytes <= Some(limit) => "free some of the above, or raise the limit",
             true => "the request alone is too large; if the program sizes itself from the device, use --device-size",
             false => "the request alone is too large",
         };
-        return format!("fix: this would pass the --limit of {}; {way}", bytes(limit));
+        return Conclusion::Fix(format!("this would pass the --limit of {}; {way}", bytes(limit)));
     }
     let Some(DeviceState { info, driver, .. }) = device.filter(|device| device.info.global_bytes > 0) else {
-        return "clmem saw no device in use, so the cause is probably something else".to_owned();
+        return Conclusion::Doubt("clmem saw no device in use, so the cause is probably something else");
     };
     let request = failure.requested_bytes.unwrap_or(0);
     if failure.is_cudas() && request > info.global_bytes {
-        return "fix: the request is larger than the whole device; check how its size is worked out".to_owned();
+        return fix("the request is larger than the whole device; check how its size is worked out");
     }
     if !failure.is_cudas() && request > info.max_allocation_bytes {
-        return "fix: the request is larger than one buffer may be on this device; split it".to_owned();
+        return fix("the request is larger than one buffer may be on this device; split it");
     }
     let half = info.global_bytes / 2;
     let is_full = held.max(driver.used_bytes.unwrap_or(0)).saturating_add(request) >= half;
-    let advice = if driver.other_processes_bytes >= Some(half) {
-        "fix: other processes hold most of this device; stop them, or use another"
+    if driver.other_processes_bytes >= Some(half) {
+        fix("other processes hold most of this device; stop them, or use another")
     } else if is_full && leaked_contexts > 0 {
-        "fix: free the leaked contexts first, then the largest holders"
+        fix("free the leaked contexts first, then the largest holders")
     } else if is_full {
-        "fix: the device is full; free the largest holders sooner, or make the problem smaller"
+        fix("the device is full; free the largest holders sooner, or make the problem smaller")
     } else if leaked_contexts > 0 && driver.used_bytes.is_none() {
         // Only the driver knows how much memory the contexts themselves take, and it has not said.
-        "buffers are far below the limit, but on a GPU each leaked context can take hundreds of MiB; free those first"
+        Conclusion::Doubt(
+            "buffers are far below the limit, but on a GPU each leaked context can take hundreds of MiB; free those first",
+        )
     } else if failure.is_cudas() {
-        "usage is far below the device's limit, so look at other limits: host memory that can be pinned, the size of a \
-         memory pool, or `ulimit -v`"
+        Conclusion::Doubt(
+            "usage is far below the device's limit, so look at other limits: host memory that can be pinned, the size of a \
+         memory pool, or `ulimit -v`",
+        )
     } else {
-        "usage is far below the device's limit, so the cause is probably something else: a kernel that went out \
-         of bounds, a work-group that is too large, host memory, or a released handle (try --check)"
-    };
-    advice.to_owned()
+        Conclusion::Doubt(
+            "usage is far below the device's limit, so the cause is probably something else: a kernel that went out \
+         of bounds, a work-group that is too large, host memory, or a released handle (try --check)",
+        )
+    }
 }

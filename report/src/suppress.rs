@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::path::Path;
 
-use crate::findings::KINDS;
+use crate::finding_kind::FindingKind;
+use crate::findings::RULES;
 use crate::model::{Finding, Report, Site, Suppression};
 use crate::sites::matches;
 use crate::sums::add;
@@ -63,7 +64,7 @@ impl Suppressions {
         let mut matched_rules: Vec<_> =
             report.findings.iter().map(|finding| covering(finding, &finding.sites)).collect();
 
-        let is_context = |(_, finding): &(usize, &Finding)| finding.kind == "leaked-context";
+        let is_context = |(_, finding): &(usize, &Finding)| finding.kind == FindingKind::LeakedContext;
         for (at, context) in report.findings.iter().enumerate().filter(is_context) {
             // A context that only suppressed objects or retains keep alive is no leak of its own.
             matched_rules[at] = matched_rules[at].or_else(|| covering(context, &context.related_sites));
@@ -75,8 +76,10 @@ impl Suppressions {
         }
 
         // Objects that grew and were never released are one fault, so a suppressed leak takes its growth with it.
-        for (leak, finding) in report.findings.iter().enumerate().filter(|(_, finding)| finding.kind == "leak") {
-            let is_its_growth = |other: &Finding| other.kind == "growth" && other.covers(finding);
+        for (leak, finding) in
+            report.findings.iter().enumerate().filter(|(_, finding)| finding.kind == FindingKind::Leak)
+        {
+            let is_its_growth = |other: &Finding| other.kind == FindingKind::Growth && other.covers(finding);
             if let Some(growth) = report.findings.iter().position(is_its_growth) {
                 matched_rules[growth] = matched_rules[growth].or(matched_rules[leak]);
             }
@@ -90,7 +93,7 @@ impl Suppressions {
             row.findings += 1;
             add(&mut row.count, finding.count);
             // A context's bytes are those of its members, which have findings of their own.
-            add(&mut row.bytes, if finding.kind == "leak" { finding.bytes } else { 0 });
+            add(&mut row.bytes, if finding.kind == FindingKind::Leak { finding.bytes } else { 0 });
         }
         report.suppressions = rows;
     }
@@ -104,10 +107,10 @@ fn without_comment(line: &str) -> &str {
 
 /// The words that may stand before the colon. Those of the gates come first, in the order of `--fail-on`.
 fn keywords() -> Vec<&'static str> {
-    let mut kinds: Vec<_> = KINDS.iter().collect();
-    kinds.sort_by_key(|kind| kind.gate.map_or(usize::MAX, |(gate, _)| gate as usize));
+    let mut rules: Vec<_> = RULES.iter().collect();
+    rules.sort_by_key(|rule| rule.gate.map_or(usize::MAX, |(gate, _)| gate as usize));
     let mut seen = HashSet::new();
-    kinds.iter().filter_map(|kind| kind.suppression).filter(|keyword| seen.insert(*keyword)).collect()
+    rules.iter().filter_map(|rule| rule.suppression).filter(|keyword| seen.insert(*keyword)).collect()
 }
 
 impl Rule {
@@ -116,7 +119,7 @@ impl Rule {
             return Err("is not UTF-8; save the file as UTF-8".to_owned());
         }
         let (word, pattern) = text.split_once(':').unwrap_or_default();
-        let names = KINDS.iter().filter(|kind| kind.suppression.is_some()).map(|kind| kind.name);
+        let names = RULES.iter().filter(|rule| rule.suppression.is_some()).map(|rule| rule.kind.name());
         let Some(keyword) =
             keywords().into_iter().chain(names).find(|keyword| word.trim().eq_ignore_ascii_case(keyword))
         else {
@@ -135,7 +138,7 @@ impl Rule {
     }
 
     fn covers(&self, finding: &Finding, site: Option<&Site>) -> bool {
-        let applies = KINDS.iter().any(|kind| kind.name == finding.kind && kind.answers_to(self.keyword));
+        let applies = RULES.iter().any(|rule| rule.kind == finding.kind && rule.answers_to(self.keyword));
         let (true, Some(site)) = (applies, site) else { return false };
         let names = site.all_frames().flat_map(|frame| [&frame.function, &frame.file, &frame.module]);
         names.chain([&site.call]).any(|name| !name.is_empty() && matches(&self.pattern, name))

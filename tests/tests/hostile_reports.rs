@@ -50,6 +50,7 @@ fn huge_arrays_and_strings_are_refused_within_a_gigabyte() {
         ("processes", list("{}", 1_999_000), "250000 members in one JSON array"),
         ("devices", format!(r#"[{{"x": {}}}]"#, list(&list("0", 100_000), 81)), "8000000 JSON values"),
         ("findings", chains, "2000000 strings in JSON arrays"),
+        ("findings", list(&format!(r#"{{"message": "{}"}}"#, r"\n  ".repeat(500_000)), 5), "2000000 line breaks"),
         ("attached", format!(r#""{}""#, "x".repeat(5 << 20)), "4194304 bytes in one JSON string"),
     ] {
         std::fs::write(&file, format!(r#"{{"totals": {{}}, "{field}": {value}, "format": 1}}"#)).unwrap();

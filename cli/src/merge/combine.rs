@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use clmem_ledger::Kind;
 use clmem_report::sums::{add, sum_by_key, truncate};
-use clmem_report::{FORMAT, MAX_ROWS, Process, Renamed, Report, Site, Suppression, Totals};
+use clmem_report::{FORMAT, FindingKind, MAX_ROWS, Process, Renamed, Report, Site, Suppression, Totals};
 
 use super::analysis;
 use super::model::{Finding, FindingCount, Member, Merged};
@@ -70,7 +70,7 @@ struct Sum {
     merged: Merged,
     highest_peak: Option<u64>,
     sites: HashMap<(String, Vec<u64>), u32>,
-    findings: HashMap<(String, String, bool, String), usize>,
+    findings: HashMap<(FindingKind, String, bool, String), usize>,
     suppressions: HashMap<(String, u32), usize>,
 }
 
@@ -121,7 +121,7 @@ impl Sum {
         let (finding, merged) = (&row.finding, &mut self.merged);
         let place = match finding.sites.first().map(|&id| &merged.sites[id as usize - 1]) {
             Some(site) => format!("{} {}", site.call, site.summary),
-            None => finding.message.clone(),
+            None => finding.explanation.message(),
         };
         let is_part = finding.pins_leaked_context || finding.part_of.is_some();
         let key = (finding.kind.clone(), finding.object.clone(), is_part, place);
@@ -196,7 +196,7 @@ impl Merged {
     /// `--library`, for reports that were stored without it.
     pub fn mark_libraries(&mut self, patterns: &[String]) {
         let renamed = Renamed::in_sites(&mut self.sites, patterns);
-        self.findings.iter_mut().for_each(|row| renamed.apply(&mut row.finding.message));
+        self.findings.iter_mut().for_each(|row| renamed.apply(&mut row.finding.explanation));
     }
 
     pub fn to_json(&self) -> String {

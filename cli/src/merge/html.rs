@@ -19,8 +19,7 @@ pub fn page(merged: &Merged) -> String {
         ("live objects", totals.live.sum().to_string()),
         ("findings", (shown.len() as u64).saturating_add(merged.omitted.findings).to_string()),
     ];
-    let overview: String =
-        merged.overview().iter().map(|lines| preformatted(lines.iter().map(String::as_str))).collect();
+    let overview: String = merged.overview().iter().map(preformatted).collect();
     let mut by_peak: Vec<_> = processes.iter().enumerate().collect();
     by_peak.sort_by_key(|(_, member)| Reverse(member.totals.peak_bytes));
     let highest = by_peak.first().map(|&(at, member)| {
@@ -31,7 +30,7 @@ pub fn page(merged: &Merged) -> String {
         let ending = member.bad_ending().unwrap_or_else(|| member.process.state.clone());
         [merged.name(at), bytes(member.totals.peak_bytes), bytes(member.totals.live_bytes), ending]
     });
-    let shown = shown.into_iter().map(|row| (&row.finding, merged.finding_text(row))).collect();
+    let shown = shown.into_iter().map(|row| (&row.finding, merged.explanation(row))).collect();
     let peaks = ("Each at its own peak, added up", merged.sum_of_peaks_bytes);
     let body = [
         html::header(&title, &subtitle, tiles, &html::caveat_lines(&merged.caveats)),

@@ -1,7 +1,9 @@
 //! The JSON of a merge, described in docs/ranks.md. As in a report, fields are only ever added.
 
 use clmem_ledger::json_structs;
-use clmem_report::{self as report, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals};
+use clmem_report::{
+    self as report, FindingKind, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals,
+};
 
 json_structs! {
     pub struct Merged {
@@ -45,11 +47,11 @@ json_structs! {
     }
 
     pub struct FindingCount {
-        pub kind: String,
+        pub kind: FindingKind,
         pub count: u64,
     }
 
-    /// `count` and `bytes` are sums; the message is that of the first of `processes`.
+    /// `count` and `bytes` are sums; the explanation is that of the first of `processes`.
     pub struct Finding {
         #[serde(flatten)]
         pub finding: report::Finding,

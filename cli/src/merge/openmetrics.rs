@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clmem_ledger::{Counts, Kind};
 use clmem_report::sums::largest_sums;
 use clmem_report::words::{printable, program_name};
-use clmem_report::{Device, FINDING_KINDS, Site};
+use clmem_report::{Device, FindingKind, Site};
 
 use super::model::{Member, Merged};
 
@@ -75,9 +75,9 @@ pub fn render(merged: &Merged) -> String {
     each("live_objects", "Live OpenCL objects.", &|member| by_kind(member.totals.live));
     each("objects_made_total", "OpenCL objects ever created.", &|member| by_kind(member.totals.created));
     each("findings", "The objects or calls that findings count.", &|member| {
-        let found = member.finding_counts.iter().map(|row| of_kind(&row.kind, row.count));
+        let found = member.finding_counts.iter().map(|row| of_kind(row.kind.name(), row.count));
         // Every kind is listed even when its count is zero, so that an alert has a series to watch.
-        FINDING_KINDS.iter().map(|kind| of_kind(kind.name, 0)).chain(found).collect()
+        FindingKind::KNOWN.iter().map(|kind| of_kind(kind.name(), 0)).chain(found).collect()
     });
     each("report_complete", "1 if clmem saw OpenCL calls, and all of them.", &|member| {
         one((member.saw_calls && member.caveats.is_empty()).into())

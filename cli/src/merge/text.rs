@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use clmem_report::one_for_each_cause;
 use clmem_report::sums::truncate;
 use clmem_report::text::{harmless_lines, site_notes, suppression_lines, with_stacks};
 use clmem_report::words::{bytes, counted, printable_lines};
+use clmem_report::{Explanation, one_for_each_cause};
 
 use super::model::{Device, Finding, Merged, Usage};
 use super::names::processes;
@@ -35,18 +35,16 @@ impl Merged {
         one_for_each_cause(&self.findings, |row| &row.finding)
     }
 
-    /// Who has the finding, and then its message as one of them has it.
-    pub fn finding_text(&self, Finding { finding, processes }: &Finding) -> String {
+    /// Who has the finding, and then its explanation as one of them has it.
+    pub fn explanation(&self, Finding { finding, processes }: &Finding) -> Explanation {
         let size = if finding.bytes > 0 { format!(", {}", bytes(finding.bytes)) } else { String::new() };
         let who = self.name_all(processes);
-        match processes[..] {
-            [] => finding.message.clone(),
-            [_] => format!("{who}: {}", finding.message),
-            [first, ..] => {
-                let example = self.name_all(&[first]);
-                format!("{who} ({} in all{size}), such as {example}: {}", finding.count, finding.message)
-            }
-        }
+        let whose = match processes[..] {
+            [] => String::new(),
+            [_] => format!("{who}: "),
+            [first, ..] => format!("{who} ({} in all{size}), such as {}: ", finding.count, self.name_all(&[first])),
+        };
+        Explanation { headline: whose + &finding.explanation.headline, ..finding.explanation.clone() }
     }
 
     pub fn headline(&self) -> String {
@@ -75,7 +73,7 @@ impl Merged {
         let (findings, harmless): (Vec<_>, Vec<_>) =
             self.findings_to_show().into_iter().partition(|row| full_stacks || !row.finding.is_harmless());
         let (shown, stacks) = (findings.iter().take(ROWS), if full_stacks { &self.sites[..] } else { &[] });
-        paragraphs.extend(shown.clone().map(|row| with_stacks(&self.finding_text(row), &row.finding, stacks)));
+        paragraphs.extend(shown.clone().map(|row| with_stacks(&self.explanation(row), &row.finding, stacks)));
         if findings.len() > ROWS {
             paragraphs.push(vec![format!("and {}: see --json", counted((findings.len() - ROWS) as u64, "finding"))]);
         }

@@ -7,7 +7,8 @@ use super::watch::{Order, Usage, Watch, Watched};
 
 const SNAPSHOT_SITES: usize = 10;
 const PILES_SHOWN: usize = 3;
-const NOBODY: &str = "No process of yours is using OpenCL under clmem. Start one with `clmem run -- PROGRAM`.";
+const NOBODY: [&str; 2] =
+    ["No process of yours is using OpenCL under clmem.", "Start one with `clmem run -- PROGRAM`."];
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const BOLD: &str = "1";
 const FAINT: &str = "2";
@@ -72,7 +73,7 @@ fn history(watched: &Watched, width: usize) -> String {
 }
 
 pub fn snapshot(watch: &Watch) -> String {
-    let mut lines = vec![if watch.processes.is_empty() { NOBODY.to_owned() } else { process_titles() }];
+    let mut lines = vec![if watch.processes.is_empty() { NOBODY.join(" ") } else { process_titles() }];
     lines.extend(watch.processes.iter().map(process_row));
     for watched in &watch.processes {
         lines.extend([String::new(), inventory(watched)]);
@@ -105,7 +106,7 @@ pub fn screen(watch: &Watch, chosen: usize, (width, height): (usize, usize)) -> 
         lines.push((BOLD, site_titles()));
         lines.extend(site_rows(watched).map(|row| ("", row)));
     } else {
-        lines.extend(NOBODY.split_inclusive(". ").map(|sentence| ("", sentence.to_owned())));
+        lines.extend(NOBODY.map(|sentence| ("", sentence.to_owned())));
     }
     let styled = |(style, text): (&str, String)| format!("\x1b[{style}m{:width$.width$}\x1b[m", printable(&text));
     lines.into_iter().take(height).map(styled).collect()

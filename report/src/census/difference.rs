@@ -63,11 +63,12 @@ pub fn difference(before: &str, after: &str, run: &Snapshot) -> Result<String, S
         message: String::new(),
         html: String::new(),
     };
-    change.message = explain(&change, &after.caveats);
+    let lines = explain(&change, &after.caveats);
+    change.message = printable_lines(&lines);
     let mut ends = [&before, &after].map(|it| end_point(it.seconds, it.totals.live_bytes, it.totals.live.context));
     ends.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
     let ([first, last], another_run) = (ends, Snapshot::default());
-    change.html = page_of(&change.message, first, last, if run.process.pid == after.pid { run } else { &another_run });
+    change.html = page_of(&lines, first, last, if run.process.pid == after.pid { run } else { &another_run });
     Ok(serde_json::to_string(&change).unwrap_or_default())
 }
 
@@ -92,7 +93,7 @@ fn signed(amount: i64, in_words: impl Fn(u64) -> String) -> String {
     format!("{}{}", ["-", "", "+"][(amount.signum() + 1) as usize], in_words(amount.unsigned_abs()))
 }
 
-fn explain(change: &Difference, caveats: &[String]) -> String {
+fn explain(change: &Difference, caveats: &[String]) -> Vec<String> {
     let (size, time) = (signed(change.live_bytes, bytes), seconds(change.seconds.abs()));
     let mut lines = vec![match change.holdings.is_empty() {
         true => "clmem: no change in what is alive".to_owned(),
@@ -118,5 +119,5 @@ fn explain(change: &Difference, caveats: &[String]) -> String {
         lines.push(format!("  and {}, in the result's holdings", counted(more as u64, "more row")));
     }
     lines.extend(caveats.iter().map(|caveat| format!("  this answer is {caveat}")));
-    printable_lines(&lines)
+    lines
 }

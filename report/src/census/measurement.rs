@@ -107,7 +107,7 @@ impl Measurement {
         lines.extend(snapshot.caveats.iter().map(|caveat| format!("  this answer is {caveat}")));
         outcome.message = printable_lines(&lines);
         let end = end_point(now, snapshot.stats.live_bytes, snapshot.stats.live.context);
-        outcome.html = page_of(&outcome.message, self.start, end, snapshot);
+        outcome.html = page_of(&lines, self.start, end, snapshot);
         serde_json::to_string(&outcome).unwrap_or_default()
     }
 

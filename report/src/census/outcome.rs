@@ -23,10 +23,24 @@ pub struct Change {
     pub references: f64,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WatchVerdict {
+    #[default]
+    Clean,
+    Leak,
+    /// There were too few calls to tell a leak from set-up.
+    Unclear,
+    /// Only the garbage collector frees what a call leaves.
+    Cycles,
+    /// The calls made no object that clmem saw.
+    Unseen,
+}
+
 /// Described in docs/matlab.md. Fields are only ever added.
 #[derive(Default, Serialize)]
 pub struct Outcome {
-    pub verdict: &'static str,
+    pub verdict: WatchVerdict,
     pub calls: u64,
     pub partial: bool,
     pub seconds_per_call: f64,

@@ -9,8 +9,8 @@ pub fn end_point(seconds: f64, live_bytes: u64, contexts: u64) -> TimelinePoint 
     TimelinePoint { seconds, live_bytes, peak_bytes: live_bytes, contexts }
 }
 
-/// The chart's clock starts at `first`. `run` has the timeline of the whole run.
-pub fn page_of(message: &str, first: TimelinePoint, last: TimelinePoint, run: &Snapshot) -> String {
+/// The chart's clock starts at `first`. The first of `lines` is the title. `run` has the timeline of the whole run.
+pub fn page_of(lines: &[String], first: TimelinePoint, last: TimelinePoint, run: &Snapshot) -> String {
     let (start, end) = (first.seconds, last.seconds);
     let inside = run.timeline.iter().filter(|point| (start..end).contains(&point.seconds)).cloned();
     let shifted = |point: TimelinePoint| TimelinePoint { seconds: point.seconds - start, ..point };
@@ -23,9 +23,9 @@ pub fn page_of(message: &str, first: TimelinePoint, last: TimelinePoint, run: &S
     };
     // The margin gives the last point some width.
     let chart = timeline::chart(&points, &[], &spans.map(shifted).collect::<Vec<_>>(), 1.03 * (end - start), None);
-    let (headline, details) = message.split_once('\n').unwrap_or((message, ""));
+    let (headline, details) = lines.split_first().map_or(("", lines), |(first, rest)| (first, rest));
     page(
         headline,
-        &[section("change", headline, "the chart is of the whole process", &(preformatted(details.lines()) + &chart))],
+        &[section("change", headline, "the chart is of the whole process", &(preformatted(details) + &chart))],
     )
 }

@@ -9,7 +9,7 @@ use clmem_ledger::trend::{Progress, Rise, Sample, Staircase, Trend};
 use clmem_ledger::{Kind, Ledger, Snapshot};
 
 use super::holdings::{Census, Holding};
-use super::outcome::{Change, Checkpoint, Outcome};
+use super::outcome::{Change, Checkpoint, Outcome, WatchVerdict};
 use super::watch_text;
 use crate::analysis::Evidence;
 use crate::symbols::Symbols;
@@ -116,7 +116,6 @@ impl Watch {
         let later_calls = self.calls.saturating_sub(1).max(1) as f64;
         let [before, first, last] = &self.checkpoints;
         let mut outcome = Outcome {
-            verdict: "clean",
             calls: self.calls,
             partial: !snapshot.caveats.is_empty(),
             seconds_per_call: self.seconds[1] / later_calls,
@@ -133,13 +132,13 @@ impl Watch {
             rows.sort_by_key(|it| Reverse((it.row.kind == Kind::Context, it.bytes as u64, (it.count * 1e3) as u64)));
         }
         if !outcome.leaks.is_empty() {
-            outcome.verdict = "leak";
+            outcome.verdict = WatchVerdict::Leak;
         } else if !outcome.unclear.is_empty() {
-            outcome.verdict = "unclear";
+            outcome.verdict = WatchVerdict::Unclear;
         } else if !outcome.collected.is_empty() {
-            outcome.verdict = "cycles";
+            outcome.verdict = WatchVerdict::Cycles;
         } else if before.totals.created == last.totals.created {
-            outcome.verdict = "unseen";
+            outcome.verdict = WatchVerdict::Unseen;
         }
         let evidence = Evidence::new(ledger, snapshot, symbols, false, self.seconds[0] + self.seconds[1]);
         outcome.message = watch_text::explain(&evidence, &outcome, &self.checkpoints, name);

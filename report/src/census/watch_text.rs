@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use clmem_ledger::Kind;
 
-use super::outcome::{Change, Checkpoint, Outcome};
+use super::outcome::{Change, Checkpoint, Outcome, WatchVerdict};
 use crate::analysis::{Evidence, advice};
 use crate::settings::REUSE_CONTEXTS;
 use crate::words::{bytes, counted, file_name, listed, printable_lines, seconds};
@@ -15,26 +15,28 @@ pub(super) fn explain(evidence: &Evidence, outcome: &Outcome, checkpoints: &[Che
     let calls = counted(outcome.calls, "call");
     let partial = if outcome.partial { " in the part that clmem saw" } else { "" };
     let mut lines = match outcome.verdict {
-        "leak" => [vec![headline(&outcome.leaks, name)], causes(evidence, outcome)].concat(),
-        "unclear" => vec![
+        WatchVerdict::Leak => [vec![headline(&outcome.leaks, name)], causes(evidence, outcome)].concat(),
+        WatchVerdict::Unclear => vec![
             format!("{calls} of {name} cannot tell a slow leak from late set-up"),
             format!("  {}, made at {}", amount(&outcome.unclear[0]), origin(&outcome.unclear[0])),
             format!("  next: watch it for {} calls", 4 * outcome.calls),
         ],
-        "cycles" => vec![format!("{name} leaks nothing in {calls}{partial}, but relies on the garbage collector")],
-        "unseen" if outcome.has_collector => vec![
+        WatchVerdict::Cycles => {
+            vec![format!("{name} leaks nothing in {calls}{partial}, but relies on the garbage collector")]
+        }
+        WatchVerdict::Unseen if outcome.has_collector => vec![
             format!("{name} made no OpenCL object that clmem could see in {calls}"),
             "  if it takes its memory from a pool, wrap that in clmem.TrackedPool".to_owned(),
             "  otherwise, if it should have, call clmem.start() before OpenCL is used, or run `clmem doctor`"
                 .to_owned(),
         ],
-        "unseen" => vec![
+        WatchVerdict::Unseen => vec![
             format!("{name} made no OpenCL object that clmem could see in {calls}"),
             "  if it should have, check that it does its work with this number of outputs; then clear its MEX file \
              and try again, or run `clmem doctor`"
                 .to_owned(),
         ],
-        _ => vec![format!("{name} leaks nothing in {calls}{partial}")],
+        WatchVerdict::Clean => vec![format!("{name} leaks nothing in {calls}{partial}")],
     };
     lines.extend(of_cycles(&outcome.collected));
     lines.extend(remarks(evidence, outcome, checkpoints));
@@ -188,7 +190,7 @@ fn remarks(evidence: &Evidence, outcome: &Outcome, [before, first, last]: &[Chec
         });
     }
     let contexts = last.totals.created.context.saturating_sub(first.totals.created.context);
-    if outcome.verdict == "clean" && contexts > 0 && contexts + 1 >= outcome.calls {
+    if outcome.verdict == WatchVerdict::Clean && contexts > 0 && contexts + 1 >= outcome.calls {
         let offer = if evidence.reuses(REUSE_CONTEXTS) { "" } else { ", or run with --reuse" };
         lines.push(format!("each call makes a new context, which takes time on a GPU; make it once{offer}"));
     }

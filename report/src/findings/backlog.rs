@@ -3,16 +3,17 @@
 
 use clmem_ledger::{Backlog, Kind};
 
-use super::kind::{Facts, FindingKind};
-use super::unfinished::UNSET_USER_EVENT;
+use super::rule::{Facts, FindingRule};
 use crate::analysis::Evidence;
 use crate::analysis::lingering::Delay;
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::sums::{distinct, group_by_key, largest_sums};
 use crate::words::{bytes, printable};
 
-pub const KIND: FindingKind =
-    FindingKind { name: "backlog", suppression: Some("growth"), gate: None, needs_exact_counts: true, find };
+pub const RULE: FindingRule =
+    FindingRule { kind: FindingKind::Backlog, suppression: Some("growth"), gate: None, needs_exact_counts: true, find };
 
 /// A device is always a little behind, so less than this is no finding unless a user event held the commands up.
 const LEAST_BYTES: u64 = 64 << 20;
@@ -24,8 +25,8 @@ fn find(facts: &Facts) -> Vec<Finding> {
     match (released_memory(facts), &mut findings[..]) {
         // With one deep queue, both have the same cause.
         (Some(memory), [queue]) => {
-            let details: Vec<_> = memory.message.lines().filter(|line| !line.starts_with("  fix: ")).collect();
-            queue.message = queue.message.replacen("  fix: ", &format!("  {}\n  fix: ", details.join("\n")), 1);
+            let Explanation { headline, details, .. } = memory.explanation;
+            queue.explanation.details.extend([headline].into_iter().chain(details));
             queue.bytes = memory.bytes;
             queue.related_sites.extend(memory.sites.into_iter().chain(memory.related_sites));
         }
@@ -38,18 +39,20 @@ fn deep_queue(evidence: &Evidence, rows: &[&Backlog]) -> Option<Finding> {
     let depth = rows.iter().map(|row| row.greatest_depth).max()?;
     let (site, _) = largest_sums(rows.iter().map(|row| (evidence.canonical(row.site), row.commands))).next()?;
     let (busiest, queue_site) = (evidence.sites.get(site), rows[0].queue_site);
-    let lines = [
-        format!("{depth} commands enqueued on one queue without a wait{}", evidence.by_mex(site)),
+    let headline = format!("{depth} commands enqueued on one queue without a wait{}", evidence.by_mex(site));
+    let details = [
         format!("most often by {} at {}", printable(&busiest.call), busiest.summary),
         format!("the queue was created at {}", evidence.sites.summary(queue_site)),
         "each command that the device has not reached takes host memory, and keeps its buffers allocated".to_owned(),
-        "fix: wait every few hundred commands, with clFinish or for the event of an earlier command".to_owned(),
     ];
+    let fix = "wait every few hundred commands, with clFinish or for the event of an earlier command";
+    let explanation = Explanation::new(headline, details, fix);
     let sites = distinct([site].into_iter().chain(rows.iter().map(|row| row.site)));
-    Some(Finding { sites, related_sites: vec![queue_site], ..KIND.finding(None, depth, &lines) })
+    Some(Finding { sites, related_sites: vec![queue_site], ..RULE.finding(None, depth, explanation) })
 }
 
-fn released_memory(Facts { evidence, earlier, .. }: &Facts) -> Option<Finding> {
+fn released_memory(facts: &Facts) -> Option<Finding> {
+    let evidence = facts.evidence;
     let (peak, resident) = (evidence.snapshot.stats.peak_bytes, evidence.snapshot.resident_peak);
     let (site, history) = (0..).zip(&evidence.snapshot.histories).max_by_key(|(_, it)| it.most_lingering.bytes)?;
     let (extra, most) = (resident.saturating_sub(peak), history.most_lingering);
@@ -57,14 +60,14 @@ fn released_memory(Facts { evidence, earlier, .. }: &Facts) -> Option<Finding> {
     let is_notable = match delay {
         Delay::Device | Delay::DeviceOrUserEvent(_) => extra >= peak.max(LEAST_BYTES),
         Delay::UserEvent(event) => {
-            let has_own_finding =
-                earlier.iter().any(|it| it.kind == UNSET_USER_EVENT.name && it.sites.contains(&event));
+            let has_own_finding = facts.earlier_of(FindingKind::UnsetUserEvent).any(|it| it.sites.contains(&event));
             extra >= peak.saturating_mul(3).min(peak.max(LEAST_BYTES)) && !has_own_finding
         }
         Delay::Map(_) => false,
     };
-    let mut lines = vec![
-        format!("{} existed at once, although the program never held more than {}", bytes(resident), bytes(peak)),
+    let headline =
+        format!("{} existed at once, although the program never held more than {}", bytes(resident), bytes(peak));
+    let mut details = vec![
         format!(
             "queued commands kept up to {} after its release, from {}",
             bytes(most.bytes),
@@ -72,13 +75,13 @@ fn released_memory(Facts { evidence, earlier, .. }: &Facts) -> Option<Finding> {
         ),
         delay.line(evidence),
     ];
-    lines.extend(evidence.lazy_allocation_line());
-    lines.push(format!("fix: {}", delay.fix()));
+    details.extend(evidence.lazy_allocation_line());
+    let explanation = Explanation::new(headline, details, delay.fix());
     let average = history.allocated_bytes / evidence.gauge(site).objects.max(1);
     is_notable.then(|| Finding {
         bytes: extra,
         sites: vec![site],
         related_sites: [most.behind.site()].into_iter().filter(|&site| site != 0).collect(),
-        ..KIND.finding(history.kind.or(Some(Kind::Buffer)), most.bytes / average.max(1), &lines)
+        ..RULE.finding(history.kind.or(Some(Kind::Buffer)), most.bytes / average.max(1), explanation)
     })
 }

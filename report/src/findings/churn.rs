@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use clmem_ledger::{Kind, Variants, Variation};
 
-use super::backlog;
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
 use crate::analysis::savings::{repeated_builds, saving, saving_with_one_context, wasted_on};
 use crate::analysis::{Evidence, POOLABLE_BYTES, advice};
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::{Build, Finding};
 use crate::settings::{REUSE_BUFFERS, REUSE_PROGRAMS};
 use crate::sums::{SaturatingSum, distinct, group_by_key};
 use crate::words::{bytes, counted, printable, seconds};
 
-pub const KIND: FindingKind =
-    FindingKind { name: "churn", suppression: Some("churn"), gate: None, needs_exact_counts: false, find };
+pub const RULE: FindingRule =
+    FindingRule { kind: FindingKind::Churn, suppression: Some("churn"), gate: None, needs_exact_counts: false, find };
 
 const MANY_REPEATS: u64 = 50;
 const FEW_REPEATS: u64 = 10;
@@ -27,7 +28,8 @@ fn matters(repeats: u64, wasted: f64) -> bool {
     repeats >= MANY_REPEATS || (repeats >= FEW_REPEATS && wasted >= NOTICEABLE_SECONDS)
 }
 
-fn find(Facts { evidence, piles, earlier, .. }: &Facts) -> Vec<Finding> {
+fn find(facts: &Facts) -> Vec<Finding> {
+    let Facts { evidence, piles, .. } = facts;
     let mut alike_sites: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
     let is_pooled = |site: u32| {
         let is_stream_ordered =
@@ -49,7 +51,7 @@ fn find(Facts { evidence, piles, earlier, .. }: &Facts) -> Vec<Finding> {
         .filter_map(|(&site, sites)| Some((evidence.history(site).context_site, buffers(evidence, site, sites)?)));
     for (context_site, finding) in of_buffers.chain(builds(evidence)).filter(|(site, _)| !is_piled(site)) {
         // Buffers that pile up behind queued commands have the same cure.
-        let backlogs = earlier.iter().filter(|it| it.kind == backlog::KIND.name).flat_map(|it| &it.sites);
+        let backlogs = facts.earlier_of(FindingKind::Backlog).flat_map(|it| &it.sites);
         let in_backlog = backlogs.copied().find(|&site| evidence.canonical(site) == finding.sites[0]);
         findings.push(Finding { part_of: repeated.get(&context_site).copied().or(in_backlog), ..finding });
     }
@@ -66,21 +68,14 @@ fn variants(evidence: &Evidence) -> Vec<Finding> {
         let wasted = rows.iter().map(|row| row.nanos).saturating_sum() as f64 / 1e9;
         let place = if *line == 0 { "the options".to_owned() } else { format!("line {line} of the source") };
         let way = "pass the number as a kernel argument and build once".to_owned();
-        let lines = [
-            format!(
-                "{} that differ only in a number{}",
-                counted(repeats.saturating_add(1), "build"),
-                evidence.by_mex(site)
-            ),
-            format!("at {}", evidence.sites.summary(site)),
-            printable(&format!("{first} becomes {second} in {place}: {text}")),
-            format!("fix: {}", advice::ways_to_save(evidence, way, false, wasted.min(evidence.seconds))),
-        ];
-        let sites = distinct(rows.iter().map(|row| row.site));
+        let headline = format!("{} that differ only in a number", counted(repeats.saturating_add(1), "build"));
+        let fix = advice::ways_to_save(evidence, way, false, wasted.min(evidence.seconds));
+        let mut finding = churn(evidence, Kind::Program, repeats.saturating_add(1), site, headline, &fix);
+        finding.explanation.details.push(printable(&format!("{first} becomes {second} in {place}: {text}")));
+        finding.sites = distinct(rows.iter().map(|row| row.site));
         // A program that keeps its variants is usually filling a cache of specialised kernels.
         let is_cache = rows.iter().all(|row| row.beside_first == row.count);
-        (repeats >= if is_cache { MANY_REPEATS } else { FEW_REPEATS })
-            .then(|| Finding { sites, ..KIND.finding(Some(Kind::Program), repeats.saturating_add(1), &lines) })
+        (repeats >= if is_cache { MANY_REPEATS } else { FEW_REPEATS }).then_some(finding)
     };
     group_by_key(evidence.snapshot.variants.iter().map(|row| (key(row), row)))
         .into_values()
@@ -89,9 +84,9 @@ fn variants(evidence: &Evidence) -> Vec<Finding> {
 }
 
 fn churn(evidence: &Evidence, kind: Kind, count: u64, site: u32, headline: String, fix: &str) -> Finding {
-    let lines =
-        [headline + &evidence.by_mex(site), format!("at {}", evidence.sites.summary(site)), format!("fix: {fix}")];
-    Finding { sites: vec![site], ..KIND.finding(Some(kind), count, &lines) }
+    let details = [format!("at {}", evidence.sites.summary(site))];
+    let explanation = Explanation::new(headline + &evidence.by_mex(site), details, fix);
+    Finding { sites: vec![site], ..RULE.finding(Some(kind), count, explanation) }
 }
 
 fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {

@@ -1,14 +1,21 @@
 //! `failed-call`: a call returned an error. Probes are no finding, and nor are failures that another kind reports.
 
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
 use crate::analysis::Evidence;
 use crate::analysis::failures::{self, Failures};
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::status::status_name;
 use crate::words::seconds;
 
-pub const KIND: FindingKind =
-    FindingKind { name: "failed-call", suppression: Some("failure"), gate: None, needs_exact_counts: false, find };
+pub const RULE: FindingRule = FindingRule {
+    kind: FindingKind::FailedCall,
+    suppression: Some("failure"),
+    gate: None,
+    needs_exact_counts: false,
+    find,
+};
 
 fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
     let is_misuse =
@@ -21,18 +28,20 @@ fn finding(evidence: &Evidence, failures: &Failures) -> Finding {
     let Failures { example, call, count, sites } = failures;
     let times = if *count > 1 { format!(" {count} times") } else { String::new() };
     let number = if example.status == 0 { String::new() } else { format!(" ({})", example.status) };
-    let mut lines = vec![
-        format!("{call} failed{times} with {}{number}{}", status_name(example.status), evidence.in_mex(example.site)),
-        format!("at {}", evidence.sites.summary(example.site)),
-    ];
+    let headline =
+        format!("{call} failed{times} with {}{number}{}", status_name(example.status), evidence.in_mex(example.site));
+    let mut details = vec![format!("at {}", evidence.sites.summary(example.site))];
     let (cause, mut fix) = failures.explanation(evidence);
-    lines.extend(cause);
+    details.extend(cause);
     let retried = evidence.snapshot.builds.iter().filter(|build| sites.contains(&build.site) && build.failures > 1);
     if let Some(build) = retried.max_by_key(|build| build.failures) {
-        lines.push(format!("one source failed {} times, which took {}", build.failures, seconds(build.seconds)));
+        details.push(format!("one source failed {} times, which took {}", build.failures, seconds(build.seconds)));
         fix += "; do not retry a build with the same source and options";
     }
-    lines.push(format!("fix: {fix}"));
     let related_sites = example.cause.iter().flat_map(|cause| cause.sites()).collect();
-    Finding { sites: sites.clone(), related_sites, ..KIND.finding(None, *count, &lines) }
+    Finding {
+        sites: sites.clone(),
+        related_sites,
+        ..RULE.finding(None, *count, Explanation::new(headline, details, fix))
+    }
 }

@@ -5,17 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use clmem_ledger::{Kind, LEAST_RISES};
 
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
 use crate::analysis::groups::{Group, in_scope};
 use crate::analysis::piles::Pile;
 use crate::analysis::trends::{Growth, Rate};
 use crate::analysis::{Evidence, advice, retains, views};
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::settings::FailOn;
 use crate::words::{bytes, counted};
 
-pub const KIND: FindingKind = FindingKind {
-    name: "growth",
+pub const RULE: FindingRule = FindingRule {
+    kind: FindingKind::Growth,
     suppression: Some("growth"),
     gate: Some((FailOn::Growth, "piled-up object")),
     needs_exact_counts: true,
@@ -79,9 +81,8 @@ fn blame_views(evidence: &Evidence, findings: &mut Vec<Finding>) {
             }
         };
         let finding = &mut findings[of_views.unwrap_or(at)];
-        let told = finding.message.rsplit_once("\n  fix: ").map_or(&*finding.message, |(told, _)| told);
-        finding.message =
-            format!("{told}\n  {line}\n  fix: release each {noun} when you are done with it; {}", views::ADVICE);
+        finding.explanation.details.push(line);
+        finding.explanation.fix = Some(format!("release each {noun} when you are done with it; {}", views::ADVICE));
         finding.bytes = finding.bytes.max(size);
         finding.related_sites.push(other_site);
         if of_views.is_some() {
@@ -109,8 +110,7 @@ fn join_related(evidence: &Evidence, findings: &mut [Finding]) {
             && let Some(head) = heads.iter_mut().find(is_its_head)
         {
             let noun = evidence.history(part.sites[0]).kind.map_or("object", Kind::noun);
-            let line = format!("\n  with them came {}\n  fix: ", counted(part.count, noun));
-            head.message = head.message.replacen("\n  fix: ", &line, 1);
+            head.explanation.details.push(format!("with them came {}", counted(part.count, noun)));
             part.part_of = Some(head.sites[0]);
         }
     }
@@ -148,9 +148,8 @@ fn finding(evidence: &Evidence, sites: &[Growth], groups: &[Group]) -> Option<Fi
         true => "each step replaces it with a larger one; check how its size is worked out".to_owned(),
         false => blame.fix.unwrap_or_else(|| advice::release(evidence, rate.kind, site, count)),
     };
-    let mut lines = vec![format!("{amount} {verdict}, growing by {}", rate.words()), origin];
-    lines.extend(blame.lines);
-    lines.extend([history_line(evidence, leader, held.is_some()), format!("fix: {fix}")]);
+    let headline = format!("{amount} {verdict}, growing by {}", rate.words());
+    let details = [origin].into_iter().chain(blame.lines).chain([history_line(evidence, leader, held.is_some())]);
     let mut finding = Finding {
         bytes: size,
         sites: sites.iter().map(|growth| growth.site).collect(),
@@ -158,7 +157,7 @@ fn finding(evidence: &Evidence, sites: &[Growth], groups: &[Group]) -> Option<Fi
         chain: held.map(|held| held.chain(evidence)).unwrap_or_default(),
         per_second: held.filter(|_| leader.past.is_none()).and_then(Group::per_second),
         part_of: held.and_then(|held| held.cause).map(|cause| cause.site),
-        ..KIND.finding(Some(rate.kind), count, &lines)
+        ..RULE.finding(Some(rate.kind), count, Explanation::new(headline, details, fix))
     };
     rate.fill_in(&mut finding);
     Some(finding)

@@ -4,13 +4,20 @@ use std::cmp::Reverse;
 
 use clmem_ledger::Uses;
 
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::sums::{add, group_by_key};
 use crate::words::{bytes, counted, idle_parts};
 
-pub const KIND: FindingKind =
-    FindingKind { name: "idle-memory", suppression: Some("churn"), gate: None, needs_exact_counts: true, find };
+pub const RULE: FindingRule = FindingRule {
+    kind: FindingKind::IdleMemory,
+    suppression: Some("churn"),
+    gate: None,
+    needs_exact_counts: true,
+    find,
+};
 
 /// It is a finding if the peak could be lower by this many bytes, and by this share.
 const LEAST_BYTES: u64 = 1 << 20;
@@ -29,25 +36,25 @@ fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
     rows.sort_by_key(|(_, uses)| Reverse(uses.idle_bytes()));
 
     let so_far = if evidence.finished { "" } else { ", going by the uses so far" };
-    let mut lines = vec![format!("{} of the {} at the peak was not in use{so_far}", bytes(idle), bytes(peak))];
+    let headline = format!("{} of the {} at the peak was not in use{so_far}", bytes(idle), bytes(peak));
     let row = |(site, uses): &(u32, Uses)| format!("{}, from {}", idle_parts(uses), evidence.sites.summary(*site));
-    lines.extend(rows.iter().take(SITES_SHOWN).map(row));
+    let mut details: Vec<_> = rows.iter().take(SITES_SHOWN).map(row).collect();
     if rows.len() > SITES_SHOWN {
-        lines.push(format!("and memory from {}", counted((rows.len() - SITES_SHOWN) as u64, "more site")));
+        details.push(format!("and memory from {}", counted((rows.len() - SITES_SHOWN) as u64, "more site")));
     }
     let least = bytes(usage.least_peak_bytes);
-    lines.push(format!("the peak would be {least} if each buffer lived only from its first use to its last"));
+    details.push(format!("the peak would be {least} if each buffer lived only from its first use to its last"));
     let is_untouched = usage.uses.never_used_bytes > 0 || usage.uses.not_yet_used_bytes > 0;
-    lines.extend(evidence.lazy_allocation_line().filter(|_| is_untouched));
+    details.extend(evidence.lazy_allocation_line().filter(|_| is_untouched));
     let ways = [
         (usage.uses.never_used_again_bytes, "release memory after its last use"),
         (usage.uses.not_yet_used_bytes, "allocate it only just before its first use"),
         (usage.uses.never_used_bytes, "do not allocate what is never used"),
     ];
     let ways: Vec<_> = ways.into_iter().filter(|&(size, _)| size > idle / 20).map(|(_, way)| way).collect();
-    lines.push(format!("fix: {}", ways.join("; ")));
+    let explanation = Explanation::new(headline, details, ways.join("; "));
     let sites = idle_sites().map(|row| row.site).collect();
-    vec![Finding { bytes: idle, sites, ..KIND.finding(None, rows.len() as u64, &lines) }]
+    vec![Finding { bytes: idle, sites, ..RULE.finding(None, rows.len() as u64, explanation) }]
 }
 
 fn sum(parts: &[&Uses]) -> Uses {

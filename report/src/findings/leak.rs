@@ -3,16 +3,17 @@
 use clmem_ledger::Kind;
 use clmem_ledger::trend::Trend;
 
-use super::growth;
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
 use crate::analysis::groups::Group;
 use crate::analysis::{Evidence, advice, retains, trends, views};
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::settings::FailOn;
 use crate::words::{counted, plural};
 
-pub const KIND: FindingKind = FindingKind {
-    name: "leak",
+pub const RULE: FindingRule = FindingRule {
+    kind: FindingKind::Leak,
     suppression: Some("leak"),
     gate: Some((FailOn::Leaks, "leaked object")),
     needs_exact_counts: true,
@@ -22,7 +23,7 @@ pub const KIND: FindingKind = FindingKind {
 /// At exit whatever is held is a leak. Before that, it takes several objects from a site that is still adding to them.
 fn find<'a>(facts: &Facts<'a>) -> Vec<Finding> {
     let evidence = facts.evidence;
-    let growth_findings: Vec<_> = facts.earlier.iter().filter(|finding| finding.kind == growth::KIND.name).collect();
+    let growth_findings: Vec<_> = facts.earlier_of(FindingKind::Growth).collect();
     let judge = |group: &Group<'a>| {
         let growth = growth_findings.iter().find(|finding| finding.sites.iter().any(|site| group.sites.contains(site)));
         let is_adding =
@@ -78,24 +79,21 @@ fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>) -> Finding {
     let rate = trends::rate_of(evidence, &group.sites);
     let growing = rate.as_ref().map(|rate| format!(", growing by {}", rate.words())).unwrap_or_default();
     let chain = group.chain(evidence);
-    let mut lines = vec![
-        format!("{} {verdict}{}{growing}", group.describe(evidence), evidence.by_mex(site)),
-        group.origin(evidence),
-    ];
+    let headline = format!("{} {verdict}{}{growing}", group.describe(evidence), evidence.by_mex(site));
+    let mut details = vec![group.origin(evidence)];
     if pins.is_some() {
         let keep = plural(group.count, "it keeps", "they keep");
-        lines.push(format!("{keep} a released context alive: {}", chain.join(" -> ")));
+        details.push(format!("{keep} a released context alive: {}", chain.join(" -> ")));
     } else if !evidence.finished {
-        lines.push("too little work has followed to tell a leak from set-up".to_owned());
+        details.push("too little work has followed to tell a leak from set-up".to_owned());
     }
     let (blame, pinned) = (retains::blame(evidence, group), views::pinned_by(evidence, group));
-    lines.extend(blame.lines);
+    details.extend(blame.lines);
     let mut fix = blame.fix.unwrap_or_else(|| advice::release(evidence, kind, site, group.count));
     if let Some(pinned) = &pinned {
-        lines.push(views::line(evidence, group, pinned));
+        details.push(views::line(evidence, group, pinned));
         fix += &format!("; {}", views::ADVICE);
     }
-    lines.push(format!("fix: {fix}"));
     let mut finding = Finding {
         bytes: pinned.as_ref().map_or(group.bytes, |pinned| pinned.bytes),
         sites: group.sites.iter().copied().collect(),
@@ -104,7 +102,7 @@ fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>) -> Finding {
         per_second: rate.as_ref().and_then(|_| group.per_second()),
         pins_leaked_context: pins.is_some(),
         pinned_group: pins.map(|cause| (cause.site, cause.device)),
-        ..KIND.finding(Some(kind), group.count, &lines)
+        ..RULE.finding(Some(kind), group.count, Explanation::new(headline, details, fix))
     };
     if let Some(rate) = rate {
         rate.fill_in(&mut finding);
@@ -122,9 +120,9 @@ fn shared_references(evidence: &Evidence, contexts: &Group) -> Option<Finding> {
     let retains = retains::unbalanced(evidence, contexts);
     let sites = if retains.is_empty() { vec![contexts.first.site] } else { retains.clone() };
     let by = retains.first().map(|&site| evidence.by_mex(site)).unwrap_or_default();
-    let mut lines = vec![format!("{} to a persistent context not released{by}", counted(count, "reference"))];
-    lines.extend(retains::lines(evidence, contexts, &retains));
-    let fix = advice::release(evidence, Kind::Context, sites[0], count);
-    lines.push(format!("fix: {fix}; until then a purge cannot free the context"));
-    Some(Finding { sites, ..KIND.finding(Some(Kind::Context), count, &lines) })
+    let headline = format!("{} to a persistent context not released{by}", counted(count, "reference"));
+    let details = retains::lines(evidence, contexts, &retains);
+    let fix =
+        advice::release(evidence, Kind::Context, sites[0], count) + "; until then a purge cannot free the context";
+    Some(Finding { sites, ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix)) })
 }

@@ -7,18 +7,20 @@ use std::collections::{BTreeSet, HashSet};
 
 use clmem_ledger::Kind;
 
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
 use crate::analysis::contexts::ContextLeak;
 use crate::analysis::groups::{Group, in_scope};
 use crate::analysis::piles::{Keeper, Pile};
 use crate::analysis::{Evidence, advice, retains, savings, trends, views};
+use crate::explanation::{Explanation, indented};
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::settings::FailOn;
 use crate::sums::{SaturatingSum, group_by_key};
 use crate::words::{bytes, counted, counted_kinds, plural, with_article};
 
-pub const KIND: FindingKind = FindingKind {
-    name: "leaked-context",
+pub const RULE: FindingRule = FindingRule {
+    kind: FindingKind::LeakedContext,
     suppression: Some("leak"),
     gate: Some((FailOn::Leaks, "leaked context")),
     needs_exact_counts: true,
@@ -74,20 +76,19 @@ impl<'a> ContextLeak<'a> {
         let mut sites: BTreeSet<u32> = self.pile.iter().flat_map(|pile| &pile.sites).copied().collect();
         sites.extend(self.alive.iter().flat_map(|alive| &alive.sites));
 
-        let mut lines = vec![self.headline(evidence, alive, &holders)];
-        lines.extend(holders.lines);
+        let headline = self.headline(evidence, alive, &holders);
+        let mut details = holders.lines;
         let pile_scope = self.pile.as_ref().map_or(0, |pile| pile.scope);
         let scopes = alive.map_or_else(|| in_scope(evidence, pile_scope), |alive| alive.in_scopes(evidence));
         // A pile's headline has the user's line, and the library's way from there to the call adds nothing.
         let has_more = !scopes.is_empty() || evidence.sites.library(self.site).is_none();
         if self.pile.is_none() || has_more && evidence.sites.summary(self.site) != evidence.sites.place(self.site) {
             let were = plural(count, "the context was", "the contexts were");
-            lines.push(format!("{were} created at {}{scopes}", evidence.sites.summary(self.site)));
+            details.push(format!("{were} created at {}{scopes}", evidence.sites.summary(self.site)));
         }
         let saving = savings::saving_with_one_context(evidence, &sites);
         let fix =
             holders.fix.unwrap_or_else(|| advice::free_contexts(evidence, self.site, count, &holders.named, saving));
-        lines.push(format!("fix: {fix}"));
 
         let is_rising = self.pile.is_some() && self.alive_count() == count;
         let is_used_once = evidence.gauge(self.site).objects <= count;
@@ -99,7 +100,7 @@ impl<'a> ContextLeak<'a> {
             per_second: if is_rising { alive.and_then(Group::per_second) } else { None },
             made_once: self.is_set_up && trends::is_harmless(evidence, self.site, is_used_once),
             pinned_group: Some((self.site, self.device)),
-            ..KIND.finding(Some(Kind::Context), count, &lines)
+            ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix))
         }
     }
 
@@ -181,10 +182,10 @@ impl<'a> ContextLeak<'a> {
             let rate = trends::rate_of(evidence, &member.sites).filter(|_| member.count > 4 * count);
             let rate = rate.map(|rate| format!(", growing by {}", rate.words())).unwrap_or_default();
             holders.lines.push(format!("{}: {}{rate}", member.chain(evidence).join(" -> "), member.describe(evidence)));
-            holders.lines.push(format!("  {}", member.origin(evidence)));
+            holders.lines.push(indented(member.origin(evidence)));
             let blame = retains::blame(evidence, member);
             let pinned = views::pinned_by(evidence, member).map(|pinned| views::line(evidence, member, &pinned));
-            holders.lines.extend(blame.lines.iter().chain(&pinned).map(|line| format!("  {line}")));
+            holders.lines.extend(blame.lines.iter().chain(&pinned).map(indented));
             if members.len() == 1 && !is_held {
                 holders.fix = blame.fix;
             }

@@ -4,22 +4,24 @@ use std::collections::BTreeMap;
 
 use clmem_ledger::{Incident, Misuse};
 
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
 use crate::analysis::Evidence;
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::settings::FailOn;
 use crate::words::{counted, printable};
 
-pub const OVER_RELEASE: FindingKind = FindingKind {
-    name: "over-release",
+pub const OVER_RELEASE: FindingRule = FindingRule {
+    kind: FindingKind::OverRelease,
     suppression: Some("misuse"),
     gate: Some((FailOn::Misuse, "extra release")),
     needs_exact_counts: false,
     find: |facts| find(facts, Misuse::OverRelease),
 };
 
-pub const USE_AFTER_RELEASE: FindingKind = FindingKind {
-    name: "use-after-release",
+pub const USE_AFTER_RELEASE: FindingRule = FindingRule {
+    kind: FindingKind::UseAfterRelease,
     suppression: Some("misuse"),
     gate: Some((FailOn::Misuse, "use-after-release call")),
     needs_exact_counts: false,
@@ -37,7 +39,7 @@ fn find(Facts { evidence, .. }: &Facts, misuse: Misuse) -> Vec<Finding> {
 }
 
 fn finding(evidence: &Evidence, incident: &Incident) -> Finding {
-    let (kind, what, verb, fix) = match incident.misuse {
+    let (rule, what, verb, fix) = match incident.misuse {
         Misuse::OverRelease => (
             OVER_RELEASE,
             "released more often than it was created and retained",
@@ -61,16 +63,14 @@ fn finding(evidence: &Evidence, incident: &Incident) -> Finding {
         0 => "run with --check to see where it was released, and to keep such calls from the driver".to_owned(),
         site => format!("released at {}", evidence.sites.summary(site)),
     };
-    let lines = [
-        headline,
+    let details = [
         format!("created at {}", evidence.sites.summary(incident.created_at)),
         released,
         format!("{verb} by {} at {}", printable(&used.call), used.summary),
-        format!("fix: {fix}"),
     ];
     Finding {
         sites: vec![incident.used_at],
         related_sites: [incident.created_at, incident.released_at].into_iter().filter(|&site| site != 0).collect(),
-        ..kind.finding(Some(incident.kind), incident.count, &lines)
+        ..rule.finding(Some(incident.kind), incident.count, Explanation::new(headline, details, fix))
     }
 }

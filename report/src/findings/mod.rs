@@ -7,13 +7,13 @@ mod churn;
 mod failed_call;
 mod growth;
 mod idle_memory;
-mod kind;
 mod leak;
 mod leaked_context;
 mod misuse;
 mod not_destroyed;
 mod out_of_memory;
 mod pushed_context;
+mod rule;
 mod unfinished;
 
 use std::cmp::Reverse;
@@ -22,33 +22,34 @@ use std::collections::HashSet;
 use clmem_ledger::{Ledger, Snapshot};
 
 use crate::analysis::{Evidence, piles};
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::symbols::Symbols;
-use kind::{Facts, FindingKind};
+use rule::{Facts, FindingRule};
 
-/// Every kind of finding, in the order of the report, with the most urgent first.
-pub const KINDS: &[FindingKind] = &[
-    out_of_memory::KIND,
+/// The rule for every kind of finding, in the order of the report, with the most urgent first.
+pub const RULES: &[FindingRule] = &[
+    out_of_memory::RULE,
     misuse::USE_AFTER_RELEASE,
     misuse::OVER_RELEASE,
-    failed_call::KIND,
+    failed_call::RULE,
     unfinished::UNSET_USER_EVENT,
     unfinished::NEVER_UNMAPPED,
-    pushed_context::KIND,
-    leaked_context::KIND,
-    growth::KIND,
-    leak::KIND,
-    backlog::KIND,
-    not_destroyed::KIND,
-    idle_memory::KIND,
-    churn::KIND,
+    pushed_context::RULE,
+    leaked_context::RULE,
+    growth::RULE,
+    leak::RULE,
+    backlog::RULE,
+    not_destroyed::RULE,
+    idle_memory::RULE,
+    churn::RULE,
 ];
 
 /// The findings of every kind, with the most urgent first.
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
     let mut facts = Facts::gather(evidence);
-    for kind in KINDS.iter().filter(|kind| !(kind.needs_exact_counts && evidence.snapshot.unreliable)) {
-        let found = (kind.find)(&facts);
+    for rule in RULES.iter().filter(|rule| !(rule.needs_exact_counts && evidence.snapshot.unreliable)) {
+        let found = (rule.find)(&facts);
         facts.earlier.extend(found);
     }
     facts.earlier.sort_by_key(Finding::rank);
@@ -58,7 +59,7 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
 impl Finding {
     /// A key that sorts the most urgent finding first.
     pub fn rank(&self) -> impl Ord + use<> {
-        let urgency = KINDS.iter().position(|kind| kind.name == self.kind).unwrap_or(KINDS.len());
+        let urgency = RULES.iter().position(|rule| rule.kind == self.kind).unwrap_or(RULES.len());
         (self.is_harmless(), urgency, Reverse((self.bytes, self.count)))
     }
 }
@@ -70,14 +71,15 @@ pub fn what_piles_up(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols
     }
     let evidence = Evidence::new(ledger, snapshot, symbols, false, 0.0);
     let piles = piles::find(&evidence);
-    let of_contexts = piles.iter().map(|pile| {
-        format!("leaked-context: {} contexts piled up, from {}", pile.count, evidence.sites.place(pile.site))
-    });
+    let line = |kind: &FindingKind, headline: &str, site: u32| {
+        format!("{}: {headline}, from {}", kind.name(), evidence.sites.place(site))
+    };
+    let of_contexts = piles
+        .iter()
+        .map(|pile| line(&FindingKind::LeakedContext, &format!("{} contexts piled up", pile.count), pile.site));
     let growth = growth::find(&evidence, &piles, &[]);
-    let of_growth = growth.iter().filter(|finding| finding.part_of.is_none()).map(|finding| {
-        let headline = finding.message.lines().next().unwrap_or_default();
-        format!("growth: {headline}, from {}", evidence.sites.place(finding.sites[0]))
-    });
+    let of_growth = growth.iter().filter(|finding| finding.part_of.is_none());
+    let of_growth = of_growth.map(|finding| line(&finding.kind, &finding.explanation.headline, finding.sites[0]));
     of_contexts.chain(of_growth).collect()
 }
 
@@ -86,7 +88,7 @@ pub fn one_for_each_cause<Row>(rows: &[Row], finding_of: impl Fn(&Row) -> &Findi
     let findings = || rows.iter().map(&finding_of);
     let parts_of: HashSet<u32> = findings().filter_map(|finding| finding.part_of).collect();
     let heads: Vec<_> = findings().filter(|head| head.sites.iter().any(|site| parts_of.contains(site))).collect();
-    let has_contexts = findings().any(|finding| finding.kind == "leaked-context");
+    let has_contexts = findings().any(|finding| finding.kind == FindingKind::LeakedContext);
     let is_covered = |finding: &Finding| match finding.part_of {
         Some(_) => heads.iter().any(|head| head.covers(finding)),
         // Older stored reports have no `part_of`, but only this mark.

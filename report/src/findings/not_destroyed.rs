@@ -2,14 +2,20 @@
 
 use clmem_ledger::Kind;
 
-use super::kind::{Facts, FindingKind};
-use super::unfinished::{NEVER_UNMAPPED, UNSET_USER_EVENT};
+use super::rule::{Facts, FindingRule};
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::sums::sum_by_key;
 use crate::words::counted;
 
-pub const KIND: FindingKind =
-    FindingKind { name: "not-destroyed", suppression: Some("leak"), gate: None, needs_exact_counts: true, find };
+pub const RULE: FindingRule = FindingRule {
+    kind: FindingKind::NotDestroyed,
+    suppression: Some("leak"),
+    gate: None,
+    needs_exact_counts: true,
+    find,
+};
 
 /// Drivers may destroy a context a moment after its last release.
 const GRACE_SECONDS: f64 = 1.0;
@@ -22,18 +28,22 @@ fn find(Facts { evidence, earlier, .. }: &Facts) -> Vec<Finding> {
     let contexts = evidence.snapshot.lingering.iter().filter(|it| it.kind == Kind::Context && overdue(it.released_at));
     let mut counts = sum_by_key(contexts.map(|context| (evidence.canonical(context.site), 1)));
     // What the program left unfinished in a context is why the driver keeps it.
-    for finding in earlier.iter().filter(|it| [NEVER_UNMAPPED.name, UNSET_USER_EVENT.name].contains(&&*it.kind)) {
+    for finding in earlier.iter().filter(|it| it.kind.is_unfinished_work()) {
         finding.related_sites.iter().for_each(|&site| _ = counts.remove(&evidence.canonical(site)));
     }
     let finding = |(site, count): (u32, u64)| {
-        let lines = [
-            format!("{} released by the program, but not destroyed by the driver", counted(count, "context")),
+        let headline =
+            format!("{} released by the program, but not destroyed by the driver", counted(count, "context"));
+        let details = [
             format!("created at {}", evidence.sites.summary(site)),
             "the program holds nothing in there: either commands are still queued, or the driver leaks".to_owned(),
-            "fix: call clFinish before the last release; if this remains, create the context once or update the driver"
-                .to_owned(),
         ];
-        Finding { sites: vec![site], ..KIND.finding(Some(Kind::Context), count, &lines) }
+        let fix =
+            "call clFinish before the last release; if this remains, create the context once or update the driver";
+        Finding {
+            sites: vec![site],
+            ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix))
+        }
     };
     counts.into_iter().map(finding).collect()
 }

@@ -2,14 +2,21 @@
 
 use clmem_ledger::{Duty, Kind, Unfinished};
 
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
 use crate::analysis::Evidence;
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::sums::{SaturatingSum, distinct, group_by_key};
 use crate::words::{counted, plural, printable};
 
-pub const KIND: FindingKind =
-    FindingKind { name: "pushed-context", suppression: Some("leak"), gate: None, needs_exact_counts: true, find };
+pub const RULE: FindingRule = FindingRule {
+    kind: FindingKind::PushedContext,
+    suppression: Some("leak"),
+    gate: None,
+    needs_exact_counts: true,
+    find,
+};
 
 fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
     // Another thread may have destroyed the context.
@@ -33,11 +40,8 @@ fn finding(evidence: &Evidence, site: u32, rows: &[&Unfinished]) -> Option<Findi
         }
         _ => return None,
     };
-    let lines = [
-        format!("{} still pushed at the end{}", counted(count, "context"), evidence.in_mex(site)),
-        format!("pushed by {} at {}", printable(&push.call), push.summary),
-        format!("fix: {fix}"),
-    ];
+    let headline = format!("{} still pushed at the end{}", counted(count, "context"), evidence.in_mex(site));
+    let details = [format!("pushed by {} at {}", printable(&push.call), push.summary)];
     let sites = distinct(rows.iter().map(|row| row.obligation.site));
-    Some(Finding { sites, ..KIND.finding(Some(Kind::Context), count, &lines) })
+    Some(Finding { sites, ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix)) })
 }

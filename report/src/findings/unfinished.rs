@@ -3,22 +3,24 @@
 
 use clmem_ledger::{Duty, Kind, Unfinished};
 
-use super::kind::FindingKind;
+use super::rule::FindingRule;
 use crate::analysis::Evidence;
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::sums::{SaturatingSum, distinct, group_by_key};
 use crate::words::{bytes, counted, plural, printable};
 
-pub const NEVER_UNMAPPED: FindingKind = FindingKind {
-    name: "never-unmapped",
+pub const NEVER_UNMAPPED: FindingRule = FindingRule {
+    kind: FindingKind::NeverUnmapped,
     suppression: Some("leak"),
     gate: None,
     needs_exact_counts: true,
     find: |facts| by_site(facts.evidence, Duty::Unmap).filter_map(|rows| maps(facts.evidence, &rows)).collect(),
 };
 
-pub const UNSET_USER_EVENT: FindingKind = FindingKind {
-    name: "unset-user-event",
+pub const UNSET_USER_EVENT: FindingRule = FindingRule {
+    kind: FindingKind::UnsetUserEvent,
     suppression: Some("leak"),
     gate: None,
     needs_exact_counts: true,
@@ -52,17 +54,18 @@ fn maps(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
         &evidence.sites.get(site).call,
         if kind == Kind::Svm { "clEnqueueSVMUnmap" } else { "clEnqueueUnmapMemObject" },
     );
-    let lines = [
-        format!("{} never unmapped{}", counted(count, "map"), evidence.by_mex(site)),
+    let headline = format!("{} never unmapped{}", counted(count, "map"), evidence.by_mex(site));
+    let details = [
         format!("mapped by {} at {}", printable(call), evidence.sites.summary(site)),
         format!("the {} was created at {}", kind.noun(), evidence.sites.summary(obligation.other_site)),
         match abandoned {
             0 => "the same memory was mapped again and again, and each map needs its own unmap".to_owned(),
             _ => format!("{} was released while it was mapped, and a driver may never free that", bytes(size)),
         },
-        format!("fix: call {unmap} for {} before the memory is released", plural(count, "it", "each map")),
     ];
-    (count > 0).then(|| Finding { bytes: size, ..with_sites(NEVER_UNMAPPED.finding(Some(kind), count, &lines), rows) })
+    let fix = format!("call {unmap} for {} before the memory is released", plural(count, "it", "each map"));
+    let finding = NEVER_UNMAPPED.finding(Some(kind), count, Explanation::new(headline, details, fix));
+    (count > 0).then(|| Finding { bytes: size, ..with_sites(finding, rows) })
 }
 
 fn events(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
@@ -75,16 +78,16 @@ fn events(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
         _ if evidence.finished => "never set",
         _ => "still not set when the program was cut short",
     };
-    let lines = [
-        format!("{} {state}{}", counted(count, "user event"), evidence.in_mex(obligation.site)),
+    let headline = format!("{} {state}{}", counted(count, "user event"), evidence.in_mex(obligation.site));
+    let details = [
         format!("created at {}", evidence.sites.summary(obligation.site)),
         format!("{} waits for {it} at {}", printable(&waiter.call), waiter.summary),
         "commands that wait for it cannot run, and keep their memory, queue and context alive".to_owned(),
-        format!(
-            "fix: call clSetUserEventStatus on {it}, with CL_COMPLETE or, to cancel the commands, a negative status"
-        ),
     ];
-    (count > 0).then(|| with_sites(UNSET_USER_EVENT.finding(Some(Kind::Event), count, &lines), rows))
+    let fix =
+        format!("call clSetUserEventStatus on {it}, with CL_COMPLETE or, to cancel the commands, a negative status");
+    let finding = UNSET_USER_EVENT.finding(Some(Kind::Event), count, Explanation::new(headline, details, fix));
+    (count > 0).then(|| with_sites(finding, rows))
 }
 
 /// The contexts' sites are among the related ones, so that `not-destroyed` can tell which contexts are explained.

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::markup::escaped;
+use crate::finding_kind::FindingKind;
 use crate::model::{Context, Finding, Object, Report, Site};
 use crate::sums::SaturatingSum;
 use crate::words::{bytes, counted};
@@ -10,7 +11,7 @@ use crate::words::{bytes, counted};
 const CHAINS_OPEN: usize = 3;
 
 fn is_leaked_context(finding: &Finding) -> bool {
-    finding.kind == "leaked-context"
+    finding.kind == FindingKind::LeakedContext
 }
 
 fn link(name: &str, note: &str, site: &str) -> String {

@@ -23,8 +23,8 @@ pub fn escaped(text: &str) -> String {
     html
 }
 
-pub fn preformatted<'t>(lines: impl IntoIterator<Item = &'t str>) -> String {
-    format!("<pre>{}</pre>", lines.into_iter().map(escaped).collect::<Vec<_>>().join("\n"))
+pub fn preformatted(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    format!("<pre>{}</pre>", lines.into_iter().map(|line| escaped(line.as_ref())).collect::<Vec<_>>().join("\n"))
 }
 
 /// Returns an empty string if `body` is empty.

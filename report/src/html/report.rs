@@ -31,7 +31,7 @@ pub fn of_report(report: &Report) -> String {
     if !report.saw_calls && report.sites.is_empty() {
         warnings.push(report.headline());
     }
-    warnings.extend(report.gate_text().lines().map(str::to_owned));
+    warnings.extend(report.gate_lines());
 
     let scopes = report.scopes.iter().map(|scope| {
         [scope.name.clone(), bytes(scope.live_bytes), bytes(scope.bytes_at_peak), scope.entered.to_string()]
@@ -48,7 +48,7 @@ pub fn of_report(report: &Report) -> String {
     let in_use = report.usage.as_ref().map_or(&[][..], |usage| &usage.timeline);
     let chart = timeline::chart(&report.timeline, in_use, &report.scope_spans, process.seconds, failure);
     let notes = [site_notes(shown.iter().copied(), &report.sites), suppression_lines(&report.suppressions)].concat();
-    let shown = shown.into_iter().map(|finding| (finding, finding.message.clone())).collect();
+    let shown = shown.into_iter().map(|finding| (finding, finding.explanation.clone())).collect();
     let device_titles = ["device", "live", "peak", "in use by the driver's count", "size"];
     let body = [
         header(program, &subtitle, tiles, &warnings),

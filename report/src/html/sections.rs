@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::flame;
 use super::markup::{MAX_ROWS, escaped, preformatted, rest_note, section, table};
+use crate::explanation::Explanation;
 use crate::model::{Finding, Site, Totals};
 use crate::words::{bytes, counted};
 
@@ -14,23 +15,22 @@ pub fn caveat_lines(caveats: &[String]) -> Vec<String> {
     caveats.iter().map(|caveat| format!("This report is {caveat}")).collect()
 }
 
-/// `shown` has each finding with its text.
-pub fn findings(shown: Vec<(&Finding, String)>, notes: Vec<String>) -> String {
+/// `shown` has each finding with the explanation to show for it.
+pub fn findings(shown: Vec<(&Finding, Explanation)>, notes: Vec<String>) -> String {
     let mut html = String::new();
-    for (at, (finding, text)) in shown.iter().enumerate().take(MAX_ROWS) {
-        let mut lines = text.lines().map(|line| line.strip_prefix("  ").unwrap_or(line));
-        let (headline, kind) = (escaped(lines.next().unwrap_or_default()), escaped(&finding.kind));
+    for (at, (finding, explanation)) in shown.iter().enumerate().take(MAX_ROWS) {
+        let (headline, kind) = (escaped(&explanation.headline), escaped(finding.kind.name()));
         let headline =
             if finding.made_once { format!("{headline} (harmless: made once, and held to exit)") } else { headline };
         let open = if at < FINDINGS_OPEN && !finding.is_harmless() { " open" } else { "" };
         html += &format!(
             "<details class=\"finding\" data-kind=\"{kind}\"{open}><summary><span>{kind}</span> {headline}</summary>{}</details>\n",
-            preformatted(lines)
+            preformatted(explanation.body())
         );
     }
     html += &rest_note(shown.len());
     if !notes.is_empty() {
-        html += &preformatted(notes.iter().map(String::as_str));
+        html += &preformatted(notes);
     }
     section("findings", "Findings", "", &html)
 }

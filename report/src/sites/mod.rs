@@ -9,10 +9,8 @@ mod names;
 mod owner;
 mod pattern;
 mod python;
-mod renamed;
 mod resolve;
 
 pub use names::{describe_frame, short_function};
 pub use pattern::matches;
-pub use renamed::Renamed;
-pub use resolve::{Library, Sites};
+pub use resolve::{CALLED_BY, Library, ResolvedSite, Sites, THROUGH};

@@ -13,8 +13,8 @@ use crate::symbols::{StackEnd, Symbols, is_mex_file};
 use crate::words::{counted, file_name, printable};
 
 const FRAMES_SHOWN: usize = 3;
-const THROUGH: &str = ", through ";
-const CALLED_BY: &str = " <- ";
+pub const THROUGH: &str = ", through ";
+pub const CALLED_BY: &str = " <- ";
 const NO_PYTHON_FRAMES: &str = "clmem cannot name a line of Python code here; it reads the frames of CPython 3.10 to 3.14, \
                                 apart from free-threaded builds, and not while Python is shutting down";
 
@@ -46,6 +46,8 @@ impl Library {
 pub struct ResolvedSite {
     pub call: String,
     pub summary: String,
+    /// The start of the summary, which is the user's innermost frame alone.
+    pub place: String,
     /// The summary without the details of the way through the library. Sites that share it are reported as one.
     pub identity: String,
     /// Every frame, from the innermost.
@@ -92,7 +94,7 @@ impl Sites {
 
     /// The user's innermost frame alone.
     pub fn place(&self, id: u32) -> &str {
-        place_in(self.summary(id))
+        &self.get(id).place
     }
 
     /// The library that made the site's call on the user's behalf, if one did.
@@ -106,40 +108,38 @@ impl Sites {
     }
 }
 
-pub(super) fn place_in(summary: &str) -> &str {
-    let ends = [THROUGH, CALLED_BY].into_iter().filter_map(|joint| summary.find(joint));
-    &summary[..ends.min().unwrap_or(summary.len())]
-}
-
 impl ResolvedSite {
     /// `patterns` are those of `--library`.
-    pub(super) fn new(call: String, frames: Vec<Frame>, patterns: &[String]) -> ResolvedSite {
+    pub(crate) fn new(call: String, frames: Vec<Frame>, patterns: &[String]) -> ResolvedSite {
         let owners = libraries::owners(&frames, patterns);
         let first = owners.iter().position(|owner| matches!(owner, Owner::User | Owner::Interpreter(_)));
         let inner = first.unwrap_or(frames.len());
         let is_in_python = frames.get(inner).is_some_and(Frame::is_script);
         let library = library_of(&frames[..inner], &owners, is_in_python).map(|it| Library { is_in_python, ..it });
         let mut site = ResolvedSite { call, library, ..ResolvedSite::default() };
-        let caller = match first.map(|at| owners[at]) {
+        let (place, callers) = match first.map(|at| owners[at]) {
             Some(Owner::Interpreter(language)) => {
                 site.note = match language {
                     "Python" => NO_PYTHON_FRAMES.to_owned(),
                     _ => format!("clmem sees only native frames, so it cannot name a line of {language} code"),
                 };
-                format!("{language} code")
+                (format!("{language} code"), None)
             }
             Some(_) => {
                 site.user_frame = first;
                 users_frames(&frames[inner..], &owners[inner..])
             }
-            None if site.call == OWN_POOL => "clmem's buffer pool".to_owned(),
-            None => "an unknown site".to_owned(),
+            None if site.call == OWN_POOL => ("clmem's buffer pool".to_owned(), None),
+            None => ("an unknown site".to_owned(), None),
         };
         let (entry, rest) = site.library.as_ref().map(|library| fold(&frames[..inner], &owners, library)).unzip();
-        let summary = |rest: &str| match (&entry, caller.split_once(CALLED_BY)) {
-            (Some(entry), Some((place, callers))) => format!("{place}{entry}{rest}; called from {callers}"),
-            _ => format!("{caller}{}{rest}", entry.as_deref().unwrap_or_default()),
+        let summary = |rest: &str| match (&entry, &callers) {
+            (Some(entry), Some(callers)) => format!("{place}{entry}{rest}; called from {callers}"),
+            (Some(entry), None) => format!("{place}{entry}{rest}"),
+            (None, Some(callers)) => format!("{place}{CALLED_BY}{callers}"),
+            (None, None) => place.clone(),
         };
+        site.place = printable(&place);
         (site.identity, site.summary) = (printable(&summary("")), printable(&summary(&rest.unwrap_or_default())));
         // A script that calls OpenCL directly, as through ctypes, is more likely a package than the user's own.
         if site.library.is_none() && site.user_frame.is_none() && first.is_some() {
@@ -169,7 +169,8 @@ impl ResolvedSite {
         let Some(site) = &pool else { return self };
         let name = printable(&format!("pool \"{}\"", site.pool));
         if site.is_cache {
-            (self.summary, self.identity) = (format!("the cache of {name}"), format!("the cache of {name}"));
+            self.place = format!("the cache of {name}");
+            (self.summary, self.identity) = (self.place.clone(), self.place.clone());
         }
         // The taker gives a block back to the pool, and must not release it.
         let is_in_python = self.user_frame.is_some_and(|at| self.frames[at].is_script());
@@ -285,8 +286,9 @@ fn fold(frames: &[Frame], owners: &[Owner], library: &Library) -> (String, Strin
     (format!("{THROUGH}{entry}"), more + &down_to)
 }
 
-/// `build_kernel (cache.cpp:88) <- mexFunction (odeint.cpp:41)`. The first frame is the user's.
-fn users_frames(frames: &[Frame], owners: &[Owner]) -> String {
+/// `build_kernel (cache.cpp:88)`, and its callers if it has any: `solve (odeint.cpp:9) <- main (odeint.cpp:41)`. The first
+/// frame is the user's.
+fn users_frames(frames: &[Frame], owners: &[Owner]) -> (String, Option<String>) {
     // What lies beneath the user's entry point is the interpreter or the C runtime.
     let entry = frames.iter().position(Frame::is_entry_point).map(|at| at + 1);
     let end = entry.or_else(|| owners.iter().position(|owner| matches!(owner, Owner::Interpreter(_))));
@@ -297,17 +299,13 @@ fn users_frames(frames: &[Frame], owners: &[Owner]) -> String {
     let named = own().skip(1).filter(|&at| !frames[at].function.is_empty()).take(FRAMES_SHOWN - 1);
     let shown: BTreeSet<usize> = [0].into_iter().chain(named).chain(caller_of_module).chain(mex_frame).collect();
 
-    let mut line = String::new();
+    let mut names = Vec::new();
     let mut previous: Option<usize> = None;
     for at in shown {
-        line += match previous {
-            None => "",
-            Some(previous) if previous + 1 == at => CALLED_BY,
-            Some(_) => " <- ... <- ",
-        };
+        names.extend(previous.filter(|previous| previous + 1 != at).map(|_| "...".to_owned()));
         let enters_module = previous.is_none_or(|previous| frames[previous].module != frames[at].module);
-        line += &describe_frame(&frames[at], caller_of_module.is_some() && enters_module);
+        names.push(describe_frame(&frames[at], caller_of_module.is_some() && enters_module));
         previous = Some(at);
     }
-    line
+    (names.remove(0), (!names.is_empty()).then(|| names.join(CALLED_BY)))
 }

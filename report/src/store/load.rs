@@ -15,6 +15,8 @@ const MAX_ROWS: usize = 2_000_000;
 /// Likewise, a number or a string of two or three bytes can take dozens of bytes in memory.
 const MAX_VALUES: usize = 8_000_000;
 const MAX_STRINGS_IN_ARRAYS: usize = 2_000_000;
+/// Each line of a message becomes a string of its own.
+const MAX_LINE_BREAKS: usize = 2_000_000;
 /// One array or object grows in one block of memory, which doubles.
 const MAX_MEMBERS: usize = 250_000;
 /// A string is copied, and may be several times longer once it is escaped for display.
@@ -126,13 +128,16 @@ fn check_shape(json: &[u8]) -> Result<(), LoadError> {
     // For each array or object that is open: its first byte, and its members so far.
     let mut open: Vec<(u8, usize)> = Vec::new();
     let (mut rows, mut values, mut strings_in_arrays, mut most_members, mut longest_string) = (0, 0, 0, 0, 0);
+    let mut line_breaks = 0;
     let mut rest = json.iter();
     while let Some(&byte) = rest.find(|byte| matches!(byte, b'"' | b'{' | b'[' | b'}' | b']' | b',')) {
         match (byte, open.last_mut()) {
             (b'"', innermost) => {
                 let before = rest.len();
                 while rest.find(|byte| matches!(byte, b'"' | b'\\')) == Some(&b'\\') {
-                    rest.next();
+                    let escape = rest.as_slice();
+                    let is_numbered_break = escape.get(..5).is_some_and(|it| it.eq_ignore_ascii_case(b"u000a"));
+                    line_breaks += usize::from(rest.next() == Some(&b'n') || is_numbered_break);
                 }
                 longest_string = longest_string.max((before - rest.len()).saturating_sub(1));
                 strings_in_arrays += usize::from(matches!(innermost, Some((b'[', _))));
@@ -160,6 +165,7 @@ fn check_shape(json: &[u8]) -> Result<(), LoadError> {
         (most_members, MAX_MEMBERS, "members in one JSON array or object"),
         (values, MAX_VALUES, "JSON values"),
         (strings_in_arrays, MAX_STRINGS_IN_ARRAYS, "strings in JSON arrays"),
+        (line_breaks, MAX_LINE_BREAKS, "line breaks in JSON strings"),
         (longest_string, MAX_STRING_BYTES, "bytes in one JSON string"),
     ];
     match measures.into_iter().find(|(found, limit, _)| found > limit) {

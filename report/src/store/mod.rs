@@ -1,7 +1,12 @@
 //! Writes reports to files, and reads them back. docs/formats.md describes the format.
+//!
+//! A stored file may have a sentence and not its parts. This is the only module that looks inside such text.
 
+mod explanation;
 mod load;
+mod renamed;
 mod save;
 
 pub use load::{LoadError, MAX_REPORT_BYTES, Stored, load, load_any, parse};
+pub use renamed::Renamed;
 pub use save::{deliver, report_path, tagged};

@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 
 use clmem_os::files::Draft;
 
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::{Process, Report};
 use crate::settings::Settings;
+use crate::words::printable_lines;
 
 /// Fills in `%p`, `%r` and `%h`, and adds what is needed to keep processes from overwriting each other.
 ///
@@ -48,7 +51,7 @@ pub fn tagged(path: &Path, tag: &str) -> PathBuf {
 /// Saves the report as the settings ask, and returns what belongs on standard error.
 pub fn deliver(report: &Report, settings: &Settings, is_first: bool) -> String {
     // Even a quiet run says why its status is not the program's.
-    let summary = if settings.quiet { report.gate_text() } else { summary(report) };
+    let summary = if settings.quiet { printable_lines(&report.gate_lines()) } else { summary(report) };
     let Some(pattern) = &settings.report else { return summary };
     let path = report_path(pattern, &report.process, is_first);
     let Err(error) = write_whole(&path, report.to_json().as_bytes()) else { return summary };
@@ -61,9 +64,10 @@ pub fn deliver(report: &Report, settings: &Settings, is_first: bool) -> String {
 fn summary(report: &Report) -> String {
     let Some(failure) = report.last_failure().filter(|failure| failure.was_printed) else { return report.to_text() };
     let mut brief = report.clone();
-    for finding in brief.findings.iter_mut().filter(|finding| finding.kind == "out-of-memory") {
-        let reminder = format!("{} failed, as told above", failure.call);
-        finding.message = finding.message.replacen(&failure.message, &reminder, 1);
+    for finding in brief.findings.iter_mut().filter(|finding| finding.kind == FindingKind::OutOfMemory) {
+        let headline = format!("{} failed, as told above", failure.call);
+        let postscript = std::mem::take(&mut finding.explanation.postscript);
+        finding.explanation = Explanation { headline, postscript, ..Explanation::default() };
     }
     brief.to_text()
 }

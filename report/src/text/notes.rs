@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use clmem_ledger::Kind;
 
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::{Finding, Site, Suppression};
 use crate::sites::describe_frame;
 use crate::sums::{SaturatingSum, truncate};
@@ -20,9 +22,9 @@ fn sites_of<'s>(finding: &Finding, sites: &'s [Site]) -> Vec<&'s Site> {
     named.filter(|site| seen.insert((&site.call, &site.summary))).collect()
 }
 
-/// `--full-stacks`: the lines of a finding's text, and then every frame of its sites.
-pub fn with_stacks(text: &str, finding: &Finding, sites: &[Site]) -> Vec<String> {
-    let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
+/// `--full-stacks`: the lines of a finding's explanation, and then every frame of its sites.
+pub fn with_stacks(explanation: &Explanation, finding: &Finding, sites: &[Site]) -> Vec<String> {
+    let mut lines = explanation.lines();
     for site in sites_of(finding, sites) {
         lines.push(format!("  the stack of {}:", site.call));
         lines.extend(site.all_frames().map(|frame| format!("    {}", describe_frame(frame, true))));
@@ -54,10 +56,10 @@ fn made_once_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
     let kind_of = |finding: &Finding| Kind::ALL.iter().copied().find(|kind| kind.key() == finding.object);
     let objects = counted_kinds(findings.iter().filter_map(|finding| Some((kind_of(finding)?, finding.count))));
     // A context's bytes are those of its members, which have findings of their own.
-    let of_members = findings.iter().filter(|finding| finding.kind == "leak");
+    let of_members = findings.iter().filter(|finding| finding.kind == FindingKind::Leak);
     let size = of_members.map(|finding| finding.bytes).saturating_sum();
     let size = if size > 0 { format!(" ({})", bytes(size)) } else { String::new() };
-    let largest = findings.iter().max_by_key(|finding| (finding.kind == "leak", finding.bytes))?;
+    let largest = findings.iter().max_by_key(|finding| (finding.kind == FindingKind::Leak, finding.bytes))?;
     let from = match sites_of(largest, sites).first() {
         Some(site) if findings.len() == 1 => format!(", from {}", site.summary),
         Some(site) => format!(", such as from {}", site.summary),

@@ -3,6 +3,7 @@
 use clmem_ledger::{Counts, Kind};
 
 use super::notes::{harmless_lines, site_notes, suppression_lines, with_stacks};
+use crate::finding_kind::FindingKind;
 use crate::findings::one_for_each_cause;
 use crate::model::{Finding, Report, Totals};
 use crate::sums::SaturatingSum;
@@ -42,7 +43,7 @@ impl Report {
                 break;
             }
             lines.push(String::new());
-            lines.extend(with_stacks(&finding.message, finding, if self.full_stacks { &self.sites } else { &[] }));
+            lines.extend(with_stacks(&finding.explanation, finding, if self.full_stacks { &self.sites } else { &[] }));
             shown += 1;
         }
         let more = ((findings.len() - shown) as u64).saturating_add(self.omitted.findings);
@@ -58,8 +59,9 @@ impl Report {
         }
         lines.extend(details);
         lines.extend(suppression_lines(&self.suppressions));
+        lines.extend(self.gate_lines());
         // Any part of a stored report could hold characters that a terminal would obey.
-        printable_lines(&lines) + &self.gate_text()
+        printable_lines(&lines)
     }
 
     pub fn findings_to_show(&self) -> Vec<&Finding> {
@@ -84,7 +86,7 @@ impl Report {
         }
         let findings = self.findings_by_harm().0.len() as u64;
         let held = self.held_by_program();
-        let has_only_churn = self.findings.iter().all(|it| it.kind == "churn" || it.recovered);
+        let has_only_churn = self.findings.iter().all(|it| it.kind == FindingKind::Churn || it.recovered);
         let verdict = match findings {
             0 if !self.caveats.is_empty() => "nothing found in the part that clmem saw of".to_owned(),
             0 if self.suppressions.iter().any(|row| row.findings > 0) => "only suppressed findings in".to_owned(),
@@ -135,7 +137,7 @@ impl Report {
         if !queued.is_empty() {
             let size = bytes(queued.iter().map(|object| object.bytes).saturating_sum());
             let what = counted(queued.len() as u64, "large buffer");
-            let is_stuck = self.findings.iter().any(|it| matches!(&*it.kind, "never-unmapped" | "unset-user-event"));
+            let is_stuck = self.findings.iter().any(|it| it.kind.is_unfinished_work());
             let why = if is_stuck { "" } else { " that queued commands may still use; no leak" };
             lines.push(format!("released but not yet freed: {what} ({size}){why}"));
         }

@@ -1,4 +1,4 @@
-//! What a kind of finding declares about itself, and what its `find` function is given.
+//! The rule for one kind of finding: what it declares about itself, and what its `find` function is given.
 
 use clmem_ledger::Kind;
 
@@ -6,12 +6,13 @@ use crate::analysis::Evidence;
 use crate::analysis::contexts::LeakedContexts;
 use crate::analysis::groups::{self, Group};
 use crate::analysis::piles::{self, Pile};
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::settings::FailOn;
 
-pub struct FindingKind {
-    /// The `kind` in the JSON report, which is also the label in the web page and in OpenMetrics.
-    pub name: &'static str,
+pub struct FindingRule {
+    pub kind: FindingKind,
     /// The word before the colon in a suppression file, or `None` if this kind cannot be suppressed.
     pub suppression: Option<&'static str>,
     /// The `--fail-on` gate that this kind fails, and the noun by which the gate's message counts it.
@@ -22,16 +23,16 @@ pub struct FindingKind {
     pub find: fn(&Facts) -> Vec<Finding>,
 }
 
-impl FindingKind {
+impl FindingRule {
     /// Whether a suppression that begins with this word applies. A kind's own name applies to that kind alone.
     pub(crate) fn answers_to(&self, word: &str) -> bool {
-        self.suppression.is_some_and(|own| word == own || word == self.name)
+        self.suppression.is_some_and(|own| word == own || word == self.kind.name())
     }
 
-    /// A finding of this kind about `count` objects or calls. `lines` are its headline, its details and its fix.
-    pub(super) fn finding(&self, object: Option<Kind>, count: u64, lines: &[String]) -> Finding {
+    /// A finding of this kind about `count` objects or calls.
+    pub(super) fn finding(&self, object: Option<Kind>, count: u64, explanation: Explanation) -> Finding {
         let object = object.map(Kind::key).unwrap_or_default().to_owned();
-        Finding { kind: self.name.to_owned(), object, count, message: lines.join("\n  "), ..Finding::default() }
+        Finding { kind: self.kind.clone(), object, count, explanation, ..Finding::default() }
     }
 }
 
@@ -43,11 +44,15 @@ pub struct Facts<'a> {
     pub contexts: LeakedContexts<'a>,
     /// The objects other than contexts that the program holds, grouped by site and kind.
     pub groups: Vec<Group<'a>>,
-    /// The findings of the kinds that come earlier in `KINDS`.
+    /// The findings of the kinds that come earlier in `RULES`.
     pub earlier: Vec<Finding>,
 }
 
 impl<'a> Facts<'a> {
+    pub(super) fn earlier_of(&self, kind: FindingKind) -> impl Iterator<Item = &Finding> {
+        self.earlier.iter().filter(move |finding| finding.kind == kind)
+    }
+
     pub(super) fn gather(evidence: &'a Evidence<'a>) -> Facts<'a> {
         let (piles, contexts, groups, earlier) = Default::default();
         let mut facts = Facts { evidence, piles, contexts, groups, earlier };
