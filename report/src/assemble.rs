@@ -10,7 +10,6 @@ use crate::analysis::failures::{self, Failures};
 use crate::analysis::{Evidence, label_of, state_of};
 use crate::counters::Counters;
 use crate::model::*;
-use crate::status::status_name;
 use crate::sums::{sum_by_key, truncate};
 use crate::symbols::Symbols;
 use crate::{findings, library_pools};
@@ -185,7 +184,7 @@ fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Object> {
 fn failed_call_row(evidence: &Evidence, failures: &Failures) -> FailedCall {
     FailedCall {
         call: failures.call.clone(),
-        error: status_name(failures.example.status).to_owned(),
+        error: failures.error().to_owned(),
         status: failures.example.status,
         count: failures.count,
         site: failures.example.site,

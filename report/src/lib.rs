@@ -4,7 +4,8 @@
 //!
 //! | module | purpose |
 //! |---|---|
-//! | `sums`, `words`, `status` | small helpers for adding up, for English, and for the names of errors |
+//! | `sums`, `words`, `pattern` | small helpers for adding up, for English, and for matching names |
+//! | `known` | the tables of APIs and of libraries |
 //! | `explanation`, `finding_kind` | what a finding says, in parts, and what kind it is |
 //! | `model` | the report's data, which is also its JSON format |
 //! | `settings`, `ranks` | the options, and the MPI rank, as the environment gives them |
@@ -30,15 +31,16 @@ mod finding_kind;
 mod findings;
 mod gates;
 pub mod html;
+mod known;
 mod library_pools;
 mod model;
+mod pattern;
 mod post_mortem;
 mod ranks;
 pub mod scripts;
 pub mod settings;
 mod sites;
 pub mod spool;
-mod status;
 mod store;
 pub mod sums;
 mod suppress;
@@ -53,10 +55,10 @@ pub use explanation::Explanation;
 pub use finding_kind::FindingKind;
 pub use findings::{one_for_each_cause, what_piles_up};
 pub use gates::GATE_STATUS;
+pub use known::{error_name, status_name};
 pub use model::*;
 pub use post_mortem::{Failure, brief_post_mortem, post_mortem};
 pub use ranks::this_process;
 pub use sites::{Sites, short_function};
-pub use status::status_name;
 pub use store::{LoadError, MAX_REPORT_BYTES, Renamed, Stored, deliver, load, load_any, parse, report_path, tagged};
 pub use suppress::Suppressions;

@@ -7,6 +7,7 @@ use crate::analysis::{Evidence, views};
 use crate::explanation::{Explanation, indented};
 use crate::finding_kind::FindingKind;
 use crate::findings;
+use crate::known::KnownApi;
 use crate::model::{Finding, OutOfMemory};
 use crate::ranks::rank_of;
 use crate::sites::Sites;
@@ -27,12 +28,6 @@ pub struct Failure<'a> {
     pub seconds: f64,
     /// The pid and the bytes of each other process on the device, where its driver tells.
     pub neighbours: &'a [(u32, u64)],
-}
-
-impl Failure<'_> {
-    fn is_cudas(&self) -> bool {
-        self.api == Api::Cuda
-    }
 }
 
 /// How a post-mortem ends.
@@ -145,7 +140,11 @@ fn neighbours(failure: &Failure) -> Vec<String> {
 
 fn device_lines(device: &DeviceState, failure: &Failure) -> impl Iterator<Item = String> + use<> {
     let (total, each) = (bytes(device.info.global_bytes), bytes(device.info.max_allocation_bytes));
-    let each = if failure.is_cudas() { String::new() } else { format!(", and allows {each} in one buffer") };
+    let each = if KnownApi::of(failure.api).limits_one_buffer {
+        format!(", and allows {each} in one buffer")
+    } else {
+        String::new()
+    };
     let limits = format!("{} has {total}{each}", printable(&device.info.name));
     [limits].into_iter().chain(driver_sentence(&device.driver))
 }
@@ -184,11 +183,11 @@ fn conclusion(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked
     let Some(DeviceState { info, driver, .. }) = device.filter(|device| device.info.global_bytes > 0) else {
         return Conclusion::Doubt("clmem saw no device in use, so the cause is probably something else");
     };
-    let request = failure.requested_bytes.unwrap_or(0);
-    if failure.is_cudas() && request > info.global_bytes {
+    let (api, request) = (KnownApi::of(failure.api), failure.requested_bytes.unwrap_or(0));
+    if !api.limits_one_buffer && request > info.global_bytes {
         return fix("the request is larger than the whole device; check how its size is worked out");
     }
-    if !failure.is_cudas() && request > info.max_allocation_bytes {
+    if api.limits_one_buffer && request > info.max_allocation_bytes {
         return fix("the request is larger than one buffer may be on this device; split it");
     }
     let half = info.global_bytes / 2;
@@ -204,15 +203,7 @@ fn conclusion(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked
         Conclusion::Doubt(
             "buffers are far below the limit, but on a GPU each leaked context can take hundreds of MiB; free those first",
         )
-    } else if failure.is_cudas() {
-        Conclusion::Doubt(
-            "usage is far below the device's limit, so look at other limits: host memory that can be pinned, the size of a \
-         memory pool, or `ulimit -v`",
-        )
     } else {
-        Conclusion::Doubt(
-            "usage is far below the device's limit, so the cause is probably something else: a kernel that went out \
-         of bounds, a work-group that is too large, host memory, or a released handle (try --check)",
-        )
+        Conclusion::Doubt(api.other_shortages)
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::finding_kind::FindingKind;
 use crate::findings::RULES;
 use crate::model::{Finding, Report, Site, Suppression};
-use crate::sites::matches;
+use crate::pattern::matches;
 use crate::sums::add;
 use crate::words::{bytes, printable};
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use clmem_ledger::Kind;
 
 use super::evidence::Evidence;
+use crate::known::{KnownLibrary, LIBRARIES};
 use crate::settings::REUSE_CONTEXTS;
 use crate::sites::Library;
 use crate::sums::SaturatingSum;
@@ -14,56 +15,23 @@ use crate::words::{either, plural, seconds};
 const LEAST_SAVING_SECONDS: f64 = 0.01;
 const LEAST_SAVING_SHARE: f64 = 0.01;
 
-const FREE_THE_CACHE: &str =
-    "ask the pool for fewer different sizes, or have it free what it caches (pyopencl: free_held)";
-
 /// The call that frees one object from this site.
 pub fn release_call(evidence: &Evidence, kind: Kind, site: u32) -> &'static str {
-    match kind {
-        Kind::Context | Kind::Buffer | Kind::Event if evidence.sites.get(site).is_cudas() => {
-            cuda_release_call(evidence, kind, site)
-        }
-        Kind::Array | Kind::Stream | Kind::Module => cuda_release_call(evidence, kind, site),
-        Kind::Context => "clReleaseContext",
-        Kind::Queue => "clReleaseCommandQueue",
-        Kind::Buffer | Kind::Image | Kind::Pipe => "clReleaseMemObject",
-        Kind::Svm if evidence.sites.get(site).call.ends_with("INTEL") => "clMemFreeINTEL",
-        Kind::Svm => "clSVMFree",
-        Kind::Program => "clReleaseProgram",
-        Kind::Kernel => "clReleaseKernel",
-        Kind::Event => "clReleaseEvent",
-        Kind::Sampler => "clReleaseSampler",
-        Kind::SubDevice => "clReleaseDevice",
-        Kind::CommandBuffer => "clReleaseCommandBufferKHR",
-    }
+    let site = evidence.sites.get(site);
+    site.api().release_call(kind, &site.call, site.runtime_call.is_some())
 }
 
-/// The runtime's call if the object came through the runtime, and otherwise the driver's.
-fn cuda_release_call(evidence: &Evidence, kind: Kind, site: u32) -> &'static str {
-    let site = evidence.sites.get(site);
-    let (of_driver, of_runtime) = match (kind, site.call.as_str()) {
-        (Kind::Context, "cuCtxCreate") => return "cuCtxDestroy",
-        (Kind::Context, _) => ("cuDevicePrimaryCtxRelease", "cudaDeviceReset"),
-        (Kind::Event, _) => ("cuEventDestroy", "cudaEventDestroy"),
-        (Kind::Stream, _) => ("cuStreamDestroy", "cudaStreamDestroy"),
-        (Kind::Array, "cuMipmappedArrayCreate") => ("cuMipmappedArrayDestroy", "cudaFreeMipmappedArray"),
-        (Kind::Array, _) => ("cuArrayDestroy", "cudaFreeArray"),
-        (_, "cuLibraryLoadData" | "cuLibraryLoadFromFile") => ("cuLibraryUnload", "cudaLibraryUnload"),
-        (Kind::Module, _) => return "cuModuleUnload",
-        (_, "cuMemCreate") => return "cuMemUnmap and cuMemRelease",
-        (_, "cuMemAllocHost" | "cuMemHostAlloc") => ("cuMemFreeHost", "cudaFreeHost"),
-        (_, "cuMemHostRegister") => ("cuMemHostUnregister", "cudaHostUnregister"),
-        (_, "cuMemAllocAsync" | "cuMemAllocFromPoolAsync") => ("cuMemFreeAsync", "cudaFreeAsync"),
-        _ => ("cuMemFree", "cudaFree"),
-    };
-    if site.runtime_call.is_some() { of_runtime } else { of_driver }
+fn shrink_a_pool() -> String {
+    let example = |library: &KnownLibrary| Some(format!("{}: {}", library.name, library.pool_purge_call?));
+    let examples: Vec<_> = LIBRARIES.iter().filter_map(example).collect();
+    format!("ask the pool for fewer different sizes, or have it free what it caches ({})", examples.join("; "))
 }
 
 /// How to stop `count` objects from staying alive.
 pub fn release(evidence: &Evidence, kind: Kind, site: u32, count: u64) -> String {
     let (call, each) = (release_call(evidence, kind, site), plural(count, "it", "each"));
     match &evidence.sites.get(site).pool {
-        Some(site) if site.is_cache => return FREE_THE_CACHE.to_owned(),
+        Some(site) if site.is_cache => return shrink_a_pool(),
         Some(_) if !evidence.sites.library(site).is_some_and(|library| library.is_in_python) => {
             return format!("give {each} back to the pool when you are done with it");
         }
@@ -73,7 +41,9 @@ pub fn release(evidence: &Evidence, kind: Kind, site: u32, count: u64) -> String
         return release_through(library, kind, call, count);
     }
     let alternative = match kind {
-        Kind::Event if !evidence.sites.get(site).is_cudas() => ", or pass NULL for an event that you do not need",
+        Kind::Event if evidence.sites.get(site).api().events_are_optional => {
+            ", or pass NULL for an event that you do not need"
+        }
         Kind::Kernel | Kind::Program | Kind::Queue | Kind::Stream | Kind::Module if count > 1 => {
             ", or create it once and reuse it"
         }
@@ -89,8 +59,8 @@ fn release_through(library: &Library, kind: Kind, call: &str, count: u64) -> Str
         Some(known) if kind == Kind::Event && known.returns_events => {
             format!("call {call} on each event that {name} returns, or pass NULL for an event that you do not need")
         }
-        Some(known) if is_cached && !known.purge_call.is_empty() => {
-            format!("{name} keeps {them} in its cache; call {} when you are done", known.purge_call)
+        Some(KnownLibrary { purge_call: Some(purge), .. }) if is_cached => {
+            format!("{name} keeps {them} in its cache; call {purge} when you are done")
         }
         _ if library.is_in_python => format!(
             "drop your references to the {name} {} when you are done: look for a list, a dict, a cache or a cycle that keeps {them}",
@@ -112,15 +82,16 @@ pub fn free_contexts(evidence: &Evidence, site: u32, count: u64, holders: &[(Kin
     let calls = Vec::from_iter(own.map(|&(kind, site)| release_call(evidence, kind, site)).collect::<BTreeSet<_>>());
     let library = holders.iter().find_map(|&(_, site)| evidence.sites.library(site));
     let release_context = release_call(evidence, Kind::Context, site);
+    let frees_its_objects = evidence.sites.get(site).api().context_frees_its_objects;
     let own_part = match calls[..] {
         [] => None,
-        ["clReleaseContext"] => {
-            Some("balance that retain with clReleaseContext (for a cache, drop the context's entries)".to_owned())
+        [call] if call == release_context && !frees_its_objects => {
+            Some(format!("balance that retain with {call} (for a cache, drop the context's entries)"))
         }
         _ => Some(format!("release {} with the context ({})", plural(count, "what it has", "them"), calls.join(", "))),
     };
     let mut ways = vec![match (holders, evidence.sites.library(site)) {
-        _ if evidence.sites.get(site).is_cudas() && evidence.sites.library(site).is_none() => {
+        (_, None) if frees_its_objects => {
             format!("call {release_context} when you are done, which also frees what is in the context")
         }
         ([], Some(maker)) => release_through(maker, Kind::Context, release_context, count),
@@ -150,7 +121,7 @@ fn empty_cache(library: &Library) -> String {
         Some(known) if library.was_asked_for => {
             format!("drop the {} objects that you keep for a context with it", known.name)
         }
-        Some(known) if !known.purge_call.is_empty() => format!("call {} when you are done with one", known.purge_call),
+        Some(KnownLibrary { purge_call: Some(purge), .. }) => format!("call {purge} when you are done with one"),
         _ => format!("have {} drop what it keeps for a context when you are done with it", library.name),
     }
 }

@@ -48,7 +48,8 @@ impl<'a> LeakedContexts<'a> {
 
         let mut piled = vec![Vec::new(); piles.len()];
         let mut others: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
-        for context in objects.iter().filter(|object| object.kind == Kind::Context && !evidence.is_cudas_own(object)) {
+        for context in objects.iter().filter(|object| object.kind == Kind::Context && !evidence.belongs_to_api(object))
+        {
             let is_programs = context.refs > 0 || pinned.contains(&context.context);
             if is_programs && let Some(&at) = pile_of.get(&context.context) {
                 piled[at].push(context);

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use clmem_ledger::{Gauge, Kind, Ledger, Marks, Object, SiteHistory, Snapshot};
 
+use crate::known::KnownApi;
 use crate::model::{MAX_ROWS, OutOfMemory, Totals};
 use crate::sites::Sites;
 use crate::symbols::Symbols;
@@ -162,13 +163,13 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    /// Whether CUDA itself keeps the object for as long as the process lasts: a primary context, or a module that the
-    /// runtime has loaded for a launch. Such an object is no leak.
-    pub fn is_cudas_own(&self, object: &Object) -> bool {
-        let site = self.sites.get(object.site);
+    /// Whether the API itself keeps the object for as long as the process lasts: a primary context of CUDA's, or a module
+    /// that its runtime has loaded for a launch. Such an object is no leak.
+    pub fn belongs_to_api(&self, object: &Object) -> bool {
+        let (api, site) = (KnownApi::of(object.api()), self.sites.get(object.site));
         match object.kind {
-            Kind::Context => object.is_cudas() && site.call != "cuCtxCreate",
-            Kind::Module => site.runtime_call.as_ref().is_some_and(|call| !call.starts_with("cudaLibraryLoad")),
+            Kind::Context => !api.users_context_calls.has(&site.call),
+            Kind::Module => site.runtime_call.as_ref().is_some_and(|call| !api.users_module_calls.has(call)),
             _ => false,
         }
     }

@@ -3,21 +3,12 @@
 use std::cmp::Reverse;
 
 use clmem_ledger::{Cause, FailedCalls, Member, Parameter};
-use opencl_sys::*;
 
 use super::evidence::Evidence;
-use crate::status::status_name;
+use crate::explanation::indented;
+use crate::known::{KnownApi, error_name};
 use crate::sums::{SaturatingSum, group_by_key};
 use crate::words::{bytes, counted, listed, printable, with_article};
-
-const CUDA_PROBES: [&str; 6] = [
-    "CUDA_ERROR_NOT_INITIALIZED",
-    "CUDA_ERROR_NO_BINARY_FOR_GPU",
-    "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED",
-    "CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED",
-    "CUDA_ERROR_NOT_PERMITTED",
-    "CUDA_ERROR_NOT_SUPPORTED",
-];
 
 pub struct Failures<'a> {
     /// One that has a cause, if any has.
@@ -42,32 +33,17 @@ pub fn gather<'a>(evidence: &Evidence<'a>) -> Vec<Failures<'a>> {
 }
 
 impl Failures<'_> {
-    /// Whether programs make this call to find out if it fails, or can ignore that it does.
-    pub fn is_probe(&self) -> bool {
-        match self.example.status {
-            CL_DEVICE_NOT_FOUND | CL_PLATFORM_NOT_FOUND_KHR | CL_IMAGE_FORMAT_NOT_SUPPORTED => true,
-            // Libraries try a binary before its PTX, memory that may be pinned already, and features that the card may lack.
-            status @ 1.. => CUDA_PROBES.contains(&status_name(status)),
-            CL_DEVICE_PARTITION_FAILED | CL_INVALID_GL_SHAREGROUP_REFERENCE_KHR => true,
-            // Clean-up code releases null handles, as it frees null pointers.
-            _ if self.call.starts_with("clRelease") => matches!(self.example.cause, Some(Cause::NullHandle { .. })),
-            _ if self.is_about_a_bad_handle() => false,
-            // pyopencl takes any unknown attribute of a program for a kernel, and Python asks for many such as `_repr_html_`.
-            CL_INVALID_KERNEL_NAME => {
-                matches!(&self.example.cause, Some(Cause::NoSuchKernel { name, .. }) if name.starts_with('_') && name.ends_with('_'))
-            }
-            CL_DEVICE_NOT_AVAILABLE => self.call == "clCreateContextFromType",
-            // A program that caches binaries learns this way that one is out of date.
-            CL_INVALID_BINARY => self.call == "clCreateProgramWithBinary",
-            CL_INVALID_VALUE if self.call.starts_with("clCreateSubDevices") => true,
-            _ => self.call.starts_with("clGet"),
-        }
+    fn api(&self) -> &'static KnownApi {
+        KnownApi::of(self.example.api)
     }
 
-    fn is_about_a_bad_handle(&self) -> bool {
-        let of_objects = [CL_INVALID_CONTEXT, CL_INVALID_COMMAND_QUEUE, CL_INVALID_MEM_OBJECT, CL_INVALID_SAMPLER];
-        let of_code = [CL_INVALID_PROGRAM, CL_INVALID_KERNEL, CL_INVALID_EVENT, CL_INVALID_EVENT_WAIT_LIST];
-        of_objects.contains(&self.example.status) || of_code.contains(&self.example.status)
+    pub fn error(&self) -> &'static str {
+        error_name(self.example.api, self.example.status)
+    }
+
+    /// Whether programs make this call to find out if it fails, or can ignore that it does.
+    pub fn is_probe(&self) -> bool {
+        self.api().is_probe(&self.call, self.example.status, self.example.cause.as_ref())
     }
 
     /// The lines that give the cause, and the fix.
@@ -77,13 +53,10 @@ impl Failures<'_> {
                 let (lines, fix) = explain(evidence, cause);
                 (lines.iter().map(|line| printable(line)).collect(), fix.to_owned())
             }
-            None if self.is_about_a_bad_handle() => {
+            None if self.api().bad_handle_errors.contains(&self.example.status) => {
                 (Vec::new(), "look for a handle that was released or never made; --check names a released one".into())
             }
-            None => {
-                let manual = if self.example.status > 0 { "CUDA driver API" } else { "OpenCL specification" };
-                (Vec::new(), format!("look this error up under {} in the {manual}", self.call))
-            }
+            None => (Vec::new(), format!("look this error up under {} in the {}", self.call, self.api().manual)),
         }
     }
 }
@@ -188,7 +161,7 @@ fn different_contexts(evidence: &Evidence, members: &[Member; 2]) -> Vec<String>
             lines.push(format!("the call is on {context}"));
         } else {
             lines.push(format!("the {} is from {}", member.kind.noun(), evidence.sites.summary(member.site)));
-            lines.push(format!("  in {context}"));
+            lines.push(indented(format!("in {context}")));
         }
     }
     lines

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use clmem_ledger::{Kind, Marks, Object};
 
 use super::evidence::{Evidence, label_of};
+use crate::known::KnownApi;
 use crate::words::{bytes, counted, listed, printable};
 
 const NAMES_SHOWN: usize = 3;
@@ -46,7 +47,8 @@ pub struct Group<'a> {
 /// What the program holds, apart from contexts. `cause_of` is asked about the context of each object.
 pub fn held<'a>(evidence: &Evidence<'a>, cause_of: impl Fn(u32) -> Option<Cause>) -> Vec<Group<'a>> {
     let mut groups = BTreeMap::new();
-    let is_held = |object: &&Object| object.refs > 0 && object.kind != Kind::Context && !evidence.is_cudas_own(object);
+    let is_held =
+        |object: &&Object| object.refs > 0 && object.kind != Kind::Context && !evidence.belongs_to_api(object);
     for object in evidence.snapshot.objects.iter().filter(is_held) {
         let cause = cause_of(object.context);
         let key = (evidence.canonical(object.site), object.kind, object.marks.has(Marks::HOST), cause);
@@ -104,12 +106,10 @@ impl<'a> Group<'a> {
     pub fn describe(&self, evidence: &Evidence) -> String {
         let mut notes = Vec::new();
         if self.bytes > 0 {
-            let host = match self.first.marks.has(Marks::HOST) {
-                true if self.first.is_cudas() => " of pinned host memory",
-                true => " of host-pointer memory",
-                false => "",
-            };
-            notes.push(format!("{}{host}", bytes(self.bytes)));
+            notes.push(match self.first.marks.has(Marks::HOST) {
+                true => format!("{} of {}", bytes(self.bytes), KnownApi::of(self.first.api()).host_memory),
+                false => bytes(self.bytes),
+            });
         }
         let name = |&label: &u32| format!("\"{}\"", printable(&evidence.ledger.label_text(label)));
         let names: Vec<_> = self.labels.iter().take(NAMES_SHOWN).map(name).collect();

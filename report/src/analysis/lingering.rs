@@ -15,10 +15,11 @@ pub enum Delay {
 
 impl Delay {
     pub fn behind(evidence: &Evidence, holdup: Holdup) -> Delay {
+        let origin = evidence.sites.get(holdup.site());
         match holdup.site() {
             0 => Delay::Device,
             site if !holdup.is_certain() => Delay::DeviceOrUserEvent(site),
-            site if evidence.sites.get(site).call == "clCreateUserEvent" => Delay::UserEvent(site),
+            site if origin.api().user_event_calls.has(&origin.call) => Delay::UserEvent(site),
             site => Delay::Map(site),
         }
     }

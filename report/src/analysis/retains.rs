@@ -12,6 +12,7 @@ use clmem_ledger::{Kind, References};
 use super::advice::release_call;
 use super::evidence::Evidence;
 use super::groups::Group;
+use crate::explanation::indented;
 use crate::model::Frame;
 use crate::words::plural;
 
@@ -166,12 +167,15 @@ pub fn lines(evidence: &Evidence, group: &Group, retains: &[u32]) -> Vec<String>
     let mut lines = Vec::new();
     for &site in retains.iter().take(RETAINS_SHOWN) {
         // With reuse, a request for a context is a reference like any other.
-        let is_request = evidence.sites.get(site).call.starts_with("clCreateContext");
+        let retain = evidence.sites.get(site);
+        let is_request = retain.api().context_requests.has(&retain.call);
         let what = if is_request { "created, and not released," } else { "unbalanced retain" };
         lines.push(format!("{what} at {}", evidence.sites.summary(site)));
         let is_unnamed = |other: &u32| retains.iter().all(|&named| evidence.canonical(named) != *other);
         let other_candidates = other_candidates(evidence, group, site).into_iter().filter(is_unnamed).take(2);
-        lines.extend(other_candidates.map(|other| format!("  or, less likely, at {}", evidence.sites.summary(other))));
+        lines.extend(
+            other_candidates.map(|other| indented(format!("or, less likely, at {}", evidence.sites.summary(other)))),
+        );
     }
     lines
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::holdings::{Holding, holdings};
 use super::stretch::{end_point, page_of};
 use crate::analysis::{Evidence, advice};
+use crate::explanation::indented;
 use crate::sites::Sites;
 use crate::sums::{SaturatingSum, largest_sums};
 use crate::symbols::Symbols;
@@ -138,7 +139,7 @@ fn is_cached(evidence: &Evidence, object: &Object, has_old_context: bool) -> boo
             && matches!(object.kind, Kind::Program | Kind::Kernel | Kind::Module | Kind::Event)
     });
     let is_pooled = evidence.ledger.pool_of(object.site).is_some_and(|site| site.is_cache);
-    object.refs == 0 && object.kept > 0 || evidence.is_cudas_own(object) || has_old_context && (is_own || is_pooled)
+    object.refs == 0 && object.kept > 0 || evidence.belongs_to_api(object) || has_old_context && (is_own || is_pooled)
 }
 
 /// `1 context and 2 buffers (8 MiB)`
@@ -163,9 +164,8 @@ fn left_lines(evidence: &Evidence, left: &[Holding], with_fix: bool) -> Vec<Stri
     let cause = left.iter().find(|row| row.state == "held" && !matches!(row.kind, Kind::Context | Kind::Queue));
     if let Some(row) = cause.or(left.first()).filter(|_| with_fix) {
         lines.push(format!("  fix: {}", advice::release(evidence, row.kind, row.site_id, row.count)));
-        if evidence.sites.get(row.site_id).may_be_pooled() && row.kind == Kind::Buffer {
-            lines.push("  if the array came from a MemoryPool, wrap that in clmem.TrackedPool".to_owned());
-        }
+        let of_pools = evidence.sites.get(row.site_id).unseen_pool_advice().filter(|_| row.kind == Kind::Buffer);
+        lines.extend(of_pools.map(indented));
     }
     lines
 }

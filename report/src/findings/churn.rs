@@ -32,9 +32,10 @@ fn find(facts: &Facts) -> Vec<Finding> {
     let Facts { evidence, piles, .. } = facts;
     let mut alike_sites: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
     let is_pooled = |site: u32| {
-        let is_stream_ordered =
-            matches!(&*evidence.sites.get(site).call, "cuMemAllocAsync" | "cuMemAllocFromPoolAsync");
-        is_stream_ordered || evidence.ledger.is_managed(site) || evidence.ledger.pool_of(site).is_some()
+        let made = evidence.sites.get(site);
+        made.api().pooled_calls.has(&made.call)
+            || evidence.ledger.is_managed(site)
+            || evidence.ledger.pool_of(site).is_some()
     };
     for &site in evidence.ranked_sites.iter().filter(|&&site| !is_pooled(site)) {
         alike_sites.entry(evidence.canonical(site)).or_default().insert(site);
@@ -147,19 +148,18 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
     if !(is_costly || is_frequent) || !is_large || allocated / LEAST_TURNOVER < peak {
         return None;
     }
-    let how = match evidence.sites.library(site) {
-        Some(library) if library.name == "pyopencl" => {
-            "give pyopencl an allocator, a pyopencl.tools.MemoryPool".to_owned()
-        }
-        Some(library) if !library.is_binding() => {
+    let made = evidence.sites.get(site);
+    let how = match (&made.library, made.library.as_ref().and_then(|library| library.row()?.pool_advice)) {
+        (_, Some(advice)) => advice.to_owned(),
+        (Some(library), None) if !library.is_binding() => {
             format!("keep the {} objects between uses, or hand it the memory that it needs", library.name)
         }
         _ => "keep them between uses".to_owned(),
     };
-    let offer = match evidence.sites.get(site) {
-        site if site.call == "cuMemAlloc" => ", or take them from a pool, as cudaMallocAsync does",
-        site if site.is_cudas() || evidence.reuses(REUSE_BUFFERS) => "",
-        _ => ", or run with --reuse=buffers",
+    let offer = match made.api().pool_advice {
+        Some((calls, advice)) if calls.has(&made.call) => format!(", or {advice}"),
+        _ if made.api().has_reuse && !evidence.reuses(REUSE_BUFFERS) => ", or run with --reuse=buffers".to_owned(),
+        _ => String::new(),
     };
     // Drivers allocate at the first use, inside some command, where that time cannot be told from the command's own.
     let saving = match is_costly {

@@ -6,7 +6,6 @@ use crate::analysis::failures::{self, Failures};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::model::Finding;
-use crate::status::status_name;
 use crate::words::seconds;
 
 pub const RULE: FindingRule = FindingRule {
@@ -28,8 +27,7 @@ fn finding(evidence: &Evidence, failures: &Failures) -> Finding {
     let Failures { example, call, count, sites } = failures;
     let times = if *count > 1 { format!(" {count} times") } else { String::new() };
     let number = if example.status == 0 { String::new() } else { format!(" ({})", example.status) };
-    let headline =
-        format!("{call} failed{times} with {}{number}{}", status_name(example.status), evidence.in_mex(example.site));
+    let headline = format!("{call} failed{times} with {}{number}{}", failures.error(), evidence.in_mex(example.site));
     let mut details = vec![format!("at {}", evidence.sites.summary(example.site))];
     let (cause, mut fix) = failures.explanation(evidence);
     details.extend(cause);

@@ -8,6 +8,7 @@ use crate::analysis::groups::Group;
 use crate::analysis::{Evidence, advice, retains, trends, views};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
+use crate::known::KnownApi;
 use crate::model::Finding;
 use crate::settings::FailOn;
 use crate::words::{counted, plural};
@@ -53,10 +54,11 @@ fn find<'a>(facts: &Facts<'a>) -> Vec<Finding> {
     references.chain(facts.groups.iter().filter_map(judge)).collect()
 }
 
-/// CUDA's frameworks keep their pools to the end on purpose.
+/// Some frameworks keep their pools to the end on purpose.
 fn is_a_pool_at_exit(evidence: &Evidence, group: &Group) -> bool {
     let site = evidence.sites.get(group.first.site);
-    let is_cache = group.first.is_cudas() && site.pool.as_ref().is_some_and(|pool| pool.is_cache);
+    let may_last = KnownApi::of(group.first.api()).pools_last_to_exit;
+    let is_cache = may_last && site.pool.as_ref().is_some_and(|pool| pool.is_cache);
     evidence.finished && (is_cache || site.pooling_framework().is_some())
 }
 

@@ -246,7 +246,7 @@ fn common_library(evidence: &Evidence, holders: &[(Kind, u32)]) -> Option<String
     let library_of = |&(_, site): &(Kind, u32)| evidence.sites.library(site);
     let library = library_of(holders.first()?).filter(|it| !it.is_binding())?;
     let is_cache = holders.iter().any(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program));
-    let has_cache = is_cache && library.known.is_some_and(|known| !known.purge_call.is_empty());
+    let has_cache = is_cache && library.known.is_some_and(|known| known.purge_call.is_some());
     if holders.iter().any(|holder| library_of(holder) != Some(library)) {
         return None;
     }

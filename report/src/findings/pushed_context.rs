@@ -29,13 +29,13 @@ fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
 
 fn finding(evidence: &Evidence, site: u32, rows: &[&Unfinished]) -> Option<Finding> {
     let (push, count) = (evidence.sites.get(site), rows.iter().map(|row| row.open).saturating_sum());
-    let fix = match &push.library {
-        Some(library) if library.name == "pycuda" && (evidence.finished || evidence.was_aborted) => format!(
-            "call pop() on {} before its thread ends, as in a `finally`; PyCUDA aborts otherwise",
+    let fix = match push.library.as_ref().and_then(|library| library.row()?.aborts_if_pushed) {
+        Some(library) if evidence.finished || evidence.was_aborted => format!(
+            "call pop() on {} before its thread ends, as in a `finally`; {library} aborts otherwise",
             plural(count, "the context", "each context")
         ),
         // Other libraries leave their context pushed on purpose. A new one that stays has a finding as a leak.
-        None if evidence.finished && push.call != "cuCtxCreate" => {
+        None if push.library.is_none() && evidence.finished && !push.api().users_context_calls.has(&push.call) => {
             "call cuCtxPopCurrent for each push, on the same thread".to_owned()
         }
         _ => return None,

@@ -1,4 +1,4 @@
-//! The frames of the CUDA runtime, and of frameworks that keep a pool.
+//! The frames of the CUDA runtime.
 //!
 //! The runtime is usually linked into the user's own program, so only the names of its frames give them away.
 
@@ -9,14 +9,6 @@ use crate::words::file_name;
 /// How the runtime's hidden functions begin, and the stubs that nvcc writes for a launch.
 const INNER_NAMES: [&str; 4] = ["libcudart_static_", "__cuda", "cudart::", STUB];
 const STUB: &str = "_device_stub_";
-/// A part of the path of the module that has a framework's pool, and the framework's name.
-const POOLS: [(&str, &str); 5] = [
-    ("/libc10_cuda.", "PyTorch"),
-    ("/cupy/cuda/memory.", "CuPy"),
-    ("/xla_cuda_plugin.", "JAX"),
-    ("/librmm.", "RMM"),
-    ("/rmm/pylibrmm/", "RMM"),
-];
 
 /// The user's own function may well be called `cudaSolve`, but it then has a line in the user's file.
 fn is_public(frame: &Frame) -> bool {
@@ -47,12 +39,6 @@ pub fn runtime_frames(frames: &[Frame]) -> usize {
         Some((at, _)) => at + 1,
         None => 0,
     }
-}
-
-/// The framework whose own pool has asked for this memory, if one has. The driver never hears who uses such a block.
-pub fn pooling_framework(frames: &[Frame]) -> Option<&'static str> {
-    let framework = |frame: &Frame| POOLS.iter().find(|(part, _)| frame.module.contains(part)).map(|pool| pool.1);
-    frames.iter().find_map(framework)
 }
 
 /// The runtime's function that the program called, if it called one.

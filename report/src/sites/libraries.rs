@@ -1,10 +1,11 @@
 //! Which frames of a stack are a library's, and which are the user's own.
 
 use super::names::short_function;
-use super::owner::{KNOWN, Owner};
-use super::pattern::matches;
+use super::owner::Owner;
 use super::{cuda, python};
+use crate::known::LIBRARIES;
 use crate::model::Frame;
+use crate::pattern::matches;
 use crate::symbols::{interpreter_of, is_mex_file, is_runtime};
 use crate::words::file_name;
 
@@ -67,10 +68,10 @@ fn owner(frame: &Frame, stack: &[Frame], patterns: &[String]) -> Owner {
     };
     let is_marked =
         |pattern: &String| [&function, &frame.file, &frame.module].iter().any(|name| matches(pattern, name));
-    let by_namespace = KNOWN.iter().find(|known| known.namespaces.iter().any(is_in));
+    let by_namespace = LIBRARIES.iter().find(|known| known.namespaces.iter().any(is_in));
     let is_glue = GLUE_NAMESPACES.iter().any(is_in)
         || GLUE_PATHS.iter().any(|part| frame.file.contains(part) || frame.module.contains(part));
-    let by_path = || KNOWN.iter().rev().find(|known| known.paths.iter().any(lies_in));
+    let by_path = || LIBRARIES.iter().rev().find(|known| known.paths.iter().any(lies_in));
 
     if let Some(language) = interpreter_of(&frame.module) {
         Owner::Interpreter(language)

@@ -7,10 +7,8 @@ mod cuda;
 mod libraries;
 mod names;
 mod owner;
-mod pattern;
 mod python;
 mod resolve;
 
 pub use names::{describe_frame, short_function};
-pub use pattern::matches;
 pub use resolve::{CALLED_BY, Library, ResolvedSite, Sites, THROUGH};

@@ -1,8 +1,9 @@
 //! Whose code the Python frames of a stack are, and how they are described.
 
-use super::owner::{Owner, PYOPENCL};
-use super::pattern::matches;
+use super::owner::Owner;
+use crate::known::KnownLibrary;
 use crate::model::Frame;
+use crate::pattern::matches;
 use crate::scripts::{Origin, short_file};
 
 /// Gives the Python frames their owners. The native frames have theirs already.
@@ -16,10 +17,10 @@ pub fn assign_owners(frames: &[Frame], owners: &mut [Owner], patterns: &[String]
             // These are the frames of ctypes and cffi, which only pass a call on.
             None if matches!(owner, Owner::Interpreter(_)) => Owner::Glue,
             None => *owner,
-            Some(Origin::Package("pyopencl")) => Owner::Known(&PYOPENCL),
+            Some(Origin::Package(name)) => KnownLibrary::of_package(name).map_or(Owner::Library, Owner::Known),
             Some(Origin::Runtime | Origin::Generated) => Owner::Glue,
             Some(Origin::User) if !is_marked(frame) => Owner::User,
-            Some(Origin::User | Origin::Package(_)) => Owner::Library,
+            Some(Origin::User) => Owner::Library,
         };
     }
     if owners.contains(&Owner::User) {
@@ -42,7 +43,8 @@ pub fn assign_owners(frames: &[Frame], owners: &mut [Owner], patterns: &[String]
 pub fn asking_frame<'f>(frames: &'f [Frame], owners: &[Owner]) -> Option<&'f Frame> {
     let own = || frames.iter().zip(owners).filter(|(it, owner)| it.is_script() && **owner == Owner::Library);
     // A package that calls OpenCL through ctypes usually does so in one helper, which would be named for every object.
-    let helper = own().next().filter(|_| !owners.contains(&Owner::Known(&PYOPENCL))).map(|(frame, _)| &frame.file);
+    let has_bindings = owners.iter().any(|owner| matches!(owner, Owner::Known(known) if known.package.is_some()));
+    let helper = own().next().filter(|_| !has_bindings).map(|(frame, _)| &frame.file);
     own().find(|(frame, _)| Some(&frame.file) != helper).or(own().next()).map(|(frame, _)| frame)
 }
 
@@ -61,11 +63,4 @@ pub fn library_name(frame: &Frame) -> String {
         Some(Origin::Package(name)) => name.to_owned(),
         _ => short_file(&frame.file),
     }
-}
-
-/// Whether a frame is in the part of pyopencl that wraps one OpenCL call, as `Program.build` does. The other parts, such
-/// as arrays, make programs and kernels of their own, and cache them.
-pub fn is_plain_wrapper(frame: &Frame) -> bool {
-    let is_in = |file: &&str| frame.file.ends_with(file);
-    frame.module.contains("/pyopencl/_cl.") || ["/pyopencl/__init__.py", "/pyopencl/_monkeypatch.py"].iter().any(is_in)
 }

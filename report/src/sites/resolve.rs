@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use clmem_ledger::{Ledger, OWN_POOL, PoolSite};
+use clmem_ledger::{Api, Ledger, OWN_POOL, PoolSite};
 
 use super::names::{describe_frame, short_function};
-use super::owner::{Known, Owner};
+use super::owner::Owner;
 use super::{cuda, libraries, python};
+use crate::known::{KnownApi, KnownLibrary};
 use crate::model::{Frame, Site};
 use crate::scripts::{Origin, hash_of_cell, package_of};
 use crate::symbols::{StackEnd, Symbols, is_mex_file};
@@ -25,7 +26,7 @@ const NAMELESS_CELL: &str = "Jupyter names a cell by a hash; clmem.report() in t
 pub struct Library {
     pub name: String,
     /// If this is `None`, clmem cannot tell whether the library keeps its handles or hands them to its caller.
-    pub known: Option<&'static Known>,
+    pub known: Option<&'static KnownLibrary>,
     /// A Python script called it. The script then holds Python objects, and no handles.
     pub is_in_python: bool,
     /// The user's call asked for this very object, which is therefore no part of a cache of the library's.
@@ -37,6 +38,11 @@ impl Library {
         Library { name: printable(name), known: None, is_in_python: false, was_asked_for: false }
     }
 
+    /// The row that has advice on it, whether or not that row owns its frames.
+    pub fn row(&self) -> Option<&'static KnownLibrary> {
+        KnownLibrary::named(&self.name)
+    }
+
     pub fn is_binding(&self) -> bool {
         self.known.is_some_and(|known| known.is_binding)
     }
@@ -44,6 +50,7 @@ impl Library {
 
 #[derive(Clone, Debug, Default)]
 pub struct ResolvedSite {
+    api: Api,
     pub call: String,
     pub summary: String,
     /// The start of the summary, which is the user's innermost frame alone.
@@ -74,13 +81,13 @@ impl Sites {
         let (calls, stacks): (Vec<_>, Vec<_>) = ids.iter().map(|&id| ledger.site_stack(id)).unzip();
         let frames = symbols.resolve(ledger, &stacks);
         let is_own = ledger.process().pid == std::process::id();
-        let site = |((call, stack), frames): ((String, &Vec<u64>), Vec<Frame>)| {
-            let mut site = ResolvedSite::new(call, frames, &symbols.libraries);
+        let site = |((id, (call, stack)), frames): ((u32, (String, &Vec<u64>)), Vec<Frame>)| {
+            let mut site =
+                ResolvedSite { api: ledger.site_api(id), ..ResolvedSite::new(call, frames, &symbols.libraries) };
             site.explain(StackEnd::of(stack), symbols, is_own);
-            site
+            (id, site.in_pool(ledger.pool_of(id)))
         };
-        let sites = ids.into_iter().zip(calls.into_iter().zip(&stacks).zip(frames).map(site));
-        let resolved = sites.map(|(id, site)| (id, site.in_pool(ledger.pool_of(id)))).collect();
+        let resolved = ids.into_iter().zip(calls.into_iter().zip(&stacks)).zip(frames).map(site).collect();
         Sites { resolved, unknown: ResolvedSite::new(String::new(), Vec::new(), &[]) }
     }
 
@@ -150,19 +157,21 @@ impl ResolvedSite {
         ResolvedSite { frames, ..site }
     }
 
-    pub fn is_cudas(&self) -> bool {
-        self.call.starts_with("cu")
+    pub fn api(&self) -> &'static KnownApi {
+        KnownApi::of(self.api)
     }
 
     /// The framework that keeps the site's memory in a pool of its own, and has not told clmem who uses it.
-    pub fn pooling_framework(&self) -> Option<&'static str> {
-        cuda::pooling_framework(&self.frames)
-            .filter(|_| self.call.starts_with("cuMem") && !self.call.ends_with("Async"))
+    pub fn pooling_framework(&self) -> Option<&'static KnownLibrary> {
+        if !self.api().block_calls.has(&self.call) || self.api().pooled_calls.has(&self.call) {
+            return None;
+        }
+        self.frames.iter().find_map(|frame| KnownLibrary::with_pool_in(&frame.module))
     }
 
-    /// Whether a pool that clmem knows nothing of could have made the site's buffers.
-    pub fn may_be_pooled(&self) -> bool {
-        self.pool.is_none() && self.library.as_ref().is_some_and(|it| it.is_in_python && it.name == "pyopencl")
+    /// The advice for a site whose buffers could have come from a pool that clmem knows nothing of.
+    pub fn unseen_pool_advice(&self) -> Option<&'static str> {
+        self.library.as_ref().filter(|it| it.is_in_python && self.pool.is_none())?.row()?.unseen_pool_advice
     }
 
     fn in_pool(mut self, pool: Option<PoolSite>) -> ResolvedSite {
@@ -182,16 +191,15 @@ impl ResolvedSite {
     /// inside the process, where the Python package gives cells their numbers.
     fn explain(&mut self, end: StackEnd, symbols: &Symbols, is_own: bool) {
         let user = self.user_frame.map(|at| &self.frames[at]);
-        let framework = self.pooling_framework();
+        if let Some(KnownLibrary { name, pool_tracker, .. }) = self.pooling_framework() {
+            let way = pool_tracker.map(|tracker| format!("; {tracker} names those")).unwrap_or_default();
+            self.note = format!(
+                "{name}'s pool takes whole blocks and keeps them. Each is shown where the pool had to grow, and the \
+                 objects that fill it may come from other lines{way}"
+            );
+            return;
+        }
         let note = match (user, end) {
-            _ if framework.is_some() => {
-                let name = framework.unwrap_or_default();
-                let way = if name == "RMM" { "; clmem.tracked_resource names those" } else { "" };
-                format!(
-                    "{name}'s pool takes whole blocks and keeps them. Each is shown where the pool had to grow, and the \
-                     objects that fill it may come from other lines{way}"
-                )
-            }
             (Some(frame), _) if frame.is_script() => match frame.origin() {
                 Some(Origin::Package(name)) => {
                     format!("a stack had no line of yours, so it is shown by {name}'s lines")
@@ -229,7 +237,7 @@ impl ResolvedSite {
         // In the JSON format, `frames` begins after the frames of the bindings.
         let owners = libraries::owners(&self.frames, &[]);
         let is_binding = |owner: &Owner| match owner {
-            Owner::Known(known) => known.is_binding || known.name == "Boost.Compute",
+            Owner::Known(known) => known.has_binding_frames,
             other => *other == Owner::Glue,
         };
         let (bindings, frames) = self.frames.split_at(owners.iter().position(|owner| !is_binding(owner)).unwrap_or(0));
@@ -253,7 +261,8 @@ fn library_of(frames: &[Frame], owners: &[Owner], is_in_python: bool) -> Option<
     frames.iter().zip(owners).rev().find_map(|(frame, owner)| match owner {
         Owner::Known(known) => Some(Library {
             known: Some(known),
-            was_asked_for: known.is_binding || python::is_plain_wrapper(frame),
+            was_asked_for: known.is_binding
+                || known.binding_paths.iter().any(|part| frame.module.contains(part) || frame.file.ends_with(part)),
             ..Library::named(known.name)
         }),
         Owner::Library if frame.is_script() => unknown(&python::library_name(frame)),

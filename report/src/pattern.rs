@@ -1,9 +1,19 @@
-//! The patterns of `--library` and of suppression files. They follow LeakSanitizer's rules, which no glob crate does.
+//! The patterns of `--library`, of suppression files and of the tables in `known`.
+//! They follow LeakSanitizer's rules, which no glob crate does.
 
 /// Whether `pattern` occurs in `name`. In a pattern, `*` stands for anything, `^` for the start and `$` for the end.
-pub fn matches(pattern: &str, mut name: &str) -> bool {
+pub fn matches(pattern: &str, name: &str) -> bool {
     let (from_start, pattern) = pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
     let (to_end, pattern) = pattern.strip_suffix('$').map_or((false, pattern), |rest| (true, rest));
+    matches_anchored(pattern, name, from_start, to_end)
+}
+
+/// Whether `pattern` is the whole of `name`. In this pattern only `*` is special.
+pub fn matches_whole(pattern: &str, name: &str) -> bool {
+    matches_anchored(pattern, name, true, true)
+}
+
+fn matches_anchored(pattern: &str, mut name: &str, from_start: bool, to_end: bool) -> bool {
     let last = pattern.matches('*').count();
     for (at, part) in pattern.split('*').enumerate() {
         let rest = match (from_start && at == 0, to_end && at == last) {

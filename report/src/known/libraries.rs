@@ -1,0 +1,133 @@
+//! The table of libraries. CONTRIBUTING.md says how to add one.
+
+/// A library that clmem knows by name.
+///
+/// One that can own frames, by `namespaces`, `paths` or `package`, keeps the handles that it makes inside its own
+/// objects. A row without those only gives advice on the Python package of its name, or names a pool.
+#[derive(Debug, PartialEq)]
+pub struct KnownLibrary {
+    pub name: &'static str,
+    pub namespaces: &'static [&'static str],
+    /// Parts of the path of one of its headers, or of its module.
+    pub paths: &'static [&'static str],
+    /// The Python package whose frames are its own.
+    pub package: Option<&'static str>,
+    /// It only wraps handles one by one, so whatever keeps them is the user's doing.
+    pub is_binding: bool,
+    /// Parts of the paths of those of its files that do no more than that. Its other files keep caches of their own.
+    pub binding_paths: &'static [&'static str],
+    /// The JSON lists its innermost frames as `binding_frames`.
+    pub has_binding_frames: bool,
+    /// Its calls hand their event to the caller, who has to release it.
+    pub returns_events: bool,
+    /// The call that empties its cache of kernels.
+    pub purge_call: Option<&'static str>,
+    /// How it is called in the warning that it aborts if a context is left pushed.
+    pub aborts_if_pushed: Option<&'static str>,
+    /// How to have it take its buffers from a pool.
+    pub pool_advice: Option<&'static str>,
+    /// The call that frees what such a pool caches.
+    pub pool_purge_call: Option<&'static str>,
+    /// What to do if its objects may have come from a pool that clmem cannot see into.
+    pub unseen_pool_advice: Option<&'static str>,
+    /// Parts of the path of the module that has its own pool, which takes whole blocks from the driver.
+    pub pool_paths: &'static [&'static str],
+    /// What shows clmem the objects inside those blocks.
+    pub pool_tracker: Option<&'static str>,
+}
+
+const fn library(
+    name: &'static str,
+    namespaces: &'static [&'static str],
+    paths: &'static [&'static str],
+) -> KnownLibrary {
+    KnownLibrary {
+        name,
+        namespaces,
+        paths,
+        package: None,
+        is_binding: false,
+        binding_paths: &[],
+        has_binding_frames: false,
+        returns_events: false,
+        purge_call: None,
+        aborts_if_pushed: None,
+        pool_advice: None,
+        pool_purge_call: None,
+        unseen_pool_advice: None,
+        pool_paths: &[],
+        pool_tracker: None,
+    }
+}
+
+const fn binding(
+    name: &'static str,
+    namespaces: &'static [&'static str],
+    paths: &'static [&'static str],
+) -> KnownLibrary {
+    KnownLibrary { is_binding: true, has_binding_frames: true, ..library(name, namespaces, paths) }
+}
+
+const fn pool(name: &'static str, pool_paths: &'static [&'static str]) -> KnownLibrary {
+    KnownLibrary { pool_paths, ..library(name, &[], &[]) }
+}
+
+/// Where the paths of two rows fit a frame, the later row counts.
+pub const LIBRARIES: &[KnownLibrary] = &[
+    KnownLibrary { purge_call: Some("vex::purge_caches()"), ..library("VexCL", &["vex"], &["/vexcl/"]) },
+    KnownLibrary {
+        purge_call: Some("CLBlastClearCache()"),
+        returns_events: true,
+        ..library("CLBlast", &["clblast"], &["/libclblast."])
+    },
+    KnownLibrary {
+        purge_call: Some("clfftTeardown()"),
+        returns_events: true,
+        ..library("clFFT", &[], &["/libclFFT."])
+    },
+    KnownLibrary { has_binding_frames: true, ..library("Boost.Compute", &["boost::compute"], &["/boost/compute/"]) },
+    library("ViennaCL", &["viennacl"], &["/viennacl/"]),
+    library("AMGCL", &["amgcl"], &["/amgcl/"]),
+    library("Bandicoot", &["coot"], &["/bandicoot_bits/"]),
+    library("Stan", &["stan::math"], &["/stan/math/"]),
+    library("ArrayFire", &["af"], &["/libaf.", "/libafopencl."]),
+    library("OpenCV", &["cv"], &["/libopencv_", "/cv2."]),
+    library("FFmpeg", &[], &["/libavutil.", "/libavfilter."]),
+    library("Thrust", &["thrust", "cub"], &["/thrust/"]),
+    library("torch", &["torch", "c10"], &["/libtorch", "/libc10"]),
+    KnownLibrary {
+        pool_paths: &["/librmm.", "/rmm/pylibrmm/"],
+        pool_tracker: Some("clmem.tracked_resource"),
+        ..library("RMM", &["rmm"], &["/librmm."])
+    },
+    KnownLibrary {
+        package: Some("pyopencl"),
+        binding_paths: &["/pyopencl/_cl.", "/pyopencl/__init__.py", "/pyopencl/_monkeypatch.py"],
+        purge_call: Some("pyopencl.tools.clear_first_arg_caches()"),
+        pool_advice: Some("give pyopencl an allocator, a pyopencl.tools.MemoryPool"),
+        pool_purge_call: Some("free_held"),
+        unseen_pool_advice: Some("if the array came from a MemoryPool, wrap that in clmem.TrackedPool"),
+        ..library("pyopencl", &["pyopencl"], &["/pyopencl/_cl."])
+    },
+    KnownLibrary { aborts_if_pushed: Some("PyCUDA"), ..library("pycuda", &[], &[]) },
+    pool("PyTorch", &["/libc10_cuda."]),
+    pool("CuPy", &["/cupy/cuda/memory."]),
+    pool("JAX", &["/xla_cuda_plugin."]),
+    binding("opencl.hpp", &["cl"], &["/opencl.hpp", "/cl2.hpp", "/cl.hpp"]),
+    binding("opencl3", &["cl3", "opencl3"], &[]),
+    binding("ocl", &["ocl_core"], &[]),
+];
+
+impl KnownLibrary {
+    pub fn named(name: &str) -> Option<&'static KnownLibrary> {
+        LIBRARIES.iter().find(|library| library.name == name)
+    }
+
+    pub fn of_package(package: &str) -> Option<&'static KnownLibrary> {
+        LIBRARIES.iter().find(|library| library.package == Some(package))
+    }
+
+    pub fn with_pool_in(module: &str) -> Option<&'static KnownLibrary> {
+        LIBRARIES.iter().find(|library| library.pool_paths.iter().any(|part| module.contains(part)))
+    }
+}

@@ -1,0 +1,8 @@
+//! What clmem knows of each API and of each library, as tables. The rules look their facts up here.
+
+mod apis;
+mod errors;
+mod libraries;
+
+pub use apis::{KnownApi, error_name, status_name};
+pub use libraries::{KnownLibrary, LIBRARIES};
