@@ -12,13 +12,13 @@ const ROUNDS: usize = 3;
 
 /// A long run: its timeline is full, and each site has a stack of the default depth.
 fn report(sites: u32, objects: u32) -> Report {
-    let frame = |site: u32, depth: u32| Frame {
+    let frame = |site: u32, depth: u32| StackFrame {
         module: "/opt/solver/lib/libsolver.so".to_owned(),
         offset: format!("{:#x}", 0x1000 * depth + site),
         function: format!("solver::Stage{depth}::advance(solver::Grid const&, double)"),
         file: format!("/opt/solver/src/stage{depth}.cpp"),
         line: site,
-        ..Frame::default()
+        ..StackFrame::default()
     };
     let site = |id: u32| Site {
         id,
@@ -30,7 +30,8 @@ fn report(sites: u32, objects: u32) -> Report {
         ..Site::default()
     };
     let finding = |id: u32| Finding { kind: FindingKind::Leak, count: 1, sites: vec![id], ..Finding::default() };
-    let object = |at: u32| Object { name: format!("buffer#{at}"), kind: "buffer".to_owned(), ..Object::default() };
+    let object =
+        |at: u32| ObjectRow { name: format!("buffer#{at}"), kind: "buffer".to_owned(), ..ObjectRow::default() };
     let point = |at: u32| TimelinePoint {
         seconds: f64::from(at) * 0.123,
         live_bytes: 1 << 30,
@@ -40,7 +41,7 @@ fn report(sites: u32, objects: u32) -> Report {
     Report {
         format: FORMAT,
         saw_calls: true,
-        devices: vec![Device::default()],
+        devices: vec![DeviceRow::default()],
         findings: (1..=10).map(finding).collect(),
         sites: (1..=sites).map(site).collect(),
         objects: (0..objects).map(object).collect(),

@@ -7,12 +7,12 @@ use clmem_manager::{CacheStats, Config, DiskCache, EntryInfo};
 use clmem_report::sums::SaturatingSum;
 use clmem_report::words::{bytes, counted, printable, printable_lines, seconds};
 
-use crate::output::{self, Outcome};
+use crate::output::{self, CommandResult};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct CacheOptions {
     #[command(subcommand)]
-    action: Action,
+    action: CacheAction,
     /// Print JSON instead of text
     #[arg(long, global = true)]
     json: bool,
@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum CacheAction {
     /// Show entries, bytes, hits, misses by reason and time saved
     Stats,
     /// Check and show each entry, the most recently used first
@@ -31,18 +31,18 @@ enum Action {
     Purge,
 }
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &CacheOptions) -> CommandResult {
     let mut config = Config::from_env().map_err(|error| printable(&error.to_string()))?;
     config.cache_dir = options.cache_dir.clone().or(config.cache_dir);
     let cache = DiskCache::new(&config).ok_or("there is no home folder for the cache; set CLMEM_CACHE_DIR")?;
     let folder = cache.folder().display();
     match options.action {
-        Action::Stats => show(options, &cache.stats(), stats_lines),
-        Action::List => show(options, &cache.list(), |entries| match &entries[..] {
+        CacheAction::Stats => show(options, &cache.stats(), stats_lines),
+        CacheAction::List => show(options, &cache.list(), |entries| match &entries[..] {
             [] => vec![format!("no entries in {folder}")],
             entries => entries.iter().map(entry_line).collect(),
         }),
-        Action::Purge => {
+        CacheAction::Purge => {
             let removed = cache.purge();
             let programs = counted(removed.entries, "program");
             let shown = show(options, &removed, |_| {
@@ -56,7 +56,11 @@ pub fn run(options: &Options) -> Outcome {
     }
 }
 
-fn show<T: serde::Serialize>(options: &Options, value: &T, lines: impl FnOnce(&T) -> Vec<String>) -> Outcome {
+fn show<T: serde::Serialize>(
+    options: &CacheOptions,
+    value: &T,
+    lines: impl FnOnce(&T) -> Vec<String>,
+) -> CommandResult {
     output::print(&match options.json {
         true => serde_json::to_string_pretty(value).map_err(|error| error.to_string())? + "\n",
         false => printable_lines(&lines(value)),

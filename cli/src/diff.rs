@@ -9,30 +9,30 @@ use clmem_report::sums::{add, truncate};
 use clmem_report::words::{bytes, counted, printable_lines};
 use clmem_report::{self as report, Report, Site};
 
-use crate::output::{self, Outcome};
+use crate::output::{self, CommandResult};
 use crate::site_key::{functions, places};
 
 const MAX_SITES: usize = 40;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct DiffOptions {
     /// The report to compare with
     old: PathBuf,
     /// The later report
     new: PathBuf,
 }
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &DiffOptions) -> CommandResult {
     let load = |path: &Path| report::load(path).map_err(|error| output::about(path, error));
     let lines = describe(&load(&options.old)?, &load(&options.new)?);
     output::print(&printable_lines(&lines))
 }
 
 /// The sites of the old report and of the new one that stand for the same code.
-type Match = [Vec<Site>; 2];
+type MatchedSites = [Vec<Site>; 2];
 
-fn grouped(sides: Match, depth: usize) -> impl Iterator<Item = Match> {
-    let mut groups: BTreeMap<String, Match> = BTreeMap::new();
+fn grouped(sides: MatchedSites, depth: usize) -> impl Iterator<Item = MatchedSites> {
+    let mut groups: BTreeMap<String, MatchedSites> = BTreeMap::new();
     for (side, sites) in sides.into_iter().enumerate() {
         sites.into_iter().for_each(|site| groups.entry(functions(&site, depth)).or_default()[side].push(site));
     }
@@ -40,8 +40,8 @@ fn grouped(sides: Match, depth: usize) -> impl Iterator<Item = Match> {
 }
 
 /// Pairs sites by their whole chain of functions, and the rest by the innermost one, in case a caller changed.
-fn matches(old: &Report, new: &Report) -> Vec<Match> {
-    let (mut found, mut left) = (Vec::new(), Match::default());
+fn matches(old: &Report, new: &Report) -> Vec<MatchedSites> {
+    let (mut found, mut left) = (Vec::new(), MatchedSites::default());
     for group in grouped([old.sites.clone(), new.sites.clone()], usize::MAX) {
         if group.iter().any(Vec::is_empty) {
             left.iter_mut().zip(group).for_each(|(left, sites)| left.extend(sites));
@@ -54,7 +54,7 @@ fn matches(old: &Report, new: &Report) -> Vec<Match> {
 }
 
 /// Tells apart the calls within one chain of functions, whose lines an edit may have moved.
-fn by_place(group: Match) -> Vec<Match> {
+fn by_place(group: MatchedSites) -> Vec<MatchedSites> {
     let [mut old, new] = group.map(|sites| {
         let mut by_place: BTreeMap<Vec<u64>, Site> = BTreeMap::new();
         for site in sites {
@@ -77,14 +77,14 @@ fn by_place(group: Match) -> Vec<Match> {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Change {
+struct SiteChange {
     live_bytes: i128,
     live: i128,
     bytes_at_peak: i128,
 }
 
-impl Change {
-    fn add(&mut self, [old, new]: &Match) {
+impl SiteChange {
+    fn add(&mut self, [old, new]: &MatchedSites) {
         let sum = |sites: &[Site], field: fn(&Site) -> u64| sites.iter().map(field).map(i128::from).sum::<i128>();
         let growth = |field| sum(new, field) - sum(old, field);
         self.live_bytes += growth(|site| site.live_bytes);
@@ -94,7 +94,7 @@ impl Change {
 }
 
 /// The text that names a match in the table.
-fn place_of([old, new]: &Match) -> Option<String> {
+fn place_of([old, new]: &MatchedSites) -> Option<String> {
     let site = new.iter().max_by_key(|site| site.live_bytes).or(old.first())?;
     let note = match (old.len(), new.len()) {
         (0, _) => " (new)".to_owned(),
@@ -158,13 +158,13 @@ fn describe(old: &Report, new: &Report) -> Vec<String> {
 
 fn site_table(old: &Report, new: &Report) -> Vec<String> {
     // Stacks that read the same are one row.
-    let mut alike: BTreeMap<String, Change> = BTreeMap::new();
+    let mut alike: BTreeMap<String, SiteChange> = BTreeMap::new();
     for sites in matches(old, new) {
         if let Some(place) = place_of(&sites) {
             alike.entry(place).or_default().add(&sites);
         }
     }
-    let mut changes: Vec<_> = alike.into_iter().filter(|(_, change)| *change != Change::default()).collect();
+    let mut changes: Vec<_> = alike.into_iter().filter(|(_, change)| *change != SiteChange::default()).collect();
     if changes.is_empty() {
         return vec!["no site changed".to_owned()];
     }
@@ -174,7 +174,7 @@ fn site_table(old: &Report, new: &Report) -> Vec<String> {
     changes.sort_by_key(|&(_, change)| Reverse(change));
     let row = |live: &str, objects: &str, peak: &str, site: &str| format!("{live:>11} {objects:>9} {peak:>11}  {site}");
     let mut lines = vec![String::new(), row("live", "objects", "at peak", "site")];
-    lines.extend(changes.iter().map(|(place, Change { live_bytes, live, bytes_at_peak })| {
+    lines.extend(changes.iter().map(|(place, SiteChange { live_bytes, live, bytes_at_peak })| {
         row(&signed(*live_bytes, bytes), &signed(*live, number), &signed(*bytes_at_peak, bytes), place)
     }));
     if more > 0 {

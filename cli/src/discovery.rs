@@ -11,7 +11,7 @@ use clmem_report::Process;
 use crate::ledger_file::LedgerFile;
 
 /// The ledger of a process that is still running.
-pub struct Found {
+pub struct FoundLedger {
     /// The pid as this command sees it. In a container, the process itself sees another.
     pub pid: u32,
     /// Tells ledgers apart, even when a pid is used again.
@@ -22,13 +22,17 @@ pub struct Found {
 
 /// The ledgers that `holder` has open: its own, or its children's if it is a `clmem run`.
 /// A ledger of another version of clmem is an error only if there is no other.
-fn ledgers_of(holder: u32) -> io::Result<Vec<Found>> {
+fn ledgers_of(holder: u32) -> io::Result<Vec<FoundLedger>> {
     let (mut found, mut fault) = (Vec::new(), None);
     for file in processes::open_shared_memory(holder, MEMFD_NAME)? {
         let (inode, file) = (file.metadata()?.ino(), LedgerFile(file));
         match file.read(|ledger| ledger.process()) {
-            Ok(process) if inner_pid(holder) == process.pid => found.push(Found { pid: holder, inode, process, file }),
-            Ok(process) if is_running(process.pid) => found.push(Found { pid: process.pid, inode, process, file }),
+            Ok(process) if inner_pid(holder) == process.pid => {
+                found.push(FoundLedger { pid: holder, inode, process, file })
+            }
+            Ok(process) if is_running(process.pid) => {
+                found.push(FoundLedger { pid: process.pid, inode, process, file })
+            }
             Ok(_) => {}
             Err(cause) => fault = Some(io::Error::other(cause)),
         }
@@ -40,7 +44,7 @@ fn ledgers_of(holder: u32) -> io::Result<Vec<Found>> {
 }
 
 /// The ledgers that `pid` holds. If it has none, as a wrapper script does, those of its children are taken.
-pub fn ledgers_under(pid: u32) -> io::Result<Vec<Found>> {
+pub fn ledgers_under(pid: u32) -> io::Result<Vec<FoundLedger>> {
     let own = ledgers_of(pid)?;
     if !own.is_empty() {
         return Ok(own);
@@ -49,11 +53,11 @@ pub fn ledgers_under(pid: u32) -> io::Result<Vec<Found>> {
 }
 
 /// The ledgers of all this user's processes.
-pub fn all_ledgers() -> io::Result<Vec<Found>> {
+pub fn all_ledgers() -> io::Result<Vec<FoundLedger>> {
     processes::of_this_user().map(held_by)
 }
 
-fn held_by(holders: impl Iterator<Item = u32>) -> Vec<Found> {
+fn held_by(holders: impl Iterator<Item = u32>) -> Vec<FoundLedger> {
     let mut by_inode = BTreeMap::new();
     for holder in holders {
         for found in ledgers_of(holder).unwrap_or_default() {

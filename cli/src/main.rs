@@ -35,44 +35,44 @@ clmem_os::record_sigpipe_before_main!();
 /// Finds out where OpenCL memory goes, and what keeps contexts alive
 #[derive(Parser)]
 #[command(name = "clmem", version)]
-enum Command {
+enum Subcommand {
     /// Run a program, and report what it leaked
-    Run(run::Options),
+    Run(run::RunOptions),
     /// Show a stored report, or merge several
-    Report(report::Options),
+    Report(report::ReportOptions),
     /// Show growth by site between two reports
-    Diff(diff::Options),
+    Diff(diff::DiffOptions),
     /// Watch running processes
-    Top(top::Options),
+    Top(top::TopOptions),
     /// Turn a trace into a timeline for Perfetto
-    Timeline(timeline::Options),
+    Timeline(timeline::TimelineOptions),
     /// Check this machine's OpenCL, and say how to attach clmem on it
-    Doctor(doctor::Options),
+    Doctor(doctor::DoctorOptions),
     /// Make OCL_ICD_LAYERS=libclmem.so work, by adding a vendor file
-    Register(register::Options),
+    Register(register::RegisterOptions),
     /// Remove that vendor file
-    Unregister(register::Options),
+    Unregister(register::RegisterOptions),
     /// Show or empty the disk cache of built programs
-    Cache(cache::Options),
+    Cache(cache::CacheOptions),
     /// Print the man page; read it with: clmem manual | man -l -
     Manual,
     /// Print a shell's completion script
-    Completions(manual::Options),
+    Completions(manual::CompletionsOptions),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Run(options) => run::run(options),
-        Command::Cache(options) => cache::run(&options),
-        Command::Report(options) => report::run(&options),
-        Command::Diff(options) => diff::run(&options),
-        Command::Top(options) => top::run(&options),
-        Command::Timeline(options) => timeline::run(&options),
-        Command::Doctor(options) => doctor::run(&options),
-        Command::Register(options) => register::register(&options),
-        Command::Unregister(options) => register::unregister(&options),
-        Command::Manual => manual::page(Command::command()),
-        Command::Completions(options) => manual::completions(Command::command(), &options),
+    let outcome = match Subcommand::parse() {
+        Subcommand::Run(options) => run::run(options),
+        Subcommand::Cache(options) => cache::run(&options),
+        Subcommand::Report(options) => report::run(&options),
+        Subcommand::Diff(options) => diff::run(&options),
+        Subcommand::Top(options) => top::run(&options),
+        Subcommand::Timeline(options) => timeline::run(&options),
+        Subcommand::Doctor(options) => doctor::run(&options),
+        Subcommand::Register(options) => register::register(&options),
+        Subcommand::Unregister(options) => register::unregister(&options),
+        Subcommand::Manual => manual::page(Subcommand::command()),
+        Subcommand::Completions(options) => manual::completions(Subcommand::command(), &options),
     };
     outcome.unwrap_or_else(|message| {
         output::print_error(&format!("clmem: {message}\n"));

@@ -7,24 +7,24 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use crate::output::{Outcome, print};
+use crate::output::{CommandResult, print};
 
 const CLOSING_SECTIONS: &str = include_str!("manual.roff");
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct CompletionsOptions {
     /// The shell that will read it
     shell: Shell,
 }
 
-pub fn completions(mut command: Command, options: &Options) -> Outcome {
+pub fn completions(mut command: Command, options: &CompletionsOptions) -> CommandResult {
     let mut script = Vec::new();
     clap_complete::generate(options.shell, &mut command, "clmem", &mut script);
     print(&String::from_utf8_lossy(&script))
 }
 
 /// One page for all subcommands, so that `man clmem` can be searched for any option.
-pub fn page(command: Command) -> Outcome {
+pub fn page(command: Command) -> CommandResult {
     let mut command = command.disable_help_subcommand(true);
     command.build();
     let man = Man::new(command.clone());

@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use clmem_report::words::printable;
 
 /// How a subcommand ends. An error is a sentence for standard error.
-pub type Outcome = Result<ExitCode, String>;
+pub type CommandResult = Result<ExitCode, String>;
 
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
-pub fn print(text: &str) -> Outcome {
+pub fn print(text: &str) -> CommandResult {
     let mut out = std::io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(format!("cannot write to standard output: {error}")),

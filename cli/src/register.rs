@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::library;
-use crate::output::{Outcome, print};
+use crate::output::{CommandResult, print};
 
 const FILE: &str = "clmem.icd";
 const SIDE_EFFECTS: &str = "\
@@ -17,7 +17,7 @@ otherwise crash on a vendor that has no platform.
 ";
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct RegisterOptions {
     /// The loader's folder of vendor files [default: OCL_ICD_VENDORS, or else /etc/OpenCL/vendors]
     #[arg(long, value_name = "DIR")]
     vendors_dir: Option<PathBuf>,
@@ -34,7 +34,7 @@ pub fn names_clmem(library: &str) -> bool {
     Path::new(library).file_name().is_some_and(|name| name == library::NAME)
 }
 
-pub fn register(options: &Options) -> Outcome {
+pub fn register(options: &RegisterOptions) -> CommandResult {
     let library = library::find_to_register()?;
     let folder = options.vendors_dir.clone().unwrap_or_else(vendors_dir);
     let file = folder.join(FILE);
@@ -58,7 +58,7 @@ pub fn register(options: &Options) -> Outcome {
     ))
 }
 
-pub fn unregister(options: &Options) -> Outcome {
+pub fn unregister(options: &RegisterOptions) -> CommandResult {
     let file = options.vendors_dir.clone().unwrap_or_else(vendors_dir).join(FILE);
     match std::fs::read_to_string(&file) {
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -7,16 +7,16 @@ use std::process::ExitCode;
 use clmem_report::settings::library_patterns;
 use clmem_report::symbols::Symbols;
 use clmem_report::words::{counted, printable};
-use clmem_report::{self as report, Ending, Report, Stored, html};
+use clmem_report::{self as report, Ending, Report, StoredReport, html};
 
 use crate::discovery;
 use crate::merge::{self, Merged, openmetrics};
-use crate::output::{self, Outcome, about, print_error};
+use crate::output::{self, CommandResult, about, print_error};
 
 const MAX_THREADS: usize = 8;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ReportOptions {
     /// Reports written by --report; several are merged
     #[arg(required_unless_present = "pid", value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -54,7 +54,7 @@ impl Source<'_> {
         }
     }
 
-    fn load(&self) -> Result<Stored<Merged>, String> {
+    fn load(&self) -> Result<StoredReport<Merged>, String> {
         let pid = match *self {
             Source::File(file) => return report::load_any(file).map_err(|error| about(file, error)),
             Source::Running(pid) => pid,
@@ -68,11 +68,11 @@ impl Source<'_> {
             (None, _) => return Err(format!("process {pid} has started several; `clmem top {pid}` lists them")),
         };
         let report = found.file.report(&mut Symbols::new(&[]), Ending::Running).map_err(failure)?;
-        Ok(Stored::One(Box::new(report)))
+        Ok(StoredReport::One(Box::new(report)))
     }
 }
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &ReportOptions) -> CommandResult {
     // With `--html r*.json`, the shell puts the first report in the place of the page.
     if let Some(page) = options.html.as_deref().filter(|page| page.is_file() && report::load(page).is_ok()) {
         return Err(about(page, "is a report, and --html would overwrite it; name the page first"));
@@ -82,31 +82,31 @@ pub fn run(options: &Options) -> Outcome {
     let (mut stored, unreadable) = match &sources[..] {
         [source] => match source.load()? {
             // The merge is made again, which checks the indices in a file that may be damaged.
-            Stored::Merged(part) => (Stored::Merged(merge_of_one(part)?), 0),
+            StoredReport::Merged(part) => (StoredReport::Merged(merge_of_one(part)?), 0),
             one => (one, 0),
         },
-        sources => merge_files(sources).map(|(merged, unreadable)| (Stored::Merged(merged), unreadable))?,
+        sources => merge_files(sources).map(|(merged, unreadable)| (StoredReport::Merged(merged), unreadable))?,
     };
     let libraries = library_patterns(options.library.join(",").as_ref()).unwrap_or_default();
     match &mut stored {
-        Stored::One(report) => report.mark_libraries(&libraries),
-        Stored::Merged(merged) => merged.mark_libraries(&libraries),
+        StoredReport::One(report) => report.mark_libraries(&libraries),
+        StoredReport::Merged(merged) => merged.mark_libraries(&libraries),
     }
     if let Some(path) = &options.html {
         let page = match &stored {
-            Stored::One(report) => html::of_report(report),
-            Stored::Merged(merged) => merge::html::page(merged),
+            StoredReport::One(report) => html::of_report(report),
+            StoredReport::Merged(merged) => merge::html::page(merged),
         };
         std::fs::write(path, page).map_err(|error| about(path, format!("cannot be written: {error}")))?;
     }
     let text = match stored {
-        Stored::One(report) if options.openmetrics => openmetrics::render(&merge_of_one((*report).into())?),
-        Stored::Merged(merged) if options.openmetrics => openmetrics::render(&merged),
-        Stored::One(report) if options.json => report.to_json(),
-        Stored::Merged(merged) if options.json => merged.to_json(),
+        StoredReport::One(report) if options.openmetrics => openmetrics::render(&merge_of_one((*report).into())?),
+        StoredReport::Merged(merged) if options.openmetrics => openmetrics::render(&merged),
+        StoredReport::One(report) if options.json => report.to_json(),
+        StoredReport::Merged(merged) if options.json => merged.to_json(),
         _ if options.html.is_some() => String::new(),
-        Stored::One(report) => Report { full_stacks: options.full_stacks, ..*report }.to_text(),
-        Stored::Merged(merged) => merged.to_text(options.full_stacks),
+        StoredReport::One(report) => Report { full_stacks: options.full_stacks, ..*report }.to_text(),
+        StoredReport::Merged(merged) => merged.to_text(options.full_stacks),
     };
     output::print(&text).map(|status| if unreadable > 0 { ExitCode::FAILURE } else { status })
 }
@@ -119,8 +119,8 @@ fn merge_of_one(part: Merged) -> Result<Merged, String> {
 fn merge_files(files: &[Source]) -> Result<(Merged, usize), String> {
     let part = |file: &Source| {
         let merged = match file.load()? {
-            Stored::One(report) => (*report).into(),
-            Stored::Merged(merged) => merged,
+            StoredReport::One(report) => (*report).into(),
+            StoredReport::Merged(merged) => merged,
         };
         Ok((file.name(), merged))
     };

@@ -1,7 +1,7 @@
 //! What makes a site the same one in another process, another run or another build.
 
 use clmem_report::words::file_name;
-use clmem_report::{Frame, Site};
+use clmem_report::{Site, StackFrame};
 
 /// The call and the innermost `depth` functions. It survives a rebuild, a move and a renamed binary.
 pub fn functions(site: &Site, depth: usize) -> String {
@@ -22,7 +22,7 @@ pub fn functions(site: &Site, depth: usize) -> String {
 
 /// Where in each of those functions the call is: its line, or else its offset.
 pub fn places(site: &Site) -> Vec<u64> {
-    let place = |frame: &Frame| match frame.line {
+    let place = |frame: &StackFrame| match frame.line {
         0 => u64::from_str_radix(frame.offset.trim_start_matches("0x"), 16).unwrap_or(0),
         line => line.into(),
     };

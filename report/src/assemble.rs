@@ -6,9 +6,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use clmem_ledger::{self as live, Attachment, Kind, Ledger, Marks, Snapshot};
 use clmem_os::command::SIGABRT;
 
-use crate::analysis::failures::{self, Failures};
+use crate::analysis::failures::{self, FailureGroup};
 use crate::analysis::{Evidence, label_of, state_of};
-use crate::counters::Counters;
+use crate::counters::NamedCounters;
 use crate::model::*;
 use crate::sums::{sum_by_key, truncate};
 use crate::symbols::Symbols;
@@ -64,7 +64,7 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         signal: if let Ending::Signal(signal) = ending { Some(signal) } else { None },
         ..snapshot.process.clone()
     };
-    let (totals, devices, counters) = (evidence.totals(), device_rows(&snapshot), Counters(&snapshot.counters));
+    let (totals, devices, counters) = (evidence.totals(), device_rows(&snapshot), NamedCounters(&snapshot.counters));
     let [out_of_memory, last_out_of_memory] = OutOfMemory::first_and_last(&snapshot.failures);
     let library_pools = library_pools::rows(ledger, &snapshot);
     let mut report = Report {
@@ -118,9 +118,9 @@ fn name_of(object: &live::Object) -> String {
     object.kind.name(object.serial)
 }
 
-fn device_rows(snapshot: &Snapshot) -> Vec<Device> {
+fn device_rows(snapshot: &Snapshot) -> Vec<DeviceRow> {
     let rows = (0..).zip(&snapshot.devices).filter(|(id, device)| *id != 0 || device.gauge.peak_bytes != 0);
-    rows.map(|(id, device)| Device {
+    rows.map(|(id, device)| DeviceRow {
         id,
         info: device.info.clone(),
         live_bytes: device.gauge.live_bytes,
@@ -130,7 +130,7 @@ fn device_rows(snapshot: &Snapshot) -> Vec<Device> {
     .collect()
 }
 
-fn context_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Context> {
+fn context_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<ContextRow> {
     let objects = &evidence.snapshot.objects;
     let mut pins: HashMap<u32, &live::Object> = HashMap::new();
     for member in objects.iter().filter(|object| object.kind != Kind::Context && (object.refs > 0 || object.kept > 0)) {
@@ -141,7 +141,7 @@ fn context_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Context> {
         |context: &live::Object| evidence.snapshot.contexts.get(context.context as usize).copied().unwrap_or_default();
     contexts.sort_by_key(|context| (Reverse(gauge(context).live_bytes), context.serial));
     omitted.contexts = truncate(&mut contexts, MAX_ROWS);
-    let row = |context: &live::Object| Context {
+    let row = |context: &live::Object| ContextRow {
         name: name_of(context),
         device: u32::from(context.device),
         site: context.site,
@@ -155,7 +155,7 @@ fn context_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Context> {
     contexts.into_iter().map(row).collect()
 }
 
-fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Object> {
+fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<ObjectRow> {
     let mut objects: Vec<_> = evidence.snapshot.objects.iter().collect();
     let importance = |object: &&live::Object| (object.label == 0, Reverse(object.bytes), object.kind, object.serial);
     if objects.len() > MAX_ROWS {
@@ -163,7 +163,7 @@ fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Object> {
     }
     omitted.objects = truncate(&mut objects, MAX_ROWS);
     objects.sort_by_key(importance);
-    let row = |object: &live::Object| Object {
+    let row = |object: &live::Object| ObjectRow {
         name: name_of(object),
         kind: object.kind.key().to_owned(),
         handle: format!("{:#x}", object.drivers_handle()),
@@ -181,7 +181,7 @@ fn object_rows(evidence: &Evidence, omitted: &mut Omitted) -> Vec<Object> {
     objects.into_iter().map(row).collect()
 }
 
-fn failed_call_row(evidence: &Evidence, failures: &Failures) -> FailedCall {
+fn failed_call_row(evidence: &Evidence, failures: &FailureGroup) -> FailedCall {
     FailedCall {
         call: failures.call.clone(),
         error: failures.error().to_owned(),

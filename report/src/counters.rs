@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Cache, Misses, Pool, Reuse};
+use crate::model::{CacheFigures, Misses, PoolFigures, ReuseFigures};
 use crate::settings::{REUSE_BUFFERS, REUSE_CONTEXTS, REUSE_PROGRAMS};
 
-pub struct Counters<'a>(pub &'a BTreeMap<String, i64>);
+pub struct NamedCounters<'a>(pub &'a BTreeMap<String, i64>);
 
-impl Counters<'_> {
+impl NamedCounters<'_> {
     fn get(&self, name: &str) -> Option<u64> {
         self.0.get(name).map(|&value| value.max(0) as u64)
     }
@@ -23,8 +23,8 @@ impl Counters<'_> {
         self.0.keys().filter_map(row).collect()
     }
 
-    pub fn cache(&self) -> Cache {
-        Cache {
+    pub fn cache(&self) -> CacheFigures {
+        CacheFigures {
             programs: self.count("cache.programs"),
             disk_entries: self.get("cache.disk_entries"),
             disk_bytes: self.get("cache.disk_bytes"),
@@ -37,8 +37,8 @@ impl Counters<'_> {
         }
     }
 
-    pub fn pool(&self) -> Pool {
-        Pool {
+    pub fn pool(&self) -> PoolFigures {
+        PoolFigures {
             in_use_bytes: self.count("pool.in_use_bytes"),
             pooled_bytes: self.count("pool.pooled_bytes"),
             hits: self.count("pool.hits"),
@@ -47,8 +47,8 @@ impl Counters<'_> {
         }
     }
 
-    pub fn reuse(&self) -> Reuse {
-        Reuse {
+    pub fn reuse(&self) -> ReuseFigures {
+        ReuseFigures {
             contexts: self.count("reuse.on") & u64::from(REUSE_CONTEXTS) != 0,
             programs: self.count("reuse.on") & u64::from(REUSE_PROGRAMS) != 0,
             buffers: self.count("reuse.on") & u64::from(REUSE_BUFFERS) != 0,

@@ -4,7 +4,7 @@
 //! out, so that MATLAB's `jsondecode` makes struct arrays.
 
 pub use clmem_ledger::{
-    BuildStats as Build, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint, Usage, UsagePoint,
+    BuildStats, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint, Usage, UsagePoint,
 };
 use clmem_ledger::{Counts, Failures, Ledger, json_structs};
 
@@ -48,18 +48,18 @@ json_structs! {
         pub failed_calls: Vec<FailedCall>,
         /// Null without `--usage`.
         pub usage: Option<Usage>,
-        pub devices: Vec<Device>,
-        pub contexts: Vec<Context>,
-        pub objects: Vec<Object>,
+        pub devices: Vec<DeviceRow>,
+        pub contexts: Vec<ContextRow>,
+        pub objects: Vec<ObjectRow>,
         pub not_yet_freed: Vec<NotYetFreed>,
         pub sites: Vec<Site>,
         pub scopes: Vec<Scope>,
         pub scope_spans: Vec<ScopeSpan>,
-        pub builds: Vec<Build>,
-        pub cache: Cache,
-        pub pool: Pool,
+        pub builds: Vec<BuildStats>,
+        pub cache: CacheFigures,
+        pub pool: PoolFigures,
         pub library_pools: Vec<LibraryPool>,
-        pub reuse: Reuse,
+        pub reuse: ReuseFigures,
         pub timeline: Vec<TimelinePoint>,
         pub omitted: Omitted,
         pub suppressions: Vec<Suppression>,
@@ -139,7 +139,7 @@ json_structs! {
     }
 
     /// This process's use of the program cache.
-    pub struct Cache {
+    pub struct CacheFigures {
         /// Programs in memory.
         pub programs: u64,
         /// The whole folder, as of the last report or the exit; null if there was neither.
@@ -159,7 +159,7 @@ json_structs! {
     }
 
     /// Bytes are those of whole size classes.
-    pub struct Pool {
+    pub struct PoolFigures {
         pub in_use_bytes: u64,
         pub pooled_bytes: u64,
         pub hits: u64,
@@ -179,7 +179,7 @@ json_structs! {
     }
 
     /// What `--reuse` did for the program. docs/reuse.md describes the fields.
-    pub struct Reuse {
+    pub struct ReuseFigures {
         pub contexts: bool,
         pub programs: bool,
         pub buffers: bool,
@@ -198,7 +198,7 @@ json_structs! {
         pub seconds_saved: f64,
     }
 
-    pub struct Device {
+    pub struct DeviceRow {
         pub id: u32,
         #[serde(flatten)]
         pub info: DeviceInfo,
@@ -207,7 +207,7 @@ json_structs! {
         pub driver: DriverView,
     }
 
-    pub struct Context {
+    pub struct ContextRow {
         pub name: String,
         pub device: u32,
         pub site: u32,
@@ -221,7 +221,7 @@ json_structs! {
         pub pinned_by: Vec<String>,
     }
 
-    pub struct Object {
+    pub struct ObjectRow {
         pub name: String,
         pub kind: String,
         pub handle: String,
@@ -260,9 +260,9 @@ json_structs! {
         pub pinned_bytes_at_peak: u64,
         pub pinned_by: Option<u32>,
         /// The frames that follow the `binding_frames`, from the innermost outwards.
-        pub frames: Vec<Frame>,
+        pub frames: Vec<StackFrame>,
         /// The innermost frames, where they belong to the C++ or Rust bindings.
-        pub binding_frames: Vec<Frame>,
+        pub binding_frames: Vec<StackFrame>,
         /// The index in `frames` of the user's innermost frame.
         pub user_frame: Option<u32>,
         /// The library that made the call for the user, if one did.
@@ -273,7 +273,7 @@ json_structs! {
         pub pool: String,
     }
 
-    pub struct Frame {
+    pub struct StackFrame {
         pub module: String,
         pub offset: String,
         pub function: String,
@@ -366,14 +366,14 @@ impl OutOfMemory {
 }
 
 impl Site {
-    pub fn all_frames(&self) -> impl Iterator<Item = &Frame> {
+    pub fn all_frames(&self) -> impl Iterator<Item = &StackFrame> {
         self.binding_frames.iter().chain(&self.frames)
     }
 
     /// The frames up to the user's entry point. The rest belong to the interpreter or the C runtime.
-    pub fn frames_to_entry_point(&self) -> &[Frame] {
+    pub fn frames_to_entry_point(&self) -> &[StackFrame] {
         let in_script = self.frames.iter().rposition(|frame| frame.origin() == Some(Origin::User));
-        let entry = self.frames.iter().position(Frame::is_entry_point).or(in_script);
+        let entry = self.frames.iter().position(StackFrame::is_entry_point).or(in_script);
         &self.frames[..entry.map_or(self.frames.len(), |at| at + 1)]
     }
 
@@ -389,13 +389,13 @@ impl Site {
     }
 }
 
-impl Frame {
+impl StackFrame {
     /// Where MATLAB enters a file that uses its C++ API. It is MathWorks' code, which is compiled into the user's file.
     pub(crate) const MEX_ADAPTER: &str = "mexFunctionAdapter";
 
     /// Whether this is where the user's code starts: a program's `main`, or a MEX file's `mexFunction`.
     pub fn is_entry_point(&self) -> bool {
-        matches!(self.function.as_str(), "main" | "mexFunction" | Frame::MEX_ADAPTER) && !self.is_script()
+        matches!(self.function.as_str(), "main" | "mexFunction" | StackFrame::MEX_ADAPTER) && !self.is_script()
     }
 
     pub fn is_script(&self) -> bool {

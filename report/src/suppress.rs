@@ -14,10 +14,10 @@ use crate::words::{bytes, printable};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Default)]
-pub struct Suppressions(Vec<Rule>);
+pub struct Suppressions(Vec<SuppressionRule>);
 
 #[derive(Debug)]
-struct Rule {
+struct SuppressionRule {
     line: u32,
     keyword: &'static str,
     pattern: String,
@@ -44,7 +44,10 @@ impl Suppressions {
             let text = without_comment(text.trim_matches(['\u{feff}', '\x1a']));
             if !text.is_empty() {
                 let quoted = || text.chars().take(80).collect::<String>();
-                rules.push(Rule::parse(line, text).map_err(|cause| format!("line {line}: \"{}\" {cause}", quoted()))?);
+                rules.push(
+                    SuppressionRule::parse(line, text)
+                        .map_err(|cause| format!("line {line}: \"{}\" {cause}", quoted()))?,
+                );
             }
         }
         Ok(Suppressions(rules))
@@ -52,7 +55,7 @@ impl Suppressions {
 
     /// Takes the findings that match out of `report`, and counts them there.
     pub fn apply(&self, report: &mut Report) {
-        let mut rows: Vec<_> = self.0.iter().map(Rule::row).collect();
+        let mut rows: Vec<_> = self.0.iter().map(SuppressionRule::row).collect();
         let sites: HashMap<u32, &Site> = report.sites.iter().map(|site| (site.id, site)).collect();
         // A finding stands for all of its sites, so one that no rule covers keeps it in the report.
         let mut covering = |finding: &Finding, ids: &[u32]| {
@@ -113,8 +116,8 @@ fn keywords() -> Vec<&'static str> {
     rules.iter().filter_map(|rule| rule.suppression).filter(|keyword| seen.insert(*keyword)).collect()
 }
 
-impl Rule {
-    fn parse(line: u32, text: &str) -> Result<Rule, String> {
+impl SuppressionRule {
+    fn parse(line: u32, text: &str) -> Result<SuppressionRule, String> {
         if text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
             return Err("is not UTF-8; save the file as UTF-8".to_owned());
         }
@@ -129,7 +132,7 @@ impl Rule {
         };
         match pattern.trim() {
             "" => Err("has no pattern after the colon; * matches everything".to_owned()),
-            pattern => Ok(Rule { line, keyword, pattern: pattern.to_owned() }),
+            pattern => Ok(SuppressionRule { line, keyword, pattern: pattern.to_owned() }),
         }
     }
 

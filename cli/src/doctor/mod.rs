@@ -11,27 +11,27 @@ use std::process::{Command, ExitCode, Stdio};
 use clmem_manager::{Config, DiskCache};
 use clmem_report::words::{bytes, counted, printable};
 
-use crate::output::{Outcome, print};
+use crate::output::{CommandResult, print};
 use crate::{library, register};
-use probes::Probe;
+use probes::DoctorProbe;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct DoctorOptions {
     // Each question is put in a process of its own, because a broken driver can crash it.
     #[arg(long, hide = true)]
-    probe: Option<Probe>,
+    probe: Option<DoctorProbe>,
     #[arg(hide = true, requires = "probe")]
     subject: Option<PathBuf>,
 }
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &DoctorOptions) -> CommandResult {
     if let Some(probe) = options.probe {
         return probes::answer(probe, options.subject.as_deref().unwrap_or(Path::new("")));
     }
-    let loader = ask(Probe::Loader, Path::new(""), &[]);
+    let loader = ask(DoctorProbe::Loader, Path::new(""), &[]);
     print(&format!("Loader\n  {}\n", text_of(&loader)))?;
     let is_registered = show_vendors()?;
-    let devices = ask(Probe::Devices, Path::new(""), &[]);
+    let devices = ask(DoctorProbe::Devices, Path::new(""), &[]);
     print(&format!("\nDevices\n  {}\n", text_of(&devices).replace('\n', "\n  ")))?;
     print(&format!("\nCache\n  {}\n", cache()))?;
 
@@ -53,7 +53,7 @@ fn text_of(answer: &Result<String, String>) -> &str {
 }
 
 /// Runs a probe in a child process that has these further `variables`. An error says why the probe failed.
-fn ask(probe: Probe, subject: &Path, variables: &[(&str, OsString)]) -> Result<String, String> {
+fn ask(probe: DoctorProbe, subject: &Path, variables: &[(&str, OsString)]) -> Result<String, String> {
     let mut command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
     command.args(["doctor", "--probe", &format!("{probe:?}").to_lowercase(), "--"]).stdin(Stdio::null());
     if !subject.as_os_str().is_empty() {
@@ -96,7 +96,7 @@ fn show_vendors() -> Result<bool, String> {
                 is_registered = true;
                 format!("{name}: clmem's registration")
             }
-            Ok(name) => match ask(Probe::Vendor, Path::new(name), &[]) {
+            Ok(name) => match ask(DoctorProbe::Vendor, Path::new(name), &[]) {
                 Ok(platforms) => format!("{name}: {platforms}"),
                 Err(cause) => format!("{name}: fails: {cause}"),
             },
@@ -131,7 +131,7 @@ fn cache() -> String {
 fn prove_attachment(library: &Path, is_registered: bool) -> Result<Result<String, String>, String> {
     print(&format!("\nAttachment of {}, tried by making a buffer\n", library.display()))?;
     let try_way = |way: &str, variables: Result<Vec<(&str, OsString)>, String>| {
-        let verdict = variables.and_then(|variables| ask(Probe::Buffer, library, &variables));
+        let verdict = variables.and_then(|variables| ask(DoctorProbe::Buffer, library, &variables));
         print(&format!("  {way}: {}\n", text_of(&verdict))).map(|_| verdict.is_ok())
     };
     let try_variable = |name: &'static str, value: OsString| try_way(name, Ok(vec![(name, value)]));

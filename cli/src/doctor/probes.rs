@@ -11,35 +11,35 @@ use clmem_os::modules::Module;
 use clmem_report::words::{bytes, counted};
 use libloading::Library;
 
-use crate::output::{Outcome, print};
+use crate::output::{CommandResult, print};
 
 /// Starts each line of an answer.
 pub const MARK: &str = "clmem-probe: ";
 const TEST_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Probe {
+pub enum DoctorProbe {
     Loader,
     Vendor,
     Devices,
     Buffer,
 }
 
-type Answer = Result<String, Box<dyn std::error::Error>>;
+type ProbeResult = Result<String, Box<dyn std::error::Error>>;
 
-pub fn answer(probe: Probe, subject: &Path) -> Outcome {
+pub fn answer(probe: DoctorProbe, subject: &Path) -> CommandResult {
     let answer = match probe {
-        Probe::Loader => loader(),
-        Probe::Vendor => vendor(subject),
-        Probe::Devices => devices(),
-        Probe::Buffer => buffer(subject),
+        DoctorProbe::Loader => loader(),
+        DoctorProbe::Vendor => vendor(subject),
+        DoctorProbe::Devices => devices(),
+        DoctorProbe::Buffer => buffer(subject),
     };
     let status = if answer.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     let text = answer.unwrap_or_else(|cause| cause.to_string());
     print(&text.lines().map(|line| format!("{MARK}{line}\n")).collect::<String>()).map(|_| status)
 }
 
-fn loader() -> Answer {
+fn loader() -> ProbeResult {
     let function = clmem_manager::raw::loader()?.clGetPlatformIDs.ok_or("libOpenCL has no clGetPlatformIDs")?;
     let module = Module::containing(function as usize).ok_or("libOpenCL cannot be located")?;
     let path = path_from_bytes(module.name.to_bytes());
@@ -50,7 +50,7 @@ fn loader() -> Answer {
 }
 
 /// Does what a loader does with a vendor's library (cl_khr_icd).
-fn vendor(name: &Path) -> Answer {
+fn vendor(name: &Path) -> ProbeResult {
     type LookUp = unsafe extern "C" fn(*const c_char) -> Option<Platforms>;
     type Platforms = unsafe extern "C" fn(u32, *mut c_void, *mut u32) -> i32;
     let mut count = 0;
@@ -70,7 +70,7 @@ fn vendor(name: &Path) -> Answer {
     }
 }
 
-fn devices() -> Answer {
+fn devices() -> ProbeResult {
     let line = |DeviceInfo { kind, name, platform, driver_version, memory_bytes, .. }: &DeviceInfo| {
         format!("{kind}: {name} ({platform}, driver {driver_version}), {}\n", bytes(*memory_bytes))
     };
@@ -79,7 +79,7 @@ fn devices() -> Answer {
 }
 
 /// Makes a buffer as any program would, and then asks the library whether it counted that.
-fn buffer(library: &Path) -> Answer {
+fn buffer(library: &Path) -> ProbeResult {
     let cl = clmem_manager::raw::loader()?;
     let missing = "the loader lacks a core function";
     let (mut platforms, mut count, mut status) = ([null_mut(); 16], 0, 0);

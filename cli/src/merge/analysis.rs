@@ -7,7 +7,7 @@ use clmem_os::command::SIGTERM;
 use clmem_report::sums::add;
 use clmem_report::words::counted;
 
-use super::model::{Device, Failure, Host, Member, Merged, Outlier, Usage};
+use super::model::{FirstFailure, Host, HostDevice, JointUsage, Merged, MergedProcess, Outlier};
 
 /// A damaged report may claim four billion ranks.
 const MAX_MISSING_LISTED: usize = 1 << 16;
@@ -52,7 +52,7 @@ fn caveats(merged: &Merged) -> Vec<String> {
     caveats
 }
 
-impl Usage {
+impl JointUsage {
     fn add(&mut self, process: usize, live_bytes: u64, peak_bytes: u64) {
         if self.processes.last() != Some(&process) {
             self.processes.push(process);
@@ -63,8 +63,8 @@ impl Usage {
     }
 }
 
-fn hosts(members: &[Member]) -> Vec<Host> {
-    let mut hosts: BTreeMap<&str, (Usage, BTreeMap<_, Device>)> = BTreeMap::new();
+fn hosts(members: &[MergedProcess]) -> Vec<Host> {
+    let mut hosts: BTreeMap<&str, (JointUsage, BTreeMap<_, HostDevice>)> = BTreeMap::new();
     for (at, member) in members.iter().enumerate() {
         let (usage, devices) = hosts.entry(&member.process.host).or_default();
         usage.add(at, member.totals.live_bytes, member.totals.peak_bytes);
@@ -75,17 +75,17 @@ fn hosts(members: &[Member]) -> Vec<Host> {
                 ("", "") => ("", info.platform.as_str(), &*info.name),
                 ("", identity) | (identity, _) => (identity, "", ""),
             };
-            let row = || Device {
+            let row = || HostDevice {
                 name: info.name.clone(),
                 uuid: info.uuid.clone(),
                 pci_address: info.pci_address.clone(),
                 global_bytes: info.global_bytes,
-                usage: Usage::default(),
+                usage: JointUsage::default(),
             };
             devices.entry(key).or_insert_with(row).usage.add(at, device.live_bytes, device.peak_bytes);
         }
     }
-    let host = |(name, (usage, devices)): (&str, (Usage, BTreeMap<_, Device>))| Host {
+    let host = |(name, (usage, devices)): (&str, (JointUsage, BTreeMap<_, HostDevice>))| Host {
         name: name.to_owned(),
         usage,
         devices: devices.into_values().collect(),
@@ -94,8 +94,8 @@ fn hosts(members: &[Member]) -> Vec<Host> {
 }
 
 /// The earliest failure. A failed allocation is dated by its call, and any other failure by the end of its process.
-fn first_failure(members: &[Member]) -> Option<Failure> {
-    let failure = |(at, member): (usize, &Member)| {
+fn first_failure(members: &[MergedProcess]) -> Option<FirstFailure> {
+    let failure = |(at, member): (usize, &MergedProcess)| {
         let (seconds, cause) = match (&member.out_of_memory, member.bad_ending()) {
             (Some(call), ending) => {
                 let then = ending.map(|ending| format!(", then {ending}")).unwrap_or_default();
@@ -104,10 +104,16 @@ fn first_failure(members: &[Member]) -> Option<Failure> {
             (None, ending) => (member.process.seconds, ending?),
         };
         let (rank, host) = (member.process.rank, member.process.host.clone());
-        Some(Failure { process: at, rank, host, unix_seconds: member.process.started_unix_seconds + seconds, cause })
+        Some(FirstFailure {
+            process: at,
+            rank,
+            host,
+            unix_seconds: member.process.started_unix_seconds + seconds,
+            cause,
+        })
     };
     // A launcher ends the other ranks with SIGTERM, or kills `clmem run` too, which leaves the ending unknown.
-    let was_ended_by_launcher = |failure: &Failure| {
+    let was_ended_by_launcher = |failure: &FirstFailure| {
         let member = &members[failure.process];
         let ending = (member.process.signal, member.process.exit_code);
         member.out_of_memory.is_none() && matches!(ending, (Some(SIGTERM), _) | (None, None))
@@ -124,8 +130,8 @@ fn median(mut values: Vec<u64>) -> u64 {
 }
 
 /// The processes whose distance from the median is large, compared both with the median and with the usual distance.
-fn outliers(members: &[Member]) -> Vec<Outlier> {
-    type Measure = (&'static str, fn(&Member) -> u64, u64);
+fn outliers(members: &[MergedProcess]) -> Vec<Outlier> {
+    type Measure = (&'static str, fn(&MergedProcess) -> u64, u64);
     let measures: [Measure; 3] = [
         ("peak_bytes", |member| member.totals.peak_bytes, 1024),
         ("live_bytes", |member| member.totals.live_bytes, 1024),

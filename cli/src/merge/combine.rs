@@ -8,7 +8,7 @@ use clmem_report::sums::{add, sum_by_key, truncate};
 use clmem_report::{FORMAT, FindingKind, MAX_ROWS, Process, Renamed, Report, Site, Suppression, Totals};
 
 use super::analysis;
-use super::model::{Finding, FindingCount, Member, Merged};
+use super::model::{FindingCount, Merged, MergedFinding, MergedProcess};
 use crate::site_key::{functions, places};
 
 impl From<Report> for Merged {
@@ -17,7 +17,7 @@ impl From<Report> for Merged {
         // A failure that the program got over is not why a job failed.
         let has_recovered = report.findings.iter().any(|finding| finding.recovered);
         let out_of_memory = if has_recovered { None } else { report.last_failure().cloned() };
-        let member = Member {
+        let member = MergedProcess {
             process: report.process,
             saw_calls: report.saw_calls,
             caveats: report.caveats,
@@ -29,7 +29,11 @@ impl From<Report> for Merged {
         };
         Merged {
             attached: report.attached,
-            findings: report.findings.into_iter().map(|finding| Finding { finding, processes: vec![0] }).collect(),
+            findings: report
+                .findings
+                .into_iter()
+                .map(|finding| MergedFinding { finding, processes: vec![0] })
+                .collect(),
             sites: report.sites,
             timeline: report.timeline,
             suppressions: report.suppressions,
@@ -117,7 +121,7 @@ impl Sum {
         id
     }
 
-    fn add_finding(&mut self, row: Finding) {
+    fn add_finding(&mut self, row: MergedFinding) {
         let (finding, merged) = (&row.finding, &mut self.merged);
         let place = match finding.sites.first().map(|&id| &merged.sites[id as usize - 1]) {
             Some(site) => format!("{} {}", site.call, site.summary),
@@ -160,10 +164,10 @@ impl Sum {
 
 fn keep_largest_rows(merged: &mut Merged) {
     let Merged { findings, sites, omitted, .. } = merged;
-    findings.sort_by_key(|Finding { finding, .. }| finding.rank());
+    findings.sort_by_key(|MergedFinding { finding, .. }| finding.rank());
     add(&mut omitted.findings, truncate(findings, MAX_ROWS));
     let mut named = HashSet::new();
-    for Finding { finding, processes } in findings {
+    for MergedFinding { finding, processes } in findings {
         processes.dedup();
         for ids in [&mut finding.sites, &mut finding.related_sites] {
             let mut listed = HashSet::new();

@@ -2,7 +2,7 @@
 
 use clmem_ledger::json_structs;
 use clmem_report::{
-    self as report, FindingKind, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals,
+    DeviceRow, Finding, FindingKind, Gate, Omitted, OutOfMemory, Process, Site, Suppression, TimelinePoint, Totals,
 };
 
 json_structs! {
@@ -20,27 +20,27 @@ json_structs! {
         pub missing_count: u64,
         pub missing_ranks: Vec<u32>,
         pub unreadable_files: u64,
-        pub first_failure: Option<Failure>,
+        pub first_failure: Option<FirstFailure>,
         pub outliers: Vec<Outlier>,
         pub hosts: Vec<Host>,
-        pub findings: Vec<Finding>,
+        pub findings: Vec<MergedFinding>,
         pub sites: Vec<Site>,
         /// This is the timeline of the process with the highest peak.
         pub timeline: Vec<TimelinePoint>,
         pub suppressions: Vec<Suppression>,
         pub omitted: Omitted,
         /// Other rows name a process by its index here.
-        pub processes: Vec<Member>,
+        pub processes: Vec<MergedProcess>,
     }
 
     /// What a merge keeps of one report.
-    pub struct Member {
+    pub struct MergedProcess {
         #[serde(flatten)]
         pub process: Process,
         pub saw_calls: bool,
         pub caveats: Vec<String>,
         pub totals: Totals,
-        pub devices: Vec<report::Device>,
+        pub devices: Vec<DeviceRow>,
         pub finding_counts: Vec<FindingCount>,
         pub out_of_memory: Option<OutOfMemory>,
         pub gates: Vec<Gate>,
@@ -52,13 +52,13 @@ json_structs! {
     }
 
     /// `count` and `bytes` are sums; the explanation is that of the first of `processes`.
-    pub struct Finding {
+    pub struct MergedFinding {
         #[serde(flatten)]
-        pub finding: report::Finding,
+        pub finding: Finding,
         pub processes: Vec<usize>,
     }
 
-    pub struct Failure {
+    pub struct FirstFailure {
         pub process: usize,
         pub rank: Option<u32>,
         pub host: String,
@@ -76,7 +76,7 @@ json_structs! {
     }
 
     /// Processes need not peak together, so the peak of several is known only within bounds.
-    pub struct Usage {
+    pub struct JointUsage {
         pub processes: Vec<usize>,
         pub live_bytes: u64,
         pub peak_at_least_bytes: u64,
@@ -86,17 +86,17 @@ json_structs! {
     pub struct Host {
         pub name: String,
         #[serde(flatten)]
-        pub usage: Usage,
-        pub devices: Vec<Device>,
+        pub usage: JointUsage,
+        pub devices: Vec<HostDevice>,
     }
 
-    pub struct Device {
+    pub struct HostDevice {
         pub name: String,
         /// Where this and the address are empty, devices of one name cannot be told apart.
         pub uuid: String,
         pub pci_address: String,
         pub global_bytes: u64,
         #[serde(flatten)]
-        pub usage: Usage,
+        pub usage: JointUsage,
     }
 }

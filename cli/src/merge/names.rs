@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use clmem_report::words::listed;
 
-use super::model::{Member, Merged};
+use super::model::{Merged, MergedProcess};
 
 const RANGES: usize = 12;
 
@@ -57,7 +57,7 @@ impl Merged {
     }
 }
 
-impl Member {
+impl MergedProcess {
     /// How the process ended, if that was badly.
     pub fn bad_ending(&self) -> Option<String> {
         match (self.process.signal, self.process.exit_code) {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use clmem_ledger::{Counts, Kind};
 use clmem_report::sums::largest_sums;
 use clmem_report::words::{printable, program_name};
-use clmem_report::{Device, FindingKind, Site};
+use clmem_report::{DeviceRow, FindingKind, Site};
 
-use super::model::{Member, Merged};
+use super::model::{Merged, MergedProcess};
 
 /// Each site is a series in the database, so only the largest are given.
 const MAX_SITES: usize = 20;
@@ -19,7 +19,7 @@ fn label(name: &str, value: &str) -> String {
     format!("{name}=\"{}\"", printable(value).replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-fn process_labels(member: &Member) -> String {
+fn process_labels(member: &MergedProcess) -> String {
     let process = &member.process;
     let program = program_name(&process.command);
     let rank = process.rank.map(|rank| rank.to_string()).unwrap_or_default();
@@ -46,7 +46,7 @@ pub fn render(merged: &Merged) -> String {
     let mut out = String::new();
     let members: Vec<_> = merged.processes.iter().map(|member| (process_labels(member), member)).collect();
     // `values` gives a process's samples, each with the labels that follow the process's own.
-    let mut each = |name: &str, help: &str, values: &dyn Fn(&Member) -> Vec<(String, u64)>| {
+    let mut each = |name: &str, help: &str, values: &dyn Fn(&MergedProcess) -> Vec<(String, u64)>| {
         let samples = members.iter().flat_map(|(labels, member)| {
             values(member).into_iter().map(move |(more, value)| (format!("{labels}{more}"), value))
         });
@@ -55,8 +55,8 @@ pub fn render(merged: &Merged) -> String {
     let one = |value: u64| vec![(String::new(), value)];
     let of_kind = |kind: &str, value: u64| (format!(",{}", label("kind", kind)), value);
     let by_kind = |counts: Counts| Kind::ALL.iter().map(|&kind| of_kind(kind.key(), counts[kind])).collect();
-    let by_device = |member: &Member, value: fn(&Device) -> u64| {
-        let sample = |device: &Device| {
+    let by_device = |member: &MergedProcess, value: fn(&DeviceRow) -> u64| {
+        let sample = |device: &DeviceRow| {
             let (name, uuid) = (label("device", &device.info.name), label("uuid", &device.info.uuid));
             // Only a device without a UUID gets this label, because a new label would begin a new series for the others.
             let address = match (&*device.info.uuid, &*device.info.pci_address) {

@@ -8,7 +8,7 @@ use clmem_report::text::{harmless_lines, site_notes, suppression_lines, with_sta
 use clmem_report::words::{bytes, counted, printable_lines};
 use clmem_report::{Explanation, one_for_each_cause};
 
-use super::model::{Device, Finding, Merged, Usage};
+use super::model::{HostDevice, JointUsage, Merged, MergedFinding};
 use super::names::processes;
 
 const ROWS: usize = 8;
@@ -22,7 +22,7 @@ fn first_rows(mut rows: Vec<String>) -> Vec<String> {
     rows
 }
 
-impl Usage {
+impl JointUsage {
     fn sentence(&self) -> String {
         let (least, most) = (self.peak_at_least_bytes, self.peak_at_most_bytes);
         let peak = if least == most { bytes(most) } else { format!("between {} and {}", bytes(least), bytes(most)) };
@@ -31,12 +31,12 @@ impl Usage {
 }
 
 impl Merged {
-    pub fn findings_to_show(&self) -> Vec<&Finding> {
+    pub fn findings_to_show(&self) -> Vec<&MergedFinding> {
         one_for_each_cause(&self.findings, |row| &row.finding)
     }
 
     /// Who has the finding, and then its explanation as one of them has it.
-    pub fn explanation(&self, Finding { finding, processes }: &Finding) -> Explanation {
+    pub fn explanation(&self, MergedFinding { finding, processes }: &MergedFinding) -> Explanation {
         let size = if finding.bytes > 0 { format!(", {}", bytes(finding.bytes)) } else { String::new() };
         let who = self.name_all(processes);
         let whose = match processes[..] {
@@ -145,7 +145,7 @@ impl Merged {
         lines
     }
 
-    fn device_line(&self, device: &Device) -> String {
+    fn device_line(&self, device: &HostDevice) -> String {
         let (usage, size) = (&device.usage, bytes(device.global_bytes));
         let which = match device.uuid.as_str() {
             "" if !device.pci_address.is_empty() => format!("{size}; PCI {}", device.pci_address),

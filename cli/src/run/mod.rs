@@ -21,13 +21,13 @@ use clmem_report::settings::Settings;
 use clmem_report::{self as report, Ending, Process, Report, Suppressions};
 
 use crate::library;
-use crate::output::{Outcome, print_error};
+use crate::output::{CommandResult, print_error};
 use collector::Collector;
 use reporter::Reporter;
 use settings::GivenSettings;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct RunOptions {
     #[command(flatten)]
     given: GivenSettings,
     /// The program and its arguments
@@ -35,7 +35,7 @@ pub struct Options {
     program: Vec<OsString>,
 }
 
-pub fn run(options: Options) -> Outcome {
+pub fn run(options: RunOptions) -> CommandResult {
     let mut command = Command::new(&options.program[0]);
     command.args(&options.program[1..]);
     let settings = settings::resolve(&options.given, &mut command)?;

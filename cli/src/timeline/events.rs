@@ -19,18 +19,18 @@ const POOL_TRACKS: [(&str, &str); 4] = [
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Header {
+pub struct TraceHeader {
     #[serde(rename = "type")]
     pub kind: String,
     pub format: u64,
-    pub ending: Option<Ending>,
+    pub ending: Option<TraceEnding>,
     pid: u32,
     command: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Ending {
+pub struct TraceEnding {
     pub how: String,
     pub cause: String,
     pub bytes: u64,
@@ -45,7 +45,7 @@ struct Named<'a> {
 /// The members of any record that decide how it is drawn.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Record<'a> {
+struct TraceLine<'a> {
     call: Option<&'a str>,
     #[serde(rename = "type")]
     kind: &'a str,
@@ -81,7 +81,7 @@ pub struct Events<W> {
 }
 
 impl<W: Write> Events<W> {
-    pub fn start(mut out: W, header: &Header) -> io::Result<Self> {
+    pub fn start(mut out: W, header: &TraceHeader) -> io::Result<Self> {
         let process = json!({"ph": "M", "name": "process_name", "pid": header.pid, "args": {"name": header.command}});
         write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{process}")?;
         Ok(Events { out, pid: header.pid, latest: 0, pool: BTreeMap::new() })
@@ -90,7 +90,7 @@ impl<W: Write> Events<W> {
     /// False if the line is not a record.
     pub fn add(&mut self, line: &[u8]) -> io::Result<bool> {
         let text = std::str::from_utf8(line).map(str::trim).ok().filter(|text| text.starts_with('{'));
-        let Some((text, record)) = text.and_then(|text| Some((text, serde_json::from_str::<Record>(text).ok()?)))
+        let Some((text, record)) = text.and_then(|text| Some((text, serde_json::from_str::<TraceLine>(text).ok()?)))
         else {
             return Ok(false);
         };
@@ -124,7 +124,7 @@ impl<W: Write> Events<W> {
         Ok(true)
     }
 
-    fn call(&mut self, call: &str, thread: u64, record: &Record, text: &str) -> io::Result<()> {
+    fn call(&mut self, call: &str, thread: u64, record: &TraceLine, text: &str) -> io::Result<()> {
         let (category, name) = match (call, &record.launch) {
             (_, Some(launch)) => ("launch", Cow::from(format!("launch {}", launch.name))),
             ("clBuildProgram" | "clCompileProgram" | "clLinkProgram", _) => ("build", call.into()),

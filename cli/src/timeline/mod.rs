@@ -13,16 +13,16 @@ use clmem_report::spool::FORMAT;
 use clmem_report::words::{counted, printable};
 use clmem_report::{self as report, LoadError};
 
-use crate::output::{Outcome, print_error};
-use events::{Events, Header};
-use progress::Progress;
+use crate::output::{CommandResult, print_error};
+use events::{Events, TraceHeader};
+use progress::ProgressLine;
 
 /// Longer lines are cut, which bounds the memory. The line of a launch takes a few KiB.
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct TimelineOptions {
     /// A trace written by --trace
     trace: PathBuf,
     /// The file to write, for ui.perfetto.dev or chrome://tracing
@@ -34,7 +34,7 @@ fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &TimelineOptions) -> CommandResult {
     let (trace, output) = (shown(&options.trace), shown(&options.output));
     let cannot_read = |error: io::Error| format!("cannot read {trace}: {error}");
     let cannot_write = |error: io::Error| format!("cannot write {output}: {error}");
@@ -61,7 +61,7 @@ pub fn run(options: &Options) -> Outcome {
         File::options().write(true).create(true).truncate(true).mode(clmem_os::files::PRIVATE).open(&options.output);
     let out = BufWriter::with_capacity(BUFFER_BYTES, out.map_err(cannot_write)?);
     let mut events = Events::start(out, &header).map_err(cannot_write)?;
-    let mut progress = Progress::new(about.len());
+    let mut progress = ProgressLine::new(about.len());
     let (mut first_bad, mut bad) = (None, 0);
     for number in 2_u64.. {
         match read_line(&mut reader, &mut line).map_err(cannot_read)? {
@@ -91,8 +91,8 @@ pub fn run(options: &Options) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn header_in(line: &[u8]) -> Option<Header> {
-    serde_json::from_slice::<Header>(line).ok().filter(|header| header.kind == "trace")
+fn header_in(line: &[u8]) -> Option<TraceHeader> {
+    serde_json::from_slice::<TraceHeader>(line).ok().filter(|header| header.kind == "trace")
 }
 
 /// What a file is, if only running a program again could bring it back.

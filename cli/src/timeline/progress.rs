@@ -9,16 +9,20 @@ use crate::output::print_error;
 const WIDTH: usize = 30;
 const STEP_BYTES: u64 = 4 << 20;
 
-pub struct Progress {
+pub struct ProgressLine {
     /// The size of the input, or 0 if it is a pipe.
     total: u64,
     next: u64,
     is_shown: bool,
 }
 
-impl Progress {
-    pub fn new(total: u64) -> Progress {
-        Progress { total, next: if std::io::stderr().is_terminal() { STEP_BYTES } else { u64::MAX }, is_shown: false }
+impl ProgressLine {
+    pub fn new(total: u64) -> ProgressLine {
+        ProgressLine {
+            total,
+            next: if std::io::stderr().is_terminal() { STEP_BYTES } else { u64::MAX },
+            is_shown: false,
+        }
     }
 
     pub fn show(&mut self, done: u64) {
@@ -36,7 +40,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         if self.is_shown {
             print_error("\r\x1b[K");

@@ -3,7 +3,7 @@
 use clmem_ledger::Kind;
 use clmem_report::words::{bytes, counted, file_name, printable, rounded};
 
-use super::watch::{Order, Usage, Watch, Watched};
+use super::monitor::{Footprint, Monitor, MonitoredProcess, SortOrder};
 
 const SNAPSHOT_SITES: usize = 10;
 const PILES_SHOWN: usize = 3;
@@ -23,7 +23,7 @@ fn rate(change: f64, unit: impl Fn(f64) -> String) -> String {
 }
 
 /// Bytes, their growth, objects and their growth.
-fn cells(usage: &Usage) -> [String; 4] {
+fn cells(usage: &Footprint) -> [String; 4] {
     let byte_growth = rate(usage.byte_growth, |size| bytes(size.ceil() as u64));
     [bytes(usage.bytes), byte_growth, usage.objects.to_string(), rate(usage.object_growth, rounded)]
 }
@@ -40,71 +40,73 @@ fn process_titles() -> String {
     format!("{} {:>9} {:>4} {:>7}  COMMAND", usage_titles(), "PEAK", "CTX", "PID")
 }
 
-fn process_row(watched: &Watched) -> String {
-    let Watched { pid, process, stats, .. } = watched;
+fn process_row(monitored: &MonitoredProcess) -> String {
+    let MonitoredProcess { pid, process, stats, .. } = monitored;
     let (program, arguments) = process.command.split_once(' ').unwrap_or((&process.command, ""));
     let rank = process.rank.map(|rank| format!("[rank {rank}] ")).unwrap_or_default();
-    let unreliable = if watched.is_unreliable { "[counting stopped] " } else { "" };
-    let ended = if watched.has_ended() { "[ended] " } else { "" };
-    let (usage, peak, contexts) = (columns(cells(&watched.usage)), bytes(stats.peak_bytes), stats.live[Kind::Context]);
+    let unreliable = if monitored.is_unreliable { "[counting stopped] " } else { "" };
+    let ended = if monitored.has_ended() { "[ended] " } else { "" };
+    let (usage, peak, contexts) =
+        (columns(cells(&monitored.usage)), bytes(stats.peak_bytes), stats.live[Kind::Context]);
     format!("{usage} {peak:>9} {contexts:>4} {pid:>7}  {ended}{unreliable}{rank}{} {arguments}", file_name(program))
 }
 
-fn inventory(watched: &Watched) -> String {
-    let live = &watched.stats.live;
+fn inventory(monitored: &MonitoredProcess) -> String {
+    let live = &monitored.stats.live;
     let kinds: Vec<_> =
         Kind::ALL.iter().filter(|&&kind| live[kind] > 0).map(|&kind| counted(live[kind], kind.noun())).collect();
-    format!("pid {}: {}", watched.pid, if kinds.is_empty() { "nothing is live".to_owned() } else { kinds.join(", ") })
+    format!("pid {}: {}", monitored.pid, if kinds.is_empty() { "nothing is live".to_owned() } else { kinds.join(", ") })
 }
 
 fn site_titles() -> String {
     format!("{}  SITE", usage_titles())
 }
 
-fn site_rows(watched: &Watched) -> impl Iterator<Item = String> {
-    watched.sites.iter().map(|(site, usage)| format!("{}  {site}", columns(cells(usage))))
+fn site_rows(monitored: &MonitoredProcess) -> impl Iterator<Item = String> {
+    monitored.sites.iter().map(|(site, usage)| format!("{}  {site}", columns(cells(usage))))
 }
 
 /// Live bytes at each of the latest readings.
-fn history(watched: &Watched, width: usize) -> String {
-    let sizes = watched.samples.iter().skip(watched.samples.len().saturating_sub(width)).map(|(_, (size, _))| *size);
+fn history(monitored: &MonitoredProcess, width: usize) -> String {
+    let sizes =
+        monitored.samples.iter().skip(monitored.samples.len().saturating_sub(width)).map(|(_, (size, _))| *size);
     let most = sizes.clone().max().unwrap_or(0).max(1);
     sizes.map(|size| BARS[(size as f64 / most as f64 * 7.0).round() as usize]).collect()
 }
 
-pub fn snapshot(watch: &Watch) -> String {
-    let mut lines = vec![if watch.processes.is_empty() { NOBODY.join(" ") } else { process_titles() }];
-    lines.extend(watch.processes.iter().map(process_row));
-    for watched in &watch.processes {
-        lines.extend([String::new(), inventory(watched)]);
-        lines.extend(watched.piles.iter().take(PILES_SHOWN).cloned());
-        if !watched.sites.is_empty() {
+pub fn snapshot(monitor: &Monitor) -> String {
+    let mut lines = vec![if monitor.processes.is_empty() { NOBODY.join(" ") } else { process_titles() }];
+    lines.extend(monitor.processes.iter().map(process_row));
+    for monitored in &monitor.processes {
+        lines.extend([String::new(), inventory(monitored)]);
+        lines.extend(monitored.piles.iter().take(PILES_SHOWN).cloned());
+        if !monitored.sites.is_empty() {
             lines.push(site_titles());
         }
-        lines.extend(site_rows(watched).take(SNAPSHOT_SITES));
+        lines.extend(site_rows(monitored).take(SNAPSHOT_SITES));
     }
     lines.iter().map(|line| printable(line.trim_end()) + "\n").collect()
 }
 
 /// The processes above, and the sites of the chosen one below.
-pub fn screen(watch: &Watch, chosen: usize, (width, height): (usize, usize)) -> Vec<String> {
-    let order = match watch.order {
-        Order::Bytes => "bytes",
-        Order::Growth => "growth",
-        Order::Objects => "objects",
+pub fn screen(monitor: &Monitor, chosen: usize, (width, height): (usize, usize)) -> Vec<String> {
+    let order = match monitor.order {
+        SortOrder::Bytes => "bytes",
+        SortOrder::Growth => "growth",
+        SortOrder::Objects => "objects",
     };
-    let count = watch.processes.len();
+    let count = monitor.processes.len();
     let title = format!("clmem top: {count} watched, by {order}    up/down: choose  s: sort  q: quit");
     let mut lines = vec![(FAINT, title), ("", String::new())];
-    if let Some(watched) = watch.processes.get(chosen) {
+    if let Some(monitored) = monitor.processes.get(chosen) {
         let rows = (height / 3).max(1);
-        let listed = watch.processes.iter().enumerate().skip((chosen + 1).saturating_sub(rows)).take(rows);
+        let listed = monitor.processes.iter().enumerate().skip((chosen + 1).saturating_sub(rows)).take(rows);
         lines.push((BOLD, process_titles()));
-        lines.extend(listed.map(|(at, watched)| (if at == chosen { INVERSE } else { "" }, process_row(watched))));
-        lines.extend([("", String::new()), ("", inventory(watched)), ("", history(watched, width))]);
-        lines.extend(watched.piles.iter().take(PILES_SHOWN).map(|pile| (BOLD, pile.clone())));
+        lines.extend(listed.map(|(at, monitored)| (if at == chosen { INVERSE } else { "" }, process_row(monitored))));
+        lines.extend([("", String::new()), ("", inventory(monitored)), ("", history(monitored, width))]);
+        lines.extend(monitored.piles.iter().take(PILES_SHOWN).map(|pile| (BOLD, pile.clone())));
         lines.push((BOLD, site_titles()));
-        lines.extend(site_rows(watched).map(|row| ("", row)));
+        lines.extend(site_rows(monitored).map(|row| ("", row)));
     } else {
         lines.extend(NOBODY.map(|sentence| ("", sentence.to_owned())));
     }

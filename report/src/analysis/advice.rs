@@ -7,7 +7,7 @@ use clmem_ledger::Kind;
 use super::evidence::Evidence;
 use crate::known::{KnownLibrary, LIBRARIES};
 use crate::settings::REUSE_CONTEXTS;
-use crate::sites::Library;
+use crate::sites::CallingLibrary;
 use crate::sums::SaturatingSum;
 use crate::words::{either, plural, seconds};
 
@@ -52,7 +52,7 @@ pub fn release(evidence: &Evidence, kind: Kind, site: u32, count: u64) -> String
     format!("call {call} when you are done with {each}{alternative}")
 }
 
-fn release_through(library: &Library, kind: Kind, call: &str, count: u64) -> String {
+fn release_through(library: &CallingLibrary, kind: Kind, call: &str, count: u64) -> String {
     let (name, them) = (&library.name, plural(count, "it", "them"));
     let is_cached = matches!(kind, Kind::Program | Kind::Kernel) && !library.was_asked_for;
     match library.known {
@@ -116,7 +116,7 @@ pub fn make_context_once(evidence: &Evidence, site: u32) -> &'static str {
     if is_in_python { "make the context once" } else { "make the context once (static)" }
 }
 
-fn empty_cache(library: &Library) -> String {
+fn empty_cache(library: &CallingLibrary) -> String {
     match library.known {
         Some(known) if library.was_asked_for => {
             format!("drop the {} objects that you keep for a context with it", known.name)

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use clmem_ledger::{ContextLife, Kind, Object};
 
 use super::evidence::Evidence;
-use super::groups::{Cause, Group};
+use super::groups::{EnclosingLeak, Group};
 use super::piles::{Pile, slot_of};
 
 /// The contexts of one finding.
@@ -28,7 +28,7 @@ pub struct LeakedContexts<'a> {
     pub leaks: Vec<ContextLeak<'a>>,
     /// Contexts that the manager keeps, and on which the program has references too.
     pub shared: Vec<Group<'a>>,
-    causes: HashMap<u32, Cause>,
+    causes: HashMap<u32, EnclosingLeak>,
 }
 
 fn group_of<'a>(contexts: &[&'a Object]) -> Option<Group<'a>> {
@@ -80,13 +80,13 @@ impl<'a> LeakedContexts<'a> {
 
     fn add(&mut self, site: u32, device: u8, pile: Option<Pile>, contexts: &[&'a Object], is_set_up: bool) {
         for context in contexts.iter().filter(|context| !is_set_up && context.context != 0) {
-            let cause = Cause { site, device, is_released: context.refs == 0, is_pile: pile.is_some() };
+            let cause = EnclosingLeak { site, device, is_released: context.refs == 0, is_pile: pile.is_some() };
             self.causes.insert(context.context, cause);
         }
         self.leaks.push(ContextLeak { site, device, pile, alive: group_of(contexts), is_set_up });
     }
 
-    pub fn cause_of(&self, context_slot: u32) -> Option<Cause> {
+    pub fn cause_of(&self, context_slot: u32) -> Option<EnclosingLeak> {
         self.causes.get(&context_slot).copied()
     }
 }

@@ -118,7 +118,7 @@ impl<'a> Evidence<'a> {
         std::iter::successors(Some(object), next).take(16)
     }
 
-    /// The one site that stands for all whose stacks differ only in frames that the text leaves out.
+    /// The one site that stands for all sites whose stacks differ only in frames that the text leaves out.
     pub fn canonical(&self, site: u32) -> u32 {
         self.canonical_sites.get(&site).copied().unwrap_or(site)
     }

@@ -10,7 +10,7 @@ use crate::known::{KnownApi, error_name};
 use crate::sums::{SaturatingSum, group_by_key};
 use crate::words::{bytes, counted, listed, printable, with_article};
 
-pub struct Failures<'a> {
+pub struct FailureGroup<'a> {
     /// One that has a cause, if any has.
     pub example: &'a FailedCalls,
     pub call: String,
@@ -19,9 +19,9 @@ pub struct Failures<'a> {
 }
 
 /// The most frequent come first, and probes last.
-pub fn gather<'a>(evidence: &Evidence<'a>) -> Vec<Failures<'a>> {
+pub fn gather<'a>(evidence: &Evidence<'a>) -> Vec<FailureGroup<'a>> {
     let rows = evidence.snapshot.failed_calls.iter().map(|row| ((evidence.canonical(row.site), row.status), row));
-    let join = |rows: Vec<&'a FailedCalls>| Failures {
+    let join = |rows: Vec<&'a FailedCalls>| FailureGroup {
         example: rows.iter().find(|row| row.cause.is_some()).unwrap_or(&rows[0]),
         call: printable(&evidence.sites.get(rows[0].site).call),
         count: rows.iter().map(|row| row.count).saturating_sum(),
@@ -32,7 +32,7 @@ pub fn gather<'a>(evidence: &Evidence<'a>) -> Vec<Failures<'a>> {
     all
 }
 
-impl Failures<'_> {
+impl FailureGroup<'_> {
     fn api(&self) -> &'static KnownApi {
         KnownApi::of(self.example.api)
     }

@@ -16,7 +16,7 @@ const COARSE_SPAN_MICROS: u64 = 50_000;
 
 /// The leaked contexts that an object is in: the site that stands for them, and their device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cause {
+pub struct EnclosingLeak {
     pub site: u32,
     pub device: u8,
     /// The program has let go of the object's own context, so the object is what keeps it alive.
@@ -33,7 +33,7 @@ pub struct Group<'a> {
     /// The slots of their contexts.
     pub contexts: BTreeSet<u32>,
     /// The leaked contexts that they are in, if those explain why the objects are alive.
-    pub cause: Option<Cause>,
+    pub cause: Option<EnclosingLeak>,
     pub most_references: u32,
     pub were_retained: bool,
     /// Those that are sub-buffers, or images made from a buffer.
@@ -45,7 +45,7 @@ pub struct Group<'a> {
 }
 
 /// What the program holds, apart from contexts. `cause_of` is asked about the context of each object.
-pub fn held<'a>(evidence: &Evidence<'a>, cause_of: impl Fn(u32) -> Option<Cause>) -> Vec<Group<'a>> {
+pub fn held<'a>(evidence: &Evidence<'a>, cause_of: impl Fn(u32) -> Option<EnclosingLeak>) -> Vec<Group<'a>> {
     let mut groups = BTreeMap::new();
     let is_held =
         |object: &&Object| object.refs > 0 && object.kind != Kind::Context && !evidence.belongs_to_api(object);

@@ -10,6 +10,7 @@ use clmem_ledger::{ContextEnd, ContextLife, LEAST_PILE};
 use super::evidence::Evidence;
 use crate::sums::group_by_key;
 
+/// Contexts from one line that were alive together, although most were never used again.
 #[derive(Clone)]
 pub struct Pile {
     /// The site of its newest context, which stands for the others.
@@ -29,7 +30,7 @@ pub struct Pile {
 }
 
 /// A site whose objects kept the contexts of a pile alive, until they were freed.
-pub struct Keeper {
+pub struct PileKeeper {
     pub site: u32,
     /// The bytes that its objects held in each context, on average.
     pub bytes: f64,
@@ -124,7 +125,7 @@ fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
 
 impl Pile {
     /// The sites of the objects that kept the freed contexts of this pile alive.
-    pub fn keepers(&self, evidence: &Evidence) -> Vec<Keeper> {
+    pub fn keepers(&self, evidence: &Evidence) -> Vec<PileKeeper> {
         let mut by_site: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
         for keeper in evidence.snapshot.keepers.iter().filter(|keeper| self.sites.contains(&keeper.context_site)) {
             let (count, bytes) = by_site.entry(evidence.canonical(keeper.site)).or_default();
@@ -134,6 +135,8 @@ impl Pile {
         let most = by_site.values().map(|&(count, _)| count).max().unwrap_or(0);
         let lasting =
             by_site.into_iter().filter(|&(_, (count, _))| count.saturating_mul(2) >= self.ever_idle.min(most));
-        lasting.map(|(site, (_, bytes))| Keeper { site, bytes: bytes as f64 / self.ever_idle.max(1) as f64 }).collect()
+        lasting
+            .map(|(site, (_, bytes))| PileKeeper { site, bytes: bytes as f64 / self.ever_idle.max(1) as f64 })
+            .collect()
     }
 }

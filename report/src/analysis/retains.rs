@@ -13,7 +13,7 @@ use super::advice::release_call;
 use super::evidence::Evidence;
 use super::groups::Group;
 use crate::explanation::indented;
-use crate::model::Frame;
+use crate::model::StackFrame;
 use crate::words::plural;
 
 /// Pairing is quadratic in the number of sites.
@@ -117,11 +117,12 @@ fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late:
 }
 
 /// How many frames of each stack lie inside the innermost call that they share.
-fn divergence(a: &[Frame], b: &[Frame]) -> (usize, usize) {
+fn divergence(a: &[StackFrame], b: &[StackFrame]) -> (usize, usize) {
     let same_call = |i: usize, j: usize| {
         let same_function = a[i] == b[j] || (!a[i].function.is_empty() && a[i].function == b[j].function);
-        let same_place =
-            |(x, y): (&Frame, &Frame)| if x.line == 0 { x == y } else { (x.line, &x.file) == (y.line, &y.file) };
+        let same_place = |(x, y): (&StackFrame, &StackFrame)| {
+            if x.line == 0 { x == y } else { (x.line, &x.file) == (y.line, &y.file) }
+        };
         same_function && a[i + 1..].iter().zip(&b[j + 1..]).all(same_place)
     };
     let mut positions = (0..a.len()).flat_map(|i| (0..b.len()).map(move |j| (i, j)));

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::evidence::Evidence;
-use crate::model::Build;
+use crate::model::BuildStats;
 
-pub fn repeated_builds<'e>(evidence: &'e Evidence) -> impl Iterator<Item = &'e Build> {
+pub fn repeated_builds<'e>(evidence: &'e Evidence) -> impl Iterator<Item = &'e BuildStats> {
     evidence.snapshot.builds.iter().filter(|build| build.count > 1 && build.failures == 0 && !build.from_binary)
 }
 
-pub fn wasted_on(build: &Build) -> f64 {
+pub fn wasted_on(build: &BuildStats) -> f64 {
     build.seconds - build.first_seconds
 }
 

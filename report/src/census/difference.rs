@@ -14,16 +14,16 @@ const ROWS_SHOWN: usize = 12;
 
 /// The fields of a `Census` that are compared.
 #[derive(Deserialize)]
-struct Stored {
+struct StoredCensus {
     pid: u32,
     seconds: f64,
     caveats: Vec<String>,
     totals: Totals,
-    holdings: Vec<Row>,
+    holdings: Vec<StoredHolding>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-struct Row {
+struct StoredHolding {
     kind: String,
     state: String,
     site: String,
@@ -39,14 +39,15 @@ struct Difference {
     live_bytes: i64,
     live: BTreeMap<&'static str, i64>,
     created: BTreeMap<&'static str, i64>,
-    holdings: Vec<Row>,
+    holdings: Vec<StoredHolding>,
     message: String,
     html: String,
 }
 
 /// The answer as JSON. `run` is this process's ledger, which has the timeline.
 pub fn difference(before: &str, after: &str, run: &Snapshot) -> Result<String, String> {
-    let read = |json| serde_json::from_str::<Stored>(json).map_err(|error| format!("that is no snapshot: {error}"));
+    let read =
+        |json| serde_json::from_str::<StoredCensus>(json).map_err(|error| format!("that is no snapshot: {error}"));
     let (before, after) = (read(before)?, read(after)?);
     if before.pid != after.pid {
         return Err("the two snapshots come from different processes".to_owned());
@@ -74,10 +75,10 @@ pub fn difference(before: &str, after: &str, run: &Snapshot) -> Result<String, S
 
 /// Rows that differ only in their context are merged, because they would read the same. So are those of objects
 /// that have only gone from held to pinned, or back.
-fn changed_rows(before: &[Row], after: &[Row]) -> Vec<Row> {
-    let mut rows: BTreeMap<_, Row> = BTreeMap::new();
+fn changed_rows(before: &[StoredHolding], after: &[StoredHolding]) -> Vec<StoredHolding> {
+    let mut rows: BTreeMap<_, StoredHolding> = BTreeMap::new();
     for (row, sign) in before.iter().map(|row| (row, -1)).chain(after.iter().map(|row| (row, 1))) {
-        let empty = || Row { count: 0, bytes: 0, references: 0, ..row.clone() };
+        let empty = || StoredHolding { count: 0, bytes: 0, references: 0, ..row.clone() };
         let sum = rows.entry((&row.kind, row.state == "kept", &row.site)).or_insert_with(empty);
         sum.state.clone_from(&row.state);
         let add = |sum: i64, amount: i64| sum.saturating_add(amount.saturating_mul(sign));

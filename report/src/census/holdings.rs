@@ -65,9 +65,9 @@ fn by_key<S: Serializer>(kind: &Kind, out: S) -> Result<S::Ok, S::Error> {
 }
 
 /// The call, the site as it reads, the MEX file, the kind and the state.
-type Identity<'e> = (&'e str, &'e str, &'e str, Kind, &'static str);
+type HoldingKey<'e> = (&'e str, &'e str, &'e str, Kind, &'static str);
 
-fn key((call, site, mex, kind, state): Identity) -> String {
+fn key((call, site, mex, kind, state): HoldingKey) -> String {
     format!("{}/{state}/{call}/{site}/{mex}", kind.key())
 }
 
@@ -92,7 +92,7 @@ impl Census {
 }
 
 pub(super) fn holdings<'a>(evidence: &Evidence<'a>, objects: impl IntoIterator<Item = &'a Object>) -> Vec<Holding> {
-    let identity = |object: &Object| -> Identity {
+    let identity = |object: &Object| -> HoldingKey {
         let (site, mex) = (evidence.sites.get(object.site), evidence.sites.mex_path(object.site));
         (&site.call, &site.identity, mex.unwrap_or_default(), object.kind, state_of(object))
     };

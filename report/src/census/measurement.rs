@@ -39,7 +39,7 @@ pub struct Measurement {
 
 /// Described in docs/python.md. Fields are only ever added.
 #[derive(Default, Serialize)]
-struct Outcome {
+struct MeasurementResult {
     passed: bool,
     seconds: f64,
     peak_bytes: u64,
@@ -75,7 +75,8 @@ impl Measurement {
         peak_bytes: u64,
         now: f64,
     ) -> String {
-        let mut outcome = Outcome { seconds: now - self.start.seconds, peak_bytes, ..Outcome::default() };
+        let mut outcome =
+            MeasurementResult { seconds: now - self.start.seconds, peak_bytes, ..MeasurementResult::default() };
         let new: Vec<&Object> = snapshot.objects.iter().filter(|it| !self.alive.contains(&identity(it))).collect();
         let evidence = Evidence::about(ledger, snapshot, symbols, &new, now);
         let has_old_context =

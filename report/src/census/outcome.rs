@@ -16,7 +16,7 @@ pub struct Checkpoint {
 
 /// A row of a census whose amounts are changes, or changes for each call.
 #[derive(Serialize)]
-pub struct Change {
+pub struct HoldingChange {
     pub row: Holding,
     pub count: f64,
     pub bytes: f64,
@@ -39,19 +39,19 @@ pub enum WatchVerdict {
 
 /// Described in docs/matlab.md. Fields are only ever added.
 #[derive(Default, Serialize)]
-pub struct Outcome {
+pub struct WatchResult {
     pub verdict: WatchVerdict,
     pub calls: u64,
     pub partial: bool,
     pub seconds_per_call: f64,
     pub first_call_seconds: f64,
     pub allocated_bytes_per_call: f64,
-    pub leaks: Vec<Change>,
-    pub cached: Vec<Change>,
-    pub unclear: Vec<Change>,
-    pub setup: Vec<Change>,
+    pub leaks: Vec<HoldingChange>,
+    pub cached: Vec<HoldingChange>,
+    pub unclear: Vec<HoldingChange>,
+    pub setup: Vec<HoldingChange>,
     /// What each call left for the garbage collector to free.
-    pub collected: Vec<Change>,
+    pub collected: Vec<HoldingChange>,
     pub message: String,
     /// The caller has a garbage collector, so it is no MEX file.
     #[serde(skip)]

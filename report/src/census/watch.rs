@@ -9,7 +9,7 @@ use clmem_ledger::trend::{Progress, Rise, Sample, Staircase, Trend};
 use clmem_ledger::{Kind, Ledger, Snapshot};
 
 use super::holdings::{Census, Holding};
-use super::outcome::{Change, Checkpoint, Outcome, WatchVerdict};
+use super::outcome::{Checkpoint, HoldingChange, WatchResult, WatchVerdict};
 use super::watch_text;
 use crate::analysis::Evidence;
 use crate::symbols::Symbols;
@@ -115,14 +115,14 @@ impl Watch {
     pub fn finish(self, ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, name: &str) -> String {
         let later_calls = self.calls.saturating_sub(1).max(1) as f64;
         let [before, first, last] = &self.checkpoints;
-        let mut outcome = Outcome {
+        let mut outcome = WatchResult {
             calls: self.calls,
             partial: !snapshot.caveats.is_empty(),
             seconds_per_call: self.seconds[1] / later_calls,
             first_call_seconds: self.seconds[0],
             allocated_bytes_per_call: last.allocated_bytes.wrapping_sub(first.allocated_bytes) as f64 / later_calls,
             has_collector: self.has_collector,
-            ..Outcome::default()
+            ..WatchResult::default()
         };
         self.rows.into_values().for_each(|history| history.judge(ledger, &mut outcome));
         for rows in
@@ -159,7 +159,7 @@ impl RowHistory {
         self.references.add(Sample { objects: references, bytes: 0, objects_of_kind: references, ..sample });
     }
 
-    fn judge(self, ledger: &Ledger, outcome: &mut Outcome) {
+    fn judge(self, ledger: &Ledger, outcome: &mut WatchResult) {
         let now = Progress { created: outcome.calls, last_active: outcome.calls, work: outcome.calls };
         let trends = [&self.objects, &self.references].map(|staircase| staircase.judge(now, LEAST_RISES));
         let [objects, references] = trends.map(|trend| if let Trend::Rising(rise) = trend { Some(rise) } else { None });
@@ -170,18 +170,19 @@ impl RowHistory {
         let is_kept = self.latest.state == "kept" || ledger.pool_of(self.latest.site_id).is_some_and(|it| it.is_cache);
         if self.collected[0] > 0 {
             let [count, bytes] = self.collected.map(|sum| sum as f64 / outcome.calls.saturating_sub(1).max(1) as f64);
-            outcome.collected.push(Change { row: self.latest.clone(), count, bytes, references: 0.0 });
+            outcome.collected.push(HoldingChange { row: self.latest.clone(), count, bytes, references: 0.0 });
         }
         if let Some(rise) = objects.filter(|_| self.latest.state == "held" && !is_kept) {
             ledger.add_watched_rise(self.latest.site_id, rise);
         }
         if objects.or(references).is_some() {
             let (count, bytes) = (per_call(objects, |it| it.objects), per_call(objects, |it| it.bytes));
-            let change = Change { row: self.latest, count, bytes, references: per_call(references, |it| it.objects) };
+            let change =
+                HoldingChange { row: self.latest, count, bytes, references: per_call(references, |it| it.objects) };
             return if is_kept { outcome.cached.push(change) } else { outcome.leaks.push(change) };
         }
         let [count, bytes, references] = [0, 1, 2].map(|at| self.now[at] as f64 - self.before[at] as f64);
-        let change = Change { row: self.latest, count, bytes, references };
+        let change = HoldingChange { row: self.latest, count, bytes, references };
         if trends.contains(&Trend::Unclear) && !is_kept {
             outcome.unclear.push(change);
         } else if count > 0.0 {

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 
 use clmem_ledger::Kind;
 
-use super::outcome::{Change, Checkpoint, Outcome, WatchVerdict};
+use super::outcome::{Checkpoint, HoldingChange, WatchResult, WatchVerdict};
 use crate::analysis::{Evidence, advice};
 use crate::settings::REUSE_CONTEXTS;
 use crate::words::{bytes, counted, file_name, listed, printable_lines, seconds};
 
 const CAUSES_SHOWN: usize = 3;
 
-pub(super) fn explain(evidence: &Evidence, outcome: &Outcome, checkpoints: &[Checkpoint; 3], name: &str) -> String {
+pub(super) fn explain(evidence: &Evidence, outcome: &WatchResult, checkpoints: &[Checkpoint; 3], name: &str) -> String {
     let calls = counted(outcome.calls, "call");
     let partial = if outcome.partial { " in the part that clmem saw" } else { "" };
     let mut lines = match outcome.verdict {
@@ -50,7 +50,7 @@ fn counted_part(count: f64, noun: &str) -> String {
 }
 
 /// `1 context and 2 buffers (8 MiB)`
-fn inventory(changes: &[Change]) -> String {
+fn inventory(changes: &[HoldingChange]) -> String {
     let mut counts: BTreeMap<Kind, f64> = BTreeMap::new();
     for change in changes.iter().filter(|change| change.count > 0.0) {
         *counts.entry(change.row.kind).or_default() += change.count;
@@ -64,7 +64,7 @@ fn inventory(changes: &[Change]) -> String {
     }
 }
 
-fn amount(change: &Change) -> String {
+fn amount(change: &HoldingChange) -> String {
     let (amount, noun) = (inventory(std::slice::from_ref(change)), change.row.kind.noun());
     match (change.count > 0.0, change.bytes > 0.0) {
         (true, _) => amount,
@@ -74,14 +74,14 @@ fn amount(change: &Change) -> String {
 }
 
 /// `build_kernel (solver.cpp:35) in solver.mex`
-fn origin(Change { row, .. }: &Change) -> String {
+fn origin(HoldingChange { row, .. }: &HoldingChange) -> String {
     match file_name(&row.mex) {
         file if row.site.contains(file) => row.site.clone(),
         file => format!("{} in {file}", row.site),
     }
 }
 
-fn headline(leaks: &[Change], name: &str) -> String {
+fn headline(leaks: &[HoldingChange], name: &str) -> String {
     let mut line = format!("each call of {name} leaks {}", inventory(leaks));
     if leaks.iter().any(|leak| leak.count.fract() != 0.0) {
         line += " on average";
@@ -93,13 +93,14 @@ fn headline(leaks: &[Change], name: &str) -> String {
 }
 
 /// Explains the leaks that cause the others. Pinned objects, and those inside a leaked context, are only consequences.
-fn causes(evidence: &Evidence, outcome: &Outcome) -> Vec<String> {
+fn causes(evidence: &Evidence, outcome: &WatchResult) -> Vec<String> {
     let leaks = &outcome.leaks;
-    let is_new_context = |leak: &Change| leak.row.kind == Kind::Context && leak.count > 0.0;
+    let is_new_context = |leak: &HoldingChange| leak.row.kind == Kind::Context && leak.count > 0.0;
     let contexts: HashSet<_> = leaks.iter().filter(|leak| is_new_context(leak)).map(|leak| &leak.row.key).collect();
-    let is_root =
-        |leak: &&Change| is_new_context(leak) || leak.row.state == "held" && !contexts.contains(&leak.row.context);
-    let mut roots: Vec<&Change> = leaks.iter().filter(is_root).collect();
+    let is_root = |leak: &&HoldingChange| {
+        is_new_context(leak) || leak.row.state == "held" && !contexts.contains(&leak.row.context)
+    };
+    let mut roots: Vec<&HoldingChange> = leaks.iter().filter(is_root).collect();
     if roots.is_empty() {
         roots.extend(leaks);
     }
@@ -120,13 +121,13 @@ fn causes(evidence: &Evidence, outcome: &Outcome) -> Vec<String> {
     lines
 }
 
-fn of_contexts(evidence: &Evidence, contexts: &Change, outcome: &Outcome) -> Vec<String> {
-    let is_member = |leak: &&Change| {
+fn of_contexts(evidence: &Evidence, contexts: &HoldingChange, outcome: &WatchResult) -> Vec<String> {
+    let is_member = |leak: &&HoldingChange| {
         leak.row.state == "held" && leak.row.kind != Kind::Context && leak.row.context == contexts.row.key
     };
-    let members: Vec<&Change> = outcome.leaks.iter().filter(is_member).collect();
+    let members: Vec<&HoldingChange> = outcome.leaks.iter().filter(is_member).collect();
     let mut holders: Vec<_> = members.iter().map(|member| (member.row.kind, member.row.site_id)).collect();
-    let kept_by = |member: &&Change| {
+    let kept_by = |member: &&HoldingChange| {
         format!("kept alive by {} ({}), made at {}", amount(member), member.row.chain.join(" -> "), member.row.site)
     };
     let mut lines: Vec<_> = members.iter().take(CAUSES_SHOWN).map(kept_by).collect();
@@ -146,7 +147,7 @@ fn of_contexts(evidence: &Evidence, contexts: &Change, outcome: &Outcome) -> Vec
     lines
 }
 
-fn of_objects(evidence: &Evidence, leak: &Change) -> Vec<String> {
+fn of_objects(evidence: &Evidence, leak: &HoldingChange) -> Vec<String> {
     let (row, call) = (&leak.row, leak.row.release_call);
     let site = row.retain.unwrap_or(row.site_id);
     let fix = match row.retain {
@@ -161,7 +162,7 @@ fn of_objects(evidence: &Evidence, leak: &Change) -> Vec<String> {
     retained.into_iter().chain([format!("fix: {fix}")]).collect()
 }
 
-fn of_cycles(collected: &[Change]) -> Vec<String> {
+fn of_cycles(collected: &[HoldingChange]) -> Vec<String> {
     if collected.is_empty() {
         return Vec::new();
     }
@@ -172,7 +173,7 @@ fn of_cycles(collected: &[Change]) -> Vec<String> {
     lines
 }
 
-fn remarks(evidence: &Evidence, outcome: &Outcome, [before, first, last]: &[Checkpoint; 3]) -> Vec<String> {
+fn remarks(evidence: &Evidence, outcome: &WatchResult, [before, first, last]: &[Checkpoint; 3]) -> Vec<String> {
     let allocates = match outcome.allocated_bytes_per_call as u64 {
         0 => "no device memory".to_owned(),
         size => bytes(size),

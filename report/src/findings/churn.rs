@@ -10,7 +10,7 @@ use crate::analysis::savings::{repeated_builds, saving, saving_with_one_context,
 use crate::analysis::{Evidence, POOLABLE_BYTES, advice};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
-use crate::model::{Build, Finding};
+use crate::model::{BuildStats, Finding};
 use crate::settings::{REUSE_BUFFERS, REUSE_PROGRAMS};
 use crate::sums::{SaturatingSum, distinct, group_by_key};
 use crate::words::{bytes, counted, printable, seconds};
@@ -115,7 +115,7 @@ fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
 fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
     let own = repeated_builds(evidence).filter(|build| !evidence.ledger.is_managed(build.site));
     let by_site = group_by_key(own.map(|build| (evidence.canonical(build.site), build)));
-    let finding = |(site, builds): (u32, Vec<&Build>)| {
+    let finding = |(site, builds): (u32, Vec<&BuildStats>)| {
         let count = builds.iter().map(|build| build.count).saturating_sum();
         let (sources, saving) = (builds.len() as u64, saving(evidence, builds.iter().copied().map(wasted_on).sum()));
         let is_reused = evidence.reuses(REUSE_PROGRAMS);

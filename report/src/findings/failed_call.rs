@@ -2,7 +2,7 @@
 
 use super::rule::{Facts, FindingRule};
 use crate::analysis::Evidence;
-use crate::analysis::failures::{self, Failures};
+use crate::analysis::failures::{self, FailureGroup};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::model::Finding;
@@ -18,13 +18,13 @@ pub const RULE: FindingRule = FindingRule {
 
 fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
     let is_misuse =
-        |failures: &Failures| evidence.snapshot.incidents.iter().any(|it| failures.sites.contains(&it.used_at));
-    let is_wanted = |it: &&Failures| !it.is_probe() && !it.example.has_own_finding && !is_misuse(it);
+        |failures: &FailureGroup| evidence.snapshot.incidents.iter().any(|it| failures.sites.contains(&it.used_at));
+    let is_wanted = |it: &&FailureGroup| !it.is_probe() && !it.example.has_own_finding && !is_misuse(it);
     failures::gather(evidence).iter().filter(is_wanted).map(|failures| finding(evidence, failures)).collect()
 }
 
-fn finding(evidence: &Evidence, failures: &Failures) -> Finding {
-    let Failures { example, call, count, sites } = failures;
+fn finding(evidence: &Evidence, failures: &FailureGroup) -> Finding {
+    let FailureGroup { example, call, count, sites } = failures;
     let times = if *count > 1 { format!(" {count} times") } else { String::new() };
     let number = if example.status == 0 { String::new() } else { format!(" ({})", example.status) };
     let headline = format!("{call} failed{times} with {}{number}{}", failures.error(), evidence.in_mex(example.site));

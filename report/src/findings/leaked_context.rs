@@ -10,7 +10,7 @@ use clmem_ledger::Kind;
 use super::rule::{Facts, FindingRule};
 use crate::analysis::contexts::ContextLeak;
 use crate::analysis::groups::{Group, in_scope};
-use crate::analysis::piles::{Keeper, Pile};
+use crate::analysis::piles::{Pile, PileKeeper};
 use crate::analysis::{Evidence, advice, retains, savings, trends, views};
 use crate::explanation::{Explanation, indented};
 use crate::finding_kind::FindingKind;
@@ -42,7 +42,7 @@ fn find(Facts { evidence, contexts, groups, .. }: &Facts) -> Vec<Finding> {
 
 /// The lines that say what keeps the contexts alive, and the kinds and sites that they name.
 #[derive(Default)]
-struct Holders {
+struct ContextHolders {
     lines: Vec<String>,
     named: Vec<(Kind, u32)>,
     /// Every site that made a holder, including those that read the same as a named one.
@@ -71,7 +71,7 @@ impl<'a> ContextLeak<'a> {
         let holders = match (alive, &self.pile) {
             (Some(alive), _) => self.present_holders(evidence, alive, members),
             (None, Some(pile)) => past_holders(evidence, pile),
-            (None, None) => Holders::default(),
+            (None, None) => ContextHolders::default(),
         };
         let mut sites: BTreeSet<u32> = self.pile.iter().flat_map(|pile| &pile.sites).copied().collect();
         sites.extend(self.alive.iter().flat_map(|alive| &alive.sites));
@@ -104,7 +104,7 @@ impl<'a> ContextLeak<'a> {
         }
     }
 
-    fn headline(&self, evidence: &Evidence, alive: Option<&Group>, holders: &Holders) -> String {
+    fn headline(&self, evidence: &Evidence, alive: Option<&Group>, holders: &ContextHolders) -> String {
         let count = self.count(evidence);
         let all_alive = alive.filter(|alive| alive.count == count);
         let mut line = all_alive.map_or_else(|| counted(count, "context"), |alive| alive.describe(evidence));
@@ -130,7 +130,12 @@ impl<'a> ContextLeak<'a> {
         line
     }
 
-    fn present_holders(&self, evidence: &Evidence<'a>, contexts: &Group, mut members: Vec<&Group<'a>>) -> Holders {
+    fn present_holders(
+        &self,
+        evidence: &Evidence<'a>,
+        contexts: &Group,
+        mut members: Vec<&Group<'a>>,
+    ) -> ContextHolders {
         // Kernels and events come first: they are the far end of a chain.
         members.sort_by_key(|it| Reverse((it.contexts.len(), it.bytes, it.chain(evidence).len(), it.count)));
         // What only the newest context has is the work in progress.
@@ -141,12 +146,12 @@ impl<'a> ContextLeak<'a> {
         let is_held = contexts.most_references > 0;
         let retains = if is_held { retains::unbalanced(evidence, contexts) } else { Vec::new() };
         let gauges = contexts.contexts.iter().filter_map(|&slot| evidence.snapshot.contexts.get(slot as usize));
-        let mut holders = Holders {
+        let mut holders = ContextHolders {
             named: members.iter().map(|member| (member.first.kind, member.first.site)).collect(),
             sites: members.iter().flat_map(|member| &member.sites).chain(&retains).copied().collect(),
             chain: members.first().map(|member| member.chain(evidence)).unwrap_or_default(),
             bytes: gauges.map(|gauge| gauge.live_bytes).saturating_sum(),
-            ..Holders::default()
+            ..ContextHolders::default()
         };
         holders.named.extend(retains.iter().map(|&site| (Kind::Context, site)));
         if is_held && retains.is_empty() && !members.is_empty() {
@@ -159,9 +164,9 @@ impl<'a> ContextLeak<'a> {
         let (each, count) = (plural(contexts.count, "it", "each"), contexts.count);
         let library = common_library(evidence, &holders.named);
         // What a library still holds at exit is not its cache but its leak, and then every detail helps.
-        let is_librarys_pile = self.pile.is_some() && !evidence.finished;
+        let is_piling_up = self.pile.is_some() && !evidence.finished;
         let how = match library {
-            Some(ref library) if is_librarys_pile => format!("the others are held by {library}"),
+            Some(ref library) if is_piling_up => format!("the others are held by {library}"),
             _ if !is_held => {
                 format!("{each} was released, but {} kept alive by {kinds}", plural(count, "is", "they are"))
             }
@@ -173,7 +178,7 @@ impl<'a> ContextLeak<'a> {
             Some(pile) if pile.count <= self.count(evidence) => format!("{}; {how}", in_use(pile)),
             _ => how,
         });
-        if library.is_some() && is_librarys_pile {
+        if library.is_some() && is_piling_up {
             holders.lines.extend(first_kept(evidence, &holders.named));
             return holders;
         }
@@ -196,10 +201,10 @@ impl<'a> ContextLeak<'a> {
 }
 
 /// Explains a pile that has since been freed, usually by the destructors that run at exit.
-fn past_holders(evidence: &Evidence, pile: &Pile) -> Holders {
+fn past_holders(evidence: &Evidence, pile: &Pile) -> ContextHolders {
     let mut keepers = pile.keepers(evidence);
     let kind_of = |site: u32| evidence.history(site).kind.unwrap_or(Kind::Context);
-    let is_kernel = |keeper: &Keeper| kind_of(keeper.site) == Kind::Kernel;
+    let is_kernel = |keeper: &PileKeeper| kind_of(keeper.site) == Kind::Kernel;
     keepers.sort_by(|a, b| b.bytes.total_cmp(&a.bytes).then(is_kernel(b).cmp(&is_kernel(a))));
     let retains = retains::balanced_late(evidence, &pile.sites);
     let mut named: Vec<_> = keepers.iter().map(|keeper| (kind_of(keeper.site), keeper.site)).collect();
@@ -215,7 +220,7 @@ fn past_holders(evidence: &Evidence, pile: &Pile) -> Holders {
     let holder = common_library(evidence, &named).unwrap_or_else(|| "the program".to_owned());
     let mut lines = vec![format!("{}; {holder} held the others {until}", in_use(pile))];
     lines.extend(first_kept(evidence, &named));
-    Holders {
+    ContextHolders {
         lines,
         sites: named.iter().map(|&(_, site)| site).collect(),
         chain: named.first().filter(|it| it.0 != Kind::Context).map_or(Vec::new(), |it| usual_chain(it.0)),

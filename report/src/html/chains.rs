@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::markup::escaped;
 use crate::finding_kind::FindingKind;
-use crate::model::{Context, Finding, Object, Report, Site};
+use crate::model::{ContextRow, Finding, ObjectRow, Report, Site};
 use crate::sums::SaturatingSum;
 use crate::words::{bytes, counted};
 
@@ -34,11 +34,12 @@ pub fn of_contexts(report: &Report) -> String {
     let leaks = || report.findings.iter().filter(|finding| is_leaked_context(finding));
     let leaked: HashSet<_> = leaks().flat_map(|finding| &finding.sites).collect();
     let sites: HashMap<u32, &str> = report.sites.iter().map(|site| (site.id, site.summary.as_str())).collect();
-    let objects: HashMap<&str, &Object> = report.objects.iter().map(|object| (object.name.as_str(), object)).collect();
+    let objects: HashMap<&str, &ObjectRow> =
+        report.objects.iter().map(|object| (object.name.as_str(), object)).collect();
     let made_at = |name: &str, site: u32| sites.get(&site).map(|site| format!("{name} was created at {site}"));
     let origin = |name: &str| objects.get(name).and_then(|object| made_at(name, object.site));
 
-    let row = |context: &Context| {
+    let row = |context: &ContextRow| {
         let is_held = context.state == "held";
         let mut links = link("the program", "", "");
         let pins = context.pinned_by.iter().filter(|name| !is_held && **name != context.name);

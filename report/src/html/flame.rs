@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::markup::escaped;
-use crate::model::{Frame, Site};
+use crate::model::{Site, StackFrame};
 use crate::sites::describe_frame;
 use crate::words::{file_name, rounded};
 
@@ -20,7 +20,7 @@ struct Node {
 }
 
 /// The name and the place of a frame's box. An innermost frame is named with its line, and any other by its function.
-fn name_of(frame: &Frame, is_innermost: bool) -> (String, String) {
+fn name_of(frame: &StackFrame, is_innermost: bool) -> (String, String) {
     let described = describe_frame(frame, false);
     let place = if frame.file.is_empty() { &frame.module } else { &frame.file };
     match described.split_once(" (").filter(|_| !is_innermost && !frame.function.is_empty()) {

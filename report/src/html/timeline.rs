@@ -31,7 +31,7 @@ impl Scale {
 }
 
 /// A point and the x of its start and its end. It lasts until the next one starts.
-type Step = (TimelinePoint, f64, f64);
+type PlacedPoint = (TimelinePoint, f64, f64);
 
 /// `in_use` is empty without `--usage`. `failure` is when the program ran out of memory.
 pub fn chart(
@@ -56,7 +56,7 @@ pub fn chart(
     };
     let points: Vec<_> = points.chunks(points.len().div_ceil(MAX_POINTS)).map(merge).collect();
     let ends = points.iter().skip(1).map(|next| scale.x(next.seconds)).chain([RIGHT]);
-    let steps: Vec<Step> =
+    let steps: Vec<PlacedPoint> =
         points.iter().zip(ends).map(|(point, end)| (point.clone(), scale.x(point.seconds), end)).collect();
 
     let mut svg = axes(&scale, step);
@@ -85,7 +85,7 @@ pub fn chart(
     )
 }
 
-fn outline(steps: &[Step], y: impl Fn(&TimelinePoint) -> f64) -> String {
+fn outline(steps: &[PlacedPoint], y: impl Fn(&TimelinePoint) -> f64) -> String {
     let start = format!("M{:.1} {BOTTOM}", steps[0].1);
     start + &steps.iter().map(|(point, _, end)| format!("V{:.1}H{end:.1}", y(point))).collect::<String>()
 }
@@ -123,7 +123,7 @@ fn axes(scale: &Scale, step: u64) -> String {
 }
 
 /// Draws the number of contexts on a scale of its own, whose top is labelled at the right.
-fn contexts(steps: &[Step]) -> String {
+fn contexts(steps: &[PlacedPoint]) -> String {
     let most = steps.iter().map(|(point, ..)| point.contexts).max().unwrap_or(0);
     if most == 0 {
         return String::new();
@@ -144,7 +144,7 @@ fn flag(class: &str, x: f64, y: f64, text: &str) -> String {
     format!("<text class=\"{class}\" x=\"{x:.1}\" y=\"{y:.1}\" text-anchor=\"{anchor}\">{text}</text>")
 }
 
-fn tip((point, start, end): &Step) -> String {
+fn tip((point, start, end): &PlacedPoint) -> String {
     format!(
         "<rect class=\"tip\" x=\"{start:.1}\" y=\"{TOP}\" width=\"{:.1}\" height=\"{}\">\
          <title>{}: {} live, at most {}, {}</title></rect>",

@@ -4,7 +4,7 @@ use super::names::short_function;
 use super::owner::Owner;
 use super::{cuda, python};
 use crate::known::LIBRARIES;
-use crate::model::Frame;
+use crate::model::StackFrame;
 use crate::pattern::matches;
 use crate::symbols::{interpreter_of, is_mex_file, is_runtime};
 use crate::words::file_name;
@@ -29,7 +29,7 @@ const LIBRARY_FOLDERS: [&str; 11] = [
 const HEADER_ENDINGS: [&str; 10] = ["h", "hh", "hpp", "hxx", "h++", "H", "inl", "ipp", "tpp", "tcc"];
 
 /// The owner of each frame. `patterns` are those of `--library`.
-pub fn owners(frames: &[Frame], patterns: &[String]) -> Vec<Owner> {
+pub fn owners(frames: &[StackFrame], patterns: &[String]) -> Vec<Owner> {
     let mut owners: Vec<Owner> = frames.iter().map(|frame| owner(frame, frames, patterns)).collect();
     owners[..cuda::runtime_frames(frames)].fill(Owner::Glue);
     // A plain function in a header belongs to the library that calls it.
@@ -49,8 +49,8 @@ pub fn owners(frames: &[Frame], patterns: &[String]) -> Vec<Owner> {
     owners
 }
 
-fn owner(frame: &Frame, stack: &[Frame], patterns: &[String]) -> Owner {
-    if frame.is_script() || frame.function == Frame::MEX_ADAPTER {
+fn owner(frame: &StackFrame, stack: &[StackFrame], patterns: &[String]) -> Owner {
+    if frame.is_script() || frame.function == StackFrame::MEX_ADAPTER {
         return Owner::Glue;
     }
     if frame.is_entry_point() && interpreter_of(&frame.module).is_none() {
@@ -63,7 +63,7 @@ fn owner(frame: &Frame, stack: &[Frame], patterns: &[String]) -> Owner {
         is_header(&frame.file) && frame.file.contains(part) || !part.ends_with('/') && frame.module.contains(part)
     };
     let is_foreign_folder = |folder: &&str| {
-        let has_own_entry = |other: &Frame| other.is_entry_point() && other.function != Frame::MEX_ADAPTER;
+        let has_own_entry = |other: &StackFrame| other.is_entry_point() && other.function != StackFrame::MEX_ADAPTER;
         frame.file.contains(folder) && !stack.iter().any(|other| has_own_entry(other) && other.file.contains(folder))
     };
     let is_marked =
@@ -93,7 +93,7 @@ fn is_header(file: &str) -> bool {
 }
 
 /// A shared library from a package: the system's, a wheel's, or one without lines in the `lib` folder of any prefix.
-fn is_installed(frame: &Frame) -> bool {
+fn is_installed(frame: &StackFrame) -> bool {
     let path = frame.module.as_str();
     let is_packaged = ["/usr/lib", "/usr/local/lib", "/lib"].iter().any(|folder| path.starts_with(folder))
         || ["/site-packages/", "/dist-packages/"].iter().any(|folder| path.contains(folder))
@@ -102,12 +102,12 @@ fn is_installed(frame: &Frame) -> bool {
 }
 
 /// A header-only library has a namespace in lower case, which none of the user's source files adds to.
-fn is_foreign_header(frame: &Frame, function: &str, stack: &[Frame]) -> bool {
+fn is_foreign_header(frame: &StackFrame, function: &str, stack: &[StackFrame]) -> bool {
     let Some((namespace, _)) = function.split_once("::") else { return false };
     fn stem(file: &str) -> &str {
         file_name(file).split('.').next().unwrap_or_default()
     }
-    let belongs_with = |source: &Frame| {
+    let belongs_with = |source: &StackFrame| {
         stem(&source.file) == stem(&frame.file)
             || short_function(&source.function).split_once("::").is_some_and(|(other, _)| other == namespace)
     };
@@ -121,12 +121,12 @@ mod tests {
 
     /// The function of the innermost frame that is the user's. Each frame is a function and a file.
     fn users_frame(stack: &[(&'static str, &str)], patterns: &[String]) -> &'static str {
-        let frame = |&(function, file): &(&str, &str)| Frame {
+        let frame = |&(function, file): &(&str, &str)| StackFrame {
             module: "/home/ada/solver".into(),
             function: function.into(),
             file: file.into(),
             line: 1,
-            ..Frame::default()
+            ..StackFrame::default()
         };
         let owners = owners(&stack.iter().map(frame).collect::<Vec<_>>(), patterns);
         stack[owners.iter().position(|owner| *owner == Owner::User).unwrap()].0

@@ -11,4 +11,4 @@ mod python;
 mod resolve;
 
 pub use names::{describe_frame, short_function};
-pub use resolve::{CALLED_BY, Library, ResolvedSite, Sites, THROUGH};
+pub use resolve::{CALLED_BY, CallingLibrary, ResolvedSite, Sites, THROUGH};

@@ -1,11 +1,11 @@
 //! Frames as a person reads them.
 
 use super::python;
-use crate::model::Frame;
+use crate::model::StackFrame;
 use crate::words::file_name;
 
 /// `build_kernel (cache.hpp:88)`, or as much of that as is known.
-pub fn describe_frame(frame: &Frame, with_module: bool) -> String {
+pub fn describe_frame(frame: &StackFrame, with_module: bool) -> String {
     if frame.is_script() {
         return python::describe(frame);
     }

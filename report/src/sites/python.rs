@@ -2,16 +2,17 @@
 
 use super::owner::Owner;
 use crate::known::KnownLibrary;
-use crate::model::Frame;
+use crate::model::StackFrame;
 use crate::pattern::matches;
 use crate::scripts::{Origin, short_file};
 
 /// Gives the Python frames their owners. The native frames have theirs already.
-pub fn assign_owners(frames: &[Frame], owners: &mut [Owner], patterns: &[String]) {
-    if !frames.iter().any(Frame::is_script) {
+pub fn assign_owners(frames: &[StackFrame], owners: &mut [Owner], patterns: &[String]) {
+    if !frames.iter().any(StackFrame::is_script) {
         return;
     }
-    let is_marked = |frame: &Frame| patterns.iter().any(|it| matches(it, &frame.function) || matches(it, &frame.file));
+    let is_marked =
+        |frame: &StackFrame| patterns.iter().any(|it| matches(it, &frame.function) || matches(it, &frame.file));
     for (frame, owner) in frames.iter().zip(&mut *owners) {
         *owner = match frame.origin() {
             // These are the frames of ctypes and cffi, which only pass a call on.
@@ -28,7 +29,7 @@ pub fn assign_owners(frames: &[Frame], owners: &mut [Owner], patterns: &[String]
     }
     // The program is the text of `python -c`, or is itself installed. In the second case, the package that called
     // pyopencl stands in for the user.
-    let is_typed = |frame: &Frame| frame.is_script() && frame.file == "<string>";
+    let is_typed = |frame: &StackFrame| frame.is_script() && frame.file == "<string>";
     let is_typed_program = frames.last().is_some_and(is_typed);
     let package = frames.iter().zip(&*owners).position(|(it, owner)| it.is_script() && *owner == Owner::Library);
     let package = package.map(|at| frames[at].origin());
@@ -40,7 +41,7 @@ pub fn assign_owners(frames: &[Frame], owners: &mut [Owner], patterns: &[String]
 }
 
 /// The line of a package that asked for an object. `frames` are those inside the user's own.
-pub fn asking_frame<'f>(frames: &'f [Frame], owners: &[Owner]) -> Option<&'f Frame> {
+pub fn asking_frame<'f>(frames: &'f [StackFrame], owners: &[Owner]) -> Option<&'f StackFrame> {
     let own = || frames.iter().zip(owners).filter(|(it, owner)| it.is_script() && **owner == Owner::Library);
     // A package that calls OpenCL through ctypes usually does so in one helper, which would be named for every object.
     let has_bindings = owners.iter().any(|owner| matches!(owner, Owner::Known(known) if known.package.is_some()));
@@ -49,16 +50,16 @@ pub fn asking_frame<'f>(frames: &'f [Frame], owners: &[Owner]) -> Option<&'f Fra
 }
 
 /// `Solver.step (solver.py:8)`
-pub fn describe(frame: &Frame) -> String {
+pub fn describe(frame: &StackFrame) -> String {
     format!("{} ({})", frame.function.replace("<locals>.", ""), place(frame))
 }
 
-pub fn place(frame: &Frame) -> String {
+pub fn place(frame: &StackFrame) -> String {
     format!("{}:{}", short_file(&frame.file), frame.line)
 }
 
 /// The package of a library's frame, or else its file.
-pub fn library_name(frame: &Frame) -> String {
+pub fn library_name(frame: &StackFrame) -> String {
     match frame.origin() {
         Some(Origin::Package(name)) => name.to_owned(),
         _ => short_file(&frame.file),

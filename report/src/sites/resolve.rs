@@ -8,7 +8,7 @@ use super::names::{describe_frame, short_function};
 use super::owner::Owner;
 use super::{cuda, libraries, python};
 use crate::known::{KnownApi, KnownLibrary};
-use crate::model::{Frame, Site};
+use crate::model::{Site, StackFrame};
 use crate::scripts::{Origin, hash_of_cell, package_of};
 use crate::symbols::{StackEnd, Symbols, is_mex_file};
 use crate::words::{counted, file_name, printable};
@@ -23,7 +23,7 @@ const NAMELESS_CELL: &str = "Jupyter names a cell by a hash; clmem.report() in t
 
 /// The library that made a call on the user's behalf.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Library {
+pub struct CallingLibrary {
     pub name: String,
     /// If this is `None`, clmem cannot tell whether the library keeps its handles or hands them to its caller.
     pub known: Option<&'static KnownLibrary>,
@@ -33,9 +33,9 @@ pub struct Library {
     pub was_asked_for: bool,
 }
 
-impl Library {
-    fn named(name: &str) -> Library {
-        Library { name: printable(name), known: None, is_in_python: false, was_asked_for: false }
+impl CallingLibrary {
+    fn named(name: &str) -> CallingLibrary {
+        CallingLibrary { name: printable(name), known: None, is_in_python: false, was_asked_for: false }
     }
 
     /// The row that has advice on it, whether or not that row owns its frames.
@@ -58,9 +58,9 @@ pub struct ResolvedSite {
     /// The summary without the details of the way through the library. Sites that share it are reported as one.
     pub identity: String,
     /// Every frame, from the innermost.
-    pub frames: Vec<Frame>,
+    pub frames: Vec<StackFrame>,
     pub user_frame: Option<usize>,
-    pub library: Option<Library>,
+    pub library: Option<CallingLibrary>,
     mex_path: Option<String>,
     /// Why the summary has no line of the user's, or is empty.
     pub note: String,
@@ -81,7 +81,7 @@ impl Sites {
         let (calls, stacks): (Vec<_>, Vec<_>) = ids.iter().map(|&id| ledger.site_stack(id)).unzip();
         let frames = symbols.resolve(ledger, &stacks);
         let is_own = ledger.process().pid == std::process::id();
-        let site = |((id, (call, stack)), frames): ((u32, (String, &Vec<u64>)), Vec<Frame>)| {
+        let site = |((id, (call, stack)), frames): ((u32, (String, &Vec<u64>)), Vec<StackFrame>)| {
             let mut site =
                 ResolvedSite { api: ledger.site_api(id), ..ResolvedSite::new(call, frames, &symbols.libraries) };
             site.explain(StackEnd::of(stack), symbols, is_own);
@@ -105,7 +105,7 @@ impl Sites {
     }
 
     /// The library that made the site's call on the user's behalf, if one did.
-    pub fn library(&self, id: u32) -> Option<&Library> {
+    pub fn library(&self, id: u32) -> Option<&CallingLibrary> {
         self.get(id).library.as_ref()
     }
 
@@ -117,12 +117,13 @@ impl Sites {
 
 impl ResolvedSite {
     /// `patterns` are those of `--library`.
-    pub(crate) fn new(call: String, frames: Vec<Frame>, patterns: &[String]) -> ResolvedSite {
+    pub(crate) fn new(call: String, frames: Vec<StackFrame>, patterns: &[String]) -> ResolvedSite {
         let owners = libraries::owners(&frames, patterns);
         let first = owners.iter().position(|owner| matches!(owner, Owner::User | Owner::Interpreter(_)));
         let inner = first.unwrap_or(frames.len());
-        let is_in_python = frames.get(inner).is_some_and(Frame::is_script);
-        let library = library_of(&frames[..inner], &owners, is_in_python).map(|it| Library { is_in_python, ..it });
+        let is_in_python = frames.get(inner).is_some_and(StackFrame::is_script);
+        let library =
+            library_of(&frames[..inner], &owners, is_in_python).map(|it| CallingLibrary { is_in_python, ..it });
         let mut site = ResolvedSite { call, library, ..ResolvedSite::default() };
         let (place, callers) = match first.map(|at| owners[at]) {
             Some(Owner::Interpreter(language)) => {
@@ -150,7 +151,7 @@ impl ResolvedSite {
         (site.identity, site.summary) = (printable(&summary("")), printable(&summary(&rest.unwrap_or_default())));
         // A script that calls OpenCL directly, as through ctypes, is more likely a package than the user's own.
         if site.library.is_none() && site.user_frame.is_none() && first.is_some() {
-            site.library = Some(Library::named(&site.identity));
+            site.library = Some(CallingLibrary::named(&site.identity));
         }
         site.mex_path = frames.iter().map(|frame| &frame.module).find(|module| is_mex_file(module)).cloned();
         site.runtime_call = cuda::runtime_call(&frames);
@@ -183,7 +184,7 @@ impl ResolvedSite {
         }
         // The taker gives a block back to the pool, and must not release it.
         let is_in_python = self.user_frame.is_some_and(|at| self.frames[at].is_script());
-        self.library.get_or_insert_with(|| Library { is_in_python, ..Library::named(&name) });
+        self.library.get_or_insert_with(|| CallingLibrary { is_in_python, ..CallingLibrary::named(&name) });
         ResolvedSite { pool, ..self }
     }
 
@@ -256,14 +257,14 @@ impl ResolvedSite {
 }
 
 /// The library that the user called. `frames` are those inside the user's own.
-fn library_of(frames: &[Frame], owners: &[Owner], is_in_python: bool) -> Option<Library> {
-    let unknown = |name: &str| Some(Library::named(name));
+fn library_of(frames: &[StackFrame], owners: &[Owner], is_in_python: bool) -> Option<CallingLibrary> {
+    let unknown = |name: &str| Some(CallingLibrary::named(name));
     frames.iter().zip(owners).rev().find_map(|(frame, owner)| match owner {
-        Owner::Known(known) => Some(Library {
+        Owner::Known(known) => Some(CallingLibrary {
             known: Some(known),
             was_asked_for: known.is_binding
                 || known.binding_paths.iter().any(|part| frame.module.contains(part) || frame.file.ends_with(part)),
-            ..Library::named(known.name)
+            ..CallingLibrary::named(known.name)
         }),
         Owner::Library if frame.is_script() => unknown(&python::library_name(frame)),
         Owner::Library if is_in_python && package_of(&frame.module).is_some() => unknown(package_of(&frame.module)?),
@@ -274,14 +275,14 @@ fn library_of(frames: &[Frame], owners: &[Owner], is_in_python: bool) -> Option<
 }
 
 /// `, through vex::vector::operator=`, and ` and 3 more frames`.
-fn fold(frames: &[Frame], owners: &[Owner], library: &Library) -> (String, String) {
+fn fold(frames: &[StackFrame], owners: &[Owner], library: &CallingLibrary) -> (String, String) {
     if library.is_in_python {
         // One expression calls several of pyopencl's functions, so only the package is named. Of any other package, the
         // line that asked for the object is named too.
         let down_to = python::asking_frame(frames, owners).map(|frame| format!(" to {}", python::place(frame)));
         return (format!("{THROUGH}{}", library.name), down_to.unwrap_or_default());
     }
-    let own: Vec<&Frame> =
+    let own: Vec<&StackFrame> =
         frames.iter().zip(owners).filter(|(_, owner)| **owner != Owner::Glue).map(|it| it.0).collect();
     let entry = own.last().map(|frame| short_function(&frame.function)).filter(|function| !function.is_empty());
     let Some(entry) = entry else { return (format!("{THROUGH}{}", library.name), String::new()) };
@@ -297,9 +298,9 @@ fn fold(frames: &[Frame], owners: &[Owner], library: &Library) -> (String, Strin
 
 /// `build_kernel (cache.cpp:88)`, and its callers if it has any: `solve (odeint.cpp:9) <- main (odeint.cpp:41)`. The first
 /// frame is the user's.
-fn users_frames(frames: &[Frame], owners: &[Owner]) -> (String, Option<String>) {
+fn users_frames(frames: &[StackFrame], owners: &[Owner]) -> (String, Option<String>) {
     // What lies beneath the user's entry point is the interpreter or the C runtime.
-    let entry = frames.iter().position(Frame::is_entry_point).map(|at| at + 1);
+    let entry = frames.iter().position(StackFrame::is_entry_point).map(|at| at + 1);
     let end = entry.or_else(|| owners.iter().position(|owner| matches!(owner, Owner::Interpreter(_))));
     let own = || (0..end.unwrap_or(frames.len())).filter(|&at| owners[at] == Owner::User);
 

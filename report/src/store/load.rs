@@ -61,7 +61,7 @@ enum Format {
 }
 
 /// What a file holds: the report of one process, or a merge of several.
-pub enum Stored<Merge> {
+pub enum StoredReport<Merge> {
     One(Box<Report>),
     Merged(Merge),
 }
@@ -71,12 +71,12 @@ pub fn load(path: &Path) -> Result<Report, LoadError> {
     parse(&read(path)?)
 }
 
-pub fn load_any<Merge: DeserializeOwned>(path: &Path) -> Result<Stored<Merge>, LoadError> {
+pub fn load_any<Merge: DeserializeOwned>(path: &Path) -> Result<StoredReport<Merge>, LoadError> {
     let bytes = read(path)?;
     let (json, envelope) = validate(&bytes)?;
     match envelope.processes {
-        Some(_) => serde_json::from_slice(json).map(Stored::Merged).map_err(damaged),
-        None => serde_json::from_slice(json).map(Stored::One).map_err(damaged),
+        Some(_) => serde_json::from_slice(json).map(StoredReport::Merged).map_err(damaged),
+        None => serde_json::from_slice(json).map(StoredReport::One).map_err(damaged),
     }
 }
 

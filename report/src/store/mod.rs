@@ -7,6 +7,6 @@ mod load;
 mod renamed;
 mod save;
 
-pub use load::{LoadError, MAX_REPORT_BYTES, Stored, load, load_any, parse};
+pub use load::{LoadError, MAX_REPORT_BYTES, StoredReport, load, load_any, parse};
 pub use renamed::Renamed;
 pub use save::{deliver, report_path, tagged};

@@ -6,14 +6,14 @@ use clmem_ledger::{Ledger, ModuleId as Module, ScriptLine, StackEnd, pack_frame,
 
 use super::demangle::NEEDED_STACK_BYTES;
 use super::reader::Reader;
-use crate::model::Frame;
+use crate::model::StackFrame;
 
 /// Remembers its answers, so later reports are quick and outlast a rebuild of the module.
 #[derive(Default)]
 pub struct Symbols {
     /// The patterns of `--library`.
     pub libraries: Vec<String>,
-    resolved: HashMap<Module, HashMap<u64, Vec<Frame>>>,
+    resolved: HashMap<Module, HashMap<u64, Vec<StackFrame>>>,
     /// The paths of the modules whose file is gone, or has been rebuilt since it was loaded.
     changed: HashSet<String>,
     reads_no_files: bool,
@@ -34,22 +34,25 @@ impl Symbols {
     }
 
     /// Whether a frame has no names because its module's file is gone, or is another build.
-    pub fn has_changed(&self, frame: &Frame) -> bool {
+    pub fn has_changed(&self, frame: &StackFrame) -> bool {
         frame.function.is_empty() && frame.line == 0 && self.changed.contains(&frame.module)
     }
 
     /// Each stack's frames from the innermost, with inlined calls spelled out and other layers left out.
-    pub fn resolve(&mut self, ledger: &Ledger, stacks: &[Vec<u64>]) -> Vec<Vec<Frame>> {
+    pub fn resolve(&mut self, ledger: &Ledger, stacks: &[Vec<u64>]) -> Vec<Vec<StackFrame>> {
         let frames_of = |stack: &[u64]| stack.len() - usize::from(StackEnd::of(stack) != StackEnd::Complete);
         let stacks: Vec<&[u64]> = stacks.iter().map(|stack| &stack[..frames_of(stack)]).collect();
         let mut by_module: HashMap<u32, HashSet<u64>> = HashMap::new();
-        let mut found: HashMap<u64, Vec<Frame>> = HashMap::new();
+        let mut found: HashMap<u64, Vec<StackFrame>> = HashMap::new();
         for frame in stacks.iter().copied().flatten().copied().collect::<HashSet<u64>>() {
             let (module, offset) = unpack_frame(frame);
             match ledger.script_line(offset) {
                 Some(ScriptLine { file, function, line }) => {
                     let (module, language) = (ledger.module_details(module).path, "Python".to_owned());
-                    found.insert(frame, vec![Frame { module, offset: String::new(), function, file, line, language }]);
+                    found.insert(
+                        frame,
+                        vec![StackFrame { module, offset: String::new(), function, file, line, language }],
+                    );
                 }
                 None => _ = by_module.entry(module).or_default().insert(offset),
             }
@@ -62,7 +65,7 @@ impl Symbols {
     }
 
     /// Resolves those of `offsets` that are new, and returns the frames of every offset known in the module.
-    fn learn(&mut self, module: Module, offsets: &HashSet<u64>) -> &HashMap<u64, Vec<Frame>> {
+    fn learn(&mut self, module: Module, offsets: &HashSet<u64>) -> &HashMap<u64, Vec<StackFrame>> {
         let known = self.resolved.entry(module.clone()).or_default();
         let new: Vec<u64> = offsets.iter().copied().filter(|offset| !known.contains_key(offset)).collect();
         let mut read = |reader: Reader| {

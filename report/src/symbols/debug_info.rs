@@ -15,7 +15,7 @@ use gimli::{Dwarf, DwarfPackage, EndianRcSlice, LittleEndian, SectionId};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::demangle::demangle;
-use crate::model::Frame;
+use crate::model::StackFrame;
 
 type Bytes = EndianRcSlice<LittleEndian>;
 
@@ -34,7 +34,7 @@ impl DebugInfo {
     }
 
     /// The frames at an offset, from the innermost inlined call outwards. `bare` supplies their module and offset.
-    pub fn frames(&self, offset: u64, bare: &Frame) -> Vec<Frame> {
+    pub fn frames(&self, offset: u64, bare: &StackFrame) -> Vec<StackFrame> {
         let mut lookup = self.context.find_frames(offset);
         let found = loop {
             match lookup {
@@ -49,7 +49,7 @@ impl DebugInfo {
         while let Ok(Some(frame)) = inlined.next() {
             let function = frame.function.as_ref().and_then(|function| function.raw_name().ok());
             let location = frame.location.as_ref();
-            frames.push(Frame {
+            frames.push(StackFrame {
                 function: function.map(|symbol| demangle(&symbol)).unwrap_or_default(),
                 file: location.and_then(|at| at.file).unwrap_or_default().to_owned(),
                 line: location.and_then(|at| at.line).unwrap_or(0),

@@ -8,7 +8,7 @@ use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 use super::debug_info::{DebugInfo, open_regular};
 use super::demangle::demangle;
 use super::modules::{build_id_identity, file_identity, interpreter_of, is_runtime};
-use crate::model::Frame;
+use crate::model::StackFrame;
 
 #[derive(Default)]
 pub struct Reader {
@@ -83,11 +83,11 @@ impl Reader {
         (offset < *end).then(|| demangle(name))
     }
 
-    pub fn frames(&self, offset: u64) -> Vec<Frame> {
+    pub fn frames(&self, offset: u64) -> Vec<StackFrame> {
         if self.is_layer {
             return Vec::new();
         }
-        let bare = Frame { module: self.path.clone(), offset: format!("{offset:#x}"), ..Frame::default() };
+        let bare = StackFrame { module: self.path.clone(), offset: format!("{offset:#x}"), ..StackFrame::default() };
         let mut frames = self.lines.as_ref().map(|lines| lines.frames(offset, &bare)).unwrap_or_default();
         if frames.is_empty() {
             frames.push(bare);

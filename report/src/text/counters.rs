@@ -1,9 +1,9 @@
 //! The lines of the text report about the program cache, the buffer pool and `--reuse`.
 
-use crate::model::{Cache, Misses, Pool, Reuse};
+use crate::model::{CacheFigures, Misses, PoolFigures, ReuseFigures};
 use crate::words::{bytes, counted, listed, seconds};
 
-impl Cache {
+impl CacheFigures {
     /// There are no lines if the cache was not used.
     pub(super) fn lines(&self, run_seconds: f64) -> Vec<String> {
         let hits = self.memory_hits.saturating_add(self.disk_hits);
@@ -27,7 +27,7 @@ impl Cache {
     }
 }
 
-impl Pool {
+impl PoolFigures {
     pub(super) fn line(&self) -> Option<String> {
         let requests = self.hits.saturating_add(self.misses);
         let (in_use, pooled) = (bytes(self.in_use_bytes), bytes(self.pooled_bytes));
@@ -36,10 +36,10 @@ impl Pool {
     }
 }
 
-impl Reuse {
+impl ReuseFigures {
     /// There are no lines unless reuse is on or has done something.
     pub(super) fn lines(&self, run_seconds: f64) -> Vec<String> {
-        if *self == Reuse::default() {
+        if *self == ReuseFigures::default() {
             return Vec::new();
         }
         let builds = self.builds_from_memory.saturating_add(self.builds_from_disk);
