@@ -18,6 +18,7 @@
 //! | `suppress`, `gates` | what to leave out of a report, and whether the report fails the run |
 //! | `text`, `html` | a `Report` as a person reads it |
 //! | `store`, `spool` | reports and traces on their way to and from files |
+//! | `made_up` | ledgers for the unit tests |
 //!
 //! This crate is internal to clmem; its API may change in any release.
 #![forbid(unsafe_code)]
@@ -33,6 +34,8 @@ mod gates;
 pub mod html;
 mod known;
 mod library_pools;
+#[cfg(test)]
+mod made_up;
 mod model;
 mod pattern;
 mod post_mortem;

@@ -207,3 +207,31 @@ fn conclusion(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked
         Conclusion::Doubt(api.other_shortages)
     }
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    #[test]
+    fn the_conclusion_follows_the_limits_of_the_api() {
+        let told = |api, size| MadeUpRun::new(api).run_out_of_memory(7, size * MIB).explanation;
+        assert!(told(Api::OpenCl, 300).fix.unwrap().starts_with("the request is larger than one buffer may be"));
+        assert!(told(Api::Cuda, 600).fix.unwrap().starts_with("the device is full"));
+        assert!(told(Api::Cuda, 2000).fix.unwrap().starts_with("the request is larger than the whole device"));
+        let Explanation { details, fix, .. } = told(Api::Cuda, 300);
+        assert_eq!((fix, details.last().unwrap().ends_with("`ulimit -v`")), (None, true));
+    }
+
+    #[test]
+    fn what_is_still_growing_is_quoted_with_its_fix() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        run.steps(40, queue, |_| run.buffer(7, context, 20 * MIB));
+        let Explanation { details, fix, .. } = run.run_out_of_memory(7, 20 * MIB).explanation;
+        let quoted: Vec<_> = details.iter().skip_while(|line| *line != "still growing:").collect();
+        assert!(quoted[1].starts_with("  40 buffers (800 MiB) piled up"), "{quoted:?}");
+        assert_eq!(quoted[4], "    fix: call clReleaseMemObject when you are done with each");
+        assert!(fix.unwrap().starts_with("the device is full"));
+    }
+}

@@ -155,3 +155,51 @@ fn would_save(evidence: &Evidence, saving: f64) -> String {
         false => String::new(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::MadeUpRun;
+
+    #[test]
+    fn the_user_is_told_to_release_only_what_no_library_keeps() {
+        let (run, context, _) = MadeUpRun::with_queue();
+        for (kind, inner, expected) in [
+            (Kind::Kernel, None, "call clReleaseKernel when you are done with each, or create it once and reuse it"),
+            (
+                Kind::Kernel,
+                Some("vex::build"),
+                "VexCL keeps them in its cache; call vex::purge_caches() when you are done",
+            ),
+            (Kind::Buffer, Some("vex::vector::resize"), "let go of the VexCL objects that own them"),
+            (Kind::Event, Some("clblast::Gemm"), "call clReleaseEvent on each event that CLBlast returns"),
+            (Kind::Buffer, Some("tiny::array"), "let go of whatever owns them in lib.hpp"),
+        ] {
+            let site = run.site_through("clCall", inner.map(|function| (function, "/p/lib.hpp", 1)).as_slice(), 7);
+            run.make(kind, site, context, 0);
+            let advice = run.ask(|evidence| release(evidence, kind, site, 2));
+            assert!(advice.starts_with(expected), "{advice}");
+        }
+    }
+
+    #[test]
+    fn reuse_is_offered_for_contexts_that_the_program_gives_back() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let release_one = || {
+            let context = run.used_context();
+            run.release(context);
+            run.ask(|evidence| can_share(evidence, context.site))
+        };
+        assert_eq!([release_one(), release_one()], [false, true]);
+    }
+
+    #[test]
+    fn a_saving_is_named_from_a_hundredth_of_the_run_on() {
+        let advice =
+            |saving| MadeUpRun::new(Api::OpenCl).ask(|evidence| ways_to_save(evidence, "keep it".into(), true, saving));
+        assert_eq!(advice(0.11), "keep it, or run with --reuse, which would have saved about 110 ms");
+        assert_eq!(advice(0.09), "keep it");
+    }
+}

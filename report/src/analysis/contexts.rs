@@ -99,3 +99,23 @@ fn are_all_in_use(contexts: &[&Object], lives: &HashMap<u32, &ContextLife>) -> b
     // Workers may have had a short test each before the next was made, so one that went on afterwards is enough.
     contexts.len() == 1 || older_uses().any(|used| used >= newest)
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::made_up::MadeUpRun;
+
+    #[test]
+    fn two_contexts_are_workers_only_if_the_older_is_used_again() {
+        let (run, _, older_queue) = MadeUpRun::with_queue();
+        run.launch(older_queue);
+        run.used_context();
+        let leaked = |evidence: &Evidence| -> Vec<u64> {
+            LeakedContexts::find(evidence, &[]).leaks.iter().map(|leak| leak.alive.as_ref().unwrap().count).collect()
+        };
+        assert_eq!(run.ask(leaked), [2]);
+        run.launch(older_queue);
+        assert!(run.ask(leaked).is_empty());
+    }
+}

@@ -249,3 +249,35 @@ pub fn state_of(object: &Object) -> &'static str {
         _ => "held",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    #[test]
+    fn stacks_are_one_site_if_they_differ_only_inside_a_library() {
+        let (run, context, _) = MadeUpRun::with_queue();
+        let sites = [(10, 7), (20, 7), (10, 8)].map(|(inner_line, line)| {
+            let site =
+                run.site_through("clCreateBuffer", &[("vex::vector::resize", "/p/vector.hpp", inner_line)], line);
+            run.make(Kind::Buffer, site, context, MIB).site
+        });
+        assert_ne!(sites[0], sites[1]);
+        assert_eq!(run.ask(|evidence| sites.map(|site| evidence.canonical(site))), [sites[0], sites[0], sites[2]]);
+    }
+
+    #[test]
+    fn a_module_belongs_to_cuda_if_its_runtime_loaded_it_unasked() {
+        for (caller, expected) in [("cudaLaunchKernel", true), ("cudaLibraryLoadData", false), ("load", false)] {
+            let run = MadeUpRun::new(Api::Cuda);
+            run.make(Kind::Module, run.site_through("cuLibraryLoadData", &[(caller, "", 0)], 7), run.context(1), 0);
+            let is_module = |object: &&Object| object.kind == Kind::Module;
+            let answer =
+                run.ask(|evidence| evidence.belongs_to_api(evidence.snapshot.objects.iter().find(is_module).unwrap()));
+            assert_eq!(answer, expected, "{caller}");
+        }
+    }
+}

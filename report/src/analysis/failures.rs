@@ -179,3 +179,62 @@ fn unset_arguments(kernel: &str, unset: &[Parameter]) -> String {
         _ => format!("arguments {all} of kernel \"{kernel}\" were never set"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+    use opencl_sys::{
+        CL_INVALID_BINARY, CL_INVALID_COMMAND_QUEUE, CL_INVALID_EVENT, CL_INVALID_KERNEL_NAME, CL_INVALID_VALUE,
+    };
+
+    use super::*;
+    use crate::made_up::MadeUpRun;
+
+    fn ask_about<T>(
+        api: Api,
+        call: &str,
+        status: i32,
+        cause: Option<Cause>,
+        question: fn(&FailureGroup, &Evidence) -> T,
+    ) -> T {
+        let run = MadeUpRun::new(api);
+        run.fail(run.site(call, 7), status, cause);
+        run.ask(|evidence| question(&gather(evidence)[0], evidence))
+    }
+
+    #[test]
+    fn a_probe_is_told_by_its_call_its_error_and_its_cause() {
+        let null = || Some(Cause::NullHandle { argument: "event".into() });
+        let kernel = |name: &str| Some(Cause::NoSuchKernel { name: name.into(), available: String::new() });
+        for (api, call, status, cause, expected) in [
+            (Api::OpenCl, "clGetEventInfo", CL_INVALID_VALUE, None, true),
+            (Api::OpenCl, "clGetEventInfo", CL_INVALID_EVENT, null(), false),
+            (Api::OpenCl, "clReleaseEvent", CL_INVALID_EVENT, null(), true),
+            (Api::OpenCl, "clReleaseEvent", CL_INVALID_EVENT, None, false),
+            (Api::OpenCl, "clCreateKernel", CL_INVALID_KERNEL_NAME, kernel("_repr_html_"), true),
+            (Api::OpenCl, "clCreateKernel", CL_INVALID_KERNEL_NAME, kernel("_sum"), false),
+            (Api::OpenCl, "clCreateProgramWithBinary", CL_INVALID_BINARY, None, true),
+            (Api::OpenCl, "clBuildProgram", CL_INVALID_BINARY, None, false),
+            (Api::Cuda, "cuModuleLoadData", 209, None, true),
+            (Api::Cuda, "cuModuleLoadData", 218, None, false),
+        ] {
+            assert_eq!(
+                ask_about(api, call, status, cause, |failures, _| failures.is_probe()),
+                expected,
+                "{call} {status}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_failure_without_a_cause_cites_the_manual_of_its_api() {
+        let fix = |api, call, status| {
+            ask_about(api, call, status, None, |failures, evidence| failures.explanation(evidence).1)
+        };
+        assert_eq!(fix(Api::Cuda, "cuMemFree", 1), "look this error up under cuMemFree in the CUDA driver API");
+        assert!(fix(Api::OpenCl, "clFlush", CL_INVALID_VALUE).ends_with("in the OpenCL specification"));
+        assert!(
+            fix(Api::OpenCl, "clFlush", CL_INVALID_COMMAND_QUEUE).starts_with("look for a handle that was released")
+        );
+    }
+}

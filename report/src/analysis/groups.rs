@@ -157,3 +157,28 @@ fn scope_name(evidence: &Evidence, scope: u32) -> String {
 pub fn in_scope(evidence: &Evidence, scope: u32) -> String {
     if scope == 0 { String::new() } else { format!(", {}", scope_name(evidence, scope)) }
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    #[test]
+    fn held_objects_are_grouped_by_line_and_by_where_their_memory_is() {
+        for (api, host) in [(Api::OpenCl, "host-pointer"), (Api::Cuda, "pinned host")] {
+            let run = MadeUpRun::new(api);
+            let context = run.context(1);
+            let [.., released] = [7, 7, 8, 8].map(|line| run.buffer(line, context, MIB));
+            run.release(released);
+            run.host_buffer(8, context, MIB);
+            let groups: Vec<_> =
+                run.ask(|evidence| held(evidence, |_| None).iter().map(|it| it.describe(evidence)).collect());
+            assert_eq!(
+                groups,
+                ["2 buffers (2 MiB)", "1 buffer (1 MiB)", &format!("1 buffer (1 MiB of {host} memory)")]
+            );
+        }
+    }
+}

@@ -5,7 +5,7 @@ use clmem_ledger::Holdup;
 use super::evidence::Evidence;
 
 /// What holds released memory up.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delay {
     Device,
     UserEvent(u32),
@@ -45,5 +45,22 @@ impl Delay {
             Delay::UserEvent(_) => "set the event sooner, enqueue less behind it, or use the same buffers again",
             Delay::Map(_) => "unmap memory before you release it",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    #[test]
+    fn the_call_that_holds_memory_up_tells_the_delay() {
+        let (run, context, _) = MadeUpRun::with_queue();
+        let (event, map) = (run.site("clCreateUserEvent", 5), run.site("clEnqueueMapBuffer", 6));
+        [0, event, map].into_iter().for_each(|site| run.release_undestroyed(run.buffer(7, context, MIB), 1.0, site));
+        let delays: Vec<_> = run
+            .ask(|evidence| evidence.snapshot.lingering.iter().map(|it| Delay::behind(evidence, it.behind)).collect());
+        assert_eq!(delays, [Delay::Device, Delay::UserEvent(event), Delay::Map(map)]);
     }
 }

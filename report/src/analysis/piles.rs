@@ -140,3 +140,31 @@ impl Pile {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::MadeUpRun;
+
+    fn heights(evidence: &Evidence) -> Vec<(u64, u64)> {
+        find(evidence).iter().map(|pile| (pile.count, pile.idle)).collect()
+    }
+
+    #[test]
+    fn a_pile_begins_with_two_idle_contexts() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let add_one = || (run.used_context(), run.ask(heights)).1;
+        assert_eq!([add_one(), add_one(), add_one()], [vec![], vec![], vec![(3, 2)]]);
+    }
+
+    #[test]
+    fn contexts_that_are_used_in_turn_or_freed_in_time_are_no_pile() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        (0..5).for_each(|_| run.release(run.used_context()));
+        let queues: Vec<_> = (0..5).map(|_| run.queue(2, run.used_context())).collect();
+        queues.into_iter().for_each(|queue| run.launch(queue));
+        assert_eq!(run.ask(heights), []);
+    }
+}

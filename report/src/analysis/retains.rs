@@ -180,3 +180,32 @@ pub fn lines(evidence: &Evidence, group: &Group, retains: &[u32]) -> Vec<String>
     }
     lines
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    fn blamed(evidence: &Evidence) -> Blame {
+        blame(evidence, &crate::analysis::groups::held(evidence, |_| None)[0])
+    }
+
+    #[test]
+    fn a_release_pairs_with_the_retain_in_its_own_function() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let buffer = run.buffer(7, run.context(1), MIB);
+        let inside = |call, function, line| run.site_through(call, &[(function, "/home/ada/parts.c", 30)], line);
+        run.retain(buffer, inside("clRetainMemObject", "borrow", 8));
+        run.release_at(buffer, inside("clReleaseMemObject", "borrow", 8));
+        assert_eq!(run.ask(blamed).fix, None);
+
+        let stored = inside("clRetainMemObject", "store", 9);
+        run.retain(buffer, stored);
+        run.release_at(buffer, run.site("clReleaseMemObject", 10));
+        let Blame { sites, lines, fix } = run.ask(blamed);
+        assert_eq!((sites, &*lines[0]), (vec![stored], "unbalanced retain at store (parts.c:30) <- main (app.c:9)"));
+        assert!(fix.unwrap().starts_with("balance that retain with clReleaseMemObject"));
+    }
+}

@@ -31,3 +31,26 @@ pub fn saving_with_one_context(evidence: &Evidence, sites: &BTreeSet<u32>) -> f6
     let builds = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site));
     saving(evidence, wasted_on_contexts(evidence, sites) + builds.map(wasted_on).sum::<f64>())
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::MadeUpRun;
+
+    #[test]
+    fn repeats_are_saved_up_to_the_length_of_the_run() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let context = run.context(1);
+        let saved = || run.ask(|evidence| saving_with_one_context(evidence, &BTreeSet::from([context.site])));
+        run.build(7, context, 1, 2.0);
+        run.build(7, context, 2, 2.0);
+        assert_eq!(saved(), 0.0);
+        run.build(7, context, 1, 2.0);
+        run.spend(context.site, 1.0);
+        assert_eq!(saved(), 3.0);
+        run.spend(context.site, 37.0);
+        assert_eq!(saved(), 10.0);
+    }
+}

@@ -148,3 +148,35 @@ impl Rate {
         finding.launches_per_step = Some(self.launches);
     }
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    fn rate(run: &MadeUpRun, site: u32) -> Option<String> {
+        run.ask(|evidence| rate_of(evidence, &BTreeSet::from([site])).map(|rate| rate.words()))
+    }
+
+    #[test]
+    fn a_rate_counts_objects_bytes_and_launches_unless_the_site_is_the_managers() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        let site = run.steps(40, queue, |_| {
+            run.launch(queue);
+            [7; 3].map(|line| run.buffer(line, context, MIB))[0].site
+        })[0];
+        assert_eq!(rate(&run, site).unwrap(), "3 buffers (3 MiB) a step, every 2 launches");
+        run.manage(site);
+        assert_eq!(rate(&run, site), None);
+    }
+
+    #[test]
+    fn programs_that_all_differ_are_a_cache_and_no_growth() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        let [different, same] =
+            run.steps(40, queue, |at| [run.build(7, context, 2 + at, 0.0), run.build(8, context, 1, 0.0)])[0];
+        assert_eq!(rate(&run, different.site), None);
+        assert_eq!(rate(&run, same.site).unwrap(), "1 program a step, with each launch");
+    }
+}

@@ -39,3 +39,26 @@ pub fn line(evidence: &Evidence, views: &Group, pinned: &Group) -> String {
         pinned.origin(evidence)
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    #[test]
+    fn views_pin_a_buffer_only_once_it_is_released() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let buffer = run.buffer(7, run.context(1), MIB);
+        (0..2).for_each(|_| _ = run.sub_buffer(8, buffer, 512));
+        let pinned = |evidence: &Evidence| {
+            let views = crate::analysis::groups::held(evidence, |_| None).pop()?;
+            Some(line(evidence, &views, &pinned_by(evidence, &views)?))
+        };
+        assert_eq!(run.ask(pinned), None);
+        run.release(buffer);
+        let expected = "they cover 1 KiB in all, but keep 1 released buffer (1 MiB) alive, created at main (app.c:7)";
+        assert_eq!(run.ask(pinned).unwrap(), expected);
+    }
+}

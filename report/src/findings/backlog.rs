@@ -85,3 +85,42 @@ fn released_memory(facts: &Facts) -> Option<Finding> {
         ..RULE.finding(history.kind.or(Some(Kind::Buffer)), most.bytes / average.max(1), explanation)
     })
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpObject, MadeUpRun};
+    use crate::model::Ending::Running;
+
+    /// Releases this many buffers of 32 MiB, which the driver keeps.
+    fn run_ahead(buffers: u64) -> (MadeUpRun, MadeUpObject) {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        run.steps(buffers, queue, |_| run.release_undestroyed(run.buffer(7, context, 32 * MIB), 1.0, 0));
+        (run, queue)
+    }
+
+    #[test]
+    fn released_memory_is_a_backlog_from_64_mib_on() {
+        let finding = run_ahead(3).0.finding(FindingKind::Backlog, Running);
+        assert_eq!((finding.count, finding.bytes), (3, 64 * MIB));
+        assert_eq!(
+            finding.explanation.headline,
+            "96 MiB existed at once, although the program never held more than 32 MiB"
+        );
+        assert_eq!(run_ahead(2).0.findings(FindingKind::Backlog, Running), []);
+    }
+
+    #[test]
+    fn a_deep_queue_tells_of_the_memory_behind_it() {
+        let (run, queue) = run_ahead(3);
+        run.deepen(queue, run.site("clEnqueueNDRangeKernel", 8), 5000);
+        let finding = run.finding(FindingKind::Backlog, Running);
+        assert_eq!((finding.count, finding.bytes), (5000, 64 * MIB));
+        let Explanation { headline, details, fix, .. } = finding.explanation;
+        assert_eq!(headline, "5000 commands enqueued on one queue without a wait");
+        assert_eq!(details[0], "most often by clEnqueueNDRangeKernel at main (app.c:8)");
+        assert_eq!(details[4], "queued commands kept up to 96 MiB after its release, from main (app.c:7)");
+        assert!(fix.unwrap().starts_with("wait every few hundred commands"));
+    }
+}

@@ -170,3 +170,68 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
     let fix = format!("{how}{offer}{saving}; about {} would serve", bytes(peak));
     Some(churn(evidence, Kind::Buffer, brief, site, headline, &fix))
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpObject, MadeUpRun};
+    use crate::model::Ending::Exit;
+
+    fn churn_in(api: Api, times: u64, step: impl Fn(&MadeUpRun, MadeUpObject) -> MadeUpObject) -> Vec<Finding> {
+        let run = MadeUpRun::new(api);
+        let context = run.context(1);
+        (0..times).for_each(|_| run.release(step(&run, context)));
+        run.findings(FindingKind::Churn, Exit(0))
+    }
+
+    #[test]
+    fn fifty_contexts_are_churn() {
+        let contexts = |times| churn_in(Api::OpenCl, times, |run, _| run.context(5));
+        let expected = "50 contexts created\n  at main (app.c:5)\n  fix: make the context once (static)";
+        assert_eq!(contexts(50)[0].explanation.message(), expected);
+        assert_eq!(contexts(49), []);
+    }
+
+    #[test]
+    fn ten_builds_are_churn_if_they_waste_a_second() {
+        let builds = |seconds| churn_in(Api::OpenCl, 10, |run, context| run.build(5, context, 1, seconds));
+        let Explanation { headline, fix, .. } = builds(0.5).remove(0).explanation;
+        assert_eq!(headline, "1 source built 10 times");
+        assert_eq!(
+            fix.unwrap(),
+            "build once and keep the program, or run with --reuse, which would have saved about 4.5 s"
+        );
+        assert_eq!(builds(0.1), []);
+    }
+
+    #[test]
+    fn large_brief_buffers_get_the_pool_of_their_api() {
+        let buffers = |api, times, size| churn_in(api, times, |run, context| run.buffer(5, context, size));
+        for (api, pool) in
+            [(Api::OpenCl, "run with --reuse=buffers"), (Api::Cuda, "take them from a pool, as cudaMallocAsync does")]
+        {
+            let fix = buffers(api, 100, MIB).remove(0).explanation.fix;
+            assert_eq!(fix.unwrap(), format!("keep them between uses, or {pool}; about 1 MiB would serve"));
+        }
+        assert_eq!(buffers(Api::OpenCl, 99, MIB), []);
+        assert_eq!(buffers(Api::OpenCl, 100, MIB - 1), []);
+        let from_a_pool =
+            |run: &MadeUpRun, context| run.make(Kind::Buffer, run.site("cuMemAllocAsync", 5), context, MIB);
+        assert_eq!(churn_in(Api::Cuda, 100, from_a_pool), []);
+    }
+
+    #[test]
+    fn variants_are_churn_unless_they_fill_a_cache() {
+        let variants = |is_first_kept| {
+            let run = MadeUpRun::new(Api::OpenCl);
+            (0..10).for_each(|_| run.build_variant(run.site("clBuildProgram", 5), is_first_kept));
+            run.findings(FindingKind::Churn, Exit(0))
+        };
+        let Explanation { headline, details, .. } = variants(false).remove(0).explanation;
+        assert_eq!(headline, "11 builds that differ only in a number");
+        assert_eq!(details[1], "1 becomes 2 in line 3 of the source: n = 1;");
+        assert_eq!(variants(true), []);
+    }
+}

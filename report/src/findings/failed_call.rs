@@ -43,3 +43,38 @@ fn finding(evidence: &Evidence, failures: &FailureGroup) -> Finding {
         ..RULE.finding(None, *count, Explanation::new(headline, details, fix))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::{Api, Cause, Misuse};
+    use opencl_sys::{CL_DEVICE_NOT_FOUND, CL_INVALID_BUFFER_SIZE, CL_INVALID_COMMAND_QUEUE};
+
+    use super::*;
+    use crate::made_up::MadeUpRun;
+    use crate::model::Ending::Exit;
+
+    #[test]
+    fn a_failure_is_a_finding_and_a_probe_is_none() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        run.fail(run.site("clGetDeviceIDs", 3), CL_DEVICE_NOT_FOUND, None);
+        assert_eq!(run.findings(FindingKind::FailedCall, Exit(0)), []);
+
+        let site = run.site("clCreateBuffer", 4);
+        (0..2).for_each(|_| run.fail(site, CL_INVALID_BUFFER_SIZE, Some(Cause::ZeroSize)));
+        let finding = run.finding(FindingKind::FailedCall, Exit(0));
+        assert_eq!((finding.count, finding.sites), (2, vec![site]));
+        assert_eq!(finding.explanation.headline, "clCreateBuffer failed 2 times with CL_INVALID_BUFFER_SIZE (-61)");
+        assert_eq!(finding.explanation.details, ["at main (app.c:4)", "it asks for 0 bytes"]);
+    }
+
+    #[test]
+    fn the_failure_of_a_misuse_is_left_to_its_own_finding() {
+        let (run, _, queue) = MadeUpRun::with_queue();
+        let site = run.site("clFinish", 4);
+        run.release(queue);
+        run.fail(site, CL_INVALID_COMMAND_QUEUE, None);
+        assert_eq!(run.finding(FindingKind::FailedCall, Exit(0)).count, 1);
+        run.misuse(Misuse::UseAfterRelease, queue, site);
+        assert_eq!(run.findings(FindingKind::FailedCall, Exit(0)), []);
+    }
+}

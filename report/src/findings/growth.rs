@@ -186,3 +186,66 @@ fn history_line(evidence: &Evidence, growth: &Growth, is_held: bool) -> String {
     };
     format!("{share}{until}{ending}")
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+    use crate::model::Ending::{Exit, Running};
+
+    #[test]
+    fn a_buffer_for_each_launch_is_growth_even_if_it_is_freed_at_the_end() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        let buffers = run.steps(40, queue, |_| run.buffer(7, context, MIB));
+        let held = run.finding(FindingKind::Growth, Exit(0));
+        assert_eq!((held.count, held.bytes, held.per_step), (40, 40 * MIB, Some(1.0)));
+        assert_eq!(
+            held.explanation.headline,
+            "40 buffers (40 MiB) leaked, growing by 1 buffer (1 MiB) a step, with each launch"
+        );
+
+        buffers.into_iter().for_each(|buffer| run.release(buffer));
+        let freed = run.finding(FindingKind::Growth, Exit(0)).explanation;
+        assert!(freed.headline.starts_with("40 buffers (40 MiB) piled up"));
+        assert_eq!(freed.details[1], "it rose for as long as the program worked, and was freed only afterwards");
+    }
+
+    #[test]
+    fn set_up_and_temporaries_are_no_growth() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        run.steps(40, queue, |_| run.release(run.buffer(8, context, MIB)));
+        run.steps(10, queue, |_| run.buffer(7, context, MIB));
+        assert_eq!(run.findings(FindingKind::Growth, Exit(0)), []);
+    }
+
+    #[test]
+    fn views_are_blamed_for_the_buffers_that_they_keep() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        run.steps(40, queue, |_| {
+            let buffer = run.buffer(7, context, MIB);
+            run.sub_buffer(8, buffer, 64);
+            run.release(buffer);
+        });
+        let Finding { bytes, explanation, .. } = run.finding(FindingKind::Growth, Running);
+        assert_eq!((bytes, &*explanation.details[0]), (40 * MIB, "created at main (app.c:8)"));
+        assert_eq!(
+            explanation.details[2],
+            "these sub-buffers kept 40 released buffers (40 MiB) alive, created at main (app.c:7)"
+        );
+        assert!(explanation.fix.unwrap().starts_with("release each sub-buffer"));
+    }
+
+    #[test]
+    fn the_handles_of_one_array_are_one_finding() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        let [of_buffers, of_events] =
+            ["clCreateBuffer", "clEnqueueFillBuffer"].map(|call| run.site_in_python(call, "pyopencl", 7));
+        run.steps(40, queue, |_| {
+            [run.make(Kind::Buffer, of_buffers, context, MIB), run.make(Kind::Event, of_events, queue, 0)]
+        });
+        let findings = run.findings(FindingKind::Growth, Running);
+        assert_eq!(findings[0].explanation.details.last().unwrap(), "with them came 40 events");
+        assert_eq!([findings[0].part_of, findings[1].part_of], [None, Some(of_buffers)]);
+    }
+}

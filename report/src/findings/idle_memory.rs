@@ -66,3 +66,27 @@ fn sum(parts: &[&Uses]) -> Uses {
     }
     sum
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+    use crate::model::Ending::Exit;
+
+    #[test]
+    fn it_takes_a_peak_that_could_be_a_quarter_lower() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let site = run.site("clCreateBuffer", 7);
+        let uses = Uses { in_use_bytes: 60 * MIB, never_used_again_bytes: 40 * MIB, ..Uses::default() };
+        run.set_usage(site, uses.clone(), 76 * MIB);
+        assert_eq!(run.findings(FindingKind::IdleMemory, Exit(0)), []);
+
+        run.set_usage(site, uses, 75 * MIB);
+        let Finding { bytes, explanation, .. } = run.finding(FindingKind::IdleMemory, Exit(0));
+        assert_eq!((bytes, &*explanation.headline), (40 * MIB, "40 MiB of the 100 MiB at the peak was not in use"));
+        assert_eq!(explanation.details[0], "40 MiB never used again, from main (app.c:7)");
+        assert_eq!(explanation.fix.unwrap(), "release memory after its last use");
+    }
+}

@@ -128,3 +128,49 @@ fn shared_references(evidence: &Evidence, contexts: &Group) -> Option<Finding> {
         advice::release(evidence, Kind::Context, sites[0], count) + "; until then a purge cannot free the context";
     Some(Finding { sites, ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix)) })
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+    use crate::model::Ending::{Exit, Running, Signal};
+
+    #[test]
+    fn what_is_held_leaks_only_at_exit() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        run.release(queue);
+        let buffer = run.buffer(7, context, MIB);
+        assert_eq!(run.findings(FindingKind::Leak, Running), []);
+        assert_eq!(run.findings(FindingKind::Leak, Signal(9)), []);
+
+        let finding = run.finding(FindingKind::Leak, Exit(0));
+        assert_eq!((finding.count, finding.bytes, finding.sites), (1, MIB, vec![buffer.site]));
+        let fix = "call clReleaseMemObject when you are done with it";
+        assert_eq!(
+            finding.explanation.message(),
+            format!("1 buffer (1 MiB) leaked\n  created at main (app.c:7)\n  fix: {fix}")
+        );
+    }
+
+    #[test]
+    fn it_is_harmless_only_if_the_line_made_nothing_else() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let context = run.context(1);
+        run.buffer(7, context, MIB);
+        assert!(run.finding(FindingKind::Leak, Exit(0)).made_once);
+        run.release(run.buffer(7, context, MIB));
+        assert!(!run.finding(FindingKind::Leak, Exit(0)).made_once);
+    }
+
+    #[test]
+    fn an_object_in_a_released_context_leaks_at_once() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        run.buffer(7, context, MIB);
+        [queue, context].into_iter().for_each(|object| run.release(object));
+        let finding = run.finding(FindingKind::Leak, Running);
+        assert_eq!((finding.pins_leaked_context, finding.part_of), (true, Some(context.site)));
+        assert_eq!(finding.explanation.details[1], "it keeps a released context alive: buffer -> context");
+    }
+}

@@ -275,3 +275,61 @@ fn more_sites(all: usize) -> Option<String> {
     let more = all.checked_sub(HOLDERS_SHOWN).filter(|&more| more > 0)?;
     Some(format!("and objects from {}", counted(more as u64, "more site")))
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MadeUpObject, MadeUpRun};
+    use crate::model::Ending::{Exit, Running};
+
+    /// Makes and releases this many contexts, and keeps a kernel from line 9 of each.
+    fn cache_kernels(contexts: u64) -> (MadeUpRun, Vec<MadeUpObject>) {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let kernel = |_| {
+            let context = run.used_context();
+            let program = run.build(8, context, 1, 0.0);
+            let kernel = run.make(Kind::Kernel, run.site("clCreateKernel", 9), program, 0);
+            [program, context].into_iter().for_each(|object| run.release(object));
+            kernel
+        };
+        let kernels = (0..contexts).map(kernel).collect();
+        (run, kernels)
+    }
+
+    #[test]
+    fn the_objects_that_keep_released_contexts_are_named() {
+        let (run, kernels) = cache_kernels(4);
+        let Finding { count, chain, related_sites, explanation, .. } = run.finding(FindingKind::LeakedContext, Running);
+        assert_eq!((count, related_sites), (4, vec![kernels[0].site]));
+        assert_eq!(chain, ["kernel", "program", "context"]);
+        assert_eq!(explanation.headline, "4 contexts leaked, one for each pass through main (app.c:1)");
+        assert_eq!(
+            explanation.details[1..],
+            ["kernel -> program -> context: 4 kernels", "  created at main (app.c:9)"]
+        );
+    }
+
+    #[test]
+    fn three_that_piled_up_are_found_after_they_were_freed() {
+        let after_clean_up = |contexts| {
+            let (run, kernels) = cache_kernels(contexts);
+            kernels.into_iter().for_each(|kernel| run.release(kernel));
+            run.findings(FindingKind::LeakedContext, Exit(0))
+        };
+        let Finding { count, explanation, .. } = after_clean_up(3).remove(0);
+        assert_eq!((count, &*explanation.details[1]), (3, "kept by a kernel from main (app.c:9)"));
+        assert_eq!(after_clean_up(2), []);
+    }
+
+    #[test]
+    fn cudas_primary_context_is_no_leak() {
+        let run = MadeUpRun::new(Api::Cuda);
+        run.context_from(run.site("cuDevicePrimaryCtxRetain", 3));
+        assert_eq!(run.findings(FindingKind::LeakedContext, Exit(0)), []);
+        run.context(4);
+        let fix = run.finding(FindingKind::LeakedContext, Exit(0)).explanation.fix;
+        assert_eq!(fix.unwrap(), "call cuCtxDestroy when you are done, which also frees what is in the context");
+    }
+}

@@ -74,3 +74,31 @@ fn finding(evidence: &Evidence, incident: &Incident) -> Finding {
         ..rule.finding(Some(incident.kind), incident.count, Explanation::new(headline, details, fix))
     }
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+    use crate::model::Ending::Running;
+
+    #[test]
+    fn each_misuse_has_its_own_kind_and_names_its_sites() {
+        let (over, after) = (FindingKind::OverRelease, FindingKind::UseAfterRelease);
+        for (misuse, kind, other, verb) in [
+            (Misuse::OverRelease, over.clone(), after.clone(), "released again"),
+            (Misuse::UseAfterRelease, after, over, "used"),
+        ] {
+            let (run, context, _) = MadeUpRun::with_queue();
+            let buffer = run.buffer(7, context, MIB);
+            run.release_at(buffer, run.site("clReleaseMemObject", 8));
+            assert_eq!(run.findings(kind.clone(), Running), []);
+
+            (0..2).for_each(|_| run.misuse(misuse, buffer, run.site("clCall", 9)));
+            let Finding { count, explanation, .. } = run.finding(kind, Running);
+            let used = format!("{verb} by clCall at main (app.c:9)");
+            assert_eq!(explanation.details, ["created at main (app.c:7)", "released at main (app.c:8)", &used]);
+            assert_eq!((count, run.findings(other, Running)), (2, Vec::new()));
+        }
+    }
+}

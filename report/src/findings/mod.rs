@@ -96,3 +96,32 @@ pub fn one_for_each_cause<Row>(rows: &[Row], finding_of: impl Fn(&Row) -> &Findi
     };
     rows.iter().filter(|row| !is_covered(finding_of(row))).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use opencl_sys::CL_INVALID_VALUE;
+
+    use super::*;
+    use crate::made_up::MadeUpRun;
+    use crate::model::Ending::Exit;
+
+    #[test]
+    fn every_kind_has_one_rule() {
+        let mut kinds: Vec<_> = RULES.iter().map(|rule| rule.kind.clone()).collect();
+        kinds.sort();
+        assert_eq!(kinds, FindingKind::KNOWN);
+    }
+
+    #[test]
+    fn one_cause_is_shown_once_and_needs_exact_counts() {
+        let (run, context, _) = MadeUpRun::with_queue();
+        run.release(context);
+        run.fail(run.site("clFlush", 3), CL_INVALID_VALUE, None);
+        let report = run.report(Exit(0));
+        let shown: Vec<_> = report.findings_to_show().iter().map(|finding| finding.kind.name()).collect();
+        assert_eq!((report.findings.len(), shown), (3, vec!["failed-call", "leaked-context"]));
+
+        run.stop_counting();
+        assert_eq!(run.report(Exit(0)).findings, report.findings[..1]);
+    }
+}

@@ -47,3 +47,33 @@ fn find(Facts { evidence, earlier, .. }: &Facts) -> Vec<Finding> {
     };
     counts.into_iter().map(finding).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::{Api, Duty};
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpObject, MadeUpRun};
+    use crate::model::Ending::Running;
+
+    fn released_at(second: f64) -> (MadeUpRun, MadeUpObject) {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let context = run.context(1);
+        run.release_undestroyed(context, second, 0);
+        (run, context)
+    }
+
+    #[test]
+    fn the_driver_has_a_second_to_destroy_a_context() {
+        let Finding { count, explanation, .. } = released_at(8.5).0.finding(FindingKind::NotDestroyed, Running);
+        assert_eq!((count, &*explanation.details[0]), (1, "created at main (app.c:1)"));
+        assert_eq!(released_at(9.5).0.findings(FindingKind::NotDestroyed, Running), []);
+    }
+
+    #[test]
+    fn an_open_map_explains_why_it_has_not() {
+        let (run, context) = released_at(1.0);
+        run.leave_unfinished(Duty::Unmap, [run.site("clEnqueueMapBuffer", 5), 0, context.site], 0, 1, MIB);
+        assert_eq!(run.findings(FindingKind::NotDestroyed, Running), []);
+    }
+}

@@ -45,3 +45,39 @@ fn finding(evidence: &Evidence, site: u32, rows: &[&Unfinished]) -> Option<Findi
     let sites = distinct(rows.iter().map(|row| row.obligation.site));
     Some(Finding { sites, ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix)) })
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MadeUpObject, MadeUpRun};
+    use crate::model::Ending::{Exit, Running};
+
+    fn pushed_by(site: impl Fn(&MadeUpRun) -> u32) -> (MadeUpRun, MadeUpObject) {
+        let run = MadeUpRun::new(Api::Cuda);
+        let context = run.context(1);
+        run.leave_unfinished(Duty::Pop, [site(&run), 0, context.site], 1, 0, 0);
+        (run, context)
+    }
+
+    #[test]
+    fn a_live_context_must_be_popped_by_the_end() {
+        let (run, context) = pushed_by(|run| run.site("cuCtxPushCurrent", 5));
+        let Finding { count, explanation, .. } = run.finding(FindingKind::PushedContext, Exit(0));
+        assert_eq!((count, &*explanation.details[0]), (1, "pushed by cuCtxPushCurrent at main (app.c:5)"));
+        assert_eq!(run.findings(FindingKind::PushedContext, Running), []);
+        run.release(context);
+        assert_eq!(run.findings(FindingKind::PushedContext, Exit(0)), []);
+    }
+
+    #[test]
+    fn a_librarys_push_counts_only_if_it_aborts() {
+        let through = |package| {
+            let (run, _) = pushed_by(|run| run.site_in_python("cuCtxPushCurrent", package, 5));
+            run.findings(FindingKind::PushedContext, Exit(0))
+        };
+        assert!(through("pycuda").remove(0).explanation.fix.unwrap().ends_with("PyCUDA aborts otherwise"));
+        assert_eq!(through("numba"), []);
+    }
+}

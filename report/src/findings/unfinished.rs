@@ -96,3 +96,45 @@ fn with_sites(finding: Finding, rows: &[&Unfinished]) -> Finding {
     let related = obligations().flat_map(|it| [it.other_site, it.context_site]).filter(|&site| site != 0);
     Finding { sites: distinct(obligations().map(|it| it.site)), related_sites: distinct(related), ..finding }
 }
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+    use crate::model::Ending::{Exit, Running, Signal};
+
+    fn mapped(open: i64, abandoned: i64) -> Vec<Finding> {
+        let (run, context, _) = MadeUpRun::with_queue();
+        let sites = [run.site("clEnqueueMapBuffer", 8), run.buffer(7, context, MIB).site, context.site];
+        run.leave_unfinished(Duty::Unmap, sites, open, abandoned, abandoned as u64 * MIB);
+        run.findings(FindingKind::NeverUnmapped, Running)
+    }
+
+    #[test]
+    fn a_map_is_a_fault_if_its_memory_was_released_or_it_is_one_of_many() {
+        let Finding { count, bytes, explanation, .. } = mapped(0, 1).remove(0);
+        assert_eq!((count, bytes, &*explanation.details[1]), (1, MIB, "the buffer was created at main (app.c:7)"));
+        assert_eq!(explanation.fix.unwrap(), "call clEnqueueUnmapMemObject for it before the memory is released");
+        assert_eq!(mapped(16, 0)[0].explanation.headline, "16 maps never unmapped");
+        assert_eq!(mapped(15, 0), []);
+    }
+
+    #[test]
+    fn a_user_event_may_be_set_for_as_long_as_the_program_runs() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        run.leave_unfinished(
+            Duty::SetStatus,
+            [run.site("clCreateUserEvent", 7), run.site("clEnqueueMarker", 8), 0],
+            1,
+            0,
+            0,
+        );
+        let told = |ending| run.finding(FindingKind::UnsetUserEvent, ending).explanation;
+        assert_eq!(told(Exit(0)).headline, "1 user event never set");
+        assert_eq!(told(Signal(9)).headline, "1 user event still not set when the program was cut short");
+        assert_eq!(told(Exit(0)).details[1], "clEnqueueMarker waits for it at main (app.c:8)");
+        assert_eq!(run.findings(FindingKind::UnsetUserEvent, Running), []);
+    }
+}

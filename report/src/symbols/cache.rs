@@ -64,6 +64,12 @@ impl Symbols {
         stacks.iter().map(|stack| stack.iter().flat_map(|frame| found[frame].iter().cloned()).collect()).collect()
     }
 
+    /// Gives an offset this frame, whatever the module's file says.
+    #[cfg(test)]
+    pub(crate) fn define(&mut self, module: Module, offset: u64, frame: StackFrame) {
+        self.resolved.entry(module).or_default().insert(offset, vec![frame]);
+    }
+
     /// Resolves those of `offsets` that are new, and returns the frames of every offset known in the module.
     fn learn(&mut self, module: Module, offsets: &HashSet<u64>) -> &HashMap<u64, Vec<StackFrame>> {
         let known = self.resolved.entry(module.clone()).or_default();
