@@ -23,6 +23,20 @@ fn a_clean_program_gets_one_line() {
 }
 
 #[test]
+fn a_findings_message_is_made_of_its_parts() {
+    let report = report_of("kernel_cache");
+    let finding = &report["findings"][0];
+    let text = |part: &Value| part.as_str().unwrap().to_owned();
+    let details: String = finding["details"].as_array().unwrap().iter().map(|line| text(line) + "\n  ").collect();
+    assert_eq!(
+        finding["message"],
+        format!("{}\n  {details}fix: {}", text(&finding["headline"]), text(&finding["fix"]))
+    );
+    assert_has(&text(&finding["headline"]), "5 contexts leaked");
+    assert_eq!(finding.get("holder"), Some(&Value::Null));
+}
+
+#[test]
 fn a_kernel_cache_pins_each_context() {
     for driver in Driver::ALL {
         let Reported { run, reports } = layered(program("faults.c")).arg("kernel_cache").on(driver).reports();

@@ -100,6 +100,7 @@ fn every_field_of_a_stored_report_survives_loading() {
     for (name, said) in [
         ("report-1-leaks.json", "1 context leaked"),
         ("report-1-manager.json", "kept"),
+        ("report-1-parts.json", "this was the last of"),
         ("report-1-reuse.json", "2 contexts reused"),
         ("report-1-scopes.json", "solve"),
         ("report-1-shortage.json", "CL_MEM_OBJECT_ALLOCATION_FAILURE"),
@@ -109,6 +110,18 @@ fn every_field_of_a_stored_report_survives_loading() {
         let loaded = clmem(&["report", "--json"]).arg(sample(name)).succeeds().stdout;
         assert_survives(&stored, &serde_json::from_str(&loaded).unwrap(), name);
         assert_has(&clmem(&["report"]).arg(sample(name)).succeeds().stdout, said);
+    }
+}
+
+#[test]
+fn a_finding_that_was_stored_as_a_message_gets_its_parts() {
+    for name in ["report-1-leaks.json", "report-1-shortage.json", "merge-1.json"] {
+        let loaded: Value =
+            serde_json::from_str(&clmem(&["report", "--json"]).arg(sample(name)).succeeds().stdout).unwrap();
+        let finding = &loaded["findings"][0];
+        let lines: Vec<_> = finding["message"].as_str().unwrap().split("\n  ").collect();
+        assert_eq!([&finding["headline"], &finding["details"][0]], lines[..2], "{name}");
+        assert!(lines.contains(&&*format!("fix: {}", finding["fix"].as_str().unwrap())), "{name}");
     }
 }
 
