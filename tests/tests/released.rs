@@ -100,7 +100,7 @@ fn every_field_of_a_stored_report_survives_loading() {
     for (name, said) in [
         ("report-1-leaks.json", "1 context leaked"),
         ("report-1-manager.json", "kept"),
-        ("report-1-parts.json", "this was the last of"),
+        ("report-1-parts.json", "recovered from 2 failures"),
         ("report-1-reuse.json", "2 contexts reused"),
         ("report-1-scopes.json", "solve"),
         ("report-1-shortage.json", "CL_MEM_OBJECT_ALLOCATION_FAILURE"),
