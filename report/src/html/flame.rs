@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::markup::escaped;
 use crate::model::{Site, StackFrame};
-use crate::sites::describe_frame;
+use crate::sites::{describe_frame, function_of};
 use crate::words::{file_name, rounded};
 
 /// Browsers flatten elements that are nested a few hundred deep.
@@ -21,12 +21,9 @@ struct Node {
 
 /// The name and the place of a frame's box. An innermost frame is named with its line, and any other by its function.
 fn name_of(frame: &StackFrame, is_innermost: bool) -> (String, String) {
-    let described = describe_frame(frame, false);
     let place = if frame.file.is_empty() { &frame.module } else { &frame.file };
-    match described.split_once(" (").filter(|_| !is_innermost && !frame.function.is_empty()) {
-        Some((function, _)) => (function.to_owned(), place.clone()),
-        None => (described, place.clone()),
-    }
+    let function = function_of(frame);
+    (if is_innermost || function.is_empty() { describe_frame(frame, false) } else { function }, place.clone())
 }
 
 /// `total` may be more than the sites add up to, where a report leaves small ones out.

@@ -10,5 +10,5 @@ mod owner;
 mod python;
 mod resolve;
 
-pub use names::{describe_frame, short_function};
+pub use names::{describe_frame, function_of, short_function};
 pub use resolve::{CALLED_BY, CallingLibrary, ResolvedSite, Sites, THROUGH};

@@ -6,10 +6,10 @@ use crate::words::file_name;
 
 /// `build_kernel (cache.hpp:88)`, or as much of that as is known.
 pub fn describe_frame(frame: &StackFrame, with_module: bool) -> String {
+    let (function, module) = (function_of(frame), file_name(&frame.module));
     if frame.is_script() {
-        return python::describe(frame);
+        return format!("{function} ({})", python::place(frame));
     }
-    let (function, module) = (short_function(&frame.function), file_name(&frame.module));
     let place = format!("{}:{}", file_name(&frame.file), frame.line);
     match (function.is_empty(), frame.line, with_module) {
         (true, 0, _) => format!("{module}+{}", frame.offset),
@@ -18,6 +18,11 @@ pub fn describe_frame(frame: &StackFrame, with_module: bool) -> String {
         (false, _, true) => format!("{function} ({place} in {module})"),
         (false, _, false) => format!("{function} ({place})"),
     }
+}
+
+/// `build_kernel` or `Solver.step`. It is empty if the frame has no name.
+pub fn function_of(frame: &StackFrame) -> String {
+    if frame.is_script() { frame.function.replace("<locals>.", "") } else { short_function(&frame.function) }
 }
 
 /// A demangled name without its return type, template arguments and parameters.

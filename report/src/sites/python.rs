@@ -49,11 +49,7 @@ pub fn asking_frame<'f>(frames: &'f [StackFrame], owners: &[Owner]) -> Option<&'
     own().find(|(frame, _)| Some(&frame.file) != helper).or(own().next()).map(|(frame, _)| frame)
 }
 
-/// `Solver.step (solver.py:8)`
-pub fn describe(frame: &StackFrame) -> String {
-    format!("{} ({})", frame.function.replace("<locals>.", ""), place(frame))
-}
-
+/// `solver.py:8`
 pub fn place(frame: &StackFrame) -> String {
     format!("{}:{}", short_file(&frame.file), frame.line)
 }

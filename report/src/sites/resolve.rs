@@ -81,13 +81,13 @@ impl Sites {
         let (calls, stacks): (Vec<_>, Vec<_>) = ids.iter().map(|&id| ledger.site_stack(id)).unzip();
         let frames = symbols.resolve(ledger, &stacks);
         let is_own = ledger.process().pid == std::process::id();
-        let site = |((id, (call, stack)), frames): ((u32, (String, &Vec<u64>)), Vec<StackFrame>)| {
-            let mut site =
-                ResolvedSite { api: ledger.site_api(id), ..ResolvedSite::new(call, frames, &symbols.libraries) };
+        let mut resolved = HashMap::new();
+        for (((id, call), stack), frames) in ids.into_iter().zip(calls).zip(&stacks).zip(frames) {
+            let mut site = ResolvedSite::new(call, frames, &symbols.libraries);
+            site.api = ledger.site_api(id);
             site.explain(StackEnd::of(stack), symbols, is_own);
-            (id, site.in_pool(ledger.pool_of(id)))
-        };
-        let resolved = ids.into_iter().zip(calls.into_iter().zip(&stacks)).zip(frames).map(site).collect();
+            resolved.insert(id, site.in_pool(ledger.pool_of(id)));
+        }
         Sites { resolved, unknown: ResolvedSite::new(String::new(), Vec::new(), &[]) }
     }
 
