@@ -16,7 +16,7 @@ pub struct Call {
     may_be_captured: bool,
     site: Cell<Option<u32>>,
     /// The memory that the call has allocated, or else freed. It is noted only for a tracer.
-    pub changes: RefCell<Vec<(u64, TracedMemory)>>,
+    pub changes: RefCell<Vec<TracedMemory>>,
 }
 
 impl Call {

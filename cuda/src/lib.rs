@@ -8,7 +8,6 @@
 //! | `entry` | the functions that the program gets in the place of the driver's, and `cuGetProcAddress` |
 //! | `pipeline` | the order of the stages |
 //! | `trace`, `account` | the stages, which are safe code |
-//! | `pools` | the parts that a library's pool cuts from its blocks |
 //! | `call`, `kernels` | what a stage knows of a call, and the kernels that were launched last |
 //! | `api` | the driver's calls, each declared once, with typed arguments and safe queries |
 //!
@@ -26,9 +25,6 @@ mod kernels;
 #[forbid(unsafe_code)]
 mod pipeline;
 #[forbid(unsafe_code)]
-mod pools;
-#[forbid(unsafe_code)]
 mod trace;
 
 pub use attach::{Dlsym, start};
-pub use pipeline::{return_part, take_part};

@@ -144,17 +144,3 @@ impl Pipeline {
         status
     }
 }
-
-/// Counts `bytes` at `address` as lent by a pool to the caller. Returns false unless they lie in a live CUDA allocation.
-pub fn take_part(pool: &str, address: u64, bytes: u64) -> bool {
-    let Some((pipeline, driver)) = existing().zip(Driver::followed()) else { return false };
-    pipeline
-        .process
-        .in_span("pool take", bytes, || pipeline.account.pools.take(pipeline.process, driver, pool, address, bytes))
-}
-
-/// Returns false if no pool has lent a part at this address.
-pub fn return_part(address: u64) -> bool {
-    let Some(Pipeline { process, account, .. }) = existing() else { return false };
-    account.pools.give_back(process, address).inspect(|&bytes| process.in_span("pool return", bytes, || ())).is_some()
-}

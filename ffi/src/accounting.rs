@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use clmem_layer::managed;
+use clmem_ledger::Key;
 use clmem_report::settings;
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, CLMEM_ERROR_HANDLE, CLMEM_ERROR_STATE, Error, process, text_argument};
@@ -59,7 +60,8 @@ exports! {
     fn clmem_label(handle: *mut c_void, label: *const c_char) -> i32 {
         // SAFETY: the caller passes null or a C string.
         let label = unsafe { text_argument(label, "label") }?;
-        match process()?.ledger.set_label(handle.addr() as u64, label) {
+        let (ledger, address) = (&process()?.ledger, handle.addr() as u64);
+        match [Key::opencl(address), Key::cuda(address)].into_iter().any(|key| ledger.set_label(key, label)) {
             true => Ok(()),
             false => Err(Error::new(CLMEM_ERROR_HANDLE, format!("{handle:p} is not a live object that clmem has seen"))),
         }

@@ -29,16 +29,16 @@ exports! {
         unsafe { report(pool, block, Process::take_from_pool) }
     }
 
-    /// For a pool that cuts CUDA's allocations into parts: says that it has just lent `size` bytes at `address`. Reports then
+    /// For a pool that cuts allocations of CUDA or SVM into parts: says that it has just lent `size` bytes at `address`. Reports then
     /// charge those to the caller's line and scope, and the rest of the allocation to the pool's cache.
     fn clmem_pool_take_part(pool: *const c_char, address: *mut c_void, size: u64) -> i32 {
         // SAFETY: the header asks for a C string, and null is refused.
-        unsafe { report(pool, address, |_, pool, address| clmem_cuda::take_part(pool, address, size)) }
+        unsafe { report(pool, address, |process, pool, address| process.take_part_from_pool(pool, address, size)) }
     }
 
     /// Says that `block`, or the part at that address, is about to go back to the pool. Reports count it as cached until it is taken again or freed.
     fn clmem_pool_return(pool: *const c_char, block: *mut c_void) -> i32 {
         // SAFETY: the header asks for a C string, and null is refused.
-        unsafe { report(pool, block, |process, pool, block| clmem_cuda::return_part(block) || process.return_to_pool(pool, block)) }
+        unsafe { report(pool, block, Process::return_to_pool) }
     }
 }

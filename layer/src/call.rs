@@ -1,6 +1,6 @@
 //! What every stage knows of the call that is passing through it.
 
-use clmem_ledger::{Certainty, Holder, Kind, Known, Ledger, Misuse};
+use clmem_ledger::{Certainty, Holder, Key, Kind, Known, Ledger, Misuse};
 use clmem_runtime::process::Process;
 use clmem_runtime::thread::{self, Thread};
 
@@ -58,7 +58,9 @@ impl Call {
 
     /// Whether the object is sure to exist, so that the driver can be asked about it.
     pub fn holds(self, kind: Kind, handle: u64) -> bool {
-        self.ledger().lookup(kind, handle).is_some_and(|known| known.refs > 0 && known.certainty != Certainty::Doubtful)
+        self.ledger()
+            .lookup(kind, Key::opencl(handle))
+            .is_some_and(|known| known.refs > 0 && known.certainty != Certainty::Doubtful)
     }
 
     #[inline(always)]

@@ -1,8 +1,9 @@
 //! The errors that the manager returns, and their messages.
 
+use clmem_ledger::Api;
 use clmem_opencl::CallError;
 use clmem_os::fork;
-use clmem_report::status_name;
+use clmem_report::error_name;
 use clmem_runtime::purge_hooks::InForkedChild;
 use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
 
@@ -26,13 +27,13 @@ pub enum Error {
     #[error("{0}")]
     Foreign(String),
     /// The compiler refused the source.
-    #[error("the build failed with {} ({status}):\n{log}", status_name(*status))]
+    #[error("the build failed with {} ({status}):\n{log}", error_name(Api::OpenCl, *status))]
     Build { status: i32, log: String },
     /// The program has no kernel of this name.
     #[error("the program has no kernel named \"{name}\"; it has: {available}")]
     NoKernel { name: String, available: String },
     /// The driver returned an error.
-    #[error("{call} failed with {} ({status}){}", status_name(*status), advice(call, *status))]
+    #[error("{call} failed with {} ({status}){}", error_name(Api::OpenCl, *status), advice(call, *status))]
     OpenCl { call: &'static str, status: i32 },
     /// The process is a forked copy of one that had started the manager.
     #[error(

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use clmem_ledger::Kind;
+use clmem_ledger::{Key, Kind};
 
 /// A handle to an object of the kind `Kind::ALL[KIND]`. It may be null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -48,6 +48,11 @@ impl<const KIND: usize> Handle<KIND> {
     }
 
     #[inline(always)]
+    pub fn key(self) -> Key {
+        Key::opencl(self.0)
+    }
+
+    #[inline(always)]
     pub fn any(self) -> AnyHandle {
         AnyHandle { kind: Self::KIND, raw: self.0 }
     }
@@ -73,6 +78,11 @@ impl AnyHandle {
     /// `raw` is the handle of an object of this kind, which stays alive for as long as it is passed to a driver.
     pub unsafe fn new(kind: Kind, raw: u64) -> AnyHandle {
         AnyHandle { kind: kind.handle_type(), raw }
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> Key {
+        Key::opencl(self.raw)
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ from . import _library
 def pool_take(pool: str, block: int, size: int | None = None) -> None:
     """Says that the pool with this name has just lent `block`, which is a `cl_mem`, or an address of SVM or CUDA.
 
-    A pool that cuts CUDA's allocations into parts gives the part's `size` too.
+    A pool that cuts allocations of CUDA or SVM into parts gives the part's `size` too.
     """
     if size is None:
         _library.call("pool_take", pool, block)

@@ -4,18 +4,21 @@
 //!
 //! | module | purpose |
 //! |---|---|
-//! | `sums`, `words`, `status` | small helpers for adding up, for English, and for the names of errors |
+//! | `sums`, `words`, `pattern` | small helpers for adding up, for English, and for matching names |
+//! | `known` | the tables of APIs and of libraries |
+//! | `explanation`, `finding_kind` | what a finding says, in parts, and what kind it is |
 //! | `model` | the report's data, which is also its JSON format |
 //! | `settings`, `ranks` | the options, and the MPI rank, as the environment gives them |
 //! | `symbols` | addresses to functions, files and lines |
 //! | `sites` | a call stack to one line that names the user's code |
 //! | `analysis` | facts that several findings share, such as what is growing |
-//! | `findings` | one file for each kind of finding. |
+//! | `findings` | the rule for each kind of finding, a file each |
 //! | `counters`, `assemble` | a snapshot of the ledger to a `Report`. Start reading at `assemble`. |
 //! | `post_mortem`, `census` | other answers from a snapshot: why memory ran out, and what a function leaks |
 //! | `suppress`, `gates` | what to leave out of a report, and whether the report fails the run |
 //! | `text`, `html` | a `Report` as a person reads it |
 //! | `store`, `spool` | reports and traces on their way to and from files |
+//! | `made_up` | ledgers for the unit tests |
 //!
 //! This crate is internal to clmem; its API may change in any release.
 #![forbid(unsafe_code)]
@@ -24,18 +27,23 @@ mod analysis;
 mod assemble;
 mod census;
 mod counters;
+mod explanation;
+mod finding_kind;
 mod findings;
 mod gates;
 pub mod html;
+mod known;
 mod library_pools;
+#[cfg(test)]
+mod made_up;
 mod model;
+mod pattern;
 mod post_mortem;
 mod ranks;
 pub mod scripts;
 pub mod settings;
 mod sites;
 pub mod spool;
-mod status;
 mod store;
 pub mod sums;
 mod suppress;
@@ -46,12 +54,16 @@ pub mod words;
 pub use analysis::POOLABLE_BYTES;
 pub use assemble::{assemble, clean_summary};
 pub use census::{Allowance, Census, Measurement, Watch, difference};
-pub use findings::{KINDS as FINDING_KINDS, one_for_each_cause, what_piles_up};
+pub use explanation::Explanation;
+pub use finding_kind::FindingKind;
+pub use findings::{one_for_each_cause, what_piles_up};
 pub use gates::GATE_STATUS;
+pub use known::error_name;
 pub use model::*;
 pub use post_mortem::{Failure, brief_post_mortem, post_mortem};
 pub use ranks::this_process;
-pub use sites::{Renamed, Sites, short_function};
-pub use status::status_name;
-pub use store::{LoadError, MAX_REPORT_BYTES, Stored, deliver, load, load_any, parse, report_path, tagged};
+pub use sites::{Sites, short_function};
+pub use store::{
+    LoadError, MAX_REPORT_BYTES, Renamed, StoredReport, deliver, load, load_any, parse, report_path, tagged,
+};
 pub use suppress::Suppressions;

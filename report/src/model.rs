@@ -4,11 +4,13 @@
 //! out, so that MATLAB's `jsondecode` makes struct arrays.
 
 pub use clmem_ledger::{
-    BuildStats as Build, DeviceInfo, DriverView, Process, Scope, ScopeSpan, TimelinePoint, Usage, UsagePoint,
+    BuildStats, DeviceInfo, DriverView, ProcessInfo, Scope, ScopeSpan, TimelinePoint, Usage, UsagePoint,
 };
-use clmem_ledger::{Counts, Failures, Ledger, json_structs};
+use clmem_ledger::{Counts, Ledger, MemoryFailures, json_structs};
 
-use crate::scripts::Origin;
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
+use crate::scripts::CodeOrigin;
 use crate::sums::add;
 
 pub const FORMAT: u64 = 1;
@@ -37,7 +39,7 @@ json_structs! {
         /// Details that had to give way. They leave the counts exact, and fail no gate.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub notes: Vec<String>,
-        pub process: Process,
+        pub process: ProcessInfo,
         pub totals: Totals,
         pub findings: Vec<Finding>,
         pub out_of_memory: Option<OutOfMemory>,
@@ -46,18 +48,18 @@ json_structs! {
         pub failed_calls: Vec<FailedCall>,
         /// Null without `--usage`.
         pub usage: Option<Usage>,
-        pub devices: Vec<Device>,
-        pub contexts: Vec<Context>,
-        pub objects: Vec<Object>,
+        pub devices: Vec<DeviceRow>,
+        pub contexts: Vec<ContextRow>,
+        pub objects: Vec<ObjectRow>,
         pub not_yet_freed: Vec<NotYetFreed>,
         pub sites: Vec<Site>,
         pub scopes: Vec<Scope>,
         pub scope_spans: Vec<ScopeSpan>,
-        pub builds: Vec<Build>,
-        pub cache: Cache,
-        pub pool: Pool,
+        pub builds: Vec<BuildStats>,
+        pub cache: CacheFigures,
+        pub pool: PoolFigures,
         pub library_pools: Vec<LibraryPool>,
-        pub reuse: Reuse,
+        pub reuse: ReuseFigures,
         pub timeline: Vec<TimelinePoint>,
         pub omitted: Omitted,
         pub suppressions: Vec<Suppression>,
@@ -84,16 +86,18 @@ json_structs! {
     }
 
     pub struct Finding {
-        pub kind: String,
+        pub kind: FindingKind,
         pub count: u64,
         pub bytes: u64,
         /// The kind of object that `count` counts.
         pub object: String,
-        /// What happened, then indented lines with where and what to do.
-        pub message: String,
-        /// The sites that the finding is about; they all read the same in `message`.
+        #[serde(flatten)]
+        pub explanation: Explanation,
+        /// The path by which a script keeps the objects, if that is known.
+        pub holder: Option<String>,
+        /// The sites that the finding is about; they all read the same.
         pub sites: Vec<u32>,
-        /// Other sites that the message names.
+        /// Other sites that the explanation names.
         pub related_sites: Vec<u32>,
         /// For a leak, the kinds from the object up to its context.
         pub chain: Vec<String>,
@@ -135,7 +139,7 @@ json_structs! {
     }
 
     /// This process's use of the program cache.
-    pub struct Cache {
+    pub struct CacheFigures {
         /// Programs in memory.
         pub programs: u64,
         /// The whole folder, as of the last report or the exit; null if there was neither.
@@ -155,7 +159,7 @@ json_structs! {
     }
 
     /// Bytes are those of whole size classes.
-    pub struct Pool {
+    pub struct PoolFigures {
         pub in_use_bytes: u64,
         pub pooled_bytes: u64,
         pub hits: u64,
@@ -175,7 +179,7 @@ json_structs! {
     }
 
     /// What `--reuse` did for the program. docs/reuse.md describes the fields.
-    pub struct Reuse {
+    pub struct ReuseFigures {
         pub contexts: bool,
         pub programs: bool,
         pub buffers: bool,
@@ -194,7 +198,7 @@ json_structs! {
         pub seconds_saved: f64,
     }
 
-    pub struct Device {
+    pub struct DeviceRow {
         pub id: u32,
         #[serde(flatten)]
         pub info: DeviceInfo,
@@ -203,7 +207,7 @@ json_structs! {
         pub driver: DriverView,
     }
 
-    pub struct Context {
+    pub struct ContextRow {
         pub name: String,
         pub device: u32,
         pub site: u32,
@@ -217,7 +221,7 @@ json_structs! {
         pub pinned_by: Vec<String>,
     }
 
-    pub struct Object {
+    pub struct ObjectRow {
         pub name: String,
         pub kind: String,
         pub handle: String,
@@ -256,9 +260,9 @@ json_structs! {
         pub pinned_bytes_at_peak: u64,
         pub pinned_by: Option<u32>,
         /// The frames that follow the `binding_frames`, from the innermost outwards.
-        pub frames: Vec<Frame>,
+        pub frames: Vec<StackFrame>,
         /// The innermost frames, where they belong to the C++ or Rust bindings.
-        pub binding_frames: Vec<Frame>,
+        pub binding_frames: Vec<StackFrame>,
         /// The index in `frames` of the user's innermost frame.
         pub user_frame: Option<u32>,
         /// The library that made the call for the user, if one did.
@@ -269,7 +273,7 @@ json_structs! {
         pub pool: String,
     }
 
-    pub struct Frame {
+    pub struct StackFrame {
         pub module: String,
         pub offset: String,
         pub function: String,
@@ -290,6 +294,9 @@ json_structs! {
         pub live_bytes: u64,
         pub peak_bytes: u64,
         pub message: String,
+        /// What `message` is rendered from. A stored report has it only in its finding.
+        #[serde(skip)]
+        pub explanation: Explanation,
         /// A later allocation succeeded.
         pub recovered: bool,
         /// The message, or that of the same request from the same site, went to standard error when the call failed.
@@ -322,7 +329,7 @@ json_structs! {
 
 impl Report {
     /// The report of a process in which clmem saw no OpenCL call.
-    pub fn without_calls(attached: clmem_ledger::Attachment, process: Process) -> Report {
+    pub fn without_calls(attached: clmem_ledger::Attachment, process: ProcessInfo) -> Report {
         Report { format: FORMAT, attached: attached.key().to_owned(), process, ..Report::default() }
     }
 
@@ -336,29 +343,37 @@ impl Report {
 }
 
 impl OutOfMemory {
-    /// Keeps this post-mortem in the ledger, where it outlasts the process.
+    pub(crate) fn explained_by(self, explanation: Explanation) -> OutOfMemory {
+        OutOfMemory { message: explanation.message(), explanation, ..self }
+    }
+
+    /// Keeps this post-mortem in the ledger, where it outlasts the process. Room is short there, so the message is left out.
     pub fn store(&self, ledger: &Ledger, is_first: bool) {
-        ledger.add_out_of_memory(&serde_json::to_string(self).unwrap_or_default(), is_first);
+        let Explanation { headline, details, fix, .. } = &self.explanation;
+        let parts = (OutOfMemory { message: String::new(), ..self.clone() }, headline, details, fix);
+        ledger.add_out_of_memory(&serde_json::to_string(&parts).unwrap_or_default(), is_first);
     }
 
     /// The first and the last post-mortem that `store` kept. The last is `None` unless there was more than one.
-    pub(crate) fn first_and_last(failures: &Failures) -> [Option<OutOfMemory>; 2] {
+    pub(crate) fn first_and_last(failures: &MemoryFailures) -> [Option<OutOfMemory>; 2] {
         [&failures.first, &failures.last].map(|stored| {
             let stored = stored.as_ref()?;
-            Some(OutOfMemory { recovered: stored.recovered, ..serde_json::from_str(&stored.text).ok()? })
+            let (figures, headline, details, fix) = serde_json::from_str(&stored.text).ok()?;
+            let explanation = Explanation { headline, details, fix, postscript: Vec::new() };
+            Some(OutOfMemory { recovered: stored.recovered, ..figures }.explained_by(explanation))
         })
     }
 }
 
 impl Site {
-    pub fn all_frames(&self) -> impl Iterator<Item = &Frame> {
+    pub fn all_frames(&self) -> impl Iterator<Item = &StackFrame> {
         self.binding_frames.iter().chain(&self.frames)
     }
 
     /// The frames up to the user's entry point. The rest belong to the interpreter or the C runtime.
-    pub fn frames_to_entry_point(&self) -> &[Frame] {
-        let in_script = self.frames.iter().rposition(|frame| frame.origin() == Some(Origin::User));
-        let entry = self.frames.iter().position(Frame::is_entry_point).or(in_script);
+    pub fn frames_to_entry_point(&self) -> &[StackFrame] {
+        let in_script = self.frames.iter().rposition(|frame| frame.origin() == Some(CodeOrigin::User));
+        let entry = self.frames.iter().position(StackFrame::is_entry_point).or(in_script);
         &self.frames[..entry.map_or(self.frames.len(), |at| at + 1)]
     }
 
@@ -374,13 +389,13 @@ impl Site {
     }
 }
 
-impl Frame {
+impl StackFrame {
     /// Where MATLAB enters a file that uses its C++ API. It is MathWorks' code, which is compiled into the user's file.
     pub(crate) const MEX_ADAPTER: &str = "mexFunctionAdapter";
 
     /// Whether this is where the user's code starts: a program's `main`, or a MEX file's `mexFunction`.
     pub fn is_entry_point(&self) -> bool {
-        matches!(self.function.as_str(), "main" | "mexFunction" | Frame::MEX_ADAPTER) && !self.is_script()
+        matches!(self.function.as_str(), "main" | "mexFunction" | StackFrame::MEX_ADAPTER) && !self.is_script()
     }
 
     pub fn is_script(&self) -> bool {
@@ -388,8 +403,8 @@ impl Frame {
     }
 
     /// `None` for a native frame.
-    pub(crate) fn origin(&self) -> Option<Origin<'_>> {
-        self.is_script().then(|| Origin::of(&self.file, &self.function, self.line))
+    pub(crate) fn origin(&self) -> Option<CodeOrigin<'_>> {
+        self.is_script().then(|| CodeOrigin::of(&self.file, &self.function, self.line))
     }
 }
 
@@ -399,7 +414,7 @@ impl Finding {
         self.made_once || self.recovered
     }
 
-    /// Whether `part` has the same cause as this finding, whose message covers it.
+    /// Whether `part` has the same cause as this finding, whose explanation covers it.
     pub fn covers(&self, part: &Finding) -> bool {
         let is_another = (&self.kind, &self.object) != (&part.kind, &part.object);
         is_another && part.part_of.is_some_and(|site| self.sites.contains(&site))

@@ -1,6 +1,6 @@
 //! Which rank of a parallel job this process is.
 
-use crate::model::Process;
+use crate::model::ProcessInfo;
 
 const SLURM_RANK: &str = "SLURM_PROCID";
 const STEP_SIZE: &str = "SLURM_STEP_NUM_TASKS";
@@ -20,9 +20,9 @@ const LAUNCHERS: [(&str, &[&str]); 7] = [
 ];
 
 /// The host, and the rank that this process's environment gives.
-pub fn this_process(host: String) -> Process {
+pub fn this_process(host: String) -> ProcessInfo {
     let (rank, ranks) = place_in_job(|variable| std::env::var(variable).ok()?.trim().parse().ok()).unzip();
-    Process { host, rank, ranks: ranks.flatten(), ..Process::default() }
+    ProcessInfo { host, rank, ranks: ranks.flatten(), ..ProcessInfo::default() }
 }
 
 /// The rank of another process of this user on this host.

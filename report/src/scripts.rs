@@ -9,7 +9,7 @@ const LAUNCHER_LINES: u32 = 12;
 
 /// Where a frame of Python code comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin<'f> {
+pub enum CodeOrigin<'f> {
     User,
     /// An installed package with this name.
     Package(&'f str),
@@ -19,16 +19,18 @@ pub enum Origin<'f> {
     Generated,
 }
 
-impl<'f> Origin<'f> {
-    pub fn of(file: &'f str, function: &str, line: u32) -> Origin<'f> {
+impl<'f> CodeOrigin<'f> {
+    pub fn of(file: &'f str, function: &str, line: u32) -> CodeOrigin<'f> {
         let is_standard = ["/lib/python3.", "/lib64/python3.", "<frozen "].iter().any(|part| file.contains(part));
         let is_command = file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['/', '.']));
         match package_of(file) {
-            Some("clmem") => Origin::Runtime,
-            Some(package) => Origin::Package(package),
-            None if is_standard || is_command && function == "<module>" && line < LAUNCHER_LINES => Origin::Runtime,
-            None if file.starts_with('<') && !TYPED.iter().any(|start| file.starts_with(start)) => Origin::Generated,
-            None => Origin::User,
+            Some("clmem") => CodeOrigin::Runtime,
+            Some(package) => CodeOrigin::Package(package),
+            None if is_standard || is_command && function == "<module>" && line < LAUNCHER_LINES => CodeOrigin::Runtime,
+            None if file.starts_with('<') && !TYPED.iter().any(|start| file.starts_with(start)) => {
+                CodeOrigin::Generated
+            }
+            None => CodeOrigin::User,
         }
     }
 }
@@ -62,18 +64,18 @@ mod tests {
     #[test]
     fn a_files_name_tells_whose_code_it_is() {
         for (file, line, expected) in [
-            ("/home/ada/solve.py", 8, Origin::User),
-            ("/home/ada/bin/solve", 80, Origin::User),
-            ("/tmp/ipykernel_12/345.py", 1, Origin::User),
-            ("<ipython-input-3-ab12>", 1, Origin::User),
-            ("/env/lib/python3.12/site-packages/tinygrad/tensor.py", 1, Origin::Package("tinygrad")),
-            ("/usr/lib/python3/dist-packages/six.py", 1, Origin::Package("six")),
-            ("/usr/lib/python3.11/threading.py", 1, Origin::Runtime),
-            ("<frozen runpy>", 1, Origin::Runtime),
-            ("/env/bin/pytest", 8, Origin::Runtime),
-            ("<string>", 1, Origin::Generated),
+            ("/src/solve.py", 8, CodeOrigin::User),
+            ("/src/bin/solve", 80, CodeOrigin::User),
+            ("/tmp/ipykernel_12/345.py", 1, CodeOrigin::User),
+            ("<ipython-input-3-ab12>", 1, CodeOrigin::User),
+            ("/env/lib/python3.12/site-packages/tinygrad/tensor.py", 1, CodeOrigin::Package("tinygrad")),
+            ("/usr/lib/python3/dist-packages/six.py", 1, CodeOrigin::Package("six")),
+            ("/usr/lib/python3.11/threading.py", 1, CodeOrigin::Runtime),
+            ("<frozen runpy>", 1, CodeOrigin::Runtime),
+            ("/env/bin/pytest", 8, CodeOrigin::Runtime),
+            ("<string>", 1, CodeOrigin::Generated),
         ] {
-            assert_eq!(Origin::of(file, "<module>", line), expected, "{file}");
+            assert_eq!(CodeOrigin::of(file, "<module>", line), expected, "{file}");
         }
     }
 }

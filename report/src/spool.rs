@@ -47,7 +47,7 @@ const OPEN_STREAM: u64 = u64::from_le_bytes(*b"spool\x01\0s");
 
 /// Stands for a call that has been entered.
 #[derive(Clone, Copy, Debug)]
-pub struct Slot(Option<usize>);
+pub struct OpenCall(Option<usize>);
 
 pub struct Spool<'m> {
     block: &'m mut [u8],
@@ -96,16 +96,16 @@ impl<'m> Spool<'m> {
 
     /// Keeps the start of a call's line, of at most `MAX_OPEN_LINE` bytes, in case the call never returns.
     #[inline]
-    pub fn enter(&mut self, line: &[u8], start: u64) -> Slot {
+    pub fn enter(&mut self, line: &[u8], start: u64) -> OpenCall {
         let Some(at) = self.free_slots.pop().or_else(|| self.fresh_slot()) else {
             self.set(UNSLOTTED, self.get(UNSLOTTED) + 1);
-            return Slot(None);
+            return OpenCall(None);
         };
         self.block[at + SLOT_TEXT..at + SLOT_BYTES][..line.len()].copy_from_slice(line);
         self.set(at + SLOT_START, start);
         self.set(at + SLOT_DONE_AT, u64::MAX);
         self.set(at + SLOT_LENGTH, line.len() as u64);
-        Slot(Some(at))
+        OpenCall(Some(at))
     }
 
     fn fresh_slot(&mut self) -> Option<usize> {
@@ -119,7 +119,7 @@ impl<'m> Spool<'m> {
 
     /// Adds a whole line, which closes `slot`. False if there is no room: use `flush_with` then.
     #[inline]
-    pub fn append(&mut self, line: &[u8], slot: Option<Slot>) -> bool {
+    pub fn append(&mut self, line: &[u8], slot: Option<OpenCall>) -> bool {
         let at = BUFFER_AT + self.buffered();
         let Some(room) = self.block[..SLOTS_AT].get_mut(at..at + line.len()) else { return false };
         room.copy_from_slice(line);
@@ -128,23 +128,23 @@ impl<'m> Spool<'m> {
     }
 
     #[inline]
-    fn commit(&mut self, word: usize, end: u64, slot: Option<Slot>) {
-        if let Some(Slot(Some(at))) = slot {
+    fn commit(&mut self, word: usize, end: u64, slot: Option<OpenCall>) {
+        if let Some(OpenCall(Some(at))) = slot {
             self.set(at + SLOT_DONE_AT, end);
         }
         self.set(word, end);
         match slot {
-            Some(Slot(Some(at))) => {
+            Some(OpenCall(Some(at))) => {
                 self.set(at + SLOT_LENGTH, 0);
                 self.free_slots.push(at);
             }
-            Some(Slot(None)) => self.set(UNSLOTTED, self.get(UNSLOTTED) - 1),
+            Some(OpenCall(None)) => self.set(UNSLOTTED, self.get(UNSLOTTED) - 1),
             None => {}
         }
     }
 
     /// Writes out the buffer, and adds a line of any length. An error has already cut the trace.
-    pub fn flush_with(&mut self, file: &File, line: &[u8], slot: Option<Slot>) -> io::Result<()> {
+    pub fn flush_with(&mut self, file: &File, line: &[u8], slot: Option<OpenCall>) -> io::Result<()> {
         let mut work = || {
             let total = self.get(WRITTEN) + self.buffered() as u64;
             self.write(file, &self.block[BUFFER_AT..][..self.buffered()])?;

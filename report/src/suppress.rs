@@ -4,19 +4,20 @@ use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::path::Path;
 
-use crate::findings::KINDS;
+use crate::finding_kind::FindingKind;
+use crate::findings::RULES;
 use crate::model::{Finding, Report, Site, Suppression};
-use crate::sites::matches;
+use crate::pattern::matches;
 use crate::sums::add;
 use crate::words::{bytes, printable};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Default)]
-pub struct Suppressions(Vec<Rule>);
+pub struct Suppressions(Vec<SuppressionRule>);
 
 #[derive(Debug)]
-struct Rule {
+struct SuppressionRule {
     line: u32,
     keyword: &'static str,
     pattern: String,
@@ -43,7 +44,10 @@ impl Suppressions {
             let text = without_comment(text.trim_matches(['\u{feff}', '\x1a']));
             if !text.is_empty() {
                 let quoted = || text.chars().take(80).collect::<String>();
-                rules.push(Rule::parse(line, text).map_err(|cause| format!("line {line}: \"{}\" {cause}", quoted()))?);
+                rules.push(
+                    SuppressionRule::parse(line, text)
+                        .map_err(|cause| format!("line {line}: \"{}\" {cause}", quoted()))?,
+                );
             }
         }
         Ok(Suppressions(rules))
@@ -51,7 +55,7 @@ impl Suppressions {
 
     /// Takes the findings that match out of `report`, and counts them there.
     pub fn apply(&self, report: &mut Report) {
-        let mut rows: Vec<_> = self.0.iter().map(Rule::row).collect();
+        let mut rows: Vec<_> = self.0.iter().map(SuppressionRule::row).collect();
         let sites: HashMap<u32, &Site> = report.sites.iter().map(|site| (site.id, site)).collect();
         // A finding stands for all of its sites, so one that no rule covers keeps it in the report.
         let mut covering = |finding: &Finding, ids: &[u32]| {
@@ -63,7 +67,7 @@ impl Suppressions {
         let mut matched_rules: Vec<_> =
             report.findings.iter().map(|finding| covering(finding, &finding.sites)).collect();
 
-        let is_context = |(_, finding): &(usize, &Finding)| finding.kind == "leaked-context";
+        let is_context = |(_, finding): &(usize, &Finding)| finding.kind == FindingKind::LeakedContext;
         for (at, context) in report.findings.iter().enumerate().filter(is_context) {
             // A context that only suppressed objects or retains keep alive is no leak of its own.
             matched_rules[at] = matched_rules[at].or_else(|| covering(context, &context.related_sites));
@@ -75,8 +79,10 @@ impl Suppressions {
         }
 
         // Objects that grew and were never released are one fault, so a suppressed leak takes its growth with it.
-        for (leak, finding) in report.findings.iter().enumerate().filter(|(_, finding)| finding.kind == "leak") {
-            let is_its_growth = |other: &Finding| other.kind == "growth" && other.covers(finding);
+        for (leak, finding) in
+            report.findings.iter().enumerate().filter(|(_, finding)| finding.kind == FindingKind::Leak)
+        {
+            let is_its_growth = |other: &Finding| other.kind == FindingKind::Growth && other.covers(finding);
             if let Some(growth) = report.findings.iter().position(is_its_growth) {
                 matched_rules[growth] = matched_rules[growth].or(matched_rules[leak]);
             }
@@ -90,7 +96,7 @@ impl Suppressions {
             row.findings += 1;
             add(&mut row.count, finding.count);
             // A context's bytes are those of its members, which have findings of their own.
-            add(&mut row.bytes, if finding.kind == "leak" { finding.bytes } else { 0 });
+            add(&mut row.bytes, if finding.kind == FindingKind::Leak { finding.bytes } else { 0 });
         }
         report.suppressions = rows;
     }
@@ -104,19 +110,19 @@ fn without_comment(line: &str) -> &str {
 
 /// The words that may stand before the colon. Those of the gates come first, in the order of `--fail-on`.
 fn keywords() -> Vec<&'static str> {
-    let mut kinds: Vec<_> = KINDS.iter().collect();
-    kinds.sort_by_key(|kind| kind.gate.map_or(usize::MAX, |(gate, _)| gate as usize));
+    let mut rules: Vec<_> = RULES.iter().collect();
+    rules.sort_by_key(|rule| rule.gate.map_or(usize::MAX, |(gate, _)| gate as usize));
     let mut seen = HashSet::new();
-    kinds.iter().filter_map(|kind| kind.suppression).filter(|keyword| seen.insert(*keyword)).collect()
+    rules.iter().filter_map(|rule| rule.suppression).filter(|keyword| seen.insert(*keyword)).collect()
 }
 
-impl Rule {
-    fn parse(line: u32, text: &str) -> Result<Rule, String> {
+impl SuppressionRule {
+    fn parse(line: u32, text: &str) -> Result<SuppressionRule, String> {
         if text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
             return Err("is not UTF-8; save the file as UTF-8".to_owned());
         }
         let (word, pattern) = text.split_once(':').unwrap_or_default();
-        let names = KINDS.iter().filter(|kind| kind.suppression.is_some()).map(|kind| kind.name);
+        let names = RULES.iter().filter(|rule| rule.suppression.is_some()).map(|rule| rule.kind.name());
         let Some(keyword) =
             keywords().into_iter().chain(names).find(|keyword| word.trim().eq_ignore_ascii_case(keyword))
         else {
@@ -126,7 +132,7 @@ impl Rule {
         };
         match pattern.trim() {
             "" => Err("has no pattern after the colon; * matches everything".to_owned()),
-            pattern => Ok(Rule { line, keyword, pattern: pattern.to_owned() }),
+            pattern => Ok(SuppressionRule { line, keyword, pattern: pattern.to_owned() }),
         }
     }
 
@@ -135,7 +141,7 @@ impl Rule {
     }
 
     fn covers(&self, finding: &Finding, site: Option<&Site>) -> bool {
-        let applies = KINDS.iter().any(|kind| kind.name == finding.kind && kind.answers_to(self.keyword));
+        let applies = RULES.iter().any(|rule| rule.kind == finding.kind && rule.answers_to(self.keyword));
         let (true, Some(site)) = (applies, site) else { return false };
         let names = site.all_frames().flat_map(|frame| [&frame.function, &frame.file, &frame.module]);
         names.chain([&site.call]).any(|name| !name.is_empty() && matches(&self.pattern, name))

@@ -1,7 +1,7 @@
 //! A report can be made of any ledger, however its process has damaged it.
 
 use clmem_ledger::Kind::{Buffer, Context, Event, Image, Kernel, Program, Queue};
-use clmem_ledger::{Creation, Holder, Ledger, Moment};
+use clmem_ledger::{Creation, Holder, Key, Ledger, Moment};
 use clmem_report::symbols::Symbols;
 use clmem_report::{Ending, assemble};
 use memmap2::MmapMut;
@@ -12,17 +12,18 @@ use proptest::test_runner::{RngSeed, TestRunner};
 /// Makes a context with objects of several kinds, from the handle `first` on, and releases some of them.
 fn use_a_context(ledger: &Ledger, first: u64) {
     let objects = [(Context, 0), (Queue, 0), (Event, 1), (Buffer, 0), (Image, 3), (Program, 0), (Kernel, 5)];
-    let handle = |at: usize| first + 64 * at as u64;
+    let time = |at: usize| first + 64 * at as u64;
+    let handle = |at: usize| Key::opencl(time(at));
     let scope = ledger.enter_scope(0, "scope", "").unwrap();
     for (at, (kind, parent)) in objects.into_iter().enumerate() {
-        let parent = (kind != Context).then(|| (objects[parent].0, handle(parent)));
+        let parent = (kind != Context).then(|| (objects[parent].0, time(parent)));
         let (site, bytes) = (ledger.site(&[0, at as u64]), if kind == Buffer { first } else { 0 });
         let creation = Creation { bytes, site, scope, ..Creation::new(kind, handle(at), parent) };
-        ledger.create(&creation, Moment { now: handle(at), ..Moment::default() });
+        ledger.create(&creation, Moment { now: time(at), ..Moment::default() });
     }
-    ledger.leave_scope(scope, first, handle(7));
+    ledger.leave_scope(scope, first, time(7));
     for at in [0, 1, 3, 6] {
-        ledger.release(objects[at].0, handle(at), Holder::Program, 0, || handle(7));
+        ledger.release(objects[at].0, handle(at), Holder::Program, 0, || time(7));
     }
 }
 
@@ -62,11 +63,12 @@ fn a_damaged_journal_is_reported_without_a_panic() {
     let ledger = Ledger::start(&mut memory).unwrap();
     use_a_context(&ledger, 1024);
     // The first objects from a site are followed, and those are not released in this way.
-    (64..100)
-        .for_each(|handle| ledger.create(&Creation::new(Buffer, handle, Some((Context, 1024))), Moment::default()));
+    (64..100).for_each(|handle| {
+        ledger.create(&Creation::new(Buffer, Key::opencl(handle), Some((Context, 1024))), Moment::default())
+    });
     // A last release reads the clock while it holds its lock, so calls made from there have to wait in the journal.
     let once = std::sync::Once::new();
-    ledger.try_release(Buffer, 99, || {
+    ledger.try_release(Buffer, Key::opencl(99), || {
         once.call_once(|| (2..5).for_each(|round| use_a_context(&ledger, round * 1024)));
         0
     });

@@ -3,7 +3,7 @@
 //! A front end supplies only what is particular to its API: the arguments, the result, and what was allocated or freed.
 
 use clmem_ledger::Holder;
-use clmem_report::spool::Slot;
+use clmem_report::spool::OpenCall;
 
 use crate::process::Process;
 use crate::trace::{Line, MemoryChanges, Sink, Tracer};
@@ -13,7 +13,7 @@ pub struct CallRecord {
     process: &'static Process,
     tracer: &'static Tracer,
     /// The line, the call's start, and the place in the spool that holds the line while the call is in progress.
-    open: Option<(Line, u64, Slot)>,
+    open: Option<(Line, u64, OpenCall)>,
     has_nvtx_range: bool,
 }
 

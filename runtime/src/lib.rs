@@ -12,10 +12,13 @@
 //! | `process` | the ledger and the settings, with sites, scopes, pools, post-mortems and the driver's figures |
 //! | `trace` | the tracer, and the parts of a trace's lines |
 //! | `uses` | when commands used memory, for `--usage` |
+//! | `addresses` | the index of address ranges |
 //! | `thread`, `sync` | each thread's state, and the locks |
 //!
 //! This crate is internal to clmem; its API may change in any release.
 
+#[forbid(unsafe_code)]
+pub mod addresses;
 pub mod boundary;
 #[forbid(unsafe_code)]
 pub mod call_record;

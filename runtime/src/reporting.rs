@@ -22,7 +22,7 @@ pub fn report() -> Report {
         }
         None => Report::without_calls(
             Attachment::None,
-            report::Process { state: "running".to_owned(), ..process::describe() },
+            report::ProcessInfo { state: "running".to_owned(), ..process::describe() },
         ),
     };
     report.attached = copies::attachment().key().to_owned();

@@ -1,15 +1,15 @@
-//! The two ways in which threads share state: a lock, and a reference that can be swapped.
+//! The ways in which threads share state: locks, and a reference that can be swapped.
 
 use std::cell::Cell;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 
 use clmem_ledger::WaitBudget;
 
 thread_local!(static LOCKS_HELD: Cell<u32> = const { Cell::new(0) });
 
-/// Whether this thread is inside `Locked::with`. If it is at the start of a call, then a signal handler has interrupted
+/// Whether this thread holds a `Locked` or a `SharedLock`. If it is at the start of a call, then a signal handler has interrupted
 /// clmem, and taking a lock could hang the thread.
 #[inline]
 pub fn holds_a_lock() -> bool {
@@ -39,18 +39,46 @@ impl<T> Locked<T> {
     /// `work` must call neither the driver nor the host. Dropping an `Owned` handle calls the driver.
     #[inline]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        struct Held<'a>(&'a Cell<u32>);
-        impl Drop for Held<'_> {
-            fn drop(&mut self) {
-                self.0.set(self.0.get() - 1);
-            }
-        }
-        LOCKS_HELD.with(|count| {
-            count.set(count.get() + 1);
-            let _held = Held(count);
-            work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-        })
+        holding_a_lock(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
     }
+}
+
+/// Like `Locked`, but readers do not wait for each other.
+pub struct SharedLock<T>(RwLock<T>);
+
+impl<T> SharedLock<T> {
+    pub fn new(value: T) -> Self {
+        SharedLock(RwLock::new(value))
+    }
+
+    #[inline]
+    pub fn read<R>(&self, work: impl FnOnce(&T) -> R) -> R {
+        holding_a_lock(|| work(&self.0.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    pub fn write<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        holding_a_lock(|| work(&mut self.0.write().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// `None` at once if the lock is taken.
+    pub fn try_write<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        holding_a_lock(|| Some(work(&mut *self.0.try_write().ok()?)))
+    }
+}
+
+#[inline(always)]
+fn holding_a_lock<R>(work: impl FnOnce() -> R) -> R {
+    struct Counted<'a>(&'a Cell<u32>);
+    impl Drop for Counted<'_> {
+        fn drop(&mut self) {
+            self.0.set(self.0.get() - 1);
+        }
+    }
+    LOCKS_HELD.with(|count| {
+        count.set(count.get() + 1);
+        let _counted = Counted(count);
+        work()
+    })
 }
 
 /// An `Option<&'static T>` that can be read and changed without a lock, even in the child of a fork.

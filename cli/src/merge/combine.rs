@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 
 use clmem_ledger::Kind;
 use clmem_report::sums::{add, sum_by_key, truncate};
-use clmem_report::{FORMAT, MAX_ROWS, Process, Renamed, Report, Site, Suppression, Totals};
+use clmem_report::{FORMAT, FindingKind, MAX_ROWS, ProcessInfo, Renamed, Report, Site, Suppression, Totals};
 
 use super::analysis;
-use super::model::{Finding, FindingCount, Member, Merged};
+use super::model::{FindingCount, Merged, MergedFinding, MergedProcess};
 use crate::site_key::{functions, places};
 
 impl From<Report> for Merged {
@@ -17,7 +17,7 @@ impl From<Report> for Merged {
         // A failure that the program got over is not why a job failed.
         let has_recovered = report.findings.iter().any(|finding| finding.recovered);
         let out_of_memory = if has_recovered { None } else { report.last_failure().cloned() };
-        let member = Member {
+        let member = MergedProcess {
             process: report.process,
             saw_calls: report.saw_calls,
             caveats: report.caveats,
@@ -29,7 +29,11 @@ impl From<Report> for Merged {
         };
         Merged {
             attached: report.attached,
-            findings: report.findings.into_iter().map(|finding| Finding { finding, processes: vec![0] }).collect(),
+            findings: report
+                .findings
+                .into_iter()
+                .map(|finding| MergedFinding { finding, processes: vec![0] })
+                .collect(),
             sites: report.sites,
             timeline: report.timeline,
             suppressions: report.suppressions,
@@ -60,7 +64,7 @@ pub fn merge(mut parts: Vec<(String, Merged)>) -> Result<(Merged, Vec<String>), 
     Ok((sum.finish(), repeats))
 }
 
-fn identity(process: &Process) -> (Option<u32>, String, u32, u64) {
+fn identity(process: &ProcessInfo) -> (Option<u32>, String, u32, u64) {
     // The start is rounded to milliseconds, because its last digits do not survive JSON.
     (process.rank, process.host.clone(), process.pid, (process.started_unix_seconds * 1e3) as u64)
 }
@@ -70,7 +74,7 @@ struct Sum {
     merged: Merged,
     highest_peak: Option<u64>,
     sites: HashMap<(String, Vec<u64>), u32>,
-    findings: HashMap<(String, String, bool, String), usize>,
+    findings: HashMap<(FindingKind, String, bool, String), usize>,
     suppressions: HashMap<(String, u32), usize>,
 }
 
@@ -117,11 +121,11 @@ impl Sum {
         id
     }
 
-    fn add_finding(&mut self, row: Finding) {
+    fn add_finding(&mut self, row: MergedFinding) {
         let (finding, merged) = (&row.finding, &mut self.merged);
         let place = match finding.sites.first().map(|&id| &merged.sites[id as usize - 1]) {
             Some(site) => format!("{} {}", site.call, site.summary),
-            None => finding.message.clone(),
+            None => finding.explanation.message(),
         };
         let is_part = finding.pins_leaked_context || finding.part_of.is_some();
         let key = (finding.kind.clone(), finding.object.clone(), is_part, place);
@@ -160,10 +164,10 @@ impl Sum {
 
 fn keep_largest_rows(merged: &mut Merged) {
     let Merged { findings, sites, omitted, .. } = merged;
-    findings.sort_by_key(|Finding { finding, .. }| finding.rank());
+    findings.sort_by_key(|MergedFinding { finding, .. }| finding.rank());
     add(&mut omitted.findings, truncate(findings, MAX_ROWS));
     let mut named = HashSet::new();
-    for Finding { finding, processes } in findings {
+    for MergedFinding { finding, processes } in findings {
         processes.dedup();
         for ids in [&mut finding.sites, &mut finding.related_sites] {
             let mut listed = HashSet::new();
@@ -196,7 +200,7 @@ impl Merged {
     /// `--library`, for reports that were stored without it.
     pub fn mark_libraries(&mut self, patterns: &[String]) {
         let renamed = Renamed::in_sites(&mut self.sites, patterns);
-        self.findings.iter_mut().for_each(|row| renamed.apply(&mut row.finding.message));
+        self.findings.iter_mut().for_each(|row| renamed.apply(&mut row.finding.explanation));
     }
 
     pub fn to_json(&self) -> String {

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use clmem_report::one_for_each_cause;
 use clmem_report::sums::truncate;
 use clmem_report::text::{harmless_lines, site_notes, suppression_lines, with_stacks};
 use clmem_report::words::{bytes, counted, printable_lines};
+use clmem_report::{Explanation, one_for_each_cause};
 
-use super::model::{Device, Finding, Merged, Usage};
+use super::model::{HostDevice, JointUsage, Merged, MergedFinding};
 use super::names::processes;
 
 const ROWS: usize = 8;
@@ -22,7 +22,7 @@ fn first_rows(mut rows: Vec<String>) -> Vec<String> {
     rows
 }
 
-impl Usage {
+impl JointUsage {
     fn sentence(&self) -> String {
         let (least, most) = (self.peak_at_least_bytes, self.peak_at_most_bytes);
         let peak = if least == most { bytes(most) } else { format!("between {} and {}", bytes(least), bytes(most)) };
@@ -31,22 +31,20 @@ impl Usage {
 }
 
 impl Merged {
-    pub fn findings_to_show(&self) -> Vec<&Finding> {
+    pub fn findings_to_show(&self) -> Vec<&MergedFinding> {
         one_for_each_cause(&self.findings, |row| &row.finding)
     }
 
-    /// Who has the finding, and then its message as one of them has it.
-    pub fn finding_text(&self, Finding { finding, processes }: &Finding) -> String {
+    /// Who has the finding, and then its explanation as one of them has it.
+    pub fn explanation(&self, MergedFinding { finding, processes }: &MergedFinding) -> Explanation {
         let size = if finding.bytes > 0 { format!(", {}", bytes(finding.bytes)) } else { String::new() };
         let who = self.name_all(processes);
-        match processes[..] {
-            [] => finding.message.clone(),
-            [_] => format!("{who}: {}", finding.message),
-            [first, ..] => {
-                let example = self.name_all(&[first]);
-                format!("{who} ({} in all{size}), such as {example}: {}", finding.count, finding.message)
-            }
-        }
+        let whose = match processes[..] {
+            [] => String::new(),
+            [_] => format!("{who}: "),
+            [first, ..] => format!("{who} ({} in all{size}), such as {}: ", finding.count, self.name_all(&[first])),
+        };
+        Explanation { headline: whose + &finding.explanation.headline, ..finding.explanation.clone() }
     }
 
     pub fn headline(&self) -> String {
@@ -75,7 +73,7 @@ impl Merged {
         let (findings, harmless): (Vec<_>, Vec<_>) =
             self.findings_to_show().into_iter().partition(|row| full_stacks || !row.finding.is_harmless());
         let (shown, stacks) = (findings.iter().take(ROWS), if full_stacks { &self.sites[..] } else { &[] });
-        paragraphs.extend(shown.clone().map(|row| with_stacks(&self.finding_text(row), &row.finding, stacks)));
+        paragraphs.extend(shown.clone().map(|row| with_stacks(&self.explanation(row), &row.finding, stacks)));
         if findings.len() > ROWS {
             paragraphs.push(vec![format!("and {}: see --json", counted((findings.len() - ROWS) as u64, "finding"))]);
         }
@@ -147,7 +145,7 @@ impl Merged {
         lines
     }
 
-    fn device_line(&self, device: &Device) -> String {
+    fn device_line(&self, device: &HostDevice) -> String {
         let (usage, size) = (&device.usage, bytes(device.global_bytes));
         let which = match device.uuid.as_str() {
             "" if !device.pci_address.is_empty() => format!("{size}; PCI {}", device.pci_address),

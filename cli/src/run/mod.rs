@@ -18,16 +18,16 @@ use clmem_ledger::Attachment;
 use clmem_os::command::{Supervised, end_like, hold_signals};
 use clmem_os::{process, supervisor};
 use clmem_report::settings::Settings;
-use clmem_report::{self as report, Ending, Process, Report, Suppressions};
+use clmem_report::{self as report, Ending, ProcessInfo, Report, Suppressions};
 
 use crate::library;
-use crate::output::{Outcome, print_error};
+use crate::output::{CommandResult, print_error};
 use collector::Collector;
 use reporter::Reporter;
 use settings::GivenSettings;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct RunOptions {
     #[command(flatten)]
     given: GivenSettings,
     /// The program and its arguments
@@ -35,7 +35,7 @@ pub struct Options {
     program: Vec<OsString>,
 }
 
-pub fn run(options: Options) -> Outcome {
+pub fn run(options: RunOptions) -> CommandResult {
     let mut command = Command::new(&options.program[0]);
     command.args(&options.program[1..]);
     let settings = settings::resolve(&options.given, &mut command)?;
@@ -112,7 +112,7 @@ fn write_reports(
 
 /// The report that is already at the `--report` path, if its process began during this run. A process that cannot
 /// reach the collector, such as one in a sandbox or of another user, writes its own report there.
-fn report_written_by_program(program: &Process, started: SystemTime, settings: &Settings) -> Option<Report> {
+fn report_written_by_program(program: &ProcessInfo, started: SystemTime, settings: &Settings) -> Option<Report> {
     let path = report::report_path(settings.report.as_ref()?, program, true);
     let started = started.duration_since(UNIX_EPOCH).ok()?.as_secs_f64();
     // Reading a pipe would take what is meant for somebody else.
@@ -128,7 +128,7 @@ fn ending(status: ExitStatus) -> Ending {
 
 fn report_without_calls(program: &[OsString], pid: u32, status: Option<ExitStatus>) -> Report {
     let exit_code = status.and_then(|status| status.code());
-    let process = Process {
+    let process = ProcessInfo {
         pid,
         command: program.join(" ".as_ref()).to_string_lossy().into_owned(),
         state: (if exit_code.is_some() { "exited" } else { "ended" }).to_owned(),

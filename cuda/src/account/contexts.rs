@@ -7,13 +7,14 @@ use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use clmem_ledger::{Command, Creation, DriverView, Kind, Known};
+use clmem_ledger::Key;
+use clmem_ledger::{CommandClass, Creation, DriverView, Kind, Known};
 use clmem_os::process::at_exit;
 use clmem_os::stack::with_room;
 use clmem_runtime::sync::lock_briefly;
 
 use super::devices::{Devices, MOST_DEVICES};
-use crate::api::{CallId, Context, Ordinal, Stream, key};
+use crate::api::{CallId, Context, Ordinal, Stream};
 use crate::call::Call;
 
 const SEVERAL: u64 = u64::MAX;
@@ -47,14 +48,14 @@ impl Default for Contexts {
 }
 
 fn held(call: &Call, context: Context) -> Option<Known> {
-    call.ledger().lookup(Kind::Context, key(context.0)).filter(|known| known.refs > 0)
+    call.ledger().lookup(Kind::Context, Key::cuda(context.0)).filter(|known| known.refs > 0)
 }
 
 /// Returns false, and does nothing, if this is the context's last reference.
 pub fn detach_one_of_several(call: &Call, context: Context) -> bool {
     held(call, context)
         .filter(|known| known.refs > 1)
-        .map(|_| call.process.release(Kind::Context, key(context.0)))
+        .map(|_| call.process.release(Kind::Context, Key::cuda(context.0)))
         .is_some()
 }
 
@@ -108,7 +109,7 @@ impl Contexts {
     fn record(&self, call: &Call, context: Context, device: u8, site: u32) {
         call.process.record(
             call.process.thread(),
-            Creation { device, site, ..Creation::new(Kind::Context, key(context.0), None) },
+            Creation { device, site, ..Creation::new(Kind::Context, Key::cuda(context.0), None) },
         );
         if self.first.compare_exchange(0, context.0, Relaxed, Relaxed).is_err() {
             self.first.store(SEVERAL, Relaxed);
@@ -118,7 +119,7 @@ impl Contexts {
     /// A new object in the current context.
     #[inline]
     pub fn member(&self, call: &Call, kind: Kind, handle: u64) -> Creation {
-        Creation::new(kind, key(handle), self.current(call).map(|(context, _)| (Kind::Context, key(context.0))))
+        Creation::new(kind, Key::cuda(handle), self.current(call).map(|(context, _)| (Kind::Context, context.0)))
     }
 
     pub fn device_or_current(&self, call: &Call, device: Option<Ordinal>) -> u8 {
@@ -133,12 +134,12 @@ impl Contexts {
 
     /// Launches and reads are the clock by which growth is judged, and any command shows that its context is in use.
     #[inline]
-    pub fn note_command(&self, call: &Call, command: Command) {
+    pub fn note_command(&self, call: &Call, command: CommandClass) {
         let context = match self.first.load(Relaxed) {
             0 | SEVERAL => call.driver.current_context().map_or(0, |context| context.0),
             only => only,
         };
-        call.ledger().note_command(key(context), command);
+        call.ledger().note_command(Key::cuda(context), command);
     }
 
     pub fn view_before(&self, call: &Call, device: Ordinal) -> Option<DriverView> {
@@ -169,7 +170,8 @@ impl Contexts {
     /// The device's primary context, if the release that has just returned was its last.
     pub fn primary_if_ended(&self, call: &Call, device: Ordinal) -> Option<Context> {
         // The runtime releases the context at exit, whatever the program has left in it. That is still a leak.
-        let hides_leaks = |context: &Context| IS_EXITING.load(Relaxed) && call.ledger().members_of(key(context.0)) > 0;
+        let hides_leaks =
+            |context: &Context| IS_EXITING.load(Relaxed) && call.ledger().members_of(Key::cuda(context.0)) > 0;
         self.primary(device)
             .filter(|context| call.driver.is_primary_active(device) == Some(false) && !hides_leaks(context))
     }

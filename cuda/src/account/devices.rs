@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicI32, AtomicU8, Ordering::Relaxed};
 
+use clmem_ledger::Key;
 use clmem_os::stack::with_room;
 
-use crate::api::{Ordinal, key};
+use crate::api::Ordinal;
 use crate::call::Call;
 
 pub const MOST_DEVICES: usize = 128;
@@ -43,7 +44,7 @@ impl Devices {
     fn add(&self, call: &Call, device: Ordinal) -> Option<u8> {
         let (slot, mut info) = (self.numbers.get(device as usize)?, call.driver.describe(device)?);
         info.global_bytes = info.global_bytes.min(call.process.settings.device_size.unwrap_or(u64::MAX));
-        slot.store(call.ledger().add_device(key(device as u64), &info), Relaxed);
+        slot.store(call.ledger().add_device(Key::cuda(device as u64), &info), Relaxed);
         self.count.store(call.driver.device_count().unwrap_or(0), Relaxed);
         self.known(device)
     }

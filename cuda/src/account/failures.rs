@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use clmem_ledger::{Api, Cause};
+use clmem_ledger::{Api, FailureCause};
 use clmem_os::stack::with_room;
-use clmem_report::status_name;
+use clmem_report::error_name;
 use clmem_runtime::process::Shortage;
 
 use crate::api::{DEINITIALIZED, INVALID_CONTEXT, NOT_READY, OUT_OF_MEMORY, Status, is_a_kernels_fault};
@@ -19,13 +19,13 @@ thread_local! {
 
 /// On a new thread, the runtime tries a call first, and sets the context only when that has failed. That is no finding.
 pub fn context_set(call: &Call) {
-    WITHOUT_CONTEXT.take().inspect(|&site| call.ledger().mark_reported(site, INVALID_CONTEXT));
+    WITHOUT_CONTEXT.take().inspect(|&site| call.ledger().mark_reported(Api::Cuda, site, INVALID_CONTEXT));
 }
 
 /// Gives a call that has failed for lack of memory its post-mortem, which takes the place of a `failed-call` finding.
 pub fn explain_shortage(call: &Call, device: u8, bytes: Option<u64>, limit: Option<u64>) {
-    let (site, error) = (call.site(), status_name(OUT_OF_MEMORY));
-    call.ledger().mark_reported(site, OUT_OF_MEMORY);
+    let (site, error) = (call.site(), error_name(Api::Cuda, OUT_OF_MEMORY));
+    call.ledger().mark_reported(Api::Cuda, site, OUT_OF_MEMORY);
     call.process.add_post_mortem(Shortage { api: Api::Cuda, site, error, device: Some(device), bytes, limit });
 }
 
@@ -44,17 +44,17 @@ impl Failures {
         }
         with_room(|| {
             let (ledger, site) = (call.ledger(), call.site());
-            ledger.count_failed_call(site, status);
+            ledger.count_failed_call(Api::Cuda, site, status);
             if status == INVALID_CONTEXT {
                 WITHOUT_CONTEXT.set(Some(site));
             } else if status == OUT_OF_MEMORY {
                 let (device, bytes) = request();
                 explain_shortage(call, device, bytes, None);
             } else if is_a_kernels_fault(status) && !self.has_fault.swap(true, Relaxed) {
-                ledger.set_cause(site, status, &Cause::KernelFault(kernels.last_launched()));
-            } else if is_a_kernels_fault(status) && !ledger.has_cause(site, status) {
+                ledger.set_cause(Api::Cuda, site, status, &FailureCause::KernelFault(kernels.last_launched()));
+            } else if is_a_kernels_fault(status) && !ledger.has_cause(Api::Cuda, site, status) {
                 // Every later call fails for the same reason, and the first has the finding.
-                ledger.mark_reported(site, status);
+                ledger.mark_reported(Api::Cuda, site, status);
             }
         });
     }

@@ -1,8 +1,8 @@
 //! Allocations of every sort, and the mappings of virtual memory.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-use clmem_ledger::{Creation, Kind, Marks};
+use clmem_ledger::{Api, Creation, Detail, Key, Kind, Marks};
 use clmem_runtime::sync::Locked;
 
 use super::contexts::Contexts;
@@ -10,7 +10,6 @@ use super::failures::explain_shortage;
 use super::objects;
 use crate::api::*;
 use crate::call::Call;
-use crate::pools::Pools;
 
 const UNKNOWN_FORMAT: &str = "partial: CUDA arrays in a compressed or a video format count as 0 bytes";
 
@@ -46,7 +45,7 @@ pub fn prepare(
     allocation: &Allocation,
 ) -> Result<Option<Destination>, Status> {
     let on = |device, context, is_on_host, is_managed| {
-        let marks = if is_on_host { Marks::HOST } else { Marks::NONE };
+        let marks = if is_on_host { Marks::HOST } else { Marks::empty() };
         Destination { device, context, marks, is_unlimited: is_on_host || is_managed }
     };
     let as_described = |it: PhysicalProperties| {
@@ -82,14 +81,14 @@ fn reserve(call: &Call, device: u8, bytes: u64, limit: u64) -> Result<(), Status
     if call.ledger().reserve(device, bytes, limit) {
         return Ok(());
     }
-    call.ledger().count_failed_call(call.site(), OUT_OF_MEMORY);
+    call.ledger().count_failed_call(Api::Cuda, call.site(), OUT_OF_MEMORY);
     explain_shortage(call, device, Some(bytes), Some(limit));
     Err(OUT_OF_MEMORY)
 }
 
 impl Destination {
     pub fn unreserve(self, call: &Call, allocation: &Allocation) {
-        if self.marks.has(Marks::RESERVED) {
+        if self.marks.contains(Marks::RESERVED) {
             call.ledger().unreserve(self.device, allocation.bytes.unwrap_or(0));
         }
     }
@@ -102,7 +101,7 @@ impl Destination {
             call.ledger().add_caveat(UNKNOWN_FORMAT);
             return 0;
         };
-        if self.marks.has(Marks::RESERVED) {
+        if self.marks.contains(Marks::RESERVED) {
             call.ledger().reserve(self.device, bytes, u64::MAX);
         }
         self.unreserve(call, allocation);
@@ -121,16 +120,27 @@ pub fn allocated(call: &Call, allocation: &Allocation, destination: Destination)
         .filter(|_| allocation.rows.is_none())
         .unwrap_or_else(|| destination.final_bytes(call, allocation));
     let Destination { device, context, marks, is_unlimited } = destination;
-    let parent = context.map(|context| (Kind::Context, key(context.0)));
-    let detail = if is_unlimited { Creation::UNLIMITED } else { 0 };
+    let parent = context.map(|context| (Kind::Context, context.0));
+    let detail = if is_unlimited { Detail::Unlimited } else { Detail::None };
+    // The handle of memory from `cuMemCreate` is no address. That memory gets its addresses when it is mapped.
+    if allocation.kind == Kind::Buffer && !matches!(allocation.place, Place::Physical(_)) {
+        call.process.addresses(Api::Cuda).add(allocation.made.get(), bytes);
+    }
     objects::record(
         call,
-        Creation { bytes, marks, device, detail, ..Creation::new(allocation.kind, key(allocation.made.get()), parent) },
+        Creation {
+            bytes,
+            marks,
+            device,
+            detail,
+            ..Creation::new(allocation.kind, Key::cuda(allocation.made.get()), parent)
+        },
     );
 }
 
 pub fn registered(call: &Call, contexts: &Contexts, address: Address, bytes: usize) {
-    let (marks, detail) = (Marks::HOST, Creation::UNLIMITED);
+    let (marks, detail) = (Marks::HOST, Detail::Unlimited);
+    call.process.addresses(Api::Cuda).add(address.0, bytes as u64);
     objects::record(
         call,
         Creation { bytes: bytes as u64, marks, detail, ..contexts.member(call, Kind::Buffer, address.0) },
@@ -145,30 +155,30 @@ pub fn claim_less(call: &Call, free: Option<Out>, total: Out, device: impl FnOnc
     }
 }
 
-/// An address, and the memory that is mapped there.
-pub type Mapping = (u64, Physical);
+/// A range of addresses, and the memory that is mapped there.
+pub type Mapping = (Range<u64>, Key);
+
+fn range_of(address: Address, bytes: usize) -> Range<u64> {
+    address.0..address.0.saturating_add(bytes as u64)
+}
 
 /// Each mapping counts as a reference to its memory.
-#[derive(Default)]
-pub struct Mappings(Locked<BTreeMap<u64, Physical>>);
-
-impl Mappings {
-    pub fn map(&self, call: &Call, address: Address, memory: Physical) {
-        if objects::retain(call, Kind::Buffer, memory.0) {
-            self.0.with(|mapped| mapped.insert(address.0, memory));
-        }
+pub fn map(call: &Call, address: Address, bytes: usize, memory: Physical) {
+    if objects::retain(call, Kind::Buffer, memory.0) {
+        call.process.addresses(Api::Cuda).map(range_of(address, bytes), memory.0);
     }
+}
 
-    /// One call can end several mappings that lie side by side.
-    pub fn unmap(&self, call: &Call, pools: &Pools, address: Address, bytes: usize) -> Vec<Mapping> {
-        let range = address.0..address.0.saturating_add(bytes as u64);
-        let ended: Vec<_> = self.0.with(|mapped| mapped.extract_if(range, |_, _| true).collect());
-        ended.iter().for_each(|(_, memory)| _ = objects::release(call, pools, Kind::Buffer, memory.0));
-        ended
-    }
+/// One call can end several mappings that lie side by side.
+pub fn unmap(call: &Call, address: Address, bytes: usize) -> Vec<Mapping> {
+    let ended = call.process.unmap(Api::Cuda, range_of(address, bytes));
+    ended.iter().for_each(|(_, memory)| _ = objects::release(call, Kind::Buffer, memory.handle));
+    ended
+}
 
-    pub fn undo_unmap(&self, call: &Call, mappings: Vec<Mapping>) {
-        mappings.iter().for_each(|(_, memory)| objects::undo_release(call, Kind::Buffer, memory.0));
-        self.0.with(|mapped| mapped.extend(mappings));
+pub fn undo_unmap(call: &Call, mappings: Vec<Mapping>) {
+    for (range, memory) in mappings {
+        objects::undo_release(call, Kind::Buffer, memory.handle);
+        call.process.addresses(Api::Cuda).map(range, memory.handle);
     }
 }

@@ -13,26 +13,24 @@ mod pushes;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use clmem_ledger::{Command, Creation, DriverView, Kind};
+use clmem_ledger::{CommandClass, Creation, DriverView, Kind};
+use clmem_ledger::{Detail, Key};
 use foldhash::quality::FixedState;
 
 use self::contexts::Contexts;
 use self::failures::Failures;
-use self::memory::{Destination, Mappings, StreamPools};
+use self::memory::{Destination, StreamPools};
 use crate::api::*;
 use crate::call::Call;
 use crate::kernels::Kernels;
-use crate::pools::Pools;
 
 /// A module is told from others by this much of its code.
 const HASHED_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Account {
-    pub pools: Pools,
     pub has_captured: AtomicBool,
     contexts: Contexts,
-    mappings: Mappings,
     stream_pools: StreamPools,
     kernels: Kernels,
     failures: Failures,
@@ -61,22 +59,18 @@ impl Account {
                     None => Pending::Nothing,
                 }
             }
-            Operation::Free(kind, handle) if objects::release(call, &self.pools, kind, handle) => {
-                Pending::Released(kind, handle)
-            }
-            Operation::Unmap(address, bytes) => {
-                Pending::Unmapped(self.mappings.unmap(call, &self.pools, address, bytes))
-            }
+            Operation::Free(kind, handle) if objects::release(call, kind, handle) => Pending::Released(kind, handle),
+            Operation::Unmap(address, bytes) => Pending::Unmapped(memory::unmap(call, address, bytes)),
             Operation::CreateContext(_, device) => Pending::Context(Box::new(self.contexts.view_before(call, device))),
             // A kernel can fault before its launch has returned, so it is noted first.
             Operation::Launch(ref launch) if !call.is_captured(launch.shape.stream) => {
                 self.kernels.note_launch(launch.function.raw(), || call.driver.name_of(launch.function));
-                self.contexts.note_command(call, Command::Launch);
+                self.contexts.note_command(call, CommandClass::Launch);
                 Pending::Nothing
             }
             Operation::LaunchOthers(what, stream) if !call.is_captured(stream) => {
                 self.kernels.note_launch(what.as_ptr().addr() as u64, || Some(what.to_owned()));
-                self.contexts.note_command(call, Command::Launch);
+                self.contexts.note_command(call, CommandClass::Launch);
                 Pending::Nothing
             }
             Operation::DetachContext(context) if contexts::detach_one_of_several(call, context) => {
@@ -112,7 +106,7 @@ impl Account {
             }
             Operation::Copy(transfer, stream) if !stream.is_some_and(|stream| call.is_captured(stream)) => {
                 let is_read = matches!(transfer.ends(), [End::Device(_) | End::Array(_), End::Host(_)]);
-                self.contexts.note_command(call, if is_read { Command::Read } else { Command::Other });
+                self.contexts.note_command(call, if is_read { CommandClass::Read } else { CommandClass::Other });
             }
             Operation::Free(Kind::Module, _) => self.kernels.forget_handles(),
             Operation::Free(..) | Operation::Launch(_) | Operation::Other => {}
@@ -134,11 +128,11 @@ impl Account {
             (Operation::Load { made, code, is_in_context }, _) => {
                 let module = match is_in_context {
                     true => self.contexts.member(call, Kind::Module, made.get()),
-                    false => Creation::new(Kind::Module, key(made.get()), None),
+                    false => Creation::new(Kind::Module, Key::cuda(made.get()), None),
                 };
-                objects::record(call, Creation { detail: hash_of(code), ..module });
+                objects::record(call, Creation { detail: Detail::SourceHash(hash_of(code)), ..module });
             }
-            (Operation::Map(address, _, memory), _) => self.mappings.map(call, address, memory),
+            (Operation::Map(address, bytes, memory), _) => memory::map(call, address, bytes, memory),
             (Operation::RetainPhysical(made), _) => _ = objects::retain(call, Kind::Buffer, made.get()),
             (Operation::CreatePool(made, properties), _) => self.stream_pools.set(Opaque(made.get()), properties.get()),
             (Operation::DestroyPool(pool), _) => self.stream_pools.set(pool, None),
@@ -169,7 +163,7 @@ impl Account {
         let references = contexts::references_at_end(call, context);
         let mut released = if references > 0 { self.empty_context(call, context) } else { Vec::new() };
         for _ in 0..references {
-            objects::release(call, &self.pools, Kind::Context, context.0);
+            objects::release(call, Kind::Context, context.0);
             released.push((Kind::Context, context.0));
         }
         released
@@ -179,9 +173,14 @@ impl Account {
     fn empty_context(&self, call: &Call, context: Context) -> Vec<(Kind, u64)> {
         self.kernels.forget_handles();
         self.failures.forget_fault();
-        let members =
-            call.ledger().list_members(key(context.0)).into_iter().map(|(kind, handle)| (kind, handle_of(handle)));
-        members.filter(|&(kind, handle)| objects::release(call, &self.pools, kind, handle)).collect()
+        // A pool's parts end with their block.
+        let members = call
+            .ledger()
+            .list_members(Key::cuda(context.0))
+            .into_iter()
+            .filter(|(_, key)| !key.is_part())
+            .map(|(kind, key)| (kind, key.handle));
+        members.filter(|&(kind, handle)| objects::release(call, kind, handle)).collect()
     }
 
     #[cold]
@@ -198,7 +197,7 @@ impl Account {
             (_, Pending::Ended(all)) if is_kept => {
                 all.into_iter().for_each(|(kind, it)| objects::undo_release(call, kind, it))
             }
-            (_, Pending::Unmapped(mappings)) if is_kept => self.mappings.undo_unmap(call, mappings),
+            (_, Pending::Unmapped(mappings)) if is_kept => memory::undo_unmap(call, mappings),
             _ => {}
         }
         let request = || request.unwrap_or_else(|| (self.contexts.device_or_current(call, None), None));

@@ -1,47 +1,45 @@
 //! Enters one object in the ledger or takes it out, and tells the tracer if it is memory.
 
+use clmem_ledger::Key;
 use clmem_ledger::{Creation, Holder, Kind, Known, Moment, Release};
 use clmem_runtime::trace::TracedMemory;
 
-use crate::api::key;
 use crate::call::Call;
-use crate::pools::Pools;
 
 #[inline(always)]
-fn traced(call: &Call, kind: Kind, handle: u64) -> Option<Known> {
+fn traced(call: &Call, kind: Kind, key: Key) -> Option<Known> {
     let is_traced = call.process.tracer.is_some() && matches!(kind, Kind::Buffer | Kind::Array);
-    is_traced.then(|| call.ledger().lookup(kind, handle))?
+    is_traced.then(|| call.ledger().lookup(kind, key))?
 }
 
-fn note_change(call: &Call, known: Known, handle: u64) {
-    call.changes.borrow_mut().push((handle, TracedMemory::of(&known)));
+fn note_change(call: &Call, known: &Known) {
+    call.changes.borrow_mut().push(TracedMemory::of(known));
 }
 
 #[inline(always)]
 pub fn record(call: &Call, object: Creation) {
     call.process.record(call.process.thread(), Creation { site: call.site(), ..object });
-    traced(call, object.kind, object.handle).inspect(|&known| note_change(call, known, object.handle));
+    traced(call, object.kind, object.key).inspect(|known| note_change(call, known));
 }
 
 /// Returns false unless the object is alive. Imported memory is another process's, and a dead record may have its handle.
 pub fn retain(call: &Call, kind: Kind, handle: u64) -> bool {
-    call.ledger().lookup(kind, key(handle)).is_some_and(|known| known.alive) && add_reference(call, kind, handle)
+    call.ledger().lookup(kind, Key::cuda(handle)).is_some_and(|known| known.alive) && add_reference(call, kind, handle)
 }
 
 fn add_reference(call: &Call, kind: Kind, handle: u64) -> bool {
-    call.ledger().retain(kind, key(handle), Holder::Program, || Moment { shard: 0, now: call.process.now_for(kind) })
+    call.ledger()
+        .retain(kind, Key::cuda(handle), Holder::Program, || Moment { shard: 0, now: call.process.now_for(kind) })
 }
 
 /// Returns false if the ledger had no reference to give up, as for what another process or a graph has allocated.
 #[inline(always)]
-pub fn release(call: &Call, pools: &Pools, kind: Kind, handle: u64) -> bool {
+pub fn release(call: &Call, kind: Kind, handle: u64) -> bool {
     if kind == Kind::Buffer {
-        pools.end_block(call.process, handle);
+        call.process.end_parts(Key::cuda(handle));
     }
-    traced(call, kind, key(handle))
-        .filter(|known| known.refs == 1)
-        .inspect(|&known| note_change(call, known, key(handle)));
-    matches!(call.process.release(kind, key(handle)), Release::Counted | Release::Deferred)
+    traced(call, kind, Key::cuda(handle)).filter(|known| known.refs == 1).inspect(|known| note_change(call, known));
+    matches!(call.process.release(kind, Key::cuda(handle)), Release::Counted | Release::Deferred)
 }
 
 pub fn undo_release(call: &Call, kind: Kind, handle: u64) {

@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 
-use clmem_ledger::{Duty, Kind, Obligation};
+use clmem_ledger::Key;
+use clmem_ledger::{ClosingCall, Kind, Opening};
 
-use crate::api::{Context, key};
+use crate::api::Context;
 use crate::call::Call;
 
 /// Deeper pushes count as repeats of the last one. Every thread of every program pays for these entries with its stack.
@@ -38,8 +39,8 @@ impl Stack {
 
     fn count_top(&self, call: &Call, change: i64) {
         if let Some(Push { site, context_site, .. }) = self.top().map(Cell::get) {
-            let obligation = Obligation { duty: Duty::Pop, site, other_site: context_site, context_site };
-            call.ledger().count_obligation(obligation, change, 0);
+            let opening = Opening { closing_call: ClosingCall::Pop, site, other_site: context_site, context_site };
+            call.ledger().count_opening(opening, change, 0);
         }
     }
 }
@@ -55,7 +56,7 @@ fn with_stack<T>(call: &Call, work: impl FnOnce(&Stack) -> T) -> T {
 }
 
 pub fn push(call: &Call, context: Context) {
-    let context_site = call.ledger().lookup(Kind::Context, key(context.0)).map_or(0, |known| known.site);
+    let context_site = call.ledger().lookup(Kind::Context, Key::cuda(context.0)).map_or(0, |known| known.site);
     let push = Push { context, site: call.site(), context_site };
     with_stack(call, |stack| {
         stack.entries.get(stack.depth.get()).inspect(|entry| entry.set(push));

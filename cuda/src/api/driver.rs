@@ -44,7 +44,6 @@ queries! {
     cuKernelGetName(&mut *const c_char, Function);
     cuKernelGetParamInfo(Function, usize, &mut usize, &mut usize);
     cuLaunchHostFunc(Stream, unsafe extern "C" fn(*mut c_void), *mut c_void);
-    cuMemGetAddressRange_v2(&mut u64, &mut u64, Address);
     cuPointerGetAttributes(u32, &[u32; 2], &[*mut i32; 2], Address);
     cuStreamGetCtx(Stream, &mut Context);
     cuStreamIsCapturing(Stream, &mut u32);
@@ -171,12 +170,6 @@ impl Driver {
             cuPointerGetAttributes(2, &[MEMORY_TYPE, DEVICE_ORDINAL], &[&raw mut kind, &raw mut device], address)
         )?;
         (kind != 0).then_some((kind == 1, device))
-    }
-
-    /// The start of the allocation that holds an address.
-    pub fn start_of(&self, address: Address) -> Option<Address> {
-        let (mut start, mut size) = (0, 0);
-        ask!(self, cuMemGetAddressRange_v2(&mut start, &mut size, address)).map(|()| Address(start))
     }
 
     /// The mangled name. Drivers before CUDA 12.3 do not tell it.

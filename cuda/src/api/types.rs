@@ -5,7 +5,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use clmem_ledger::{CUDA_HANDLE, Kind};
+use clmem_ledger::Kind;
 
 /// A `CUresult`.
 pub type Status = i32;
@@ -22,16 +22,6 @@ pub const NOT_READY: Status = 600;
 /// Whether a kernel has faulted. Every later call in its context then fails with the same error.
 pub fn is_a_kernels_fault(status: Status) -> bool {
     matches!(status, 226 | 700 | 702 | 710 | 714..=719 | 721)
-}
-
-/// The ledger's handle for one of the driver's.
-pub fn key(handle: u64) -> u64 {
-    handle | CUDA_HANDLE
-}
-
-/// The driver's handle for one of the ledger's.
-pub fn handle_of(key: u64) -> u64 {
-    key & !CUDA_HANDLE
 }
 
 /// An argument as a trace shows it.

@@ -1,13 +1,14 @@
 //! Describes a CUDA call to the runtime's `CallRecord`.
 
+use clmem_ledger::Key;
 use clmem_ledger::{Holder, Kind};
 use clmem_runtime::call_record::{CallRecord, write_script_site};
-use clmem_runtime::trace::{Line, MemoryChanges, TracedMemory, Tracer};
+use clmem_runtime::trace::{Line, MemoryChanges, Tracer};
 
 use super::launches::{self, Signatures};
-use super::names::Names;
+use super::names::write_value;
 use super::transfers;
-use crate::api::{Operation, Place, SUCCESS, Status, Value, handle_of, key};
+use crate::api::{Operation, SUCCESS, Status, Value};
 use crate::call::Call;
 
 /// Visits each argument of a call, with its name.
@@ -15,13 +16,12 @@ pub type Arguments<'a> = &'a dyn Fn(&mut dyn FnMut(&str, Value));
 
 pub struct Trace {
     tracer: &'static Tracer,
-    names: Names,
     signatures: Signatures,
 }
 
 impl Trace {
     pub fn new(tracer: &'static Tracer) -> Trace {
-        Trace { tracer, names: Names::default(), signatures: Signatures::default() }
+        Trace { tracer, signatures: Signatures::default() }
     }
 
     /// The record goes to `leave`. There is none for a call that cannot be traced.
@@ -39,14 +39,14 @@ impl Trace {
         line.key("args").raw("{");
         arguments(&mut |name, value| {
             if !matches!(value, Value::Absent | Value::Address(0)) {
-                self.names.write_value(line.key(name), call, value);
+                write_value(line.key(name), call, value);
             }
         });
         line.raw("}");
-        let record_of = |transfer| transfers::record_of(call, &self.names, &transfer);
+        let record_of = |transfer| transfers::record_of(call, &transfer);
         let stream = match *operation {
             Operation::Launch(ref launch) => {
-                launches::write(line, call, &self.names, &self.signatures, launch);
+                launches::write(line, call, &self.signatures, launch);
                 Some(launch.shape.stream)
             }
             Operation::Copy(transfer, stream) => {
@@ -71,12 +71,8 @@ impl Trace {
     }
 
     pub fn leave(&self, call: &Call, operation: &Operation, record: CallRecord, status: Status, is_refused: bool) {
-        let changes = || {
-            let (all, are_freed) =
-                (call.changes.take(), !matches!(operation, Operation::Allocate(_) | Operation::Register(..)));
-            self.update_names(call, operation, &all, are_freed, status);
-            MemoryChanges { all: all.into_iter().map(|it| it.1).collect(), are_freed }
-        };
+        let are_freed = !matches!(operation, Operation::Allocate(_) | Operation::Register(..));
+        let changes = || MemoryChanges { all: call.changes.take(), are_freed };
         record.leave(
             status,
             is_refused,
@@ -92,39 +88,10 @@ impl Trace {
 
     fn write_results(&self, line: &mut Line, call: &Call, operation: &Operation) {
         if let Some((kind, handle)) = result_of(operation) {
-            self.names.write_value(line.key("result"), call, Value::Object(kind, handle));
+            write_value(line.key("result"), call, Value::Object(kind, handle));
         }
         if let Operation::Copy(transfer, stream) = operation {
-            transfers::dump(line, call, &self.names, self.tracer, transfer, *stream);
-        }
-    }
-
-    fn update_names(
-        &self,
-        call: &Call,
-        operation: &Operation,
-        changes: &[(u64, TracedMemory)],
-        are_freed: bool,
-        status: Status,
-    ) {
-        // The handle of memory from `cuMemCreate` is no address. That memory gets its addresses when it is mapped.
-        let has_address = !matches!(operation, Operation::Allocate(it) if matches!(it.place, Place::Physical(_)));
-        for (handle, block) in changes.iter().filter(|(_, block)| block.name.0 == Kind::Buffer && has_address) {
-            let start = handle_of(*handle);
-            match are_freed {
-                true => self.names.remove(start, block.name),
-                false => self.names.add(start..start.saturating_add(block.bytes), block.name),
-            }
-        }
-        match (*operation, status) {
-            (Operation::Map(start, bytes, memory), SUCCESS) => {
-                let known = call.ledger().lookup(Kind::Buffer, key(memory.0)).filter(|known| known.alive);
-                known.inspect(|it| self.names.add(start.0..start.0.saturating_add(bytes as u64), (it.kind, it.serial)));
-            }
-            (Operation::Unmap(start, bytes), SUCCESS) => {
-                self.names.remove_all_in(start.0..start.0.saturating_add(bytes as u64))
-            }
-            _ => {}
+            transfers::dump(line, call, self.tracer, transfer, *stream);
         }
     }
 }
@@ -146,7 +113,7 @@ fn bytes_for_nvtx(call: &Call, operation: &Operation) -> Option<u64> {
         Operation::Allocate(allocation) => Some(allocation.bytes.unwrap_or(0)),
         Operation::Register(_, bytes) => Some(bytes as u64),
         Operation::Free(kind @ (Kind::Buffer | Kind::Array), handle) => {
-            Some(call.ledger().lookup(kind, key(handle))?.bytes)
+            Some(call.ledger().lookup(kind, Key::cuda(handle))?.bytes)
         }
         Operation::Load { .. } => Some(0),
         _ => None,

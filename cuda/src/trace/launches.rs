@@ -7,7 +7,7 @@ use clmem_runtime::sync::Locked;
 use clmem_runtime::trace::{Line, Numeric};
 use foldhash::HashMap;
 
-use super::names::Names;
+use super::names::{locate, write_value};
 use crate::api::{Launch, Value};
 use crate::call::Call;
 
@@ -30,7 +30,7 @@ impl Signatures {
 }
 
 /// Writes `launch`.
-pub fn write(line: &mut Line, call: &Call, names: &Names, signatures: &Signatures, launch: &Launch) {
+pub fn write(line: &mut Line, call: &Call, signatures: &Signatures, launch: &Launch) {
     let mangled = call.driver.name_of(launch.function).unwrap_or_default();
     let (signature, shape) = (signatures.of(&mangled), launch.shape);
     line.key("launch").raw("{").key("name").text(&signature).key("mangled_name").text(&mangled);
@@ -40,17 +40,17 @@ pub fn write(line: &mut Line, call: &Call, names: &Names, signatures: &Signature
         .numbers(shape.block)
         .key("shared_bytes")
         .number(shape.shared_bytes);
-    names.write_value(line.key("stream"), call, Value::Stream(shape.stream));
+    write_value(line.key("stream"), call, Value::Stream(shape.stream));
     if let Some(arguments) = call.driver.arguments_of(launch) {
         let types = Some(parameter_types(&signature)).filter(|types| types.len() == arguments.len());
         line.key("arguments").list(arguments.into_iter().enumerate(), |line, (at, bytes)| {
-            write_argument(line, names, types.as_ref().map(|types| types[at]), bytes)
+            write_argument(line, call, types.as_ref().map(|types| types[at]), bytes)
         });
     }
     line.raw("}");
 }
 
-fn write_argument<'l>(line: &'l mut Line, names: &Names, type_name: Option<&str>, bytes: &[u8]) -> &'l mut Line {
+fn write_argument<'l>(line: &'l mut Line, call: &Call, type_name: Option<&str>, bytes: &[u8]) -> &'l mut Line {
     line.raw("{");
     type_name.inspect(|name| _ = line.key("type").text(name));
     line.key("size").number(bytes.len());
@@ -61,7 +61,7 @@ fn write_argument<'l>(line: &'l mut Line, names: &Names, type_name: Option<&str>
     }
     let words = bytes.as_chunks().0.iter().enumerate();
     let pointers: Vec<_> =
-        words.filter_map(|(at, &word)| Some((8 * at, names.locate(u64::from_ne_bytes(word))?))).collect();
+        words.filter_map(|(at, &word)| Some((8 * at, locate(call, u64::from_ne_bytes(word))?))).collect();
     match pointers[..] {
         [(_, (name, offset))] if bytes.len() == 8 => line.key("object").name(name).key("offset").number(offset),
         [] if bytes == [0; 8] && type_name.is_some_and(|name| name.ends_with('*')) => line.key("object").raw("null"),

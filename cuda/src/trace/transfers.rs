@@ -4,12 +4,12 @@ use clmem_ledger::Kind;
 use clmem_runtime::boundary::guarded_heavy;
 use clmem_runtime::trace::{Line, Location, Tracer, TransferEnd, TransferRecord, data_record, write_dumped};
 
-use super::names::{Names, is_on_device, named};
+use super::names::{is_on_device, locate, named};
 use crate::api::{Address, End, Stream, Transfer};
 use crate::call::Call;
 
-pub fn record_of(call: &Call, names: &Names, transfer: &Transfer) -> TransferRecord {
-    let at = |address: Address, is_on_host| TransferEnd { location: Location::at(names.locate(address.0)), is_on_host };
+pub fn record_of(call: &Call, transfer: &Transfer) -> TransferRecord {
+    let at = |address: Address, is_on_host| TransferEnd { location: Location::at(locate(call, address.0)), is_on_host };
     let [from, to] = transfer.ends().map(|end| match end {
         End::Host(address) => at(address, true),
         End::Device(address) => at(address, false),
@@ -27,16 +27,9 @@ pub fn record_of(call: &Call, names: &Names, transfer: &Transfer) -> TransferRec
 }
 
 /// Writes `data`, or the `data_id` of the record that will have it. Call it once the driver has accepted the copy.
-pub fn dump(
-    line: &mut Line,
-    call: &Call,
-    names: &Names,
-    tracer: &'static Tracer,
-    transfer: &Transfer,
-    stream: Option<Stream>,
-) {
+pub fn dump(line: &mut Line, call: &Call, tracer: &'static Tracer, transfer: &Transfer, stream: Option<Stream>) {
     let Some(folder) = &tracer.data else { return };
-    let region = match record_of(call, names, transfer).sides() {
+    let region = match record_of(call, transfer).sides() {
         [true, false] => transfer.region(0),
         [false, true] => transfer.region(1),
         _ => None,

@@ -6,7 +6,7 @@
 use std::sync::{Once, OnceLock};
 use std::time::Instant;
 
-use clmem_ledger::{Build, BuildOutcome, Creation, Kind, Marks};
+use clmem_ledger::{Build, BuildOutcome, Creation, Detail, Kind, Marks};
 use clmem_os::heap::keep_for_good;
 use clmem_runtime::boundary::guarded_heavy;
 use clmem_runtime::process::{self, Process};
@@ -43,14 +43,15 @@ struct Linked {
 impl Linked {
     fn expect(call: Call, step: Step) -> Option<Linked> {
         let Step::Link(context, inputs) = step else { return None };
-        let hash_of =
-            |input: &Program| call.ledger().lookup(Kind::Program, input.raw()).map_or(0, |known| known.detail);
+        let hash_of = |input: &Program| call.ledger().lookup(Kind::Program, input.key())?.detail.source_hash();
         let object = Creation {
-            detail: short_hash(inputs.iter().map(|input| hash_of(input).to_le_bytes())),
+            detail: Detail::SourceHash(short_hash(
+                inputs.iter().map(|input| hash_of(input).unwrap_or(0).to_le_bytes()),
+            )),
             site: call.site(),
             scope: call.process().thread().scope.get(),
             holder: call.holder(),
-            ..Creation::new(Kind::Program, 0, Some(context.any().pair()))
+            ..Creation::new(Kind::Program, Program::NULL.key(), Some(context.any().pair()))
         };
         Some(Linked { process: call.process(), object, entered: Once::new() })
     }
@@ -58,7 +59,7 @@ impl Linked {
     fn enter(&self, program: Program) {
         // The child of a fork has another ledger.
         if program != Program::NULL && process::existing().is_some_and(|now| std::ptr::eq(now, self.process)) {
-            let object = Creation { handle: program.raw(), ..self.object };
+            let object = Creation { key: program.key(), ..self.object };
             self.entered.call_once_force(|_| self.process.ledger.create(&object, self.process.moment()));
         }
     }
@@ -69,7 +70,7 @@ impl Listener<Program> for Relay {
         guarded_heavy(|| {
             self.linked.iter().for_each(|linked| linked.enter(program));
             // PoCL calls back even for a handle that it has refused.
-            let known = process::existing().and_then(|process| process.ledger.lookup(Kind::Program, program.raw()));
+            let known = process::existing().and_then(|process| process.ledger.lookup(Kind::Program, program.key()));
             if known.is_some_and(|known| known.alive) {
                 let status = |device| self.driver.number(Subject::Build(program, device), CL_PROGRAM_BUILD_STATUS);
                 let has_failed =
@@ -86,7 +87,7 @@ pub fn start(call: Call, build: &BuildRequest, request: &mut dyn Request) -> Box
     if build.callback.function().is_none() {
         return Box::new(Started { linked, relay: None, time: Instant::now() });
     }
-    build.step.program().inspect(|program| call.ledger().mark(Kind::Program, program.raw(), Marks::MAY_RETURN));
+    build.step.program().inspect(|program| call.ledger().mark(Kind::Program, program.key(), Marks::MAY_RETURN));
     // The relay is never freed, because nothing says when a driver has called back for the last time.
     let relay = Relay { callback: build.callback, driver: call.driver(), outcome: OnceLock::new(), linked };
     let relay = keep_for_good(Box::new(relay));
@@ -112,7 +113,7 @@ pub fn finish(call: Call, build: &BuildRequest, started: &Started, outcome: Outc
         _ => return,
     };
     let (options, site) = (&build.options.lossy(), call.site());
-    call.ledger().add_build(program.raw(), &Build { options, outcome, nanos, site });
+    call.ledger().add_build(program.key(), &Build { options, outcome, nanos, site });
     // A callback that has yet to run could free the program while the driver is asked for its source.
     if outcome == BuildOutcome::Built && build.step.program().is_some() {
         variants.note(call, program, options, site, nanos);

@@ -12,44 +12,44 @@ use crate::cl::{Action, Awaited, Command, CommandBuffer, Context, Event, Out, Ou
 pub fn queue_created(call: Call, context: Context, options: QueueOptions, outcome: Outcome) {
     let Some(queue) = outcome.object() else { return };
     // A second request for the default device queue retains the first.
-    let is_held = || call.ledger().lookup(Kind::Queue, queue.raw).is_some_and(|known| known.refs > 0);
+    let is_held = || call.ledger().lookup(Kind::Queue, queue.key()).is_some_and(|known| known.refs > 0);
     if options.flags() & CL_QUEUE_ON_DEVICE_DEFAULT != 0 && is_held() {
         retain(call, queue);
     } else {
         let is_in_order = options.flags() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0;
-        let marks = if is_in_order { Marks::NONE } else { Marks::OUT_OF_ORDER };
-        record(call, Creation { marks, ..Creation::new(Kind::Queue, queue.raw, Some(context.any().pair())) });
+        let marks = if is_in_order { Marks::empty() } else { Marks::OUT_OF_ORDER };
+        record(call, Creation { marks, ..Creation::new(Kind::Queue, queue.key(), Some(context.any().pair())) });
     }
 }
 
 #[inline(always)]
-pub fn kind_of(command: &Command) -> ledger::Command {
+pub fn kind_of(command: &Command) -> ledger::CommandClass {
     match command {
-        Command::Launch(..) | Command::NativeLaunch => ledger::Command::Launch,
-        Command::Transfer(Transfer { action: Action::Read, .. }) => ledger::Command::Read,
-        _ => ledger::Command::Other,
+        Command::Launch(..) | Command::NativeLaunch => ledger::CommandClass::Launch,
+        Command::Transfer(Transfer { action: Action::Read, .. }) => ledger::CommandClass::Read,
+        _ => ledger::CommandClass::Other,
     }
 }
 
 #[inline(always)]
-pub fn enqueued(call: Call, queue: Queue, event: Out<Event>, command: ledger::Command, outcome: Outcome) {
+pub fn enqueued(call: Call, queue: Queue, event: Out<Event>, command: ledger::CommandClass, outcome: Outcome) {
     if !outcome.is_success() {
         return;
     }
     // The event is entered first, so that it belongs to the work before its command.
     let event = outcome.written(event).and_then(Event::non_null);
-    event.inspect(|event| _ = record(call, Creation::new(Kind::Event, event.raw(), Some(queue.any().pair()))));
-    let position = call.ledger().note_command(queue.raw(), command);
-    event.inspect(|event| call.ledger().set_position(event.raw(), position));
+    event.inspect(|event| _ = record(call, Creation::new(Kind::Event, event.key(), Some(queue.any().pair()))));
+    let position = call.ledger().note_command(queue.key(), command);
+    event.inspect(|event| call.ledger().set_position(event.key(), position));
     if position.depth() >= LEAST_BACKLOG {
-        call.out_of_line(move |call| call.ledger().add_backlog(queue.raw(), call.site(), position.depth()));
+        call.out_of_line(move |call| call.ledger().add_backlog(queue.key(), call.site(), position.depth()));
     }
 }
 
 #[inline(always)]
 pub fn transferred(call: Call, queue: Queue, transfer: &Transfer, outcome: Outcome) {
     if transfer.is_blocking {
-        call.ledger().note_blocking_command(queue.raw());
+        call.ledger().note_blocking_command(queue.key());
     }
     if let (Action::Map { .. }, place) = (transfer.action, transfer.from) {
         call.out_of_line(move |call| maps::mapped(call, queue, place, outcome));
@@ -59,26 +59,32 @@ pub fn transferred(call: Call, queue: Queue, transfer: &Transfer, outcome: Outco
 #[inline(always)]
 pub fn waited(call: Call, awaited: Awaited, outcome: Outcome) {
     match awaited {
-        Awaited::Progress(event) => call.ledger().note_wait(event.raw()),
+        Awaited::Progress(event) => call.ledger().note_wait(event.key()),
         _ if !outcome.is_success() => {}
-        Awaited::Queue(queue) => call.ledger().note_finish(queue.raw()),
-        Awaited::Events(events) => events.iter().for_each(|event| call.ledger().note_completion(event.raw())),
+        Awaited::Queue(queue) => call.ledger().note_finish(queue.key()),
+        Awaited::Events(events) => events.iter().for_each(|event| call.ledger().note_completion(event.key())),
         Awaited::Nothing => {}
     }
 }
 
 pub fn buffer_created(call: Call, queues: &[Queue], outcome: Outcome) {
     if let Some(buffer) = outcome.object() {
-        record(call, Creation::new(Kind::CommandBuffer, buffer.raw, queues.first().map(|queue| queue.any().pair())));
+        record(call, Creation::new(Kind::CommandBuffer, buffer.key(), queues.first().map(|queue| queue.any().pair())));
     }
 }
 
 /// This call need not name a queue.
 pub fn buffer_enqueued(call: Call, buffer: CommandBuffer, event: Out<Event>, outcome: Outcome) {
     if let Some(made) = outcome.written(event).and_then(Event::non_null) {
-        enqueued(call, call.driver().queue_of(made).unwrap_or(Queue::NULL), event, ledger::Command::Launch, outcome);
+        enqueued(
+            call,
+            call.driver().queue_of(made).unwrap_or(Queue::NULL),
+            event,
+            ledger::CommandClass::Launch,
+            outcome,
+        );
     } else if outcome.is_success() {
         // Without a queue of its own, the call uses the one that the command buffer was made for.
-        call.ledger().note_command(call.ledger().parent_of(buffer.raw()), ledger::Command::Launch);
+        call.ledger().note_command(call.ledger().parent_of(buffer.key()), ledger::CommandClass::Launch);
     }
 }

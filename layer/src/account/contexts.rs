@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use clmem_ledger::{Creation, DriverView, Kind};
+use clmem_ledger::{Creation, Detail, DriverView, Kind};
 use clmem_report::settings::REUSE_CONTEXTS;
 
 use super::creation::record;
-use super::destruction::Watchable;
+use super::destruction::Destructors;
 use super::devices;
 use super::references::retain;
 use crate::call::Call;
@@ -23,7 +23,7 @@ pub struct Started {
 pub fn start(call: Call, request: &ContextRequest) -> Box<Started> {
     // The driver has not accepted the device yet, so its handle is only compared with known ones.
     let known_device = match request.devices.first() {
-        Some(device) => call.ledger().find_device(device.raw()),
+        Some(device) => call.ledger().find_device(device.key()),
         None => call.ledger().device_numbers().next(),
     };
     // Asking the driver for its view would take longer than answering with a persistent context.
@@ -32,21 +32,21 @@ pub fn start(call: Call, request: &ContextRequest) -> Box<Started> {
     Box::new(Started { known_device, view, time: Instant::now() })
 }
 
-pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: Outcome, watchable: &Watchable) {
+pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: Outcome, destructors: &Destructors) {
     let (elapsed, ledger) = (started.time.elapsed(), call.ledger());
     let Some(context) = outcome.made() else { return };
     // PoCL 3.1 answers the query with root devices, so the program's own list comes first.
     let devices =
         if request.devices.is_empty() { call.driver().devices_of_context(context) } else { request.devices.to_vec() };
-    let first = devices.first().map_or(0, |&device| devices::number(call, device, watchable));
-    let device = devices::number_of_set(call, &devices, watchable);
-    let watch = watchable.watch_context(call, context, device);
-    let sub_devices = ledger.sub_device_list(&devices.iter().map(|device| device.raw()).collect::<Vec<_>>());
+    let first = devices.first().map_or(0, |&device| devices::number(call, device, destructors));
+    let device = devices::number_of_set(call, &devices, destructors);
+    let destructor = destructors.register_for_context(call, context, device);
+    let sub_devices = ledger.sub_device_list(devices.iter().map(|device| device.key()));
     let site = record(
         call,
-        Creation { device, detail: sub_devices, watch, ..Creation::new(Kind::Context, context.raw(), None) },
+        Creation { device, detail: sub_devices, destructor, ..Creation::new(Kind::Context, context.key(), None) },
     );
-    if sub_devices != 0 || request.properties.if_shareable().is_err() {
+    if sub_devices != Detail::None || request.properties.if_shareable().is_err() {
         ledger.mark_unshareable(site);
     }
     let is_repeat = started.known_device == Some(first);
@@ -56,17 +56,17 @@ pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: 
     call.process().note_context_cost(first, started.view.filter(|_| is_repeat));
 }
 
-pub fn split(call: Call, parent: Device, sub_devices: &[Device], watchable: &Watchable) {
+pub fn split(call: Call, parent: Device, sub_devices: &[Device], destructors: &Destructors) {
     for sub_device in sub_devices {
         // Intel's GPU runtime answers every split with the same sub-devices, and adds a reference to each.
-        if call.ledger().lookup(Kind::SubDevice, sub_device.raw()).is_some_and(|known| known.refs > 0) {
+        if call.ledger().lookup(Kind::SubDevice, sub_device.key()).is_some_and(|known| known.refs > 0) {
             retain(call, sub_device.any());
             continue;
         }
-        let device = devices::number(call, parent, watchable);
+        let device = devices::number(call, parent, destructors);
         record(
             call,
-            Creation { device, ..Creation::new(Kind::SubDevice, sub_device.raw(), Some(parent.any().pair())) },
+            Creation { device, ..Creation::new(Kind::SubDevice, sub_device.key(), Some(parent.any().pair())) },
         );
     }
 }

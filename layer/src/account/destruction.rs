@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-use clmem_ledger::{Certainty, Holdup, Kind, Known, Watch};
+use clmem_ledger::{Blocker, Certainty, DestructorSlot, Kind, Known};
 use clmem_runtime::boundary::guarded_heavy;
 use clmem_runtime::process;
 use opencl_sys::CL_MEM_REFERENCE_COUNT;
@@ -13,15 +13,15 @@ use crate::cl::{AnyHandle, Context, Handle, Mem, Subject};
 
 const BUFFERS: u8 = 1;
 const CONTEXTS: u8 = 2;
-pub const CANNOT_WATCH: &str = "the resident peak may be too low: some memory was released while commands were queued, and \
+pub const NO_CALLBACK: &str = "the resident peak may be too low: some memory was released while commands were queued, and \
     clmem could not ask the driver to say when it freed that";
 
-/// What may be watched on each of the ledger's devices.
-pub struct Watchable([AtomicU8; 256]);
+/// Which destructor callbacks are safe on each of the ledger's devices.
+pub struct Destructors([AtomicU8; 256]);
 
-impl Watchable {
-    pub fn new() -> Watchable {
-        Watchable([const { AtomicU8::new(0) }; 256])
+impl Destructors {
+    pub fn new() -> Destructors {
+        Destructors([const { AtomicU8::new(0) }; 256])
     }
 
     /// `version` is the platform's, as in "OpenCL 3.0 PoCL 3.1".
@@ -41,30 +41,30 @@ impl Watchable {
         self.0[usize::from(device)].store(if device == 0 { 0 } else { allowed }, Relaxed);
     }
 
-    /// Returns the number for `Creation::watch`, or 0.
-    pub fn watch_context(&self, call: Call, context: Context, device: u8) -> u32 {
+    /// Returns the number for `Creation::destructor`, or 0.
+    pub fn register_for_context(&self, call: Call, context: Context, device: u8) -> u32 {
         static HAS_EXIT_HANDLER: AtomicBool = AtomicBool::new(false);
-        let number = self.watch(call, context, device, CONTEXTS);
+        let number = self.register(call, context, device, CONTEXTS);
         if number != 0 && !HAS_EXIT_HANDLER.swap(true, Relaxed) {
             clmem_os::process::at_exit(let_the_driver_finish);
         }
         number
     }
 
-    pub fn watch_memory(&self, call: Call, memory: Mem, context: Context) -> u32 {
-        let device = call.ledger().lookup(Kind::Context, context.raw()).map_or(0, |context| context.device);
-        self.watch(call, memory, device, BUFFERS)
+    pub fn register_for_memory(&self, call: Call, memory: Mem, context: Context) -> u32 {
+        let device = call.ledger().lookup(Kind::Context, context.key()).map_or(0, |context| context.device);
+        self.register(call, memory, device, BUFFERS)
     }
 
-    /// Call it before the last release of memory. `behind` becomes its `Lingering::behind`.
-    pub fn watch_release(&self, call: Call, object: AnyHandle, known: &Known, behind: Holdup) {
+    /// Call it before the last release of memory. `blocker` becomes its `Lingering::blocker`.
+    pub fn register_for_release(&self, call: Call, object: AnyHandle, known: &Known, blocker: Blocker) {
         let memory: Option<Mem> = object.typed().filter(|_| known.certainty != Certainty::Doubtful);
-        let Some((memory, has_watch)) = memory.zip(call.ledger().lingering_risk(object.raw, known)) else { return };
-        let number = if has_watch { 0 } else { self.watch(call, memory, known.device, BUFFERS) };
-        if has_watch || number != 0 {
-            call.ledger().set_watch(object.kind, object.raw, number, behind);
+        let Some((memory, has_slot)) = memory.zip(call.ledger().lingering_risk(object.key(), known)) else { return };
+        let number = if has_slot { 0 } else { self.register(call, memory, known.device, BUFFERS) };
+        if has_slot || number != 0 {
+            call.ledger().set_destructor(object.kind, object.key(), number, blocker);
         } else if call.driver().number::<u32>(Subject::Memory(memory), CL_MEM_REFERENCE_COUNT) > Some(1) {
-            call.ledger().add_note(CANNOT_WATCH);
+            call.ledger().add_note(NO_CALLBACK);
         }
     }
 
@@ -72,21 +72,21 @@ impl Watchable {
         self.0[usize::from(device)].load(Relaxed) & BUFFERS != 0
     }
 
-    fn watch<const KIND: usize>(&self, call: Call, object: Handle<KIND>, device: u8, what: u8) -> u32 {
+    fn register<const KIND: usize>(&self, call: Call, object: Handle<KIND>, device: u8, what: u8) -> u32 {
         if self.0[usize::from(device)].load(Relaxed) & what == 0 {
             return 0;
         }
-        let Some((number, watch)) = call.ledger().watch() else { return 0 };
-        if call.driver().on_destroy(object, || note_destruction(watch)).is_ok() {
+        let Some((number, slot)) = call.ledger().take_destructor_slot() else { return 0 };
+        if call.driver().on_destroy(object, || note_destruction(slot)).is_ok() {
             return number;
         }
-        watch.abandon();
+        slot.abandon();
         0
     }
 }
 
-pub fn note_destruction(watch: &'static Watch) {
-    process::existing().inspect(|process| process.ledger.note_destruction(watch));
+pub fn note_destruction(slot: &'static DestructorSlot) {
+    process::existing().inspect(|process| process.ledger.note_destruction(slot));
 }
 
 /// A driver's own threads can hold a context for a moment after `clFinish`. Only one that outlasts this wait
@@ -115,9 +115,9 @@ mod tests {
             ("OpenCL 1.2 Mesa", BUFFERS),
             ("OpenCL 1.0 FPGA", 0),
         ] {
-            let watchable = Watchable::new();
-            watchable.learn(1, version);
-            assert_eq!(watchable.0[1].load(Relaxed), allowed, "{version}");
+            let destructors = Destructors::new();
+            destructors.learn(1, version);
+            assert_eq!(destructors.0[1].load(Relaxed), allowed, "{version}");
         }
     }
 }

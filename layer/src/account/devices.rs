@@ -2,31 +2,31 @@
 
 use std::collections::BTreeSet;
 
-use clmem_ledger::{DeviceInfo, Kind};
+use clmem_ledger::{DeviceInfo, Key, Kind};
 use clmem_report::sums::SaturatingSum;
 use opencl_sys::*;
 
-use super::destruction::Watchable;
+use super::destruction::Destructors;
 use super::programs::short_hash;
 use crate::call::Call;
 use crate::cl::{Device, Outcome, Reply};
 
 /// The ledger's number for a device. A sub-device counts towards its root.
-pub fn number(call: Call, device: Device, watchable: &Watchable) -> u8 {
+pub fn number(call: Call, device: Device, destructors: &Destructors) -> u8 {
     let ledger = call.ledger();
-    let root = || ledger.lookup(Kind::SubDevice, device.raw()).map(|known| known.device);
-    ledger.find_device(device.raw()).or_else(root).unwrap_or_else(|| {
+    let root = || ledger.lookup(Kind::SubDevice, device.key()).map(|known| known.device);
+    ledger.find_device(device.key()).or_else(root).unwrap_or_else(|| {
         let mut info = crate::cl::describe(call.driver(), device);
         info.global_bytes = info.global_bytes.min(claimed(call, CL_DEVICE_GLOBAL_MEM_SIZE));
         info.max_allocation_bytes = info.max_allocation_bytes.min(claimed(call, CL_DEVICE_MAX_MEM_ALLOC_SIZE));
-        add(call, device.raw(), &info, device, watchable)
+        add(call, device.raw(), &info, device, destructors)
     })
 }
 
 /// The number to which a context's memory is charged. The driver moves a buffer between a context's devices as it sees
 /// fit, and does not say where it is. So several devices share a row of their own.
-pub fn number_of_set(call: Call, devices: &[Device], watchable: &Watchable) -> u8 {
-    let numbers: BTreeSet<u8> = devices.iter().map(|&device| number(call, device, watchable)).collect();
+pub fn number_of_set(call: Call, devices: &[Device], destructors: &Destructors) -> u8 {
+    let numbers: BTreeSet<u8> = devices.iter().map(|&device| number(call, device, destructors)).collect();
     if numbers.len() < 2 {
         return numbers.first().copied().unwrap_or(0);
     }
@@ -42,12 +42,12 @@ pub fn number_of_set(call: Call, devices: &[Device], watchable: &Watchable) -> u
         ..infos[0].clone()
     };
     // No handle is odd, so this key is no device's.
-    add(call, short_hash([Vec::from_iter(numbers)]) | 1, &info, devices[0], watchable)
+    add(call, short_hash([Vec::from_iter(numbers)]) | 1, &info, devices[0], destructors)
 }
 
-fn add(call: Call, key: u64, info: &DeviceInfo, device: Device, watchable: &Watchable) -> u8 {
-    let number = call.ledger().add_device(key, info);
-    watchable.learn(number, &call.driver().platform_text(device, CL_PLATFORM_VERSION));
+fn add(call: Call, key: u64, info: &DeviceInfo, device: Device, destructors: &Destructors) -> u8 {
+    let number = call.ledger().add_device(Key::opencl(key), info);
+    destructors.learn(number, &call.driver().platform_text(device, CL_PLATFORM_VERSION));
     number
 }
 

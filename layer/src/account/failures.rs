@@ -2,7 +2,7 @@
 
 use clmem_ledger::{Api, Holder, Kind};
 use clmem_os::stack::with_room;
-use clmem_report::status_name;
+use clmem_report::error_name;
 use clmem_runtime::process::Shortage;
 use opencl_sys::*;
 
@@ -12,7 +12,7 @@ use crate::cl::{Allocation, NO_SUCH_FUNCTION, Operation, Origin, Outcome, Reques
 
 fn name_if_shortage(status: Status) -> Option<&'static str> {
     matches!(status, CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY)
-        .then(|| status_name(status))
+        .then(|| error_name(Api::OpenCl, status))
 }
 
 /// `limit` is set if it was `--limit` that refused the call.
@@ -36,13 +36,14 @@ pub fn call_failed(call: Call, request: &dyn Request, outcome: Outcome) {
             user_events::not_awaited(call, request);
         }
         // Only the first is explained, so that a program that retries in a loop is not slowed down.
-        if ledger.count_failed_call(site, status) && !is_refused {
-            causes::explain(call, request, outcome).inspect(|cause| ledger.set_cause(site, status, cause));
+        if ledger.count_failed_call(Api::OpenCl, site, status) && !is_refused {
+            causes::explain(call, request, outcome).inspect(|cause| ledger.set_cause(Api::OpenCl, site, status, cause));
         }
-        let is_told = !ledger.has_cause(site, status) && (is_refused || is_shortage(call, request, status));
+        let is_told =
+            !ledger.has_cause(Api::OpenCl, site, status) && (is_refused || is_shortage(call, request, status));
         // The manager turns the failure of a call that it makes for the program into an error of its own.
         if is_told || call.is_hand_over() {
-            ledger.mark_reported(site, status);
+            ledger.mark_reported(Api::OpenCl, site, status);
         }
     });
 }
@@ -61,7 +62,7 @@ fn is_shortage(call: Call, request: &dyn Request, status: Status) -> bool {
     let mut objects = Vec::new();
     request.each_argument(&mut |_, value| {
         if let Value::Handle(handle) = value {
-            objects.extend(call.ledger().lookup(handle.kind, handle.raw));
+            objects.extend(call.ledger().lookup(handle.kind, handle.key()));
         }
     });
     // NVIDIA allocates a buffer at its first use, so what was asked for is the buffer that this command touches.
@@ -72,12 +73,12 @@ fn is_shortage(call: Call, request: &dyn Request, status: Status) -> bool {
 
 /// True if that was for lack of memory on a known device.
 fn allocation_failed(call: Call, allocation: Allocation, status: Status) -> bool {
-    let Some(context) = call.ledger().lookup(Kind::Context, allocation.context.raw()) else { return false };
+    let Some(context) = call.ledger().lookup(Kind::Context, allocation.context.key()) else { return false };
     let most = call.ledger().device_info(context.device).map_or(u64::MAX, |info| info.max_allocation_bytes);
     let error = match status {
-        CL_INVALID_BUFFER_SIZE if allocation.bytes > most => Some(status_name(status)),
+        CL_INVALID_BUFFER_SIZE if allocation.bytes > most => Some(error_name(Api::OpenCl, status)),
         // `clSVMAlloc` gives no reason. If a small request fails, a bad flag is the likelier cause.
-        CL_SUCCESS if allocation.bytes > most / 16 => Some(status_name(status)),
+        CL_SUCCESS if allocation.bytes > most / 16 => Some(error_name(Api::OpenCl, status)),
         _ => name_if_shortage(status),
     };
     let (device, bytes) = (Some(context.device), Some(allocation.bytes));

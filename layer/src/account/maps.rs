@@ -1,6 +1,6 @@
 //! Follows each map until it is unmapped, or until its memory is released.
 
-use clmem_ledger::{Duty, Holdup, Kind, Known, Marks, Obligation};
+use clmem_ledger::{Blocker, ClosingCall, Kind, Known, Marks, Opening};
 use opencl_sys::CL_MEM_SVM_FINE_GRAIN_BUFFER;
 
 use crate::call::Call;
@@ -14,18 +14,18 @@ pub fn mapped(call: Call, queue: Queue, place: Place, outcome: Outcome) {
         _ => return,
     };
     let ledger = call.ledger();
-    let obligation = Obligation {
-        duty: Duty::Unmap,
+    let opening = Opening {
+        closing_call: ClosingCall::Unmap,
         site: call.site(),
-        other_site: ledger.member(Kind::Buffer, memory.raw()).map_or(0, |memory| memory.site),
-        context_site: ledger.member(Kind::Queue, queue.raw()).map_or(0, |queue| queue.context_site),
+        other_site: ledger.member(Kind::Buffer, memory.key()).map_or(0, |memory| memory.site),
+        context_site: ledger.member(Kind::Queue, queue.key()).map_or(0, |queue| queue.context_site),
     };
-    ledger.mark(Kind::Buffer, memory.raw(), Marks::UNFINISHED);
+    ledger.mark(Kind::Buffer, memory.key(), Marks::UNFINISHED);
     call.objects().maps.with(call.ledger(), |maps| {
         let open = maps.entry((memory.raw(), address as u64)).or_default();
         // Drivers count the maps of a memory object, but one unmap ends all the maps of an SVM address.
         if memory != Mem::NULL || open.all().is_empty() {
-            open.push(ledger, obligation);
+            open.push(ledger, opening);
         }
     });
 }
@@ -43,7 +43,7 @@ pub fn unmapping(call: Call, memory: Mem, address: usize) {
 }
 
 /// Notes the program's last release of some memory. Returns a map that is still open.
-pub fn released(call: Call, memory: AnyHandle, known: &Known) -> Option<Holdup> {
+pub fn released(call: Call, memory: AnyHandle, known: &Known) -> Option<Blocker> {
     if !call.objects().maps.has_any() {
         return None;
     }
@@ -56,12 +56,12 @@ pub fn released(call: Call, memory: AnyHandle, known: &Known) -> Option<Holdup> 
     ended.iter().for_each(|(_, maps)| maps.withdraw(call.ledger()));
     let open: Vec<_> = ended.iter().flat_map(|(_, maps)| maps.all()).collect();
     // Fine-grained SVM needs neither a map nor an unmap.
-    let is_fault = !is_svm || known.detail & CL_MEM_SVM_FINE_GRAIN_BUFFER == 0;
-    let of_memory = |obligation: &Obligation| Obligation { other_site: known.site, ..*obligation };
-    for obligation in &open {
-        call.ledger().count_obligation(of_memory(obligation), 0, is_fault.into());
+    let is_fault = !is_svm || known.detail.svm_flags().unwrap_or(0) & CL_MEM_SVM_FINE_GRAIN_BUFFER == 0;
+    let of_memory = |opening: &Opening| Opening { other_site: known.site, ..*opening };
+    for opening in &open {
+        call.ledger().count_opening(of_memory(opening), 0, is_fault.into());
     }
     let first = open.first().filter(|_| is_fault)?;
     call.ledger().add_abandoned_bytes(of_memory(first), known.bytes);
-    Some(Holdup::new(first.site, true))
+    Some(Blocker::new(first.site, true))
 }

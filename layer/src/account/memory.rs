@@ -1,10 +1,10 @@
 //! Buffers, images, pipes and shared virtual memory.
 
-use clmem_ledger::{Creation, Kind, Marks};
+use clmem_ledger::{Api, Creation, Detail, Kind, Marks};
 use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_MEM_SIZE};
 
 use super::creation::{record, record_inlined};
-use super::destruction::Watchable;
+use super::destruction::Destructors;
 use super::failures::explain_shortage;
 use crate::call::Call;
 use crate::cl::{Allocation, AnyHandle, ImageRequest, Mem, Outcome, Status, Subject};
@@ -17,7 +17,7 @@ const WATCHED_BYTES: u64 = 16 << 20;
 #[cold]
 pub fn reserve(call: Call, allocation: Allocation) -> Result<Option<u8>, Status> {
     // If the context is unknown, the driver has the better answer.
-    let context = call.ledger().lookup(Kind::Context, allocation.context.raw());
+    let context = call.ledger().lookup(Kind::Context, allocation.context.key());
     let Some((device, limit)) = context.map(|context| context.device).zip(call.limit()) else { return Ok(None) };
     if call.ledger().reserve(device, allocation.bytes, limit) {
         return Ok(Some(device));
@@ -32,21 +32,25 @@ pub fn allocated(
     allocation: &Allocation,
     reserved_on: Option<u8>,
     outcome: Outcome,
-    watchable: &Watchable,
+    destructors: &Destructors,
 ) {
     let Allocation { kind, context, bytes, is_on_host, .. } = *allocation;
     let Some(made) = outcome.object() else {
         reserved_on.inspect(|&device| call.ledger().unreserve(device, bytes));
         return;
     };
-    let marks = if is_on_host { Marks::HOST } else { Marks::NONE };
-    let marks = if reserved_on.is_some() { marks.with(Marks::RESERVED) } else { marks };
+    let marks = if is_on_host { Marks::HOST } else { Marks::empty() };
+    let marks = if reserved_on.is_some() { marks | Marks::RESERVED } else { marks };
     let detail = match kind {
-        Kind::Svm => allocation.flags,
-        _ if call.is_checked() => allocation.host_address() as u64,
-        _ => 0,
+        Kind::Svm => Detail::SvmFlags(allocation.flags),
+        _ if call.is_checked() => Detail::HostPointer(allocation.host_address() as u64),
+        _ => Detail::None,
     };
-    let object = move || Creation { bytes, marks, detail, ..Creation::new(kind, made.raw, Some(context.any().pair())) };
+    let object =
+        move || Creation { bytes, marks, detail, ..Creation::new(kind, made.key(), Some(context.any().pair())) };
+    if kind == Kind::Svm {
+        call.process().addresses(Api::OpenCl).add(made.raw, bytes);
+    }
     if call.is_fast && bytes < WATCHED_BYTES {
         record_inlined(call, object());
         return;
@@ -55,7 +59,10 @@ pub fn allocated(
         let large = made.typed().filter(|&large| bytes >= WATCHED_BYTES && !call.objects().loans.has(large));
         record(
             call,
-            Creation { watch: large.map_or(0, |large| watchable.watch_memory(call, large, context)), ..object() },
+            Creation {
+                destructor: large.map_or(0, |large| destructors.register_for_memory(call, large, context)),
+                ..object()
+            },
         );
     });
 }
@@ -63,9 +70,14 @@ pub fn allocated(
 /// A view is a sub-buffer, or an image that is made from a buffer. It has no bytes of its own.
 pub fn view_created(call: Call, kind: Kind, parent: Mem, size: usize, outcome: Outcome) {
     if let Some(made) = outcome.object() {
-        let site =
-            record(call, Creation { detail: size as u64, ..Creation::new(kind, made.raw, Some(parent.any().pair())) });
-        call.ledger().note_view(parent.raw(), site);
+        let site = record(
+            call,
+            Creation {
+                detail: Detail::ViewBytes(size as u64),
+                ..Creation::new(kind, made.key(), Some(parent.any().pair()))
+            },
+        );
+        call.ledger().note_view(parent.key(), site);
     }
 }
 
@@ -83,7 +95,7 @@ pub fn image_created(
     image: &ImageRequest,
     reserved_on: Option<u8>,
     outcome: Outcome,
-    watchable: &Watchable,
+    destructors: &Destructors,
 ) {
     if let Some(parent) = image.parent() {
         return view_created(call, Kind::Image, parent, image.shape().bytes(), outcome);
@@ -94,5 +106,5 @@ pub fn image_created(
         allocation.bytes = call.driver().number(Subject::Memory(made), CL_MEM_SIZE).unwrap_or(0);
         reserved_on.map(|device| call.ledger().reserve(device, allocation.bytes, u64::MAX));
     }
-    allocated(call, &allocation, reserved_on, outcome, watchable);
+    allocated(call, &allocation, reserved_on, outcome, destructors);
 }

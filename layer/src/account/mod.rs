@@ -27,7 +27,7 @@ use clmem_ledger::{Creation, Kind, Marks, Release};
 use opencl_sys::CL_EVENT_COMMAND_EXECUTION_STATUS;
 
 use self::creation::record;
-use self::destruction::Watchable;
+use self::destruction::Destructors;
 use self::variants::Variants;
 use crate::call::Call;
 use crate::cl::{Command, EntryPoints, Operation, Origin, Outcome, Request, Status, Subject};
@@ -35,7 +35,7 @@ use crate::objects::arguments;
 
 pub struct Account {
     entry_points: EntryPoints,
-    watchable: Watchable,
+    destructors: Destructors,
     variants: Variants,
 }
 
@@ -58,7 +58,7 @@ pub struct Entered {
 
 impl Account {
     pub fn new(entry_points: EntryPoints) -> Account {
-        Account { entry_points, watchable: Watchable::new(), variants: Variants::default() }
+        Account { entry_points, destructors: Destructors::new(), variants: Variants::default() }
     }
 
     /// An error keeps the call from the driver.
@@ -66,11 +66,11 @@ impl Account {
         // After these two calls, the driver may hand the object back even once the program has released it.
         let may_return = |kind, handle| call.ledger().mark(kind, handle, Marks::MAY_RETURN);
         match *operation {
-            Operation::SetDefaultQueue(queue) => may_return(Kind::Queue, queue.raw()),
+            Operation::SetDefaultQueue(queue) => may_return(Kind::Queue, queue.key()),
             Operation::SetEventCallback(event, _) => {
-                may_return(Kind::Event, event.raw());
+                may_return(Kind::Event, event.key());
                 // A program can pace itself by a callback, as it can by a wait.
-                call.ledger().note_wait(event.raw());
+                call.ledger().note_wait(event.key());
             }
             Operation::SetUserEventStatus(event, status @ ..=0) => user_events::setting(call, event, status),
             Operation::CreateContext(context) => return Ok(Pending::Context(contexts::start(call, &context))),
@@ -82,7 +82,7 @@ impl Account {
             }
             Operation::EnqueueFree { pointers, event, has_callback: false, .. } => {
                 self.before_frequent(call, operation, request)?;
-                return queued_free::begin(call, &pointers, event, request, &self.watchable).map(Pending::Freed);
+                return queued_free::begin(call, &pointers, event, request, &self.destructors).map(Pending::Freed);
             }
             _ => return self.before_frequent(call, operation, request).map(Pending::Entered),
         }
@@ -105,7 +105,7 @@ impl Account {
                 entered.reserved_on = call.out_of_line(move |call| memory::reserve(call, allocation))?;
             }
             Operation::Release(object) => {
-                let (release, is_timed) = references::release(call, object, &self.watchable)?;
+                let (release, is_timed) = references::release(call, object, &self.destructors)?;
                 (entered.release, entered.is_timed) = (Some(release), is_timed);
             }
             Operation::Enqueue(_, _, Command::Unmap(memory, address)) => {
@@ -134,14 +134,14 @@ impl Account {
                 outcome.object().inspect(|&context| references::retain(call, context));
             }
             (Operation::CreateContext(context), Pending::Context(started)) => {
-                contexts::created(call, &context, *started, *outcome, &self.watchable);
+                contexts::created(call, &context, *started, *outcome, &self.destructors);
             }
             (Operation::CreateSubDevices(parent, made), _) => {
-                contexts::split(call, parent, &made.list(*outcome), &self.watchable);
+                contexts::split(call, parent, &made.list(*outcome), &self.destructors);
             }
             (Operation::CreateQueue(context, options), _) => commands::queue_created(call, context, options, *outcome),
             (Operation::CreateImage(image), Pending::Entered(entered)) => {
-                memory::image_created(call, &image, entered.reserved_on, *outcome, &self.watchable);
+                memory::image_created(call, &image, entered.reserved_on, *outcome, &self.destructors);
             }
             (Operation::CreateProgram(context, code), _) => programs::created(call, context, code, *outcome),
             (Operation::Build(build), Pending::Build(started)) => {
@@ -165,7 +165,7 @@ impl Account {
                 if let Pending::Freed(free) = pending {
                     free.finish(call, &pointers, event, *outcome);
                 }
-                commands::enqueued(call, queue, event, clmem_ledger::Command::Other, *outcome);
+                commands::enqueued(call, queue, event, clmem_ledger::CommandClass::Other, *outcome);
             }
             (Operation::CreateCommandBuffer(queues), _) => commands::buffer_created(call, &queues, *outcome),
             (Operation::EnqueueCommandBuffer(buffer, event), _) => {
@@ -191,7 +191,7 @@ impl Account {
     ) {
         match *operation {
             Operation::Allocate(allocation) => {
-                memory::allocated(call, &allocation, entered.reserved_on, outcome, &self.watchable);
+                memory::allocated(call, &allocation, entered.reserved_on, outcome, &self.destructors);
                 // `clSVMAlloc` fails without a status, so the pipeline does not see that as a failure.
                 if outcome.object().is_none() && outcome.is_success() {
                     call.out_of_line(move |call| self.note_failure(call, request, outcome));
@@ -201,7 +201,7 @@ impl Account {
                 call.out_of_line(move |call| memory::whole_view_created(call, kind, parent, outcome));
             }
             Operation::Create(kind, parent, _) => {
-                outcome.object().inspect(|made| _ = record(call, Creation::new(kind, made.raw, Some(parent.pair()))));
+                outcome.object().inspect(|made| _ = record(call, Creation::new(kind, made.key(), Some(parent.pair()))));
             }
             Operation::Retain(object) if outcome.is_success() => references::retain(call, object),
             Operation::Release(object) if !outcome.is_success() => {
@@ -221,7 +221,7 @@ impl Account {
             }
             Operation::Wait(awaited) => commands::waited(call, awaited, outcome),
             Operation::Query(Subject::Event(event), CL_EVENT_COMMAND_EXECUTION_STATUS, _) => {
-                call.ledger().note_wait(event.raw());
+                call.ledger().note_wait(event.key());
             }
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! Programs, and their kernels. A kernel keeps its program alive.
 
-use clmem_ledger::{Creation, Kind, Marks};
+use clmem_ledger::{Creation, Detail, Kind, Marks};
 use opencl_sys::{CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_NUM_DEVICES};
 
 use super::creation::record;
@@ -21,11 +21,11 @@ pub fn short_hash(pieces: impl IntoIterator<Item: AsRef<[u8]>>) -> u64 {
 pub fn created(call: Call, context: Context, code: Code, outcome: Outcome) {
     let Some(program) = outcome.object() else { return };
     let (pieces, is_binary) = (code.pieces(), matches!(code, Code::Binaries(..)));
-    let marks = if is_binary { Marks::FROM_BINARY } else { Marks::NONE };
-    let object = Creation::new(Kind::Program, program.raw, Some(context.any().pair()));
-    record(call, Creation { detail: short_hash(&pieces), marks, ..object });
+    let marks = if is_binary { Marks::FROM_BINARY } else { Marks::empty() };
+    let object = Creation::new(Kind::Program, program.key(), Some(context.any().pair()));
+    record(call, Creation { detail: Detail::SourceHash(short_hash(&pieces)), marks, ..object });
     if is_binary {
-        call.ledger().set_binary_bytes(program.raw, pieces.iter().map(|binary| binary.len() as u64).sum());
+        call.ledger().set_binary_bytes(program.key(), pieces.iter().map(|binary| binary.len() as u64).sum());
     }
 }
 
@@ -34,15 +34,15 @@ pub fn queried(call: Call, program: Program, name: u32, reply: Reply, outcome: O
     if name == CL_PROGRAM_BINARY_SIZES && outcome.is_success() && reply.has_room() {
         let devices: u32 = call.driver().number(Subject::Program(program), CL_PROGRAM_NUM_DEVICES).unwrap_or(0);
         let bytes = (0..devices as usize).map_while(|at| reply.word(outcome, at)).sum();
-        call.ledger().set_binary_bytes(program.raw(), bytes);
+        call.ledger().set_binary_bytes(program.key(), bytes);
     }
 }
 
 pub fn kernel_created(call: Call, kernel: Kernel, program: Program, name: &str, original: Option<Kernel>) {
     arguments::begin(kernel, original);
     call.process().with_uses(|uses, _| uses.add_kernel(kernel.raw(), original.map(Kernel::raw)));
-    let detail = u64::from(call.ledger().label(name));
-    record(call, Creation { detail, ..Creation::new(Kind::Kernel, kernel.raw(), Some(program.any().pair())) });
+    let detail = Detail::KernelName(call.ledger().label(name));
+    record(call, Creation { detail, ..Creation::new(Kind::Kernel, kernel.key(), Some(program.any().pair())) });
 }
 
 pub fn kernel_cloned(call: Call, original: Kernel, outcome: Outcome) {

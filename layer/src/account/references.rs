@@ -1,9 +1,9 @@
 //! Retains and releases, for every kind of object.
 
-use clmem_ledger::{Holder, Holdup, Kind, Known, Marks, Misuse, Release};
+use clmem_ledger::{Blocker, Holder, Key, Kind, Known, Marks, Misuse, Release};
 use opencl_sys::{CL_INVALID_MEM_OBJECT, CL_SUCCESS};
 
-use super::destruction::Watchable;
+use super::destruction::Destructors;
 use super::{maps, release_time, user_events};
 use crate::call::Call;
 use crate::cl::{AnyHandle, Status};
@@ -21,13 +21,13 @@ fn may_hurry(call: Call, kind: Kind) -> bool {
 
 #[inline(always)]
 pub fn retain(call: Call, object: AnyHandle) {
-    if !(may_hurry(call, object.kind) && call.ledger().try_retain(object.kind, object.raw)) {
+    if !(may_hurry(call, object.kind) && call.ledger().try_retain(object.kind, object.key())) {
         call.out_of_line(move |call| retain_in_full(call, object));
     }
 }
 
 fn retain_in_full(call: Call, object: AnyHandle) {
-    if call.ledger().retain(object.kind, object.raw, call.holder(), || call.process().moment()) {
+    if call.ledger().retain(object.kind, object.key(), call.holder(), || call.process().moment()) {
         note_reference(call, object, false);
     }
     if object.kind == Kind::Buffer && call.is_hand_over() {
@@ -39,22 +39,25 @@ fn retain_in_full(call: Call, object: AnyHandle) {
 #[cold]
 fn note_loan(call: Call, buffer: u64) {
     let scope = call.process().thread().scope.get();
-    call.ledger().reassign_buffer(buffer, call.site(), scope, call.process().now_for(Kind::Buffer));
+    call.ledger().reassign(Kind::Buffer, Key::opencl(buffer), call.site(), scope, call.process().now_for(Kind::Buffer));
 }
 
 /// Records the call's site if the ledger follows the object, and returns it.
 fn note_reference(call: Call, object: AnyHandle, is_release: bool) -> Option<u32> {
     let is_programs = call.holder() == Holder::Program && (object.kind == Kind::Context || !call.is_hand_over());
-    let site = (is_programs && call.ledger().is_followed(object.raw)).then(|| call.site())?;
-    call.ledger().add_reference(object.kind, object.raw, site, is_release);
+    let site = (is_programs && call.ledger().is_followed(object.key())).then(|| call.site())?;
+    call.ledger().add_reference(object.kind, object.key(), site, is_release);
     Some(site)
 }
 
 /// An error keeps the release from the driver. The flag asks for a call of `release_time::end` after the driver's.
 #[inline(always)]
-pub fn release(call: Call, object: AnyHandle, watchable: &Watchable) -> Result<(Release, bool), Status> {
+pub fn release(call: Call, object: AnyHandle, destructors: &Destructors) -> Result<(Release, bool), Status> {
     let ((kind, handle), process) = (object.pair(), call.process());
-    if may_hurry(call, kind) && call.ledger().try_release(kind, handle, move || process.now_for(kind)) {
+    if kind == Kind::Svm {
+        process.end_parts(object.key());
+    }
+    if may_hurry(call, kind) && call.ledger().try_release(kind, Key::opencl(handle), move || process.now_for(kind)) {
         return Ok((Release::Counted, false));
     }
     call.out_of_line(move |call| {
@@ -62,10 +65,10 @@ pub fn release(call: Call, object: AnyHandle, watchable: &Watchable) -> Result<(
         let release = release_in_full(call, object, |known| {
             let map = memory_released(call, object, known);
             if known.refs + known.kept == 1 {
-                let behind = map.or_else(|| user_events::holding_up(call, kind, handle));
+                let blocker = map.or_else(|| user_events::holding_up(call, kind, handle));
                 // The driver will not free a buffer that goes to the pool.
-                if behind.is_some() || !object.typed().is_some_and(|buffer| call.objects().loans.has(buffer)) {
-                    watchable.watch_release(call, object, known, behind.unwrap_or_default());
+                if blocker.is_some() || !object.typed().is_some_and(|buffer| call.objects().loans.has(buffer)) {
+                    destructors.register_for_release(call, object, known, blocker.unwrap_or_default());
                     freed = Some(*known);
                 }
             }
@@ -83,10 +86,10 @@ pub fn release_in_full(call: Call, object: AnyHandle, before_last: impl FnOnce(&
     let mut known = None;
     // Two threads that release at once can both see two references. One of them has to learn that it has the last.
     for _ in 0..MOST_ATTEMPTS {
-        if ledger.try_release_shared(kind, handle, call.holder()) {
+        if ledger.release_one_of_several(kind, Key::opencl(handle), call.holder()) {
             return Ok(Release::Counted);
         }
-        known = ledger.lookup(kind, handle);
+        known = ledger.lookup(kind, Key::opencl(handle));
         if known.as_ref().is_none_or(is_last) {
             break;
         }
@@ -95,11 +98,11 @@ pub fn release_in_full(call: Call, object: AnyHandle, before_last: impl FnOnce(&
         (Kind::Kernel, _) if call.is_inspected() && known.is_none_or(|known| known.refs + known.kept <= 1) => {
             object.typed().inspect(|&kernel| call.objects().kernels.forget(kernel));
         }
-        (Kind::Event, Some(known)) if known.marks.has(Marks::UNFINISHED) => user_events::released(call, handle),
+        (Kind::Event, Some(known)) if known.marks.contains(Marks::UNFINISHED) => user_events::released(call, handle),
         (Kind::Buffer | Kind::Svm, Some(known)) => before_last(&known),
         _ => {}
     }
-    let release = ledger.release(kind, handle, call.holder(), site, || call.process().now_for(kind));
+    let release = ledger.release(kind, Key::opencl(handle), call.holder(), site, || call.process().now_for(kind));
     if release == Release::Excess {
         note_excess(call, object)?;
     }
@@ -107,7 +110,7 @@ pub fn release_in_full(call: Call, object: AnyHandle, before_last: impl FnOnce(&
 }
 
 /// Ends the maps and the uses of memory at its holder's last release. Returns a map that was still open.
-pub fn memory_released(call: Call, memory: AnyHandle, known: &Known) -> Option<Holdup> {
+pub fn memory_released(call: Call, memory: AnyHandle, known: &Known) -> Option<Blocker> {
     if known.refs + known.kept == 1 {
         call.process().with_uses(|uses, now| uses.release(memory.raw, now));
     }
@@ -116,7 +119,7 @@ pub fn memory_released(call: Call, memory: AnyHandle, known: &Known) -> Option<H
 
 #[cold]
 fn note_excess(call: Call, object: AnyHandle) -> Result<(), Status> {
-    let Some(known) = call.ledger().lookup(object.kind, object.raw) else { return Ok(()) };
+    let Some(known) = call.ledger().lookup(object.kind, object.key()) else { return Ok(()) };
     if object.kind == Kind::Context && known.kept > 0 {
         // The driver would take the manager's reference, so it never sees this call. The program is told of success.
         return call.misuses(&known, Misuse::OverRelease).and(Err(CL_SUCCESS));
@@ -135,7 +138,7 @@ pub fn undo(call: Call, object: AnyHandle, release: Release) {
     match release {
         Release::Counted => retain(call, object),
         Release::Deferred => {
-            call.ledger().undo_deferred_release(object.kind, object.raw, call.holder(), call.process().moment().now);
+            call.ledger().undo_deferred_release(object.kind, object.key(), call.holder(), call.process().moment().now);
             note_reference(call, object, false);
         }
         Release::Unknown | Release::Excess => {}

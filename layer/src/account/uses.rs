@@ -1,6 +1,7 @@
 //! `--usage`: tells the table of uses what each successful call has done. In doubt, memory counts as used.
 
-use clmem_ledger::Kind;
+use clmem_ledger::{Key, Kind};
+use clmem_runtime::sync::holds_a_lock;
 use clmem_runtime::uses::UseTable;
 use opencl_sys::CL_MEM_SVM_FINE_GRAIN_BUFFER;
 
@@ -8,6 +9,10 @@ use crate::call::Call;
 use crate::cl::{Action, AnyHandle, ArgumentValue, CallId, Command, Operation, Outcome, Request, Transfer, Value};
 
 pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: Outcome) {
+    // A signal handler may have interrupted clmem.
+    if holds_a_lock() {
+        return;
+    }
     let process = call.process();
     match (*operation, outcome.object()) {
         (Operation::SetArgument(kernel, index, value), _) => {
@@ -15,12 +20,14 @@ pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: O
                 ArgumentValue::Bytes(_, bytes) => bytes[..].try_into().map_or(0, u64::from_ne_bytes),
                 ArgumentValue::Pointer(address) => address.get() as u64,
             };
-            process.note_argument(kernel.raw(), index as usize, value);
+            process.note_argument(kernel.raw(), index as usize, handle_for(call, value));
         }
         (Operation::Enqueue(_, _, Command::Launch(kernel, _)), _) => {
             process.with_uses(|uses, now| uses.launch(kernel.raw(), now));
         }
-        (Operation::Enqueue(_, _, command), _) => process.with_uses(|uses, now| touch(uses, &command, request, now)),
+        (Operation::Enqueue(_, _, command), _) => {
+            process.with_uses(|uses, now| touch(call, uses, &command, request, now))
+        }
         // clmem does not see what is recorded in a command buffer.
         (Operation::EnqueueCommandBuffer(..), _) => process.with_uses(|uses, now| {
             uses.lifetimes.advance(now);
@@ -34,7 +41,7 @@ pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: O
             add_block(call, made, allocation.kind == Kind::Svm && is_shared);
             // If the buffer is made over SVM, commands can use that without naming it.
             if let address @ 1.. = allocation.host_address() {
-                process.with_uses(|uses, _| uses.touch(address as u64, 1));
+                process.with_uses(|uses, _| uses.touch(handle_for(call, address as u64), 1));
             }
         }
         (Operation::CreateImage(image), Some(made)) => match image.parent() {
@@ -48,7 +55,7 @@ pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: O
             process.with_uses(|uses, _| uses.add_view(made.raw, parent.raw));
         }
         (Operation::Retain(object), _) if object.kind == Kind::Buffer => {
-            let known = call.ledger().lookup(object.kind, object.raw);
+            let known = call.ledger().lookup(object.kind, object.key());
             if known.is_some_and(|known| known.refs + known.kept == 1) {
                 process.with_uses(|uses, _| uses.hold_again(object.raw));
             }
@@ -57,9 +64,14 @@ pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: O
     }
 }
 
+/// The handle of the SVM allocation that holds an address, or else the value itself.
+fn handle_for(call: Call, value: u64) -> u64 {
+    call.process().locate(Key::opencl(value)).map_or(value, |found| found.key.handle)
+}
+
 /// Memory that the host can use without any command counts as mapped for its whole life.
 fn add_block(call: Call, made: AnyHandle, is_always_mapped: bool) {
-    let Some(known) = call.ledger().lookup(made.kind, made.raw) else { return };
+    let Some(known) = call.ledger().lookup(made.kind, made.key()) else { return };
     call.process().with_uses(|uses, now| {
         uses.add_block(made.raw, known.site, known.bytes, made.kind == Kind::Svm, now);
         if is_always_mapped {
@@ -69,7 +81,7 @@ fn add_block(call: Call, made: AnyHandle, is_always_mapped: bool) {
 }
 
 /// A command uses all the memory that is among its arguments.
-fn touch(uses: &mut UseTable, command: &Command, request: &dyn Request, now: u64) {
+fn touch(call: Call, uses: &mut UseTable, command: &Command, request: &dyn Request, now: u64) {
     let maps = match command {
         Command::Transfer(Transfer { action: Action::Map { .. }, .. }) => 1,
         Command::Unmap(..) => -1,
@@ -79,8 +91,10 @@ fn touch(uses: &mut UseTable, command: &Command, request: &dyn Request, now: u64
     request.each_argument(&mut |_, value| match value {
         Value::Handle(handle) if handle.kind == Kind::Buffer => uses.touch(handle.raw, maps),
         Value::Handles(Kind::Buffer, list) => list.iter().for_each(|&handle| uses.touch(handle, maps)),
-        Value::Address(address) => uses.touch(address.get() as u64, maps),
-        Value::Addresses(list) => list.iter().for_each(|address| uses.touch(address.get() as u64, maps)),
+        Value::Address(address) => uses.touch(handle_for(call, address.get() as u64), maps),
+        Value::Addresses(list) => {
+            list.iter().for_each(|address| uses.touch(handle_for(call, address.get() as u64), maps))
+        }
         _ => {}
     });
 }

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Mutex;
 
-use clmem_ledger::{Kind, Variation};
+use clmem_ledger::{Key, Kind, Variation};
 use clmem_runtime::sync::lock_briefly;
 use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
@@ -110,8 +110,8 @@ impl Variants {
     /// Call it after a build that has succeeded.
     pub fn note(&self, call: Call, program: Program, options: &str, site: u32, nanos: u64) {
         let held = |handle| call.ledger().lookup(Kind::Program, handle).filter(|known| known.alive);
-        let Some(known) = held(program.raw()).filter(|known| known.refs > 0) else { return };
-        let identity = FixedState::default().hash_one((known.detail, options));
+        let Some(known) = held(program.key()).filter(|known| known.refs > 0) else { return };
+        let identity = FixedState::default().hash_one((known.detail.source_hash(), options));
         if !lock_briefly(&self.0)
             .is_some_and(|mut seen| seen.programs.len() < MOST_PROGRAMS && seen.programs.insert(identity))
         {
@@ -125,7 +125,12 @@ impl Variants {
         let variant = lock_briefly(&self.0)
             .and_then(|mut seen| seen.compare(site, (program.raw(), known.serial), text.as_bytes()));
         if let Some((variation, (first, serial))) = variant {
-            call.ledger().add_variant(site, &variation, nanos, held(first).is_some_and(|first| first.serial == serial));
+            call.ledger().add_variant(
+                site,
+                &variation,
+                nanos,
+                held(Key::opencl(first)).is_some_and(|first| first.serial == serial),
+            );
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `--check`: refuses a command on a `CL_MEM_USE_HOST_PTR` object whose host memory has been given back to the system.
 
-use clmem_ledger::{Cause, Kind, Marks};
+use clmem_ledger::{Api, FailureCause, Key, Kind, Marks};
 use clmem_os::heap::is_mapped;
 use opencl_sys::{CL_INVALID_KERNEL_ARGS, CL_INVALID_MEM_OBJECT};
 
@@ -20,13 +20,20 @@ pub fn refuse(call: Call, operation: &Operation, request: &dyn Request) -> Resul
 }
 
 fn check(call: Call, kind: Kind, handle: u64, status: Status) -> Result<(), Status> {
-    let Some(owner) = call.ledger().owner_of_bytes(handle).filter(|_| kind.handle_type() == Kind::Buffer) else {
+    let Some(owner) = call.ledger().owner_of_bytes(Key::opencl(handle)).filter(|_| kind.handle_type() == Kind::Buffer)
+    else {
         return Ok(());
     };
-    let start = owner.detail as usize;
-    if !owner.marks.has(Marks::HOST) || start == 0 || is_mapped(start..start.saturating_add(owner.bytes as usize)) {
+    let start = owner.detail.host_pointer().unwrap_or(0) as usize;
+    if !owner.marks.contains(Marks::HOST) || start == 0 || is_mapped(start..start.saturating_add(owner.bytes as usize))
+    {
         return Ok(());
     }
-    call.ledger().set_cause(call.site(), status, &Cause::HostMemoryGone { kind: owner.kind, site: owner.site });
+    call.ledger().set_cause(
+        Api::OpenCl,
+        call.site(),
+        status,
+        &FailureCause::HostMemoryGone { kind: owner.kind, site: owner.site },
+    );
     Err(status)
 }

@@ -3,7 +3,7 @@
 //! After `clmem_reclaim`, the program still believes that it owns what was released for it. Its destructors will finish
 //! and release those handles once more, at the latest at exit.
 
-use clmem_ledger::{Certainty, Kind, Known, Marks};
+use clmem_ledger::{Certainty, Key, Kind, Known, Marks};
 use clmem_runtime::trace::Name;
 use opencl_sys::CL_SUCCESS;
 
@@ -22,12 +22,12 @@ pub fn refuse(call: Call, operation: &Operation, request: &dyn Request) -> Resul
     let is_clean_up =
         released_kind.is_some() || matches!(call.id, CallId::clFinish | CallId::clFlush | CallId::clWaitForEvents);
     let is_gone = |kind: Kind, handle: u64, reclaimed: Name| {
-        let Some(object) = call.ledger().lookup(kind, handle) else { return true };
+        let Some(object) = call.ledger().lookup(kind, Key::opencl(handle)) else { return true };
         let may_be_freed = (object.kind, object.serial) == reclaimed && may_be_freed(&object);
         if released_kind == Some(kind) {
             may_be_freed || object.refs + object.kept == 0
         } else {
-            (may_be_freed || !object.alive) && !object.marks.has(Marks::MAY_RETURN)
+            (may_be_freed || !object.alive) && !object.marks.contains(Marks::MAY_RETURN)
         }
     };
     each_handle(request, |kind, handle| match call.objects().reclaimed.find(kind, handle) {
@@ -42,7 +42,7 @@ pub fn refuse(call: Call, operation: &Operation, request: &dyn Request) -> Resul
 fn may_be_freed(object: &Known) -> bool {
     match object.certainty {
         Certainty::Exact => false,
-        Certainty::Foreseen => object.refs + object.kept == 0,
+        Certainty::Predicted => object.refs + object.kept == 0,
         Certainty::Doubtful => true,
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use clmem_ledger::Kind;
+use clmem_ledger::{Key, Kind};
 use clmem_manager::raw::{Policy, Queue};
 use clmem_manager::{CacheStats, Config, DiskCache, Error, Observer, Result};
 use clmem_report::settings::Settings;
@@ -51,7 +51,7 @@ impl Observer for LedgerObserver {
     }
 
     fn context_serial(&self, address: usize) -> Option<u64> {
-        let known = process::existing()?.ledger.lookup(Kind::Context, address as u64)?;
+        let known = process::existing()?.ledger.lookup(Kind::Context, Key::opencl(address as u64))?;
         known.alive.then_some(known.serial)
     }
 }
@@ -87,7 +87,7 @@ pub(crate) fn get(entry_points: EntryPoints) -> Result<&'static Policy> {
 /// Gives a buffer back to the manager's pool.
 pub fn recycle(manager: &Policy, buffer: *mut c_void, queues: &[Queue]) -> Result<()> {
     if let Some(process) = process::existing().filter(|process| process.tracer.is_some()) {
-        let known = process.ledger.lookup(Kind::Buffer, buffer.addr() as u64).filter(|known| known.alive);
+        let known = process.ledger.lookup(Kind::Buffer, Key::opencl(buffer.addr() as u64)).filter(|known| known.alive);
         RECYCLED_BYTES.set(known.map_or(0, |known| known.bytes));
     }
     manager.recycle(buffer, queues)

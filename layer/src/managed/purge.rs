@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
-use clmem_ledger::{Attachment, Counts, Kind, Snapshot, Stats};
+use clmem_ledger::{Attachment, Counts, Key, Kind, Snapshot, Stats};
 use clmem_manager::raw::Policy;
 use clmem_manager::{DiskCache, Pinned, Purge, Purged, Result};
 use clmem_os::stack::with_room;
@@ -111,7 +111,8 @@ fn purge_without_manager(what: Purge) -> Purged {
 }
 
 fn holders(process: &Process, snapshot: &Snapshot, handle: u64) -> Vec<Holders> {
-    let context = snapshot.objects.iter().find(|object| object.kind == Kind::Context && object.handle == handle);
+    let context =
+        snapshot.objects.iter().find(|object| object.kind == Kind::Context && object.key == Key::opencl(handle));
     let Some(context) = context else { return Vec::new() };
     let mut groups: BTreeMap<(Kind, u32), u64> = BTreeMap::new();
     for object in snapshot.objects.iter().filter(|object| object.context == context.context && object.refs > 0) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use clmem_ledger::{Attachment, Certainty, Kind, Object, Snapshot};
+use clmem_ledger::{Api, Attachment, Certainty, Kind, Object, Snapshot};
 use clmem_runtime::copies;
 use clmem_runtime::process::Process;
 
@@ -62,7 +62,7 @@ fn held_in<'a>(process: &Process, snapshot: &'a Snapshot, scope: &str) -> Vec<&'
     };
     // What the manager keeps is shared, so its references may be anybody's.
     let is_held = |object: &&Object| object.refs > 0 && object.kept == 0 && object.scope != 0;
-    let of_opencl = snapshot.objects.iter().filter(|object| !object.is_cudas());
+    let of_opencl = snapshot.objects.iter().filter(|object| object.api() == Api::OpenCl && !object.key.is_part());
     let mut objects: Vec<_> = of_opencl.filter(is_held).filter(|object| is_inside(object.scope)).collect();
     objects.sort_by_key(|object| match object.kind {
         Kind::Queue => 1,
@@ -84,13 +84,13 @@ struct Reclaimer<'a> {
 
 fn handle_of(object: &Object) -> AnyHandle {
     // SAFETY: the ledger lists the object as held, and the caller of `reclaim` has promised that nobody releases it.
-    unsafe { AnyHandle::new(object.kind, object.handle) }
+    unsafe { AnyHandle::new(object.kind, object.key.handle) }
 }
 
 impl Reclaimer<'_> {
     /// A destructor callback may have released something since the snapshot. In doubt the object is left alone.
     fn is_held(&self, object: &Object) -> bool {
-        let now = self.process.ledger.lookup(object.kind.handle_type(), object.handle);
+        let now = self.process.ledger.lookup(object.kind.handle_type(), object.key);
         let now = now.filter(|now| now.certainty != Certainty::Doubtful);
         now.is_some_and(|now| now.serial == object.serial && now.kind == object.kind && now.refs > 0)
     }
@@ -99,7 +99,7 @@ impl Reclaimer<'_> {
         let release = |_: &u32| self.is_held(object) && self.release(object) == Some(true);
         let has_released = (0..object.refs).take_while(release).count() > 0;
         if has_released {
-            self.reclaimed.add(object.handle, (object.kind, object.serial));
+            self.reclaimed.add(object.key.handle, (object.kind, object.serial));
         }
         has_released
     }

@@ -68,7 +68,7 @@ impl Kernels {
     /// `work` runs under a lock.
     #[inline]
     pub fn with<T>(&self, ledger: &Ledger, kernel: Kernel, work: impl FnOnce(&mut KernelInfo) -> T) -> T {
-        let serial = ledger.lookup(Kind::Kernel, kernel.raw()).map(|known| known.serial);
+        let serial = ledger.lookup(Kind::Kernel, kernel.key()).map(|known| known.serial);
         self.shard(kernel).with(|kernels| {
             let info = kernels.entry(kernel).or_default();
             // The address may have belonged to an earlier kernel.

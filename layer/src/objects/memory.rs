@@ -1,8 +1,6 @@
-//! Memory objects: the flags, parents and shapes that the ledger does not keep, and the address ranges of SVM.
+//! Memory objects: the flags, parents and shapes that a trace shows, and the ledger does not keep.
 
-use std::collections::BTreeMap;
-
-use clmem_ledger::{Kind, Ledger};
+use clmem_ledger::{Key, Kind, Ledger};
 use clmem_runtime::sync::Locked;
 use clmem_runtime::trace::{Name, TracedMemory};
 
@@ -10,62 +8,32 @@ use crate::cl::{ImageShape, Mem};
 
 #[derive(Clone, Copy)]
 pub struct MemoryInfo {
-    pub handle: u64,
+    pub key: Key,
     pub traced: TracedMemory,
     pub image: Option<ImageShape>,
 }
 
 #[derive(Default)]
-struct Blocks {
-    by_name: foldhash::HashMap<Name, MemoryInfo>,
-    /// Each SVM allocation and its size, by its first address.
-    svm: BTreeMap<u64, (Name, u64)>,
-}
-
-#[derive(Default)]
-pub struct MemoryObjects(Locked<Blocks>);
+pub struct MemoryObjects(Locked<foldhash::HashMap<Name, MemoryInfo>>);
 
 impl MemoryObjects {
-    /// False if the block was there already.
-    pub fn add(&self, block: MemoryInfo) -> bool {
-        self.0.with(|blocks| {
-            if blocks.by_name.contains_key(&block.traced.name) {
-                return false;
-            }
-            if block.traced.name.0 == Kind::Svm {
-                blocks.svm.insert(block.handle, (block.traced.name, block.traced.bytes));
-            }
-            blocks.by_name.insert(block.traced.name, block);
-            true
-        })
+    /// False if the object was there already.
+    pub fn add(&self, memory: MemoryInfo) -> bool {
+        let name = memory.traced.name;
+        self.0.with(|all| !all.contains_key(&name) && all.insert(name, memory).is_none())
     }
 
-    /// Takes the block out if the ledger says that it has died.
+    /// Takes the object out if the ledger says that it has died.
     pub fn remove_if_dead(&self, ledger: &Ledger, name: Name) -> Option<TracedMemory> {
-        self.0.with(|blocks| {
-            let handle = blocks.by_name.get(&name)?.handle;
-            if ledger.lookup(name.0, handle).is_some_and(|now| now.alive && (now.kind, now.serial) == name) {
-                return None;
-            }
-            // Another thread may have been given the address already.
-            if blocks.svm.get(&handle).is_some_and(|(owner, _)| *owner == name) {
-                blocks.svm.remove(&handle);
-            }
-            blocks.by_name.remove(&name).map(|info| info.traced)
+        self.0.with(|all| {
+            let now = ledger.lookup(name.0, all.get(&name)?.key);
+            let is_alive = now.is_some_and(|now| now.alive && (now.kind, now.serial) == name);
+            if is_alive { None } else { Some(all.remove(&name)?.traced) }
         })
     }
 
     pub fn shape_of(&self, ledger: &Ledger, image: Mem) -> Option<ImageShape> {
-        let known = ledger.lookup(Kind::Buffer, image.raw())?;
-        self.0.with(|blocks| blocks.by_name.get(&(known.kind, known.serial))?.image)
-    }
-
-    /// The SVM allocation that holds an address, and the offset in it.
-    pub fn locate(&self, address: usize) -> Option<(Name, u64)> {
-        self.0.with(|blocks| {
-            let (&start, &(name, bytes)) = blocks.svm.range(..=address as u64).next_back()?;
-            let offset = address as u64 - start;
-            (offset < bytes).then_some((name, offset))
-        })
+        let known = ledger.lookup(Kind::Buffer, image.key())?;
+        self.0.with(|all| all.get(&(known.kind, known.serial))?.image)
     }
 }

@@ -57,7 +57,7 @@ impl Programs {
 
     /// The recipe is empty if it is not known.
     pub fn recipe(&self, ledger: &Ledger, program: Program) -> Recipe {
-        let serial = ledger.lookup(Kind::Program, program.raw()).map(|known| known.serial);
+        let serial = ledger.lookup(Kind::Program, program.key()).map(|known| known.serial);
         self.recipes.with(|recipes| match recipes.get(&program) {
             Some((own, recipe)) if Some(*own) == serial => recipe.clone(),
             _ => Recipe::default(),
@@ -65,11 +65,11 @@ impl Programs {
     }
 
     fn remember(&self, ledger: &Ledger, program: Program, recipe: Recipe) {
-        let Some(known) = ledger.lookup(Kind::Program, program.raw()) else { return };
+        let Some(known) = ledger.lookup(Kind::Program, program.key()) else { return };
         self.recipes.with(|recipes| {
             // A program can also die with its last kernel, so the dead are swept out before the table grows.
             if recipes.len() == recipes.capacity() {
-                recipes.retain(|old, _| ledger.lookup(Kind::Program, old.raw()).is_some_and(|old| old.alive));
+                recipes.retain(|old, _| ledger.lookup(Kind::Program, old.key()).is_some_and(|old| old.alive));
             }
             recipes.insert(program, (known.serial, recipe));
         });

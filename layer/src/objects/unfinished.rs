@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use clmem_ledger::{Ledger, Member, Obligation};
+use clmem_ledger::{Ledger, Member, Opening};
 use clmem_runtime::sync::lock_briefly;
 
 const FORGOTTEN: &str =
@@ -18,14 +18,14 @@ pub trait Entry {
 
 /// The open maps of one address. Memory may stay mapped for good, so they count as open only if there are several.
 #[derive(Default)]
-pub struct OpenMaps(Vec<Obligation>);
+pub struct OpenMaps(Vec<Opening>);
 
 impl OpenMaps {
-    pub fn all(&self) -> &[Obligation] {
+    pub fn all(&self) -> &[Opening] {
         &self.0
     }
 
-    pub fn push(&mut self, ledger: &Ledger, map: Obligation) {
+    pub fn push(&mut self, ledger: &Ledger, map: Opening) {
         self.0.push(map);
         self.count_latest(ledger, 1);
     }
@@ -42,20 +42,20 @@ impl OpenMaps {
             both @ [_, _] => both,
             [.., latest] => std::slice::from_ref(latest),
         };
-        counted.iter().for_each(|&map| ledger.count_obligation(map, change, 0));
+        counted.iter().for_each(|&map| ledger.count_opening(map, change, 0));
     }
 }
 
 impl Entry for OpenMaps {
     fn withdraw(&self, ledger: &Ledger) {
-        self.0.iter().filter(|_| self.0.len() > 1).for_each(|&map| ledger.count_obligation(map, -1, 0));
+        self.0.iter().filter(|_| self.0.len() > 1).for_each(|&map| ledger.count_opening(map, -1, 0));
     }
 }
 
 pub struct UserEvent {
     pub member: Member,
     /// This is set while a call waits for the event.
-    pub obligation: Option<Obligation>,
+    pub opening: Option<Opening>,
     /// The calls that wait for it, and the different queues of those that are commands.
     pub waiters: u64,
     pub queues: Vec<u64>,
@@ -65,8 +65,8 @@ pub struct UserEvent {
 impl UserEvent {
     /// Notes that nothing waits for the event any longer.
     pub fn settle(&mut self, ledger: &Ledger) {
-        if let Some(obligation) = self.obligation.take() {
-            ledger.count_obligation(obligation, -i64::from(!self.is_released), -i64::from(self.is_released));
+        if let Some(opening) = self.opening.take() {
+            ledger.count_opening(opening, -i64::from(!self.is_released), -i64::from(self.is_released));
         }
         (self.waiters, self.queues) = (0, Vec::new());
     }
@@ -74,7 +74,7 @@ impl UserEvent {
 
 impl Entry for UserEvent {
     fn withdraw(&self, ledger: &Ledger) {
-        self.obligation.filter(|_| !self.is_released).inspect(|&it| ledger.count_obligation(it, -1, 0));
+        self.opening.filter(|_| !self.is_released).inspect(|&it| ledger.count_opening(it, -1, 0));
     }
 }
 

@@ -159,7 +159,7 @@ impl Reuse {
             let references = self.shared.references(context).filter(|_| !self.process.switches.is_stopped());
             let Some((0, kept)) = references else { return false };
             let objects = self.shared.own_objects(context, kept > 0);
-            kept + objects > 0 && self.process.ledger.members_of(context.raw()) <= objects.into()
+            kept + objects > 0 && self.process.ledger.members_of(context.key()) <= objects.into()
         })
     }
 

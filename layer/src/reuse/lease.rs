@@ -36,7 +36,7 @@ enum Queues {
 pub struct Lease {
     /// The program's references to the context, whoever in the program holds them.
     references: u32,
-    /// How many of them earlier users had left behind.
+    /// How many of them earlier users had left blocker.
     inherited_references: u32,
     inherited_code: u64,
     kernels_ended_before: u32,

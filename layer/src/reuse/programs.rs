@@ -105,8 +105,8 @@ impl Reuse {
             return Err("some-devices");
         }
         // The ledger is asked first, because Oclgrind's binary type is uninitialised memory before a build.
-        let known = self.process.ledger.lookup(Kind::Program, program.raw()).filter(|known| known.alive);
-        let is_from_binary = known.map(|known| known.marks.has(Marks::FROM_BINARY));
+        let known = self.process.ledger.lookup(Kind::Program, program.key()).filter(|known| known.alive);
+        let is_from_binary = known.map(|known| known.marks.contains(Marks::FROM_BINARY));
         for &device in &devices {
             let ask = |name| driver.bytes(Subject::Build(program, device), name);
             if ask(CL_PROGRAM_BUILD_STATUS).as_deref() != Ok(&CL_BUILD_NONE.to_ne_bytes()) {

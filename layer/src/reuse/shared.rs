@@ -95,7 +95,7 @@ impl SharedContexts {
 
     /// The program's references to a context and the manager's, if it is alive.
     pub fn references(&self, context: Context) -> Option<(u32, u32)> {
-        let known = self.ledger.lookup(Kind::Context, context.raw()).filter(|known| known.alive)?;
+        let known = self.ledger.lookup(Kind::Context, context.key()).filter(|known| known.alive)?;
         Some((known.refs, known.kept))
     }
 
@@ -122,7 +122,7 @@ impl SharedContexts {
     /// `None` once the manager has let go of the context.
     fn leftovers(&self, shared: &Shared) -> Option<Leftovers> {
         self.references(shared.context).filter(|&(_, kept)| kept > 0)?;
-        let (pooled_before, contents) = (pooled_in(shared.context), self.ledger.contents_of(shared.context.raw()));
+        let (pooled_before, contents) = (pooled_in(shared.context), self.ledger.contents_of(shared.context.key()));
         // A buffer is in the ledger for longer than it is in the pool, so the lower count errs on the safe side.
         let own = shared.anchors + pooled_before.min(pooled_in(shared.context));
         // If a purge takes a backing program just now, that counts as the program's, which errs on the safe side.

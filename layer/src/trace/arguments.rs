@@ -1,8 +1,9 @@
 //! How a call's arguments appear in a trace. No address does, so that two runs of a program read the same.
 
-use clmem_ledger::Kind;
+use clmem_ledger::{Key, Kind};
+use clmem_runtime::process::Located;
 use clmem_runtime::sync::Locked;
-use clmem_runtime::trace::{Line, Named};
+use clmem_runtime::trace::{Line, Name, Named};
 
 use crate::call::Call;
 use crate::cl::{Command, Operation, Place, Request, Transfer, Value};
@@ -89,12 +90,17 @@ impl RootNames {
 }
 
 pub fn named(call: Call, kind: Kind, handle: u64) -> Named {
-    Named::new(call.ledger().lookup(kind, handle), handle)
+    Named::new(call.ledger().lookup(kind, Key::opencl(handle)), handle)
+}
+
+/// The SVM allocation that holds an address, and the offset in it.
+pub fn locate(call: Call, address: usize) -> Option<(Name, u64)> {
+    call.process().locate(Key::opencl(address as u64)).map(Located::name_and_offset)
 }
 
 /// Writes `"svm#1"`, `"svm#1+64"` or `"host"`.
 fn write_address(line: &mut Line, call: Call, address: usize) -> &mut Line {
-    match call.objects().memory.locate(address) {
+    match locate(call, address) {
         None => line.word("host"),
         Some((name, offset)) => line.name_and_offset(name, offset),
     }

@@ -1,9 +1,11 @@
 //! How a trace shows kernels, their arguments and their launches.
 
+use clmem_ledger::Key;
 use clmem_os::thread::Uncancellable;
 use clmem_runtime::trace::Line;
 use opencl_sys::{CL_KERNEL_LOCAL_MEM_SIZE, CL_KERNEL_NUM_ARGS};
 
+use super::arguments::locate;
 use super::signatures;
 use super::state::Trace;
 use crate::call::Call;
@@ -77,7 +79,7 @@ fn set_value(argument: &mut Argument, call: Call, value: ArgumentValue) {
     match value {
         ArgumentValue::Pointer(address) => {
             json.key("size").number(size_of::<usize>()).key("object");
-            match call.objects().memory.locate(address.get()) {
+            match locate(call, address.get()) {
                 Some((name, offset)) => json.name(name).key("offset").number(offset),
                 None => json.raw(if address.get() == 0 { "null" } else { "\"host\"" }),
             };
@@ -107,7 +109,7 @@ fn write_bytes(json: &mut Line, call: Call, parameter: Option<&Parameter>, bytes
             || it.type_name.starts_with("image")
     });
     let handle = bytes.try_into().map(u64::from_ne_bytes).ok().filter(|_| is_object != Some(false));
-    let known = handle.and_then(|handle| call.ledger().identify(handle));
+    let known = handle.and_then(|handle| call.ledger().identify(Key::opencl(handle)));
     match known.filter(|known| known.alive || is_object.is_some()) {
         Some(known) => json.key("object").name((known.kind, known.serial)),
         None if handle == Some(0) && is_object.is_some() => json.key("object").raw("null"),

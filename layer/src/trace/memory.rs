@@ -14,7 +14,7 @@ use crate::objects::MemoryInfo;
 /// The memory that a call is about to release, with its sizes. It has to be named before the driver frees the handles.
 pub fn to_be_released(call: Call, operation: &Operation) -> Vec<(Name, u64)> {
     let name =
-        |object: AnyHandle| call.ledger().lookup(object.kind, object.raw).map(|it| ((it.kind, it.serial), it.bytes));
+        |object: AnyHandle| call.ledger().lookup(object.kind, object.key()).map(|it| ((it.kind, it.serial), it.bytes));
     match operation {
         Operation::Release(object) if matches!(object.kind, Kind::Buffer | Kind::Svm) => Vec::from_iter(name(*object)),
         Operation::EnqueueFree { pointers, .. } => pointers.iter().filter_map(|pointer| name(pointer.any())).collect(),
@@ -45,12 +45,12 @@ fn add(all: &mut Vec<TracedMemory>, call: Call, object: AnyHandle, flags: u64, r
     if !matches!(object.kind, Kind::Buffer | Kind::Svm) {
         return;
     }
-    let Some(known) = call.ledger().lookup(object.kind, object.raw).filter(|known| known.alive) else { return };
+    let Some(known) = call.ledger().lookup(object.kind, object.key()).filter(|known| known.alive) else { return };
     let (mut traced, memory) = (TracedMemory { flags, ..TracedMemory::of(&known) }, object.typed());
     // Not every driver names an image's buffer, so the request is asked first.
     let parent_of = |view| request.and_then(|image| image.parent()).or_else(|| call.driver().parent_of(view));
     if let Some(parent) = memory.filter(|_| known.bytes == 0).and_then(parent_of) {
-        traced.parent = call.ledger().lookup(Kind::Buffer, parent.raw()).map(|parent| (parent.kind, parent.serial));
+        traced.parent = call.ledger().lookup(Kind::Buffer, parent.key()).map(|parent| (parent.kind, parent.serial));
         add(all, call, parent.any(), 0, None);
     }
     let image = memory.filter(|_| known.kind == Kind::Image).map(|image| {
@@ -59,7 +59,7 @@ fn add(all: &mut Vec<TracedMemory>, call: Call, object: AnyHandle, flags: u64, r
         ImageShape { pixel_bytes: pixel_bytes.unwrap_or(shape.pixel_bytes), ..shape }
     });
     traced.pixels = image.map(|image| Pixels { extent: image.extent, bytes_each: image.pixel_bytes });
-    if call.objects().memory.add(MemoryInfo { handle: object.raw, traced, image }) {
+    if call.objects().memory.add(MemoryInfo { key: object.key(), traced, image }) {
         all.push(traced);
     }
 }

@@ -5,7 +5,7 @@ use clmem_runtime::sync::Locked;
 use clmem_runtime::trace::{Location, Region, TransferEnd, TransferRecord};
 use opencl_sys::{CL_MAP_WRITE, CL_MAP_WRITE_INVALIDATE_REGION};
 
-use super::arguments::named;
+use super::arguments::{locate, named};
 use crate::call::Call;
 use crate::cl::{Action, Command, Extent, ImageShape, Mem, Outcome, Place, Transfer};
 
@@ -33,9 +33,7 @@ impl Movement {
             Place::BufferRect(buffer, origin, pitches) => in_buffer(buffer, transfer.offset(origin, pitches)),
             Place::Image(image, origin) => Location::Pixels(named(call, Kind::Buffer, image.raw()), origin.or_zeros()),
             Place::Pattern => Location::Pattern,
-            _ => Location::at(
-                transfer.region_at(place, &shape).and_then(|it| call.objects().memory.locate(it.span().start)),
-            ),
+            _ => Location::at(transfer.region_at(place, &shape).and_then(|it| locate(call, it.span().start))),
         };
         let [from, to] = [transfer.from, transfer.to]
             .map(location_of)

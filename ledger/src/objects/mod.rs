@@ -5,9 +5,10 @@ mod allocator;
 mod counting;
 mod create;
 mod edit;
+mod parts;
 mod release;
 mod resurrect;
 
-pub use counting::Place;
+pub use counting::Placement;
 pub use edit::Edit;
 pub use release::Parents;

@@ -4,16 +4,14 @@
 //! address space is short), 65,535 live contexts, 32,767 sites, and 16,384 scopes that are open or hold objects. Past
 //! any of these the ledger adds a caveat, and reports say that they are incomplete.
 
-use zerocopy::{FromBytes, IntoBytes, KnownLayout};
-
-use super::fields::{Byte, Half, Word, Words};
+use super::fields::{Byte, CopyFrom, Half, Word, Words, shared_structs};
 use crate::data::Kind;
 use crate::trend::MAX_STEPS;
 
 /// The records that a ledger has room for, unless address space is short.
 pub const DEFAULT_CAPACITY: usize = 8 << 20;
 /// Change this whenever the layout changes. The memory is never saved to a file, so no old layout needs to be read.
-pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x09");
+pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x0a");
 
 pub const SHARDS: usize = 16;
 pub const DEVICES: usize = 256;
@@ -22,7 +20,7 @@ pub const SITES: usize = 1 << 15;
 pub const SCOPES: usize = 1 << 14;
 pub const LABELS: usize = 1 << 16;
 pub const LABEL_PIECES: usize = 8;
-pub const WATCHES: usize = 1 << 16;
+pub const DESTRUCTOR_SLOTS: usize = 1 << 16;
 pub const POINTS: usize = 1024;
 pub const SPANS: usize = 512;
 pub const BUCKETS: usize = 1 << 19;
@@ -54,7 +52,7 @@ pub const SITE_RELEASED_IN_TIME: usize = 4;
 pub const SITE_WAS_CUT_SHORT: usize = 5;
 pub const SITE_LINGERING: usize = 6;
 pub const SITE_MOST_LINGERING: usize = 7;
-pub const SITE_LINGERING_BEHIND: usize = 8;
+pub const SITE_LINGERING_BLOCKER: usize = 8;
 pub const SITE_VIEW: usize = 9;
 pub const SITE_PINNED: usize = 10;
 pub const SITE_PINNED_EPOCH: usize = 11;
@@ -65,19 +63,11 @@ pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 
 /// A point of the timeline: its time, its live bytes, its highest bytes and its live contexts.
 pub type Point = Words<4>;
-/// The stored form of a `trend::Step`.
+/// The stored form of a `trend::FloorStep`.
 pub type StoredStep = Words<7>;
 
-macro_rules! shared_structs {
-    ($($item:item)*) => {$(
-        #[derive(FromBytes, IntoBytes, KnownLayout)]
-        #[repr(C)]
-        $item
-    )*};
-}
-
 shared_structs! {
-    pub struct Header {
+    pub struct LedgerHeader {
         pub magic: Word,
         /// The next ticket of the journal to give out.
         pub journal_end: Word,
@@ -129,7 +119,7 @@ shared_structs! {
         pub serials: [Word; KINDS],
         pub spans_used: Word,
         pub threads: Word,
-        pub watch_cursor: Word,
+        pub destructor_cursor: Word,
         pub records_used: Half,
         _pad: Half,
     }
@@ -147,7 +137,7 @@ shared_structs! {
         pub allocations: Word,
         pub kinds: [ShardKind; KINDS],
         pub recent: [Recent; RECENT],
-        pub cells: [Cell; GAUGES],
+        pub cells: [GaugeCell; GAUGES],
         pub sites: [SiteCounts; SITES],
         /// The live objects that were made directly in each scope.
         pub scope_members: [Half; SCOPES],
@@ -193,26 +183,28 @@ shared_structs! {
     }
 
     /// One shard's part of one gauge.
-    pub struct Cell {
+    pub struct GaugeCell {
         pub bytes: Word,
         /// What this shard may hold without any chance of a new peak.
         pub allowance: Word,
         /// `Gauge` describes these two counts.
         pub objects: Word,
         pub brief: Word,
-        /// What `bytes` was at the total's peak. It is valid while `epoch` equals `Header::peak_epoch`.
+        /// What `bytes` was at the total's peak. It is valid while `epoch` equals `LedgerHeader::peak_epoch`.
         pub at_peak: Word,
         pub epoch: Word,
     }
 
     pub struct DeviceSlot {
-        pub handle: Word,
+        /// The handle with its bits inverted, because 0 stands for none and is also a device of CUDA's.
+        pub inverted_handle: Word,
         /// Bytes counted against `--limit`.
         pub reserved: Word,
         /// The figures of a `DriverView`, each plus one, so that 0 means unknown.
         pub measured: [Word; 4],
         pub description: Half,
-        _pad: Half,
+        /// One more than the code of the API whose handle it has, or 0.
+        pub api: Half,
     }
 
     pub struct ContextSlot {
@@ -252,6 +244,7 @@ shared_structs! {
 
     pub struct JournalEntry {
         pub state: Word,
+        /// The handle that the change is about, so that a lookup need not decode the others in its chain.
         pub handle: Word,
         /// One more than the previous ticket in its chain, or 0.
         pub previous: Word,
@@ -266,7 +259,9 @@ shared_structs! {
         pub last_used: Word,
     }
 
-    pub struct LabelPiece(pub [Word; 4]);
+    pub struct LabelPiece {
+        pub text: [Word; 4],
+    }
 
     pub struct ScopeDetails {
         pub entered: Word,
@@ -279,19 +274,19 @@ shared_structs! {
     }
 
     /// Follows one object until both the program and the driver are done with it, so it can outlive the record.
-    pub struct Watch {
+    pub struct DestructorSlot {
         pub(crate) state: Half,
         pub(crate) kind: Half,
         pub(crate) site: Half,
         pub(crate) device: Half,
-        pub(crate) behind: Half,
+        pub(crate) blocker: Half,
         _pad: Half,
         pub(crate) serial: Word,
         pub(crate) bytes: Word,
         pub(crate) released_at: Word,
     }
 
-    pub struct Span {
+    pub struct StoredSpan {
         pub scope: Word,
         pub start: Word,
         pub end: Word,

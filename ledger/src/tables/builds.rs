@@ -43,7 +43,7 @@ pub struct StoredBuild {
 
 /// The different programs from one site that are the same but for some numbers.
 #[derive(Clone, Debug)]
-pub struct Variants {
+pub struct ProgramVariants {
     pub site: u32,
     pub variation: Variation,
     /// Neither of these includes the first program.
@@ -55,21 +55,22 @@ pub struct Variants {
 
 impl Ledger<'_> {
     pub fn add_variant(&self, site: u32, variation: &Variation, nanos: u64, is_beside_first: bool) {
-        let values = self.tally(&[Topic::Variants as u32, site, self.store_json(variation)].map(u64::from));
+        let values = self.tally(&[Topic::ProgramVariants as u32, site, self.store_json(variation)].map(u64::from));
         values[0].add_shared(1);
         values[1].add_shared(nanos);
         values[2].add_shared(is_beside_first.into());
     }
 
-    pub(crate) fn variants(&self) -> Vec<Variants> {
+    pub(crate) fn variants(&self) -> Vec<ProgramVariants> {
         let row = |([site, variation], [count, nanos, beside_first]): ([u32; 2], [u64; 3])| {
-            Some(Variants { site, variation: self.load_json(variation)?, count, nanos, beside_first })
+            Some(ProgramVariants { site, variation: self.load_json(variation)?, count, nanos, beside_first })
         };
-        self.tallies_of(Topic::Variants).filter_map(row).collect()
+        self.tallies_of(Topic::ProgramVariants).filter_map(row).collect()
     }
 
     pub(crate) fn apply_build(&self, record: &Record, build: StoredBuild) {
-        let id = self.builds.intern(&[record.detail.get(), u64::from(build.options), u64::from(record.device.get())]);
+        let source = record.detail().source_hash().unwrap_or(0);
+        let id = self.builds.intern(&[source, u64::from(build.options), u64::from(record.device.get())]);
         record.build.set(id);
         self.note_variety(record.site.get(), id.into());
         let values = self.builds.values(id);
@@ -81,14 +82,14 @@ impl Ledger<'_> {
         values[NANOS].add_shared(build.nanos);
         values[FAILURES].add_shared(u64::from(build.outcome == BuildOutcome::Failed));
         values[PENDING].add_shared(u64::from(build.outcome == BuildOutcome::Pending));
-        if record.marks().has(Marks::FROM_BINARY) {
+        if record.marks().contains(Marks::FROM_BINARY) {
             values[FROM_BINARY].set(1);
-            values[BINARY_BYTES].set(u64::from(record.extra.get()));
+            values[BINARY_BYTES].set(u64::from(record.binary_bytes().get()));
         }
     }
 
     pub(crate) fn apply_binary_bytes(&self, record: &Record, bytes: u64) {
-        record.extra.set(bytes.try_into().unwrap_or(u32::MAX));
+        record.binary_bytes().set(bytes.try_into().unwrap_or(u32::MAX));
         self.builds.values(record.build.get())[BINARY_BYTES].set(bytes);
     }
 

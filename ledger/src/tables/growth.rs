@@ -4,22 +4,21 @@
 //! set-up consists of them. A site is sampled when it makes its first object after some work, and only if what it holds
 //! has changed. A steady loop therefore pays for just one comparison.
 
-use super::gauges::Cells;
-use super::queues::Position;
+use super::destructors::MostLingering;
+use super::gauges::GaugeCells;
 use super::views::Pinning;
-use super::watches::MostLingering;
-use crate::data::Kind;
+use crate::data::{Key, Kind, Position};
 use crate::storage::{
     Floor, Ledger, SITE_GAUGES, SITE_LAST_WORK, SITE_RELEASED_IN_TIME, SITE_VARIETY, SITE_WAS_CUT_SHORT, SITES, Shard,
     SiteCounts, StoredStep, WaitBudget, Word,
 };
-use crate::trend::{Progress, Rise, Sample, Staircase, Step, Trend};
+use crate::trend::{FloorStep, Rise, Sample, SiteProgress, Staircase, Trend};
 
 /// A short script makes a dozen arrays in a row and keeps them all, so fewer rises than this prove nothing.
 pub const LEAST_RISES: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
+pub enum CommandClass {
     Launch,
     Read,
     Other,
@@ -61,12 +60,12 @@ pub struct SiteHistory {
 }
 
 impl StoredStep {
-    fn step(&self) -> Step {
+    fn step(&self) -> FloorStep {
         let [work, launches, created, objects, bytes, objects_of_kind, rises] = self.read();
-        Step { sample: Sample { work, launches, created, objects, bytes, objects_of_kind }, rises }
+        FloorStep { sample: Sample { work, launches, created, objects, bytes, objects_of_kind }, rises }
     }
 
-    fn set_step(&self, step: &Step) {
+    fn set_step(&self, step: &FloorStep) {
         let Sample { work, launches, created, objects, bytes, objects_of_kind } = step.sample;
         self.write([work, launches, created, objects, bytes, objects_of_kind, step.rises]);
     }
@@ -112,7 +111,7 @@ impl Floor {
 impl Ledger<'_> {
     /// Notes a command on a queue. `work` is the work so far, or 0 for a command that is not work.
     #[inline(always)]
-    pub(crate) fn apply_use(&self, queue: u64, work: u64) -> Position {
+    pub(crate) fn apply_use(&self, queue: Key, work: u64) -> Position {
         let queue = self.peek(queue);
         self.mark_context_used(queue.context.get());
         if work != 0 {
@@ -137,10 +136,10 @@ impl Ledger<'_> {
 
     /// Call this before a new object is counted. The caller holds the shard.
     #[inline(always)]
-    pub(crate) fn sample_site(&self, cells: Cells, kind: Kind) {
+    pub(crate) fn sample_site(&self, cells: GaugeCells, kind: Kind) {
         if cells.site_counts.work.get() != self.header.work.get() {
-            let account = cells.account;
-            self.begin_round(cells.shard, account.site, account.context, account.scope, kind);
+            let ids = cells.ids;
+            self.begin_round(cells.shard, ids.site, ids.context, ids.scope, kind);
         }
     }
 
@@ -150,7 +149,8 @@ impl Ledger<'_> {
         let site = site as usize % SITES;
         let own = &shard.sites[site];
         let level = own.live.get().wrapping_add(shard.cells[SITE_GAUGES + site].bytes.get());
-        if level != own.sampled_level.get() {
+        // A private copy shares the floors with its original, so it takes no samples.
+        if level != own.sampled_level.get() && !self.is_copy {
             own.sampled_level.set(level);
             own.has_floor.set(1);
             self.extend_floor(site, own, kind);
@@ -189,7 +189,7 @@ impl Ledger<'_> {
         let has_fallen = staircase.steps().last().is_some_and(|top| sample.level() < top.sample.level() / 2);
         // A MEX file that leaks on each load would look like a healthy sawtooth, so each load is judged alone.
         if has_fallen && unloaded_at >= last_active {
-            let end = Progress { created: sample.created, last_active, work: unloaded_at };
+            let end = SiteProgress { created: sample.created, last_active, work: unloaded_at };
             if let Trend::Rising(rise) = staircase.judge(end, LEAST_RISES) {
                 floor.keep(PastRise { rise, is_watched: false });
                 (staircase.used, staircase.longest_life) = (0, 0);

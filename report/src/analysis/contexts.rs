@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use clmem_ledger::{ContextLife, Kind, Object};
 
 use super::evidence::Evidence;
-use super::groups::{Cause, Group};
+use super::groups::{EnclosingLeak, Group};
 use super::piles::{Pile, slot_of};
 
 /// The contexts of one finding.
@@ -28,7 +28,7 @@ pub struct LeakedContexts<'a> {
     pub leaks: Vec<ContextLeak<'a>>,
     /// Contexts that the manager keeps, and on which the program has references too.
     pub shared: Vec<Group<'a>>,
-    causes: HashMap<u32, Cause>,
+    causes: HashMap<u32, EnclosingLeak>,
 }
 
 fn group_of<'a>(contexts: &[&'a Object]) -> Option<Group<'a>> {
@@ -48,7 +48,8 @@ impl<'a> LeakedContexts<'a> {
 
         let mut piled = vec![Vec::new(); piles.len()];
         let mut others: BTreeMap<_, Vec<&Object>> = BTreeMap::new();
-        for context in objects.iter().filter(|object| object.kind == Kind::Context && !evidence.is_cudas_own(object)) {
+        for context in objects.iter().filter(|object| object.kind == Kind::Context && !evidence.belongs_to_api(object))
+        {
             let is_programs = context.refs > 0 || pinned.contains(&context.context);
             if is_programs && let Some(&at) = pile_of.get(&context.context) {
                 piled[at].push(context);
@@ -79,13 +80,13 @@ impl<'a> LeakedContexts<'a> {
 
     fn add(&mut self, site: u32, device: u8, pile: Option<Pile>, contexts: &[&'a Object], is_set_up: bool) {
         for context in contexts.iter().filter(|context| !is_set_up && context.context != 0) {
-            let cause = Cause { site, device, is_released: context.refs == 0, is_pile: pile.is_some() };
+            let cause = EnclosingLeak { site, device, is_released: context.refs == 0, is_pile: pile.is_some() };
             self.causes.insert(context.context, cause);
         }
         self.leaks.push(ContextLeak { site, device, pile, alive: group_of(contexts), is_set_up });
     }
 
-    pub fn cause_of(&self, context_slot: u32) -> Option<Cause> {
+    pub fn cause_of(&self, context_slot: u32) -> Option<EnclosingLeak> {
         self.causes.get(&context_slot).copied()
     }
 }
@@ -97,4 +98,24 @@ fn are_all_in_use(contexts: &[&Object], lives: &HashMap<u32, &ContextLife>) -> b
     let older_uses = || lives().filter(|life| life.born < newest).filter_map(|life| life.last_used);
     // Workers may have had a short test each before the next was made, so one that went on afterwards is enough.
     contexts.len() == 1 || older_uses().any(|used| used >= newest)
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::made_up::MadeUpRun;
+
+    #[test]
+    fn two_contexts_are_workers_only_if_the_older_is_used_again() {
+        let (run, _, older_queue) = MadeUpRun::with_queue();
+        run.launch(older_queue);
+        run.used_context();
+        let leaked = |evidence: &Evidence| -> Vec<u64> {
+            LeakedContexts::find(evidence, &[]).leaks.iter().map(|leak| leak.alive.as_ref().unwrap().count).collect()
+        };
+        assert_eq!(run.ask(leaked), [2]);
+        run.launch(older_queue);
+        assert!(run.ask(leaked).is_empty());
+    }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use clmem_ledger::{Gauge, Kind, Ledger, Marks, Object, SiteHistory, Snapshot};
 
+use crate::known::KnownApi;
 use crate::model::{MAX_ROWS, OutOfMemory, Totals};
 use crate::sites::Sites;
 use crate::symbols::Symbols;
@@ -117,7 +118,7 @@ impl<'a> Evidence<'a> {
         std::iter::successors(Some(object), next).take(16)
     }
 
-    /// The one site that stands for all whose stacks differ only in frames that the text leaves out.
+    /// The one site that stands for all sites whose stacks differ only in frames that the text leaves out.
     pub fn canonical(&self, site: u32) -> u32 {
         self.canonical_sites.get(&site).copied().unwrap_or(site)
     }
@@ -142,7 +143,7 @@ impl<'a> Evidence<'a> {
             ..Totals::default()
         };
         for object in objects {
-            if object.marks.has(Marks::HOST) {
+            if object.marks.contains(Marks::HOST) {
                 totals.host_bytes = totals.host_bytes.saturating_add(object.bytes);
             }
             if object.refs == 0 && object.kept > 0 {
@@ -162,13 +163,13 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    /// Whether CUDA itself keeps the object for as long as the process lasts: a primary context, or a module that the
-    /// runtime has loaded for a launch. Such an object is no leak.
-    pub fn is_cudas_own(&self, object: &Object) -> bool {
-        let site = self.sites.get(object.site);
+    /// Whether the API itself keeps the object for as long as the process lasts: a primary context of CUDA's, or a module
+    /// that its runtime has loaded for a launch. Such an object is no leak.
+    pub fn belongs_to_api(&self, object: &Object) -> bool {
+        let (api, site) = (KnownApi::of(object.api()), self.sites.get(object.site));
         match object.kind {
-            Kind::Context => object.is_cudas() && site.call != "cuCtxCreate",
-            Kind::Module => site.runtime_call.as_ref().is_some_and(|call| !call.starts_with("cudaLibraryLoad")),
+            Kind::Context => !api.users_context_calls.has(&site.call),
+            Kind::Module => site.runtime_call.as_ref().is_some_and(|call| !api.users_module_calls.has(call)),
             _ => false,
         }
     }
@@ -218,18 +219,18 @@ fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
         snapshot
             .histories
             .iter()
-            .flat_map(|it| [it.most_lingering.behind.site(), it.pinning.view_site])
+            .flat_map(|it| [it.most_lingering.blocker.site(), it.pinning.view_site])
             .filter(|&it| it != 0),
     );
     for failed in &snapshot.failed_calls {
         ids.extend([failed.site].into_iter().chain(failed.cause.iter().flat_map(|cause| cause.sites())));
     }
-    ids.extend(snapshot.unfinished.iter().flat_map(|it| [it.obligation.site, it.obligation.other_site]));
+    ids.extend(snapshot.unfinished.iter().flat_map(|it| [it.opening.site, it.opening.other_site]));
     ids.extend(snapshot.backlogs.iter().map(|backlog| backlog.site));
     ids.extend(snapshot.usage.iter().flat_map(|usage| &usage.sites).map(|row| row.site));
     ids.extend(snapshot.incidents.iter().flat_map(|it| [it.created_at, it.released_at, it.used_at]));
     ids.extend(snapshot.builds.iter().map(|build| build.site));
-    ids.extend(snapshot.lingering.iter().flat_map(|object| [object.site, object.behind.site()]));
+    ids.extend(snapshot.lingering.iter().flat_map(|object| [object.site, object.blocker.site()]));
     ids.extend(snapshot.recent.iter().map(|allocation| allocation.site));
     ids.extend(OutOfMemory::first_and_last(&snapshot.failures).iter().flatten().map(|failure| failure.site));
     ids
@@ -237,7 +238,7 @@ fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
 
 /// The user's label, or else a kernel's name.
 pub fn label_of(object: &Object) -> u32 {
-    if object.label == 0 && object.kind == Kind::Kernel { object.detail as u32 } else { object.label }
+    object.detail.kernel_name().filter(|_| object.label == 0).unwrap_or(object.label)
 }
 
 /// `held` by the program, `kept` by the manager alone, or released by both and `pinned` by other objects.
@@ -246,5 +247,37 @@ pub fn state_of(object: &Object) -> &'static str {
         (0, 0) => "pinned",
         (0, _) => "kept",
         _ => "held",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    #[test]
+    fn stacks_are_one_site_if_they_differ_only_inside_a_library() {
+        let (run, context, _) = MadeUpRun::with_queue();
+        let sites = [(10, 7), (20, 7), (10, 8)].map(|(inner_line, line)| {
+            let site =
+                run.site_through("clCreateBuffer", &[("vex::vector::resize", "/p/vector.hpp", inner_line)], line);
+            run.make(Kind::Buffer, site, context, MIB).site
+        });
+        assert_ne!(sites[0], sites[1]);
+        assert_eq!(run.ask(|evidence| sites.map(|site| evidence.canonical(site))), [sites[0], sites[0], sites[2]]);
+    }
+
+    #[test]
+    fn a_module_belongs_to_cuda_if_its_runtime_loaded_it_unasked() {
+        for (caller, expected) in [("cudaLaunchKernel", true), ("cudaLibraryLoadData", false), ("load", false)] {
+            let run = MadeUpRun::new(Api::Cuda);
+            run.make(Kind::Module, run.site_through("cuLibraryLoadData", &[(caller, "", 0)], 7), run.context(1), 0);
+            let is_module = |object: &&Object| object.kind == Kind::Module;
+            let answer =
+                run.ask(|evidence| evidence.belongs_to_api(evidence.snapshot.objects.iter().find(is_module).unwrap()));
+            assert_eq!(answer, expected, "{caller}");
+        }
     }
 }

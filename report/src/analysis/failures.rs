@@ -2,24 +2,15 @@
 
 use std::cmp::Reverse;
 
-use clmem_ledger::{Cause, FailedCalls, Member, Parameter};
-use opencl_sys::*;
+use clmem_ledger::{FailedCalls, FailureCause, Member, Parameter};
 
 use super::evidence::Evidence;
-use crate::status::status_name;
+use crate::explanation::indented;
+use crate::known::{KnownApi, error_name};
 use crate::sums::{SaturatingSum, group_by_key};
 use crate::words::{bytes, counted, listed, printable, with_article};
 
-const CUDA_PROBES: [&str; 6] = [
-    "CUDA_ERROR_NOT_INITIALIZED",
-    "CUDA_ERROR_NO_BINARY_FOR_GPU",
-    "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED",
-    "CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED",
-    "CUDA_ERROR_NOT_PERMITTED",
-    "CUDA_ERROR_NOT_SUPPORTED",
-];
-
-pub struct Failures<'a> {
+pub struct FailureGroup<'a> {
     /// One that has a cause, if any has.
     pub example: &'a FailedCalls,
     pub call: String,
@@ -28,9 +19,9 @@ pub struct Failures<'a> {
 }
 
 /// The most frequent come first, and probes last.
-pub fn gather<'a>(evidence: &Evidence<'a>) -> Vec<Failures<'a>> {
+pub fn gather<'a>(evidence: &Evidence<'a>) -> Vec<FailureGroup<'a>> {
     let rows = evidence.snapshot.failed_calls.iter().map(|row| ((evidence.canonical(row.site), row.status), row));
-    let join = |rows: Vec<&'a FailedCalls>| Failures {
+    let join = |rows: Vec<&'a FailedCalls>| FailureGroup {
         example: rows.iter().find(|row| row.cause.is_some()).unwrap_or(&rows[0]),
         call: printable(&evidence.sites.get(rows[0].site).call),
         count: rows.iter().map(|row| row.count).saturating_sum(),
@@ -41,33 +32,18 @@ pub fn gather<'a>(evidence: &Evidence<'a>) -> Vec<Failures<'a>> {
     all
 }
 
-impl Failures<'_> {
-    /// Whether programs make this call to find out if it fails, or can ignore that it does.
-    pub fn is_probe(&self) -> bool {
-        match self.example.status {
-            CL_DEVICE_NOT_FOUND | CL_PLATFORM_NOT_FOUND_KHR | CL_IMAGE_FORMAT_NOT_SUPPORTED => true,
-            // Libraries try a binary before its PTX, memory that may be pinned already, and features that the card may lack.
-            status @ 1.. => CUDA_PROBES.contains(&status_name(status)),
-            CL_DEVICE_PARTITION_FAILED | CL_INVALID_GL_SHAREGROUP_REFERENCE_KHR => true,
-            // Clean-up code releases null handles, as it frees null pointers.
-            _ if self.call.starts_with("clRelease") => matches!(self.example.cause, Some(Cause::NullHandle { .. })),
-            _ if self.is_about_a_bad_handle() => false,
-            // pyopencl takes any unknown attribute of a program for a kernel, and Python asks for many such as `_repr_html_`.
-            CL_INVALID_KERNEL_NAME => {
-                matches!(&self.example.cause, Some(Cause::NoSuchKernel { name, .. }) if name.starts_with('_') && name.ends_with('_'))
-            }
-            CL_DEVICE_NOT_AVAILABLE => self.call == "clCreateContextFromType",
-            // A program that caches binaries learns this way that one is out of date.
-            CL_INVALID_BINARY => self.call == "clCreateProgramWithBinary",
-            CL_INVALID_VALUE if self.call.starts_with("clCreateSubDevices") => true,
-            _ => self.call.starts_with("clGet"),
-        }
+impl FailureGroup<'_> {
+    fn api(&self) -> &'static KnownApi {
+        KnownApi::of(self.example.api)
     }
 
-    fn is_about_a_bad_handle(&self) -> bool {
-        let of_objects = [CL_INVALID_CONTEXT, CL_INVALID_COMMAND_QUEUE, CL_INVALID_MEM_OBJECT, CL_INVALID_SAMPLER];
-        let of_code = [CL_INVALID_PROGRAM, CL_INVALID_KERNEL, CL_INVALID_EVENT, CL_INVALID_EVENT_WAIT_LIST];
-        of_objects.contains(&self.example.status) || of_code.contains(&self.example.status)
+    pub fn error(&self) -> &'static str {
+        error_name(self.example.api, self.example.status)
+    }
+
+    /// Whether programs make this call to find out if it fails, or can ignore that it does.
+    pub fn is_probe(&self) -> bool {
+        self.api().is_probe(&self.call, self.example.status, self.example.cause.as_ref())
     }
 
     /// The lines that give the cause, and the fix.
@@ -77,40 +53,37 @@ impl Failures<'_> {
                 let (lines, fix) = explain(evidence, cause);
                 (lines.iter().map(|line| printable(line)).collect(), fix.to_owned())
             }
-            None if self.is_about_a_bad_handle() => {
+            None if self.api().bad_handle_errors.contains(&self.example.status) => {
                 (Vec::new(), "look for a handle that was released or never made; --check names a released one".into())
             }
-            None => {
-                let manual = if self.example.status > 0 { "CUDA driver API" } else { "OpenCL specification" };
-                (Vec::new(), format!("look this error up under {} in the {manual}", self.call))
-            }
+            None => (Vec::new(), format!("look this error up under {} in the {}", self.call, self.api().manual)),
         }
     }
 }
 
-fn explain(evidence: &Evidence, cause: &Cause) -> (Vec<String>, &'static str) {
+fn explain(evidence: &Evidence, cause: &FailureCause) -> (Vec<String>, &'static str) {
     let created = |noun: &str, site: u32| format!("the {noun} was created at {}", evidence.sites.summary(site));
     let (line, fix) = match cause {
-        Cause::DifferentContexts(members) => {
+        FailureCause::DifferentContexts(members) => {
             let fix =
                 "use only objects of one context in a call; a cache of kernels or buffers needs the context in its key";
             return (different_contexts(evidence, members), fix);
         }
-        Cause::PastTheEnd { kind, site, end, size } => {
+        FailureCause::PastTheEnd { kind, site, end, size } => {
             let line = format!("it ends at byte {end}, but the {} has {}", kind.noun(), counted(*size, "byte"));
             return (vec![line, created(kind.noun(), *site)], "check the offset and the size, which are in bytes");
         }
-        Cause::PastTheEdge { site, dimension, end, size } => {
+        FailureCause::PastTheEdge { site, dimension, end, size } => {
             let line = format!("in dimension {dimension} it ends at pixel {end}, but the image has {size}");
             return (vec![line, created("image", *site)], "check the origin and the region, which are in pixels");
         }
-        Cause::HostMemoryGone { kind, site } => {
+        FailureCause::HostMemoryGone { kind, site } => {
             let line =
                 format!("the host memory that {} uses (CL_MEM_USE_HOST_PTR) has been freed", with_article(kind.noun()));
             let fix = "keep that memory for as long as the object is used, or create it with CL_MEM_COPY_HOST_PTR";
             return (vec![line, created(kind.noun(), *site)], fix);
         }
-        Cause::KernelFault(kernels) => {
+        FailureCause::KernelFault(kernels) => {
             let mut lines = vec![
                 "this is no shortage of memory: an earlier kernel faulted, and its context cannot be used any more"
                     .to_owned(),
@@ -121,26 +94,26 @@ fn explain(evidence: &Evidence, cause: &Cause) -> (Vec<String>, &'static str) {
                 "run with CUDA_LAUNCH_BLOCKING=1 to find the launch, or under compute-sanitizer to find its line",
             );
         }
-        Cause::NullHandle { argument } => (
+        FailureCause::NullHandle { argument } => (
             format!("its argument `{argument}` is null"),
             "check the status of the call that should have made that object",
         ),
-        Cause::ZeroSize => ("it asks for 0 bytes".to_owned(), "skip the allocation when there is no data"),
-        Cause::UnsetArguments { kernel, unset } => {
+        FailureCause::ZeroSize => ("it asks for 0 bytes".to_owned(), "skip the allocation when there is no data"),
+        FailureCause::UnsetArguments { kernel, unset } => {
             (unset_arguments(kernel, unset), "set every argument with clSetKernelArg, and check that call's status")
         }
-        Cause::NoSuchArgument { kernel, index, count } => (
+        FailureCause::NoSuchArgument { kernel, index, count } => (
             format!("it sets argument {index}, but kernel \"{kernel}\" has {}", counted((*count).into(), "argument")),
             "count the arguments from 0, and compare them with the kernel's source",
         ),
-        Cause::NoSuchKernel { name, available } => (
+        FailureCause::NoSuchKernel { name, available } => (
             format!(
                 "the program has no kernel \"{name}\"; it has {}",
                 if available.is_empty() { "none" } else { available }
             ),
             "check the name, and whether an #if leaves the kernel out",
         ),
-        Cause::LocalMemory { kernel, needed, limit } => (
+        FailureCause::LocalMemory { kernel, needed, limit } => (
             format!(
                 "kernel \"{kernel}\" needs {needed} bytes ({}) of local memory, but the device has {limit} ({})",
                 bytes(*needed),
@@ -148,7 +121,7 @@ fn explain(evidence: &Evidence, cause: &Cause) -> (Vec<String>, &'static str) {
             ),
             "make its local arrays and local arguments smaller, usually with smaller work-groups",
         ),
-        Cause::WorkGroupTooLarge { kernel, size, limit, device_limit } => (
+        FailureCause::WorkGroupTooLarge { kernel, size, limit, device_limit } => (
             match limit < device_limit {
                 true => {
                     format!("a work-group has {size} work-items, but kernel \"{kernel}\" allows {limit} on this device")
@@ -159,19 +132,19 @@ fn explain(evidence: &Evidence, cause: &Cause) -> (Vec<String>, &'static str) {
             },
             "keep the local size within CL_KERNEL_WORK_GROUP_SIZE, or pass NULL to let the driver choose",
         ),
-        Cause::WorkGroupTooWide { dimension, size, limit } => (
+        FailureCause::WorkGroupTooWide { dimension, size, limit } => (
             format!("in dimension {dimension} the local size is {size}, but the device allows {limit}"),
             "keep the local size within CL_DEVICE_MAX_WORK_ITEM_SIZES",
         ),
-        Cause::WorkGroupNotAsRequired { kernel, size, required } => (
+        FailureCause::WorkGroupNotAsRequired { kernel, size, required } => (
             format!("the local size is {size:?}, but kernel \"{kernel}\" requires {required:?}"),
             "launch it with the size in its reqd_work_group_size attribute",
         ),
-        Cause::UnevenWorkGroups { dimension, global, local } => (
+        FailureCause::UnevenWorkGroups { dimension, global, local } => (
             format!("in dimension {dimension} the global size {global} is not a multiple of the local size {local}"),
             "round the global size up, and have the kernel skip the extra work-items",
         ),
-        Cause::BuildError(error) => {
+        FailureCause::BuildError(error) => {
             (format!("the first error: {error}"), "correct that error; CL_PROGRAM_BUILD_LOG has the whole log")
         }
     };
@@ -188,7 +161,7 @@ fn different_contexts(evidence: &Evidence, members: &[Member; 2]) -> Vec<String>
             lines.push(format!("the call is on {context}"));
         } else {
             lines.push(format!("the {} is from {}", member.kind.noun(), evidence.sites.summary(member.site)));
-            lines.push(format!("  in {context}"));
+            lines.push(indented(format!("in {context}")));
         }
     }
     lines
@@ -204,5 +177,64 @@ fn unset_arguments(kernel: &str, unset: &[Parameter]) -> String {
         0 => format!("an argument of kernel \"{kernel}\" is not set, or is not valid"),
         1 => format!("argument {all} of kernel \"{kernel}\" was never set"),
         _ => format!("arguments {all} of kernel \"{kernel}\" were never set"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+    use opencl_sys::{
+        CL_INVALID_BINARY, CL_INVALID_COMMAND_QUEUE, CL_INVALID_EVENT, CL_INVALID_KERNEL_NAME, CL_INVALID_VALUE,
+    };
+
+    use super::*;
+    use crate::made_up::MadeUpRun;
+
+    fn ask_about<T>(
+        api: Api,
+        call: &str,
+        status: i32,
+        cause: Option<FailureCause>,
+        question: fn(&FailureGroup, &Evidence) -> T,
+    ) -> T {
+        let run = MadeUpRun::new(api);
+        run.fail(run.site(call, 7), status, cause);
+        run.ask(|evidence| question(&gather(evidence)[0], evidence))
+    }
+
+    #[test]
+    fn a_probe_is_told_by_its_call_its_error_and_its_cause() {
+        let null = || Some(FailureCause::NullHandle { argument: "event".into() });
+        let kernel = |name: &str| Some(FailureCause::NoSuchKernel { name: name.into(), available: String::new() });
+        for (api, call, status, cause, expected) in [
+            (Api::OpenCl, "clGetEventInfo", CL_INVALID_VALUE, None, true),
+            (Api::OpenCl, "clGetEventInfo", CL_INVALID_EVENT, null(), false),
+            (Api::OpenCl, "clReleaseEvent", CL_INVALID_EVENT, null(), true),
+            (Api::OpenCl, "clReleaseEvent", CL_INVALID_EVENT, None, false),
+            (Api::OpenCl, "clCreateKernel", CL_INVALID_KERNEL_NAME, kernel("_repr_html_"), true),
+            (Api::OpenCl, "clCreateKernel", CL_INVALID_KERNEL_NAME, kernel("_sum"), false),
+            (Api::OpenCl, "clCreateProgramWithBinary", CL_INVALID_BINARY, None, true),
+            (Api::OpenCl, "clBuildProgram", CL_INVALID_BINARY, None, false),
+            (Api::Cuda, "cuModuleLoadData", 209, None, true),
+            (Api::Cuda, "cuModuleLoadData", 218, None, false),
+        ] {
+            assert_eq!(
+                ask_about(api, call, status, cause, |failures, _| failures.is_probe()),
+                expected,
+                "{call} {status}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_failure_without_a_cause_cites_the_manual_of_its_api() {
+        let fix = |api, call, status| {
+            ask_about(api, call, status, None, |failures, evidence| failures.explanation(evidence).1)
+        };
+        assert_eq!(fix(Api::Cuda, "cuMemFree", 1), "look this error up under cuMemFree in the CUDA driver API");
+        assert!(fix(Api::OpenCl, "clFlush", CL_INVALID_VALUE).ends_with("in the OpenCL specification"));
+        assert!(
+            fix(Api::OpenCl, "clFlush", CL_INVALID_COMMAND_QUEUE).starts_with("look for a handle that was released")
+        );
     }
 }

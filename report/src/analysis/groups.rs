@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use clmem_ledger::{Kind, Marks, Object};
 
 use super::evidence::{Evidence, label_of};
+use crate::known::KnownApi;
 use crate::words::{bytes, counted, listed, printable};
 
 const NAMES_SHOWN: usize = 3;
@@ -15,7 +16,7 @@ const COARSE_SPAN_MICROS: u64 = 50_000;
 
 /// The leaked contexts that an object is in: the site that stands for them, and their device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cause {
+pub struct EnclosingLeak {
     pub site: u32,
     pub device: u8,
     /// The program has let go of the object's own context, so the object is what keeps it alive.
@@ -32,7 +33,7 @@ pub struct Group<'a> {
     /// The slots of their contexts.
     pub contexts: BTreeSet<u32>,
     /// The leaked contexts that they are in, if those explain why the objects are alive.
-    pub cause: Option<Cause>,
+    pub cause: Option<EnclosingLeak>,
     pub most_references: u32,
     pub were_retained: bool,
     /// Those that are sub-buffers, or images made from a buffer.
@@ -44,12 +45,13 @@ pub struct Group<'a> {
 }
 
 /// What the program holds, apart from contexts. `cause_of` is asked about the context of each object.
-pub fn held<'a>(evidence: &Evidence<'a>, cause_of: impl Fn(u32) -> Option<Cause>) -> Vec<Group<'a>> {
+pub fn held<'a>(evidence: &Evidence<'a>, cause_of: impl Fn(u32) -> Option<EnclosingLeak>) -> Vec<Group<'a>> {
     let mut groups = BTreeMap::new();
-    let is_held = |object: &&Object| object.refs > 0 && object.kind != Kind::Context && !evidence.is_cudas_own(object);
+    let is_held =
+        |object: &&Object| object.refs > 0 && object.kind != Kind::Context && !evidence.belongs_to_api(object);
     for object in evidence.snapshot.objects.iter().filter(is_held) {
         let cause = cause_of(object.context);
-        let key = (evidence.canonical(object.site), object.kind, object.marks.has(Marks::HOST), cause);
+        let key = (evidence.canonical(object.site), object.kind, object.marks.contains(Marks::HOST), cause);
         groups.entry(key).or_insert_with(|| Group { cause, ..Group::new(object) }).add(object);
     }
     groups.into_values().collect()
@@ -77,8 +79,8 @@ impl<'a> Group<'a> {
     }
 
     pub fn add(&mut self, object: &'a Object) {
-        self.were_retained |= object.marks.has(Marks::RETAINED);
-        if object.parent != 0 && object.kind.handle_type() == Kind::Buffer {
+        self.were_retained |= object.marks.contains(Marks::RETAINED);
+        if object.detail.view_bytes().is_some() {
             self.views.push(object);
         }
         self.count += 1;
@@ -104,12 +106,10 @@ impl<'a> Group<'a> {
     pub fn describe(&self, evidence: &Evidence) -> String {
         let mut notes = Vec::new();
         if self.bytes > 0 {
-            let host = match self.first.marks.has(Marks::HOST) {
-                true if self.first.is_cudas() => " of pinned host memory",
-                true => " of host-pointer memory",
-                false => "",
-            };
-            notes.push(format!("{}{host}", bytes(self.bytes)));
+            notes.push(match self.first.marks.contains(Marks::HOST) {
+                true => format!("{} of {}", bytes(self.bytes), KnownApi::of(self.first.api()).host_memory),
+                false => bytes(self.bytes),
+            });
         }
         let name = |&label: &u32| format!("\"{}\"", printable(&evidence.ledger.label_text(label)));
         let names: Vec<_> = self.labels.iter().take(NAMES_SHOWN).map(name).collect();
@@ -156,4 +156,29 @@ fn scope_name(evidence: &Evidence, scope: u32) -> String {
 /// `, in scope "s"`, or nothing.
 pub fn in_scope(evidence: &Evidence, scope: u32) -> String {
     if scope == 0 { String::new() } else { format!(", {}", scope_name(evidence, scope)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    #[test]
+    fn held_objects_are_grouped_by_line_and_by_where_their_memory_is() {
+        for (api, host) in [(Api::OpenCl, "host-pointer"), (Api::Cuda, "pinned host")] {
+            let run = MadeUpRun::new(api);
+            let context = run.context(1);
+            let [.., released] = [7, 7, 8, 8].map(|line| run.buffer(line, context, MIB));
+            run.release(released);
+            run.host_buffer(8, context, MIB);
+            let groups: Vec<_> =
+                run.ask(|evidence| held(evidence, |_| None).iter().map(|it| it.describe(evidence)).collect());
+            assert_eq!(
+                groups,
+                ["2 buffers (2 MiB)", "1 buffer (1 MiB)", &format!("1 buffer (1 MiB of {host} memory)")]
+            );
+        }
+    }
 }

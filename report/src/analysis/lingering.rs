@@ -1,11 +1,11 @@
 //! Says why memory that the program has released is still allocated.
 
-use clmem_ledger::Holdup;
+use clmem_ledger::Blocker;
 
 use super::evidence::Evidence;
 
 /// What holds released memory up.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delay {
     Device,
     UserEvent(u32),
@@ -14,11 +14,12 @@ pub enum Delay {
 }
 
 impl Delay {
-    pub fn behind(evidence: &Evidence, holdup: Holdup) -> Delay {
-        match holdup.site() {
+    pub fn of(evidence: &Evidence, blocker: Blocker) -> Delay {
+        let origin = evidence.sites.get(blocker.site());
+        match blocker.site() {
             0 => Delay::Device,
-            site if !holdup.is_certain() => Delay::DeviceOrUserEvent(site),
-            site if evidence.sites.get(site).call == "clCreateUserEvent" => Delay::UserEvent(site),
+            site if !blocker.is_certain() => Delay::DeviceOrUserEvent(site),
+            site if origin.api().user_event_calls.has(&origin.call) => Delay::UserEvent(site),
             site => Delay::Map(site),
         }
     }
@@ -44,5 +45,22 @@ impl Delay {
             Delay::UserEvent(_) => "set the event sooner, enqueue less behind it, or use the same buffers again",
             Delay::Map(_) => "unmap memory before you release it",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    #[test]
+    fn the_call_that_holds_memory_up_tells_the_delay() {
+        let (run, context, _) = MadeUpRun::with_queue();
+        let (event, map) = (run.site("clCreateUserEvent", 5), run.site("clEnqueueMapBuffer", 6));
+        [0, event, map].into_iter().for_each(|site| run.release_undestroyed(run.buffer(7, context, MIB), 1.0, site));
+        let delays: Vec<_> =
+            run.ask(|evidence| evidence.snapshot.lingering.iter().map(|it| Delay::of(evidence, it.blocker)).collect());
+        assert_eq!(delays, [Delay::Device, Delay::UserEvent(event), Delay::Map(map)]);
     }
 }

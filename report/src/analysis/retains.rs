@@ -12,7 +12,8 @@ use clmem_ledger::{Kind, References};
 use super::advice::release_call;
 use super::evidence::Evidence;
 use super::groups::Group;
-use crate::model::Frame;
+use crate::explanation::indented;
+use crate::model::StackFrame;
 use crate::words::plural;
 
 /// Pairing is quadratic in the number of sites.
@@ -116,11 +117,12 @@ fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late:
 }
 
 /// How many frames of each stack lie inside the innermost call that they share.
-fn divergence(a: &[Frame], b: &[Frame]) -> (usize, usize) {
+fn divergence(a: &[StackFrame], b: &[StackFrame]) -> (usize, usize) {
     let same_call = |i: usize, j: usize| {
         let same_function = a[i] == b[j] || (!a[i].function.is_empty() && a[i].function == b[j].function);
-        let same_place =
-            |(x, y): (&Frame, &Frame)| if x.line == 0 { x == y } else { (x.line, &x.file) == (y.line, &y.file) };
+        let same_place = |(x, y): (&StackFrame, &StackFrame)| {
+            if x.line == 0 { x == y } else { (x.line, &x.file) == (y.line, &y.file) }
+        };
         same_function && a[i + 1..].iter().zip(&b[j + 1..]).all(same_place)
     };
     let mut positions = (0..a.len()).flat_map(|i| (0..b.len()).map(move |j| (i, j)));
@@ -166,12 +168,44 @@ pub fn lines(evidence: &Evidence, group: &Group, retains: &[u32]) -> Vec<String>
     let mut lines = Vec::new();
     for &site in retains.iter().take(RETAINS_SHOWN) {
         // With reuse, a request for a context is a reference like any other.
-        let is_request = evidence.sites.get(site).call.starts_with("clCreateContext");
+        let retain = evidence.sites.get(site);
+        let is_request = retain.api().context_requests.has(&retain.call);
         let what = if is_request { "created, and not released," } else { "unbalanced retain" };
         lines.push(format!("{what} at {}", evidence.sites.summary(site)));
         let is_unnamed = |other: &u32| retains.iter().all(|&named| evidence.canonical(named) != *other);
         let other_candidates = other_candidates(evidence, group, site).into_iter().filter(is_unnamed).take(2);
-        lines.extend(other_candidates.map(|other| format!("  or, less likely, at {}", evidence.sites.summary(other))));
+        lines.extend(
+            other_candidates.map(|other| indented(format!("or, less likely, at {}", evidence.sites.summary(other)))),
+        );
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+
+    fn blamed(evidence: &Evidence) -> Blame {
+        blame(evidence, &crate::analysis::groups::held(evidence, |_| None)[0])
+    }
+
+    #[test]
+    fn a_release_pairs_with_the_retain_in_its_own_function() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let buffer = run.buffer(7, run.context(1), MIB);
+        let inside = |call, function, line| run.site_through(call, &[(function, "/src/parts.c", 30)], line);
+        run.retain(buffer, inside("clRetainMemObject", "borrow", 8));
+        run.release_at(buffer, inside("clReleaseMemObject", "borrow", 8));
+        assert_eq!(run.ask(blamed).fix, None);
+
+        let stored = inside("clRetainMemObject", "store", 9);
+        run.retain(buffer, stored);
+        run.release_at(buffer, run.site("clReleaseMemObject", 10));
+        let Blame { sites, lines, fix } = run.ask(blamed);
+        assert_eq!((sites, &*lines[0]), (vec![stored], "unbalanced retain at store (parts.c:30) <- main (app.c:9)"));
+        assert!(fix.unwrap().starts_with("balance that retain with clReleaseMemObject"));
+    }
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::holdings::{Holding, holdings};
 use super::stretch::{end_point, page_of};
 use crate::analysis::{Evidence, advice};
+use crate::explanation::indented;
 use crate::sites::Sites;
 use crate::sums::{SaturatingSum, largest_sums};
 use crate::symbols::Symbols;
@@ -38,7 +39,7 @@ pub struct Measurement {
 
 /// Described in docs/python.md. Fields are only ever added.
 #[derive(Default, Serialize)]
-struct Outcome {
+struct MeasurementResult {
     passed: bool,
     seconds: f64,
     peak_bytes: u64,
@@ -74,7 +75,8 @@ impl Measurement {
         peak_bytes: u64,
         now: f64,
     ) -> String {
-        let mut outcome = Outcome { seconds: now - self.start.seconds, peak_bytes, ..Outcome::default() };
+        let mut outcome =
+            MeasurementResult { seconds: now - self.start.seconds, peak_bytes, ..MeasurementResult::default() };
         let new: Vec<&Object> = snapshot.objects.iter().filter(|it| !self.alive.contains(&identity(it))).collect();
         let evidence = Evidence::about(ledger, snapshot, symbols, &new, now);
         let has_old_context =
@@ -107,7 +109,7 @@ impl Measurement {
         lines.extend(snapshot.caveats.iter().map(|caveat| format!("  this answer is {caveat}")));
         outcome.message = printable_lines(&lines);
         let end = end_point(now, snapshot.stats.live_bytes, snapshot.stats.live.context);
-        outcome.html = page_of(&outcome.message, self.start, end, snapshot);
+        outcome.html = page_of(&lines, self.start, end, snapshot);
         serde_json::to_string(&outcome).unwrap_or_default()
     }
 
@@ -138,7 +140,7 @@ fn is_cached(evidence: &Evidence, object: &Object, has_old_context: bool) -> boo
             && matches!(object.kind, Kind::Program | Kind::Kernel | Kind::Module | Kind::Event)
     });
     let is_pooled = evidence.ledger.pool_of(object.site).is_some_and(|site| site.is_cache);
-    object.refs == 0 && object.kept > 0 || evidence.is_cudas_own(object) || has_old_context && (is_own || is_pooled)
+    object.refs == 0 && object.kept > 0 || evidence.belongs_to_api(object) || has_old_context && (is_own || is_pooled)
 }
 
 /// `1 context and 2 buffers (8 MiB)`
@@ -163,9 +165,8 @@ fn left_lines(evidence: &Evidence, left: &[Holding], with_fix: bool) -> Vec<Stri
     let cause = left.iter().find(|row| row.state == "held" && !matches!(row.kind, Kind::Context | Kind::Queue));
     if let Some(row) = cause.or(left.first()).filter(|_| with_fix) {
         lines.push(format!("  fix: {}", advice::release(evidence, row.kind, row.site_id, row.count)));
-        if evidence.sites.get(row.site_id).may_be_pooled() && row.kind == Kind::Buffer {
-            lines.push("  if the array came from a MemoryPool, wrap that in clmem.TrackedPool".to_owned());
-        }
+        let of_pools = evidence.sites.get(row.site_id).unseen_pool_advice().filter(|_| row.kind == Kind::Buffer);
+        lines.extend(of_pools.map(indented));
     }
     lines
 }

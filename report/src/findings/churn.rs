@@ -3,19 +3,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clmem_ledger::{Kind, Variants, Variation};
+use clmem_ledger::{Kind, ProgramVariants, Variation};
 
-use super::backlog;
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
 use crate::analysis::savings::{repeated_builds, saving, saving_with_one_context, wasted_on};
 use crate::analysis::{Evidence, POOLABLE_BYTES, advice};
-use crate::model::{Build, Finding};
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
+use crate::model::{BuildStats, Finding};
 use crate::settings::{REUSE_BUFFERS, REUSE_PROGRAMS};
 use crate::sums::{SaturatingSum, distinct, group_by_key};
 use crate::words::{bytes, counted, printable, seconds};
 
-pub const KIND: FindingKind =
-    FindingKind { name: "churn", suppression: Some("churn"), gate: None, needs_exact_counts: false, find };
+pub const RULE: FindingRule =
+    FindingRule { kind: FindingKind::Churn, suppression: Some("churn"), gate: None, needs_exact_counts: false, find };
 
 const MANY_REPEATS: u64 = 50;
 const FEW_REPEATS: u64 = 10;
@@ -27,12 +28,14 @@ fn matters(repeats: u64, wasted: f64) -> bool {
     repeats >= MANY_REPEATS || (repeats >= FEW_REPEATS && wasted >= NOTICEABLE_SECONDS)
 }
 
-fn find(Facts { evidence, piles, earlier, .. }: &Facts) -> Vec<Finding> {
+fn find(facts: &Facts) -> Vec<Finding> {
+    let Facts { evidence, piles, .. } = facts;
     let mut alike_sites: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
     let is_pooled = |site: u32| {
-        let is_stream_ordered =
-            matches!(&*evidence.sites.get(site).call, "cuMemAllocAsync" | "cuMemAllocFromPoolAsync");
-        is_stream_ordered || evidence.ledger.is_managed(site) || evidence.ledger.pool_of(site).is_some()
+        let made = evidence.sites.get(site);
+        made.api().pooled_calls.has(&made.call)
+            || evidence.ledger.is_managed(site)
+            || evidence.ledger.pool_of(site).is_some()
     };
     for &site in evidence.ranked_sites.iter().filter(|&&site| !is_pooled(site)) {
         alike_sites.entry(evidence.canonical(site)).or_default().insert(site);
@@ -49,7 +52,7 @@ fn find(Facts { evidence, piles, earlier, .. }: &Facts) -> Vec<Finding> {
         .filter_map(|(&site, sites)| Some((evidence.history(site).context_site, buffers(evidence, site, sites)?)));
     for (context_site, finding) in of_buffers.chain(builds(evidence)).filter(|(site, _)| !is_piled(site)) {
         // Buffers that pile up behind queued commands have the same cure.
-        let backlogs = earlier.iter().filter(|it| it.kind == backlog::KIND.name).flat_map(|it| &it.sites);
+        let backlogs = facts.earlier_of(FindingKind::Backlog).flat_map(|it| &it.sites);
         let in_backlog = backlogs.copied().find(|&site| evidence.canonical(site) == finding.sites[0]);
         findings.push(Finding { part_of: repeated.get(&context_site).copied().or(in_backlog), ..finding });
     }
@@ -59,28 +62,21 @@ fn find(Facts { evidence, piles, earlier, .. }: &Facts) -> Vec<Finding> {
 
 /// Programs that differ only in a number, each of which has to be compiled by itself.
 fn variants(evidence: &Evidence) -> Vec<Finding> {
-    let key = |row: &Variants| (evidence.canonical(row.site), row.variation.line, row.variation.text.clone());
-    let finding = |rows: Vec<&Variants>| {
+    let key = |row: &ProgramVariants| (evidence.canonical(row.site), row.variation.line, row.variation.text.clone());
+    let finding = |rows: Vec<&ProgramVariants>| {
         let (site, Variation { line, text, first, second }) = (rows[0].site, &rows[0].variation);
         let repeats = rows.iter().map(|row| row.count).saturating_sum();
         let wasted = rows.iter().map(|row| row.nanos).saturating_sum() as f64 / 1e9;
         let place = if *line == 0 { "the options".to_owned() } else { format!("line {line} of the source") };
         let way = "pass the number as a kernel argument and build once".to_owned();
-        let lines = [
-            format!(
-                "{} that differ only in a number{}",
-                counted(repeats.saturating_add(1), "build"),
-                evidence.by_mex(site)
-            ),
-            format!("at {}", evidence.sites.summary(site)),
-            printable(&format!("{first} becomes {second} in {place}: {text}")),
-            format!("fix: {}", advice::ways_to_save(evidence, way, false, wasted.min(evidence.seconds))),
-        ];
-        let sites = distinct(rows.iter().map(|row| row.site));
+        let headline = format!("{} that differ only in a number", counted(repeats.saturating_add(1), "build"));
+        let fix = advice::ways_to_save(evidence, way, false, wasted.min(evidence.seconds));
+        let mut finding = churn(evidence, Kind::Program, repeats.saturating_add(1), site, headline, &fix);
+        finding.explanation.details.push(printable(&format!("{first} becomes {second} in {place}: {text}")));
+        finding.sites = distinct(rows.iter().map(|row| row.site));
         // A program that keeps its variants is usually filling a cache of specialised kernels.
         let is_cache = rows.iter().all(|row| row.beside_first == row.count);
-        (repeats >= if is_cache { MANY_REPEATS } else { FEW_REPEATS })
-            .then(|| Finding { sites, ..KIND.finding(Some(Kind::Program), repeats.saturating_add(1), &lines) })
+        (repeats >= if is_cache { MANY_REPEATS } else { FEW_REPEATS }).then_some(finding)
     };
     group_by_key(evidence.snapshot.variants.iter().map(|row| (key(row), row)))
         .into_values()
@@ -89,9 +85,9 @@ fn variants(evidence: &Evidence) -> Vec<Finding> {
 }
 
 fn churn(evidence: &Evidence, kind: Kind, count: u64, site: u32, headline: String, fix: &str) -> Finding {
-    let lines =
-        [headline + &evidence.by_mex(site), format!("at {}", evidence.sites.summary(site)), format!("fix: {fix}")];
-    Finding { sites: vec![site], ..KIND.finding(Some(kind), count, &lines) }
+    let details = [format!("at {}", evidence.sites.summary(site))];
+    let explanation = Explanation::new(headline + &evidence.by_mex(site), details, fix);
+    Finding { sites: vec![site], ..RULE.finding(Some(kind), count, explanation) }
 }
 
 fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
@@ -119,7 +115,7 @@ fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
 fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
     let own = repeated_builds(evidence).filter(|build| !evidence.ledger.is_managed(build.site));
     let by_site = group_by_key(own.map(|build| (evidence.canonical(build.site), build)));
-    let finding = |(site, builds): (u32, Vec<&Build>)| {
+    let finding = |(site, builds): (u32, Vec<&BuildStats>)| {
         let count = builds.iter().map(|build| build.count).saturating_sum();
         let (sources, saving) = (builds.len() as u64, saving(evidence, builds.iter().copied().map(wasted_on).sum()));
         let is_reused = evidence.reuses(REUSE_PROGRAMS);
@@ -152,19 +148,18 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
     if !(is_costly || is_frequent) || !is_large || allocated / LEAST_TURNOVER < peak {
         return None;
     }
-    let how = match evidence.sites.library(site) {
-        Some(library) if library.name == "pyopencl" => {
-            "give pyopencl an allocator, a pyopencl.tools.MemoryPool".to_owned()
-        }
-        Some(library) if !library.is_binding() => {
+    let made = evidence.sites.get(site);
+    let how = match (&made.library, made.library.as_ref().and_then(|library| library.row()?.pool_advice)) {
+        (_, Some(advice)) => advice.to_owned(),
+        (Some(library), None) if !library.is_binding() => {
             format!("keep the {} objects between uses, or hand it the memory that it needs", library.name)
         }
         _ => "keep them between uses".to_owned(),
     };
-    let offer = match evidence.sites.get(site) {
-        site if site.call == "cuMemAlloc" => ", or take them from a pool, as cudaMallocAsync does",
-        site if site.is_cudas() || evidence.reuses(REUSE_BUFFERS) => "",
-        _ => ", or run with --reuse=buffers",
+    let offer = match made.api().pool_advice {
+        Some((calls, advice)) if calls.has(&made.call) => format!(", or {advice}"),
+        _ if made.api().has_reuse && !evidence.reuses(REUSE_BUFFERS) => ", or run with --reuse=buffers".to_owned(),
+        _ => String::new(),
     };
     // Drivers allocate at the first use, inside some command, where that time cannot be told from the command's own.
     let saving = match is_costly {
@@ -174,4 +169,69 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
     let headline = format!("{} created and released within a second", counted(brief, "buffer"));
     let fix = format!("{how}{offer}{saving}; about {} would serve", bytes(peak));
     Some(churn(evidence, Kind::Buffer, brief, site, headline, &fix))
+}
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpObject, MadeUpRun};
+    use crate::model::Ending::Exit;
+
+    fn churn_in(api: Api, times: u64, step: impl Fn(&MadeUpRun, MadeUpObject) -> MadeUpObject) -> Vec<Finding> {
+        let run = MadeUpRun::new(api);
+        let context = run.context(1);
+        (0..times).for_each(|_| run.release(step(&run, context)));
+        run.findings(FindingKind::Churn, Exit(0))
+    }
+
+    #[test]
+    fn fifty_contexts_are_churn() {
+        let contexts = |times| churn_in(Api::OpenCl, times, |run, _| run.context(5));
+        let expected = "50 contexts created\n  at main (app.c:5)\n  fix: make the context once (static)";
+        assert_eq!(contexts(50)[0].explanation.message(), expected);
+        assert_eq!(contexts(49), []);
+    }
+
+    #[test]
+    fn ten_builds_are_churn_if_they_waste_a_second() {
+        let builds = |seconds| churn_in(Api::OpenCl, 10, |run, context| run.build(5, context, 1, seconds));
+        let Explanation { headline, fix, .. } = builds(0.5).remove(0).explanation;
+        assert_eq!(headline, "1 source built 10 times");
+        assert_eq!(
+            fix.unwrap(),
+            "build once and keep the program, or run with --reuse, which would have saved about 4.5 s"
+        );
+        assert_eq!(builds(0.1), []);
+    }
+
+    #[test]
+    fn large_brief_buffers_get_the_pool_of_their_api() {
+        let buffers = |api, times, size| churn_in(api, times, |run, context| run.buffer(5, context, size));
+        for (api, pool) in
+            [(Api::OpenCl, "run with --reuse=buffers"), (Api::Cuda, "take them from a pool, as cudaMallocAsync does")]
+        {
+            let fix = buffers(api, 100, MIB).remove(0).explanation.fix;
+            assert_eq!(fix.unwrap(), format!("keep them between uses, or {pool}; about 1 MiB would serve"));
+        }
+        assert_eq!(buffers(Api::OpenCl, 99, MIB), []);
+        assert_eq!(buffers(Api::OpenCl, 100, MIB - 1), []);
+        let from_a_pool =
+            |run: &MadeUpRun, context| run.make(Kind::Buffer, run.site("cuMemAllocAsync", 5), context, MIB);
+        assert_eq!(churn_in(Api::Cuda, 100, from_a_pool), []);
+    }
+
+    #[test]
+    fn variants_are_churn_unless_they_fill_a_cache() {
+        let variants = |is_first_kept| {
+            let run = MadeUpRun::new(Api::OpenCl);
+            (0..10).for_each(|_| run.build_variant(run.site("clBuildProgram", 5), is_first_kept));
+            run.findings(FindingKind::Churn, Exit(0))
+        };
+        let Explanation { headline, details, .. } = variants(false).remove(0).explanation;
+        assert_eq!(headline, "11 builds that differ only in a number");
+        assert_eq!(details[1], "1 becomes 2 in line 3 of the source: n = 1;");
+        assert_eq!(variants(true), []);
+    }
 }

@@ -7,18 +7,20 @@ use std::collections::{BTreeSet, HashSet};
 
 use clmem_ledger::Kind;
 
-use super::kind::{Facts, FindingKind};
+use super::rule::{Facts, FindingRule};
 use crate::analysis::contexts::ContextLeak;
 use crate::analysis::groups::{Group, in_scope};
-use crate::analysis::piles::{Keeper, Pile};
+use crate::analysis::piles::{Pile, PileKeeper};
 use crate::analysis::{Evidence, advice, retains, savings, trends, views};
+use crate::explanation::{Explanation, indented};
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::settings::FailOn;
 use crate::sums::{SaturatingSum, group_by_key};
 use crate::words::{bytes, counted, counted_kinds, plural, with_article};
 
-pub const KIND: FindingKind = FindingKind {
-    name: "leaked-context",
+pub const RULE: FindingRule = FindingRule {
+    kind: FindingKind::LeakedContext,
     suppression: Some("leak"),
     gate: Some((FailOn::Leaks, "leaked context")),
     needs_exact_counts: true,
@@ -40,7 +42,7 @@ fn find(Facts { evidence, contexts, groups, .. }: &Facts) -> Vec<Finding> {
 
 /// The lines that say what keeps the contexts alive, and the kinds and sites that they name.
 #[derive(Default)]
-struct Holders {
+struct ContextHolders {
     lines: Vec<String>,
     named: Vec<(Kind, u32)>,
     /// Every site that made a holder, including those that read the same as a named one.
@@ -69,25 +71,24 @@ impl<'a> ContextLeak<'a> {
         let holders = match (alive, &self.pile) {
             (Some(alive), _) => self.present_holders(evidence, alive, members),
             (None, Some(pile)) => past_holders(evidence, pile),
-            (None, None) => Holders::default(),
+            (None, None) => ContextHolders::default(),
         };
         let mut sites: BTreeSet<u32> = self.pile.iter().flat_map(|pile| &pile.sites).copied().collect();
         sites.extend(self.alive.iter().flat_map(|alive| &alive.sites));
 
-        let mut lines = vec![self.headline(evidence, alive, &holders)];
-        lines.extend(holders.lines);
+        let headline = self.headline(evidence, alive, &holders);
+        let mut details = holders.lines;
         let pile_scope = self.pile.as_ref().map_or(0, |pile| pile.scope);
         let scopes = alive.map_or_else(|| in_scope(evidence, pile_scope), |alive| alive.in_scopes(evidence));
         // A pile's headline has the user's line, and the library's way from there to the call adds nothing.
         let has_more = !scopes.is_empty() || evidence.sites.library(self.site).is_none();
         if self.pile.is_none() || has_more && evidence.sites.summary(self.site) != evidence.sites.place(self.site) {
             let were = plural(count, "the context was", "the contexts were");
-            lines.push(format!("{were} created at {}{scopes}", evidence.sites.summary(self.site)));
+            details.push(format!("{were} created at {}{scopes}", evidence.sites.summary(self.site)));
         }
         let saving = savings::saving_with_one_context(evidence, &sites);
         let fix =
             holders.fix.unwrap_or_else(|| advice::free_contexts(evidence, self.site, count, &holders.named, saving));
-        lines.push(format!("fix: {fix}"));
 
         let is_rising = self.pile.is_some() && self.alive_count() == count;
         let is_used_once = evidence.gauge(self.site).objects <= count;
@@ -99,11 +100,11 @@ impl<'a> ContextLeak<'a> {
             per_second: if is_rising { alive.and_then(Group::per_second) } else { None },
             made_once: self.is_set_up && trends::is_harmless(evidence, self.site, is_used_once),
             pinned_group: Some((self.site, self.device)),
-            ..KIND.finding(Some(Kind::Context), count, &lines)
+            ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix))
         }
     }
 
-    fn headline(&self, evidence: &Evidence, alive: Option<&Group>, holders: &Holders) -> String {
+    fn headline(&self, evidence: &Evidence, alive: Option<&Group>, holders: &ContextHolders) -> String {
         let count = self.count(evidence);
         let all_alive = alive.filter(|alive| alive.count == count);
         let mut line = all_alive.map_or_else(|| counted(count, "context"), |alive| alive.describe(evidence));
@@ -129,7 +130,12 @@ impl<'a> ContextLeak<'a> {
         line
     }
 
-    fn present_holders(&self, evidence: &Evidence<'a>, contexts: &Group, mut members: Vec<&Group<'a>>) -> Holders {
+    fn present_holders(
+        &self,
+        evidence: &Evidence<'a>,
+        contexts: &Group,
+        mut members: Vec<&Group<'a>>,
+    ) -> ContextHolders {
         // Kernels and events come first: they are the far end of a chain.
         members.sort_by_key(|it| Reverse((it.contexts.len(), it.bytes, it.chain(evidence).len(), it.count)));
         // What only the newest context has is the work in progress.
@@ -140,12 +146,12 @@ impl<'a> ContextLeak<'a> {
         let is_held = contexts.most_references > 0;
         let retains = if is_held { retains::unbalanced(evidence, contexts) } else { Vec::new() };
         let gauges = contexts.contexts.iter().filter_map(|&slot| evidence.snapshot.contexts.get(slot as usize));
-        let mut holders = Holders {
+        let mut holders = ContextHolders {
             named: members.iter().map(|member| (member.first.kind, member.first.site)).collect(),
             sites: members.iter().flat_map(|member| &member.sites).chain(&retains).copied().collect(),
             chain: members.first().map(|member| member.chain(evidence)).unwrap_or_default(),
             bytes: gauges.map(|gauge| gauge.live_bytes).saturating_sum(),
-            ..Holders::default()
+            ..ContextHolders::default()
         };
         holders.named.extend(retains.iter().map(|&site| (Kind::Context, site)));
         if is_held && retains.is_empty() && !members.is_empty() {
@@ -158,9 +164,9 @@ impl<'a> ContextLeak<'a> {
         let (each, count) = (plural(contexts.count, "it", "each"), contexts.count);
         let library = common_library(evidence, &holders.named);
         // What a library still holds at exit is not its cache but its leak, and then every detail helps.
-        let is_librarys_pile = self.pile.is_some() && !evidence.finished;
+        let is_piling_up = self.pile.is_some() && !evidence.finished;
         let how = match library {
-            Some(ref library) if is_librarys_pile => format!("the others are held by {library}"),
+            Some(ref library) if is_piling_up => format!("the others are held by {library}"),
             _ if !is_held => {
                 format!("{each} was released, but {} kept alive by {kinds}", plural(count, "is", "they are"))
             }
@@ -172,7 +178,7 @@ impl<'a> ContextLeak<'a> {
             Some(pile) if pile.count <= self.count(evidence) => format!("{}; {how}", in_use(pile)),
             _ => how,
         });
-        if library.is_some() && is_librarys_pile {
+        if library.is_some() && is_piling_up {
             holders.lines.extend(first_kept(evidence, &holders.named));
             return holders;
         }
@@ -181,10 +187,10 @@ impl<'a> ContextLeak<'a> {
             let rate = trends::rate_of(evidence, &member.sites).filter(|_| member.count > 4 * count);
             let rate = rate.map(|rate| format!(", growing by {}", rate.words())).unwrap_or_default();
             holders.lines.push(format!("{}: {}{rate}", member.chain(evidence).join(" -> "), member.describe(evidence)));
-            holders.lines.push(format!("  {}", member.origin(evidence)));
+            holders.lines.push(indented(member.origin(evidence)));
             let blame = retains::blame(evidence, member);
             let pinned = views::pinned_by(evidence, member).map(|pinned| views::line(evidence, member, &pinned));
-            holders.lines.extend(blame.lines.iter().chain(&pinned).map(|line| format!("  {line}")));
+            holders.lines.extend(blame.lines.iter().chain(&pinned).map(indented));
             if members.len() == 1 && !is_held {
                 holders.fix = blame.fix;
             }
@@ -195,10 +201,10 @@ impl<'a> ContextLeak<'a> {
 }
 
 /// Explains a pile that has since been freed, usually by the destructors that run at exit.
-fn past_holders(evidence: &Evidence, pile: &Pile) -> Holders {
+fn past_holders(evidence: &Evidence, pile: &Pile) -> ContextHolders {
     let mut keepers = pile.keepers(evidence);
     let kind_of = |site: u32| evidence.history(site).kind.unwrap_or(Kind::Context);
-    let is_kernel = |keeper: &Keeper| kind_of(keeper.site) == Kind::Kernel;
+    let is_kernel = |keeper: &PileKeeper| kind_of(keeper.site) == Kind::Kernel;
     keepers.sort_by(|a, b| b.bytes.total_cmp(&a.bytes).then(is_kernel(b).cmp(&is_kernel(a))));
     let retains = retains::balanced_late(evidence, &pile.sites);
     let mut named: Vec<_> = keepers.iter().map(|keeper| (kind_of(keeper.site), keeper.site)).collect();
@@ -214,7 +220,7 @@ fn past_holders(evidence: &Evidence, pile: &Pile) -> Holders {
     let holder = common_library(evidence, &named).unwrap_or_else(|| "the program".to_owned());
     let mut lines = vec![format!("{}; {holder} held the others {until}", in_use(pile))];
     lines.extend(first_kept(evidence, &named));
-    Holders {
+    ContextHolders {
         lines,
         sites: named.iter().map(|&(_, site)| site).collect(),
         chain: named.first().filter(|it| it.0 != Kind::Context).map_or(Vec::new(), |it| usual_chain(it.0)),
@@ -245,7 +251,7 @@ fn common_library(evidence: &Evidence, holders: &[(Kind, u32)]) -> Option<String
     let library_of = |&(_, site): &(Kind, u32)| evidence.sites.library(site);
     let library = library_of(holders.first()?).filter(|it| !it.is_binding())?;
     let is_cache = holders.iter().any(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program));
-    let has_cache = is_cache && library.known.is_some_and(|known| !known.purge_call.is_empty());
+    let has_cache = is_cache && library.known.is_some_and(|known| known.purge_call.is_some());
     if holders.iter().any(|holder| library_of(holder) != Some(library)) {
         return None;
     }
@@ -268,4 +274,62 @@ fn first_kept(evidence: &Evidence, holders: &[(Kind, u32)]) -> Vec<String> {
 fn more_sites(all: usize) -> Option<String> {
     let more = all.checked_sub(HOLDERS_SHOWN).filter(|&more| more > 0)?;
     Some(format!("and objects from {}", counted(more as u64, "more site")))
+}
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MadeUpObject, MadeUpRun};
+    use crate::model::Ending::{Exit, Running};
+
+    /// Makes and releases this many contexts, and keeps a kernel from line 9 of each.
+    fn cache_kernels(contexts: u64) -> (MadeUpRun, Vec<MadeUpObject>) {
+        let run = MadeUpRun::new(Api::OpenCl);
+        let kernel = |_| {
+            let context = run.used_context();
+            let program = run.build(8, context, 1, 0.0);
+            let kernel = run.make(Kind::Kernel, run.site("clCreateKernel", 9), program, 0);
+            [program, context].into_iter().for_each(|object| run.release(object));
+            kernel
+        };
+        let kernels = (0..contexts).map(kernel).collect();
+        (run, kernels)
+    }
+
+    #[test]
+    fn the_objects_that_keep_released_contexts_are_named() {
+        let (run, kernels) = cache_kernels(4);
+        let Finding { count, chain, related_sites, explanation, .. } = run.finding(FindingKind::LeakedContext, Running);
+        assert_eq!((count, related_sites), (4, vec![kernels[0].site]));
+        assert_eq!(chain, ["kernel", "program", "context"]);
+        assert_eq!(explanation.headline, "4 contexts leaked, one for each pass through main (app.c:1)");
+        assert_eq!(
+            explanation.details[1..],
+            ["kernel -> program -> context: 4 kernels", "  created at main (app.c:9)"]
+        );
+    }
+
+    #[test]
+    fn three_that_piled_up_are_found_after_they_were_freed() {
+        let after_clean_up = |contexts| {
+            let (run, kernels) = cache_kernels(contexts);
+            kernels.into_iter().for_each(|kernel| run.release(kernel));
+            run.findings(FindingKind::LeakedContext, Exit(0))
+        };
+        let Finding { count, explanation, .. } = after_clean_up(3).remove(0);
+        assert_eq!((count, &*explanation.details[1]), (3, "kept by a kernel from main (app.c:9)"));
+        assert_eq!(after_clean_up(2), []);
+    }
+
+    #[test]
+    fn cudas_primary_context_is_no_leak() {
+        let run = MadeUpRun::new(Api::Cuda);
+        run.context_from(run.site("cuDevicePrimaryCtxRetain", 3));
+        assert_eq!(run.findings(FindingKind::LeakedContext, Exit(0)), []);
+        run.context(4);
+        let fix = run.finding(FindingKind::LeakedContext, Exit(0)).explanation.fix;
+        assert_eq!(fix.unwrap(), "call cuCtxDestroy when you are done, which also frees what is in the context");
+    }
 }

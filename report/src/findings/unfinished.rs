@@ -1,36 +1,40 @@
 //! `never-unmapped` and `unset-user-event`: the program began something and did not finish it. A driver then keeps the
 //! memory, the commands and the context that are involved, although the program has released them.
 
-use clmem_ledger::{Duty, Kind, Unfinished};
+use clmem_ledger::{ClosingCall, Kind, Unfinished};
 
-use super::kind::FindingKind;
+use super::rule::FindingRule;
 use crate::analysis::Evidence;
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::sums::{SaturatingSum, distinct, group_by_key};
 use crate::words::{bytes, counted, plural, printable};
 
-pub const NEVER_UNMAPPED: FindingKind = FindingKind {
-    name: "never-unmapped",
+pub const NEVER_UNMAPPED: FindingRule = FindingRule {
+    kind: FindingKind::NeverUnmapped,
     suppression: Some("leak"),
     gate: None,
     needs_exact_counts: true,
-    find: |facts| by_site(facts.evidence, Duty::Unmap).filter_map(|rows| maps(facts.evidence, &rows)).collect(),
+    find: |facts| by_site(facts.evidence, ClosingCall::Unmap).filter_map(|rows| maps(facts.evidence, &rows)).collect(),
 };
 
-pub const UNSET_USER_EVENT: FindingKind = FindingKind {
-    name: "unset-user-event",
+pub const UNSET_USER_EVENT: FindingRule = FindingRule {
+    kind: FindingKind::UnsetUserEvent,
     suppression: Some("leak"),
     gate: None,
     needs_exact_counts: true,
-    find: |facts| by_site(facts.evidence, Duty::SetStatus).filter_map(|rows| events(facts.evidence, &rows)).collect(),
+    find: |facts| {
+        by_site(facts.evidence, ClosingCall::SetStatus).filter_map(|rows| events(facts.evidence, &rows)).collect()
+    },
 };
 
 /// Memory may stay mapped for as long as it is held, and a few parts of a program may map it at once.
 const LEAST_REPEATED_MAPS: u64 = 16;
 
-fn by_site<'a>(evidence: &Evidence<'a>, duty: Duty) -> impl Iterator<Item = Vec<&'a Unfinished>> {
-    let rows = evidence.snapshot.unfinished.iter().filter(|row| row.obligation.duty == duty);
-    group_by_key(rows.map(|row| (evidence.canonical(row.obligation.site), row))).into_values()
+fn by_site<'a>(evidence: &Evidence<'a>, closing_call: ClosingCall) -> impl Iterator<Item = Vec<&'a Unfinished>> {
+    let rows = evidence.snapshot.unfinished.iter().filter(|row| row.opening.closing_call == closing_call);
+    group_by_key(rows.map(|row| (evidence.canonical(row.opening.site), row))).into_values()
 }
 
 fn sum(rows: &[&Unfinished], figure: fn(&Unfinished) -> u64) -> u64 {
@@ -38,8 +42,8 @@ fn sum(rows: &[&Unfinished], figure: fn(&Unfinished) -> u64) -> u64 {
 }
 
 fn maps(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
-    let obligation = rows.iter().max_by_key(|row| (row.abandoned, row.open))?.obligation;
-    let (site, memory) = (obligation.site, evidence.history(obligation.other_site));
+    let opening = rows.iter().max_by_key(|row| (row.abandoned, row.open))?.opening;
+    let (site, memory) = (opening.site, evidence.history(opening.other_site));
     let kind = memory.kind.unwrap_or(Kind::Svm);
     // The C++ bindings' allocator keeps SVM mapped for the host, and frees it so.
     if kind == Kind::Svm && evidence.sites.library(site).is_some_and(|library| library.is_binding()) {
@@ -52,44 +56,87 @@ fn maps(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
         &evidence.sites.get(site).call,
         if kind == Kind::Svm { "clEnqueueSVMUnmap" } else { "clEnqueueUnmapMemObject" },
     );
-    let lines = [
-        format!("{} never unmapped{}", counted(count, "map"), evidence.by_mex(site)),
+    let headline = format!("{} never unmapped{}", counted(count, "map"), evidence.by_mex(site));
+    let details = [
         format!("mapped by {} at {}", printable(call), evidence.sites.summary(site)),
-        format!("the {} was created at {}", kind.noun(), evidence.sites.summary(obligation.other_site)),
+        format!("the {} was created at {}", kind.noun(), evidence.sites.summary(opening.other_site)),
         match abandoned {
             0 => "the same memory was mapped again and again, and each map needs its own unmap".to_owned(),
             _ => format!("{} was released while it was mapped, and a driver may never free that", bytes(size)),
         },
-        format!("fix: call {unmap} for {} before the memory is released", plural(count, "it", "each map")),
     ];
-    (count > 0).then(|| Finding { bytes: size, ..with_sites(NEVER_UNMAPPED.finding(Some(kind), count, &lines), rows) })
+    let fix = format!("call {unmap} for {} before the memory is released", plural(count, "it", "each map"));
+    let finding = NEVER_UNMAPPED.finding(Some(kind), count, Explanation::new(headline, details, fix));
+    (count > 0).then(|| Finding { bytes: size, ..with_sites(finding, rows) })
 }
 
 fn events(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
     // A running program may yet set an event that it holds. One that was killed has often hung on it.
     let open = if evidence.is_over { sum(rows, |row| row.open) } else { 0 };
-    let (count, obligation) = (sum(rows, |row| row.abandoned).saturating_add(open), rows.first()?.obligation);
-    let (it, waiter) = (plural(count, "it", "each"), evidence.sites.get(obligation.other_site));
+    let (count, opening) = (sum(rows, |row| row.abandoned).saturating_add(open), rows.first()?.opening);
+    let (it, waiter) = (plural(count, "it", "each"), evidence.sites.get(opening.other_site));
     let state = match open {
         0 => "released without being set",
         _ if evidence.finished => "never set",
         _ => "still not set when the program was cut short",
     };
-    let lines = [
-        format!("{} {state}{}", counted(count, "user event"), evidence.in_mex(obligation.site)),
-        format!("created at {}", evidence.sites.summary(obligation.site)),
+    let headline = format!("{} {state}{}", counted(count, "user event"), evidence.in_mex(opening.site));
+    let details = [
+        format!("created at {}", evidence.sites.summary(opening.site)),
         format!("{} waits for {it} at {}", printable(&waiter.call), waiter.summary),
         "commands that wait for it cannot run, and keep their memory, queue and context alive".to_owned(),
-        format!(
-            "fix: call clSetUserEventStatus on {it}, with CL_COMPLETE or, to cancel the commands, a negative status"
-        ),
     ];
-    (count > 0).then(|| with_sites(UNSET_USER_EVENT.finding(Some(Kind::Event), count, &lines), rows))
+    let fix =
+        format!("call clSetUserEventStatus on {it}, with CL_COMPLETE or, to cancel the commands, a negative status");
+    let finding = UNSET_USER_EVENT.finding(Some(Kind::Event), count, Explanation::new(headline, details, fix));
+    (count > 0).then(|| with_sites(finding, rows))
 }
 
 /// The contexts' sites are among the related ones, so that `not-destroyed` can tell which contexts are explained.
 fn with_sites(finding: Finding, rows: &[&Unfinished]) -> Finding {
-    let obligations = || rows.iter().map(|row| row.obligation);
+    let obligations = || rows.iter().map(|row| row.opening);
     let related = obligations().flat_map(|it| [it.other_site, it.context_site]).filter(|&site| site != 0);
     Finding { sites: distinct(obligations().map(|it| it.site)), related_sites: distinct(related), ..finding }
+}
+
+#[cfg(test)]
+mod tests {
+    use clmem_ledger::Api;
+
+    use super::*;
+    use crate::made_up::{MIB, MadeUpRun};
+    use crate::model::Ending::{Exit, Running, Signal};
+
+    fn mapped(open: i64, abandoned: i64) -> Vec<Finding> {
+        let (run, context, _) = MadeUpRun::with_queue();
+        let sites = [run.site("clEnqueueMapBuffer", 8), run.buffer(7, context, MIB).site, context.site];
+        run.leave_unfinished(ClosingCall::Unmap, sites, open, abandoned, abandoned as u64 * MIB);
+        run.findings(FindingKind::NeverUnmapped, Running)
+    }
+
+    #[test]
+    fn a_map_is_a_fault_if_its_memory_was_released_or_it_is_one_of_many() {
+        let Finding { count, bytes, explanation, .. } = mapped(0, 1).remove(0);
+        assert_eq!((count, bytes, &*explanation.details[1]), (1, MIB, "the buffer was created at main (app.c:7)"));
+        assert_eq!(explanation.fix.unwrap(), "call clEnqueueUnmapMemObject for it before the memory is released");
+        assert_eq!(mapped(16, 0)[0].explanation.headline, "16 maps never unmapped");
+        assert_eq!(mapped(15, 0), []);
+    }
+
+    #[test]
+    fn a_user_event_may_be_set_for_as_long_as_the_program_runs() {
+        let run = MadeUpRun::new(Api::OpenCl);
+        run.leave_unfinished(
+            ClosingCall::SetStatus,
+            [run.site("clCreateUserEvent", 7), run.site("clEnqueueMarker", 8), 0],
+            1,
+            0,
+            0,
+        );
+        let told = |ending| run.finding(FindingKind::UnsetUserEvent, ending).explanation;
+        assert_eq!(told(Exit(0)).headline, "1 user event never set");
+        assert_eq!(told(Signal(9)).headline, "1 user event still not set when the program was cut short");
+        assert_eq!(told(Exit(0)).details[1], "clEnqueueMarker waits for it at main (app.c:8)");
+        assert_eq!(run.findings(FindingKind::UnsetUserEvent, Running), []);
+    }
 }

@@ -3,7 +3,7 @@
 use super::markup::{header, page, section, table};
 use super::sections::{caveat_lines, findings, flames, leaked_contexts, site_table};
 use super::{chains, timeline};
-use crate::model::{Device, Report};
+use crate::model::{DeviceRow, Report};
 use crate::text::{site_notes, suppression_lines};
 use crate::words::{bytes, plural, program_name, seconds};
 
@@ -31,12 +31,12 @@ pub fn of_report(report: &Report) -> String {
     if !report.saw_calls && report.sites.is_empty() {
         warnings.push(report.headline());
     }
-    warnings.extend(report.gate_text().lines().map(str::to_owned));
+    warnings.extend(report.gate_lines());
 
     let scopes = report.scopes.iter().map(|scope| {
         [scope.name.clone(), bytes(scope.live_bytes), bytes(scope.bytes_at_peak), scope.entered.to_string()]
     });
-    let devices = report.devices.iter().map(|Device { id, info, live_bytes, peak_bytes, driver }| {
+    let devices = report.devices.iter().map(|DeviceRow { id, info, live_bytes, peak_bytes, driver }| {
         let used = driver.used_bytes.map_or("unknown".to_owned(), bytes);
         [format!("{id}: {}", info.name), bytes(*live_bytes), bytes(*peak_bytes), used, bytes(info.global_bytes)]
     });
@@ -48,7 +48,7 @@ pub fn of_report(report: &Report) -> String {
     let in_use = report.usage.as_ref().map_or(&[][..], |usage| &usage.timeline);
     let chart = timeline::chart(&report.timeline, in_use, &report.scope_spans, process.seconds, failure);
     let notes = [site_notes(shown.iter().copied(), &report.sites), suppression_lines(&report.suppressions)].concat();
-    let shown = shown.into_iter().map(|finding| (finding, finding.message.clone())).collect();
+    let shown = shown.into_iter().map(|finding| (finding, finding.explanation.clone())).collect();
     let device_titles = ["device", "live", "peak", "in use by the driver's count", "size"];
     let body = [
         header(program, &subtitle, tiles, &warnings),

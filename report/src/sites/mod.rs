@@ -7,12 +7,8 @@ mod cuda;
 mod libraries;
 mod names;
 mod owner;
-mod pattern;
 mod python;
-mod renamed;
 mod resolve;
 
-pub use names::{describe_frame, short_function};
-pub use pattern::matches;
-pub use renamed::Renamed;
-pub use resolve::{Library, Sites};
+pub use names::{describe_frame, function_of, short_function};
+pub use resolve::{CALLED_BY, CallingLibrary, ResolvedSite, Sites, THROUGH};

@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use clmem_ledger::{Ledger, OWN_POOL, PoolSite};
+use clmem_ledger::{Api, Ledger, OWN_POOL, PoolSite};
 
 use super::names::{describe_frame, short_function};
-use super::owner::{Known, Owner};
+use super::owner::Owner;
 use super::{cuda, libraries, python};
-use crate::model::{Frame, Site};
-use crate::scripts::{Origin, hash_of_cell, package_of};
+use crate::known::{KnownApi, KnownLibrary};
+use crate::model::{Site, StackFrame};
+use crate::scripts::{CodeOrigin, hash_of_cell, package_of};
 use crate::symbols::{StackEnd, Symbols, is_mex_file};
 use crate::words::{counted, file_name, printable};
 
 const FRAMES_SHOWN: usize = 3;
-const THROUGH: &str = ", through ";
-const CALLED_BY: &str = " <- ";
+pub const THROUGH: &str = ", through ";
+pub const CALLED_BY: &str = " <- ";
 const NO_PYTHON_FRAMES: &str = "clmem cannot name a line of Python code here; it reads the frames of CPython 3.10 to 3.14, \
                                 apart from free-threaded builds, and not while Python is shutting down";
 
@@ -22,19 +23,24 @@ const NAMELESS_CELL: &str = "Jupyter names a cell by a hash; clmem.report() in t
 
 /// The library that made a call on the user's behalf.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Library {
+pub struct CallingLibrary {
     pub name: String,
     /// If this is `None`, clmem cannot tell whether the library keeps its handles or hands them to its caller.
-    pub known: Option<&'static Known>,
+    pub known: Option<&'static KnownLibrary>,
     /// A Python script called it. The script then holds Python objects, and no handles.
     pub is_in_python: bool,
     /// The user's call asked for this very object, which is therefore no part of a cache of the library's.
     pub was_asked_for: bool,
 }
 
-impl Library {
-    fn named(name: &str) -> Library {
-        Library { name: printable(name), known: None, is_in_python: false, was_asked_for: false }
+impl CallingLibrary {
+    fn named(name: &str) -> CallingLibrary {
+        CallingLibrary { name: printable(name), known: None, is_in_python: false, was_asked_for: false }
+    }
+
+    /// The row that has advice on it, whether or not that row owns its frames.
+    pub fn row(&self) -> Option<&'static KnownLibrary> {
+        KnownLibrary::named(&self.name)
     }
 
     pub fn is_binding(&self) -> bool {
@@ -44,14 +50,17 @@ impl Library {
 
 #[derive(Clone, Debug, Default)]
 pub struct ResolvedSite {
+    api: Api,
     pub call: String,
     pub summary: String,
+    /// The start of the summary, which is the user's innermost frame alone.
+    pub place: String,
     /// The summary without the details of the way through the library. Sites that share it are reported as one.
     pub identity: String,
     /// Every frame, from the innermost.
-    pub frames: Vec<Frame>,
+    pub frames: Vec<StackFrame>,
     pub user_frame: Option<usize>,
-    pub library: Option<Library>,
+    pub library: Option<CallingLibrary>,
     mex_path: Option<String>,
     /// Why the summary has no line of the user's, or is empty.
     pub note: String,
@@ -72,13 +81,13 @@ impl Sites {
         let (calls, stacks): (Vec<_>, Vec<_>) = ids.iter().map(|&id| ledger.site_stack(id)).unzip();
         let frames = symbols.resolve(ledger, &stacks);
         let is_own = ledger.process().pid == std::process::id();
-        let site = |((call, stack), frames): ((String, &Vec<u64>), Vec<Frame>)| {
+        let mut resolved = HashMap::new();
+        for (((id, call), stack), frames) in ids.into_iter().zip(calls).zip(&stacks).zip(frames) {
             let mut site = ResolvedSite::new(call, frames, &symbols.libraries);
+            site.api = ledger.site_api(id);
             site.explain(StackEnd::of(stack), symbols, is_own);
-            site
-        };
-        let sites = ids.into_iter().zip(calls.into_iter().zip(&stacks).zip(frames).map(site));
-        let resolved = sites.map(|(id, site)| (id, site.in_pool(ledger.pool_of(id)))).collect();
+            resolved.insert(id, site.in_pool(ledger.pool_of(id)));
+        }
         Sites { resolved, unknown: ResolvedSite::new(String::new(), Vec::new(), &[]) }
     }
 
@@ -92,11 +101,11 @@ impl Sites {
 
     /// The user's innermost frame alone.
     pub fn place(&self, id: u32) -> &str {
-        place_in(self.summary(id))
+        &self.get(id).place
     }
 
     /// The library that made the site's call on the user's behalf, if one did.
-    pub fn library(&self, id: u32) -> Option<&Library> {
+    pub fn library(&self, id: u32) -> Option<&CallingLibrary> {
         self.get(id).library.as_ref()
     }
 
@@ -106,74 +115,76 @@ impl Sites {
     }
 }
 
-pub(super) fn place_in(summary: &str) -> &str {
-    let ends = [THROUGH, CALLED_BY].into_iter().filter_map(|joint| summary.find(joint));
-    &summary[..ends.min().unwrap_or(summary.len())]
-}
-
 impl ResolvedSite {
     /// `patterns` are those of `--library`.
-    pub(super) fn new(call: String, frames: Vec<Frame>, patterns: &[String]) -> ResolvedSite {
+    pub(crate) fn new(call: String, frames: Vec<StackFrame>, patterns: &[String]) -> ResolvedSite {
         let owners = libraries::owners(&frames, patterns);
         let first = owners.iter().position(|owner| matches!(owner, Owner::User | Owner::Interpreter(_)));
         let inner = first.unwrap_or(frames.len());
-        let is_in_python = frames.get(inner).is_some_and(Frame::is_script);
-        let library = library_of(&frames[..inner], &owners, is_in_python).map(|it| Library { is_in_python, ..it });
+        let is_in_python = frames.get(inner).is_some_and(StackFrame::is_script);
+        let library =
+            library_of(&frames[..inner], &owners, is_in_python).map(|it| CallingLibrary { is_in_python, ..it });
         let mut site = ResolvedSite { call, library, ..ResolvedSite::default() };
-        let caller = match first.map(|at| owners[at]) {
+        let (place, callers) = match first.map(|at| owners[at]) {
             Some(Owner::Interpreter(language)) => {
                 site.note = match language {
                     "Python" => NO_PYTHON_FRAMES.to_owned(),
                     _ => format!("clmem sees only native frames, so it cannot name a line of {language} code"),
                 };
-                format!("{language} code")
+                (format!("{language} code"), None)
             }
             Some(_) => {
                 site.user_frame = first;
                 users_frames(&frames[inner..], &owners[inner..])
             }
-            None if site.call == OWN_POOL => "clmem's buffer pool".to_owned(),
-            None => "an unknown site".to_owned(),
+            None if site.call == OWN_POOL => ("clmem's buffer pool".to_owned(), None),
+            None => ("an unknown site".to_owned(), None),
         };
         let (entry, rest) = site.library.as_ref().map(|library| fold(&frames[..inner], &owners, library)).unzip();
-        let summary = |rest: &str| match (&entry, caller.split_once(CALLED_BY)) {
-            (Some(entry), Some((place, callers))) => format!("{place}{entry}{rest}; called from {callers}"),
-            _ => format!("{caller}{}{rest}", entry.as_deref().unwrap_or_default()),
+        let summary = |rest: &str| match (&entry, &callers) {
+            (Some(entry), Some(callers)) => format!("{place}{entry}{rest}; called from {callers}"),
+            (Some(entry), None) => format!("{place}{entry}{rest}"),
+            (None, Some(callers)) => format!("{place}{CALLED_BY}{callers}"),
+            (None, None) => place.clone(),
         };
+        site.place = printable(&place);
         (site.identity, site.summary) = (printable(&summary("")), printable(&summary(&rest.unwrap_or_default())));
         // A script that calls OpenCL directly, as through ctypes, is more likely a package than the user's own.
         if site.library.is_none() && site.user_frame.is_none() && first.is_some() {
-            site.library = Some(Library::named(&site.identity));
+            site.library = Some(CallingLibrary::named(&site.identity));
         }
         site.mex_path = frames.iter().map(|frame| &frame.module).find(|module| is_mex_file(module)).cloned();
         site.runtime_call = cuda::runtime_call(&frames);
         ResolvedSite { frames, ..site }
     }
 
-    pub fn is_cudas(&self) -> bool {
-        self.call.starts_with("cu")
+    pub fn api(&self) -> &'static KnownApi {
+        KnownApi::of(self.api)
     }
 
     /// The framework that keeps the site's memory in a pool of its own, and has not told clmem who uses it.
-    pub fn pooling_framework(&self) -> Option<&'static str> {
-        cuda::pooling_framework(&self.frames)
-            .filter(|_| self.call.starts_with("cuMem") && !self.call.ends_with("Async"))
+    pub fn pooling_framework(&self) -> Option<&'static KnownLibrary> {
+        if !self.api().block_calls.has(&self.call) || self.api().pooled_calls.has(&self.call) {
+            return None;
+        }
+        self.frames.iter().find_map(|frame| KnownLibrary::with_pool_in(&frame.module))
     }
 
-    /// Whether a pool that clmem knows nothing of could have made the site's buffers.
-    pub fn may_be_pooled(&self) -> bool {
-        self.pool.is_none() && self.library.as_ref().is_some_and(|it| it.is_in_python && it.name == "pyopencl")
+    /// The advice for a site whose buffers could have come from a pool that clmem knows nothing of.
+    pub fn unseen_pool_advice(&self) -> Option<&'static str> {
+        self.library.as_ref().filter(|it| it.is_in_python && self.pool.is_none())?.row()?.unseen_pool_advice
     }
 
     fn in_pool(mut self, pool: Option<PoolSite>) -> ResolvedSite {
         let Some(site) = &pool else { return self };
         let name = printable(&format!("pool \"{}\"", site.pool));
         if site.is_cache {
-            (self.summary, self.identity) = (format!("the cache of {name}"), format!("the cache of {name}"));
+            self.place = format!("the cache of {name}");
+            (self.summary, self.identity) = (self.place.clone(), self.place.clone());
         }
         // The taker gives a block back to the pool, and must not release it.
         let is_in_python = self.user_frame.is_some_and(|at| self.frames[at].is_script());
-        self.library.get_or_insert_with(|| Library { is_in_python, ..Library::named(&name) });
+        self.library.get_or_insert_with(|| CallingLibrary { is_in_python, ..CallingLibrary::named(&name) });
         ResolvedSite { pool, ..self }
     }
 
@@ -181,18 +192,17 @@ impl ResolvedSite {
     /// inside the process, where the Python package gives cells their numbers.
     fn explain(&mut self, end: StackEnd, symbols: &Symbols, is_own: bool) {
         let user = self.user_frame.map(|at| &self.frames[at]);
-        let framework = self.pooling_framework();
+        if let Some(KnownLibrary { name, pool_tracker, .. }) = self.pooling_framework() {
+            let way = pool_tracker.map(|tracker| format!("; {tracker} names those")).unwrap_or_default();
+            self.note = format!(
+                "{name}'s pool takes whole blocks and keeps them. Each is shown where the pool had to grow, and the \
+                 objects that fill it may come from other lines{way}"
+            );
+            return;
+        }
         let note = match (user, end) {
-            _ if framework.is_some() => {
-                let name = framework.unwrap_or_default();
-                let way = if name == "RMM" { "; clmem.tracked_resource names those" } else { "" };
-                format!(
-                    "{name}'s pool takes whole blocks and keeps them. Each is shown where the pool had to grow, and the \
-                     objects that fill it may come from other lines{way}"
-                )
-            }
             (Some(frame), _) if frame.is_script() => match frame.origin() {
-                Some(Origin::Package(name)) => {
+                Some(CodeOrigin::Package(name)) => {
                     format!("a stack had no line of yours, so it is shown by {name}'s lines")
                 }
                 _ if !is_own && hash_of_cell(&frame.file).is_some() => NAMELESS_CELL.to_owned(),
@@ -228,7 +238,7 @@ impl ResolvedSite {
         // In the JSON format, `frames` begins after the frames of the bindings.
         let owners = libraries::owners(&self.frames, &[]);
         let is_binding = |owner: &Owner| match owner {
-            Owner::Known(known) => known.is_binding || known.name == "Boost.Compute",
+            Owner::Known(known) => known.has_binding_frames,
             other => *other == Owner::Glue,
         };
         let (bindings, frames) = self.frames.split_at(owners.iter().position(|owner| !is_binding(owner)).unwrap_or(0));
@@ -247,13 +257,14 @@ impl ResolvedSite {
 }
 
 /// The library that the user called. `frames` are those inside the user's own.
-fn library_of(frames: &[Frame], owners: &[Owner], is_in_python: bool) -> Option<Library> {
-    let unknown = |name: &str| Some(Library::named(name));
+fn library_of(frames: &[StackFrame], owners: &[Owner], is_in_python: bool) -> Option<CallingLibrary> {
+    let unknown = |name: &str| Some(CallingLibrary::named(name));
     frames.iter().zip(owners).rev().find_map(|(frame, owner)| match owner {
-        Owner::Known(known) => Some(Library {
+        Owner::Known(known) => Some(CallingLibrary {
             known: Some(known),
-            was_asked_for: known.is_binding || python::is_plain_wrapper(frame),
-            ..Library::named(known.name)
+            was_asked_for: known.is_binding
+                || known.binding_paths.iter().any(|part| frame.module.contains(part) || frame.file.ends_with(part)),
+            ..CallingLibrary::named(known.name)
         }),
         Owner::Library if frame.is_script() => unknown(&python::library_name(frame)),
         Owner::Library if is_in_python && package_of(&frame.module).is_some() => unknown(package_of(&frame.module)?),
@@ -264,14 +275,14 @@ fn library_of(frames: &[Frame], owners: &[Owner], is_in_python: bool) -> Option<
 }
 
 /// `, through vex::vector::operator=`, and ` and 3 more frames`.
-fn fold(frames: &[Frame], owners: &[Owner], library: &Library) -> (String, String) {
+fn fold(frames: &[StackFrame], owners: &[Owner], library: &CallingLibrary) -> (String, String) {
     if library.is_in_python {
         // One expression calls several of pyopencl's functions, so only the package is named. Of any other package, the
         // line that asked for the object is named too.
         let down_to = python::asking_frame(frames, owners).map(|frame| format!(" to {}", python::place(frame)));
         return (format!("{THROUGH}{}", library.name), down_to.unwrap_or_default());
     }
-    let own: Vec<&Frame> =
+    let own: Vec<&StackFrame> =
         frames.iter().zip(owners).filter(|(_, owner)| **owner != Owner::Glue).map(|it| it.0).collect();
     let entry = own.last().map(|frame| short_function(&frame.function)).filter(|function| !function.is_empty());
     let Some(entry) = entry else { return (format!("{THROUGH}{}", library.name), String::new()) };
@@ -285,10 +296,11 @@ fn fold(frames: &[Frame], owners: &[Owner], library: &Library) -> (String, Strin
     (format!("{THROUGH}{entry}"), more + &down_to)
 }
 
-/// `build_kernel (cache.cpp:88) <- mexFunction (odeint.cpp:41)`. The first frame is the user's.
-fn users_frames(frames: &[Frame], owners: &[Owner]) -> String {
+/// `build_kernel (cache.cpp:88)`, and its callers if it has any: `solve (odeint.cpp:9) <- main (odeint.cpp:41)`. The first
+/// frame is the user's.
+fn users_frames(frames: &[StackFrame], owners: &[Owner]) -> (String, Option<String>) {
     // What lies beneath the user's entry point is the interpreter or the C runtime.
-    let entry = frames.iter().position(Frame::is_entry_point).map(|at| at + 1);
+    let entry = frames.iter().position(StackFrame::is_entry_point).map(|at| at + 1);
     let end = entry.or_else(|| owners.iter().position(|owner| matches!(owner, Owner::Interpreter(_))));
     let own = || (0..end.unwrap_or(frames.len())).filter(|&at| owners[at] == Owner::User);
 
@@ -297,17 +309,13 @@ fn users_frames(frames: &[Frame], owners: &[Owner]) -> String {
     let named = own().skip(1).filter(|&at| !frames[at].function.is_empty()).take(FRAMES_SHOWN - 1);
     let shown: BTreeSet<usize> = [0].into_iter().chain(named).chain(caller_of_module).chain(mex_frame).collect();
 
-    let mut line = String::new();
+    let mut names = Vec::new();
     let mut previous: Option<usize> = None;
     for at in shown {
-        line += match previous {
-            None => "",
-            Some(previous) if previous + 1 == at => CALLED_BY,
-            Some(_) => " <- ... <- ",
-        };
+        names.extend(previous.filter(|previous| previous + 1 != at).map(|_| "...".to_owned()));
         let enters_module = previous.is_none_or(|previous| frames[previous].module != frames[at].module);
-        line += &describe_frame(&frames[at], caller_of_module.is_some() && enters_module);
+        names.push(describe_frame(&frames[at], caller_of_module.is_some() && enters_module));
         previous = Some(at);
     }
-    line
+    (names.remove(0), (!names.is_empty()).then(|| names.join(CALLED_BY)))
 }

@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 
 use clmem_os::files::Draft;
 
-use crate::model::{Process, Report};
+use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
+use crate::model::{ProcessInfo, Report};
 use crate::settings::Settings;
+use crate::words::printable_lines;
 
 /// Fills in `%p`, `%r` and `%h`, and adds what is needed to keep processes from overwriting each other.
 ///
 /// `is_first` is true for the one process, of those started together, whose file gets no pid added to its name.
-pub fn report_path(pattern: &Path, process: &Process, is_first: bool) -> PathBuf {
+pub fn report_path(pattern: &Path, process: &ProcessInfo, is_first: bool) -> PathBuf {
     let (pid, rank) = (process.pid.to_string(), process.rank.unwrap_or(0).to_string());
     let mut path = pattern.to_owned();
     let (mut has_pid, mut has_rank, mut has_host) = (false, false, false);
@@ -48,7 +51,7 @@ pub fn tagged(path: &Path, tag: &str) -> PathBuf {
 /// Saves the report as the settings ask, and returns what belongs on standard error.
 pub fn deliver(report: &Report, settings: &Settings, is_first: bool) -> String {
     // Even a quiet run says why its status is not the program's.
-    let summary = if settings.quiet { report.gate_text() } else { summary(report) };
+    let summary = if settings.quiet { printable_lines(&report.gate_lines()) } else { summary(report) };
     let Some(pattern) = &settings.report else { return summary };
     let path = report_path(pattern, &report.process, is_first);
     let Err(error) = write_whole(&path, report.to_json().as_bytes()) else { return summary };
@@ -61,9 +64,10 @@ pub fn deliver(report: &Report, settings: &Settings, is_first: bool) -> String {
 fn summary(report: &Report) -> String {
     let Some(failure) = report.last_failure().filter(|failure| failure.was_printed) else { return report.to_text() };
     let mut brief = report.clone();
-    for finding in brief.findings.iter_mut().filter(|finding| finding.kind == "out-of-memory") {
-        let reminder = format!("{} failed, as told above", failure.call);
-        finding.message = finding.message.replacen(&failure.message, &reminder, 1);
+    for finding in brief.findings.iter_mut().filter(|finding| finding.kind == FindingKind::OutOfMemory) {
+        let headline = format!("{} failed, as told above", failure.call);
+        let postscript = std::mem::take(&mut finding.explanation.postscript);
+        finding.explanation = Explanation { headline, postscript, ..Explanation::default() };
     }
     brief.to_text()
 }
@@ -87,8 +91,8 @@ mod tests {
 
     #[test]
     fn no_two_processes_share_a_path() {
-        let alone = Process { pid: 7, host: "node".into(), ..Process::default() };
-        let ranked = Process { rank: Some(3), ranks: Some(4), ..alone.clone() };
+        let alone = ProcessInfo { pid: 7, host: "node".into(), ..ProcessInfo::default() };
+        let ranked = ProcessInfo { rank: Some(3), ranks: Some(4), ..alone.clone() };
         for (pattern, process, is_first, expected) in [
             ("r.json", &alone, true, "r.json"),
             ("r.json", &alone, false, "r.7.json"),

@@ -3,8 +3,10 @@
 mod counters;
 mod driver_view;
 mod front_end;
-mod library_pools;
+mod located;
 mod measurements;
+mod pool_sites;
+mod pools;
 mod post_mortems;
 mod python_sites;
 mod scopes;
@@ -18,6 +20,7 @@ mod usage;
 mod watches;
 
 pub use front_end::FrontEnd;
+pub use located::Located;
 pub use post_mortems::Shortage;
 pub use sites::ApiCall;
 pub use start::{describe, existing, get};

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use clmem_ledger::{Ledger, MAX_FRAMES, ScriptLine, unpack_frame};
 use clmem_os::python::Interpreter;
 use clmem_os::stack::with_room;
-use clmem_report::scripts::Origin;
+use clmem_report::scripts::CodeOrigin;
 use clmem_report::settings::USUAL_STACK_DEPTH;
 use foldhash::quality::FixedState;
 
@@ -91,7 +91,7 @@ impl PythonSites {
             keep_what_names_the_site(&mut lines);
         }
         let (call, frames) = ledger.site_stack(native);
-        let mut key = vec![u64::from(ledger.text(&call))];
+        let mut key = vec![ledger.call_word(ledger.site_api(native), &call)];
         key.extend(frames.into_iter().take_while(|&frame| !self.owns(frame)));
         key.extend(lines.iter().map(|line| ledger.script_frame(self.module, line)));
         (!lines.is_empty()).then(|| ledger.site(&key))
@@ -100,7 +100,7 @@ impl PythonSites {
 
 /// Keeps the user's innermost line, and the line of the library that it called.
 fn keep_what_names_the_site(lines: &mut Vec<ScriptLine>) {
-    match lines.iter().position(|it| Origin::of(&it.file, &it.function, it.line) == Origin::User) {
+    match lines.iter().position(|it| CodeOrigin::of(&it.file, &it.function, it.line) == CodeOrigin::User) {
         Some(user) => *lines = lines.drain(user.saturating_sub(1)..=user).collect(),
         None => lines.truncate(USUAL_STACK_DEPTH),
     }

@@ -30,7 +30,7 @@ fn ledger_bytes() -> usize {
 impl Sharing {
     pub(super) fn start(
         settings: &Settings,
-        process: &report::Process,
+        process: &report::ProcessInfo,
         is_fork: bool,
     ) -> io::Result<(Sharing, Ledger<'static>)> {
         let (memory, bytes) = SharedMemory::new(MEMFD_NAME, ledger_bytes())?;

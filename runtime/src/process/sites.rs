@@ -40,7 +40,7 @@ impl Stacks {
 
     #[inline(always)]
     pub fn site<C: ApiCall>(&self, ledger: &Ledger, thread: &Thread, call: C, here: Here) -> u32 {
-        let table = Table { stacks: self, ledger, name: &move || call.name() };
+        let table = Table { stacks: self, ledger, api: call.api(), name: &move || call.name() };
         let site = self.unwinder.site(&table, &thread.stack, call.number() << 1 | call.api() as u32, here);
         if site & IN_PYTHON == 0 { site } else { self.with_python_frames(ledger, site & !IN_PYTHON) }
     }
@@ -72,6 +72,7 @@ impl Stacks {
 struct Table<'a> {
     stacks: &'a Stacks,
     ledger: &'a Ledger<'a>,
+    api: Api,
     name: &'a dyn Fn() -> &'static str,
 }
 
@@ -97,7 +98,7 @@ impl SiteTable for Table<'_> {
     }
 
     fn call_word(&self) -> u64 {
-        self.ledger.text((self.name)()).into()
+        self.ledger.call_word(self.api, (self.name)())
     }
 
     /// Any number of a library's frames may lie between the call and the user's code. Only their symbols tell the two

@@ -73,8 +73,8 @@ fn forget_in_child() {
 }
 
 /// This process, as a report names it.
-pub fn describe() -> clmem_report::Process {
-    clmem_report::Process {
+pub fn describe() -> clmem_report::ProcessInfo {
+    clmem_report::ProcessInfo {
         pid: std::process::id(),
         command: clmem_os::process::command_line(),
         started_unix_seconds: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use clmem_ledger::{Api, Creation, Holder, Kind, Ledger, Moment, Release};
+use clmem_ledger::{Api, Creation, Holder, Key, Kind, Ledger, Moment, Release};
 use clmem_os::clock::Clock;
 use clmem_os::heap::keep_for_good;
 use clmem_os::stack::Here;
@@ -16,9 +16,11 @@ use clmem_report::{self as report, Measurement, Watch};
 
 use super::counters::CounterCache;
 use super::front_end::FrontEnd;
+use super::pool_sites::PoolSites;
 use super::sharing::Sharing;
 use super::sites::{ApiCall, Stacks};
 use super::switches::Switches;
+use crate::addresses::AddressIndex;
 use crate::sync::Locked;
 use crate::thread::{self, Thread};
 use crate::trace::{SpanKind, Tracer};
@@ -40,6 +42,11 @@ pub struct Process {
     shared_scope: AtomicU32,
     /// This changes with the shared scope, and differs from process to process. So a call makes one comparison for both.
     thread_epoch: AtomicU64,
+    /// There is one for each `Api`.
+    pub(super) addresses: [Box<AddressIndex>; 2],
+    /// A pool has cut some block into parts.
+    pub(super) has_parts: AtomicBool,
+    pub(super) pool_sites: PoolSites,
     pub(super) uses: Locked<UseTable>,
     pub(super) analysis: Analysis,
 }
@@ -81,7 +88,7 @@ impl Process {
     /// It fails if there is no memory for a ledger. `on_unload` hears when a module that was on a stack is unloaded.
     pub(super) fn new(
         settings: Settings,
-        description: &report::Process,
+        description: &report::ProcessInfo,
         is_fork: bool,
         on_unload: fn(),
     ) -> io::Result<&'static Process> {
@@ -95,6 +102,9 @@ impl Process {
             counters: CounterCache::new(),
             shared_scope: AtomicU32::new(0),
             thread_epoch: AtomicU64::new(NEXT_THREAD_EPOCH.fetch_add(1, Ordering::Relaxed)),
+            addresses: Default::default(),
+            has_parts: AtomicBool::new(false),
+            pool_sites: PoolSites::new(),
             uses: Locked::default(),
             analysis: Analysis {
                 symbols: Mutex::new(Symbols::new(&settings.libraries)),
@@ -212,8 +222,8 @@ impl Process {
 
     /// Gives up one of the program's references.
     #[inline]
-    pub fn release(&self, kind: Kind, handle: u64) -> Release {
-        self.ledger.release(kind, handle, Holder::Program, 0, || self.now_for(kind))
+    pub fn release(&self, kind: Kind, key: Key) -> Release {
+        self.ledger.release(kind, key, Holder::Program, 0, || self.now_for(kind))
     }
 
     /// Shows clmem's own `work` as a span in a trace, and as an NVTX range.

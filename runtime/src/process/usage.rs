@@ -28,9 +28,7 @@ impl Process {
 
     /// Notes a kernel's argument. Unlike `with_uses` it does not read the clock, which takes longer than such a call.
     pub fn note_argument(&self, kernel: u64, index: usize, value: u64) {
-        if !holds_a_lock() {
-            self.uses.with(|uses| uses.set_argument(kernel, index, value));
-        }
+        self.uses.with(|uses| uses.set_argument(kernel, index, value));
     }
 
     /// Makes every peak start again from what is live now.

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use clmem_os::trace_file::TraceFile;
-use clmem_report::spool::{MAX_OPEN_LINE, SPOOL_BYTES, Slot, Spool};
+use clmem_report::spool::{MAX_OPEN_LINE, OpenCall, SPOOL_BYTES, Spool};
 use clmem_report::words::printable;
 use clmem_report::{self as report, Ending};
 
@@ -34,7 +34,7 @@ pub struct Sink {
 
 impl Sink {
     /// `None`, after a warning, if the file cannot be written.
-    pub fn open(pattern: &Path, process: &report::Process, is_fork: bool, data: Option<&Path>) -> Option<Sink> {
+    pub fn open(pattern: &Path, process: &report::ProcessInfo, is_fork: bool, data: Option<&Path>) -> Option<Sink> {
         let (given, own) =
             (report::report_path(pattern, process, !is_fork), report::report_path(pattern, process, false));
         // A pid comes twice after an exec.
@@ -101,7 +101,7 @@ impl Sink {
 
     /// Adds `start` to a call's line, and holds the line while the call is in progress. Of a line that is too long for
     /// that, it holds only the first `head` bytes. Returns the start, and the slot to give to `complete`.
-    pub fn enter(&self, line: &mut Line, head: usize) -> (u64, Slot) {
+    pub fn enter(&self, line: &mut Line, head: usize) -> (u64, OpenCall) {
         let start = self.now();
         let enter = |line: &Line| (start, self.spool.with(|spool| spool.enter(&line.0, start)));
         if line.key("start").number(start).0.len() <= MAX_OPEN_LINE {
@@ -116,7 +116,7 @@ impl Sink {
     }
 
     #[inline]
-    pub fn complete(&self, line: &mut Line, slot: Option<Slot>, now: u64) {
+    pub fn complete(&self, line: &mut Line, slot: Option<OpenCall>, now: u64) {
         let line = &line.raw("}\n").0;
         self.spool.with(|spool| {
             if !spool.is_open() {

@@ -35,7 +35,7 @@ impl Tracer {
     /// `None` if the settings ask for nothing.
     pub(crate) fn start(
         settings: &Settings,
-        process: &clmem_report::Process,
+        process: &clmem_report::ProcessInfo,
         is_fork: bool,
     ) -> Option<&'static Tracer> {
         let data = settings.dump_data.as_ref().map(|folder| DataFolder::open(folder, settings.dump_size));

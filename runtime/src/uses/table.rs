@@ -1,9 +1,7 @@
-//! For `--usage`: which memory each handle, address and kernel reaches, and when commands used it.
-
-use std::collections::BTreeMap;
+//! For `--usage`: which memory each handle and kernel reaches, and when commands used it.
 
 use clmem_ledger::Usage;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::lifetimes::{Life, Lifetimes};
 
@@ -39,20 +37,18 @@ pub struct UseTable {
     blocks: HashMap<u64, Followed>,
     /// The block of each sub-buffer, and of each image that was made from a buffer.
     views: HashMap<u64, u64>,
-    /// The end of each SVM allocation, by its start.
-    svm: BTreeMap<u64, u64>,
+    svm: HashSet<u64>,
     kernels: HashMap<u64, Reach>,
     pub lifetimes: Lifetimes,
 }
 
 impl UseTable {
-    /// The key of the block that a handle or an address belongs to, or 0.
+    /// The key of the block that a handle belongs to, or 0.
     fn block_of(&self, value: u64) -> u64 {
         if self.blocks.contains_key(&value) {
             return value;
         }
-        let inside = || self.svm.range(..=value).next_back().filter(|&(_, &end)| value < end).map(|(start, _)| start);
-        self.views.get(&value).or_else(inside).copied().unwrap_or(0)
+        self.views.get(&value).copied().unwrap_or(0)
     }
 
     pub fn add_block(&mut self, handle: u64, site: u32, bytes: u64, is_svm: bool, now: u64) {
@@ -60,7 +56,7 @@ impl UseTable {
         let life = self.lifetimes.begin(site, bytes, now);
         self.blocks.insert(handle, Followed { life, holders: 1, maps: 0 });
         if is_svm {
-            self.svm.insert(handle, handle.saturating_add(bytes));
+            self.svm.insert(handle);
         }
     }
 
@@ -101,7 +97,7 @@ impl UseTable {
         self.kernels.insert(kernel, reach.unwrap_or_default());
     }
 
-    /// `value` is the argument as a handle or an address, or 0.
+    /// `value` is the argument as a handle, or 0.
     pub fn set_argument(&mut self, kernel: u64, index: usize, value: u64) {
         let (key, arguments) = (self.block_of(value), &mut self.kernels.entry(kernel).or_default().arguments);
         arguments.resize(arguments.len().max(index + 1), 0);
@@ -114,14 +110,14 @@ impl UseTable {
 
     pub fn launch(&mut self, kernel: u64, now: u64) {
         let (tick, Some(reach)) = (self.lifetimes.advance(now), self.kernels.get(&kernel)) else { return };
-        for key in reach.arguments.iter().chain(self.svm.keys().take_while(|_| reach.all_svm)) {
+        for key in reach.arguments.iter().chain(self.svm.iter().take_while(|_| reach.all_svm)) {
             if let Some(block) = self.blocks.get_mut(key) {
                 block.life.use_at(tick);
             }
         }
     }
 
-    /// Notes that the current command uses a handle or an address, and changes its number of maps.
+    /// Notes that the current command uses a handle, and changes its number of maps.
     pub fn touch(&mut self, value: u64, maps: i32) {
         if let Some(block) = self.blocks.get_mut(&self.block_of(value)) {
             block.life.use_at(self.lifetimes.tick());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use clmem_ledger::{Creation, Holder, Kind, Marks};
+use clmem_ledger::{Creation, Detail, Holder, Kind, Marks};
 use clmem_manager::raw::{BufferUsers, Readiness};
 use clmem_report::settings::REUSE_BUFFERS;
 use opencl_sys::{CL_MEM_ALLOC_HOST_PTR, CL_MEM_COPY_HOST_PTR};
@@ -95,11 +95,11 @@ impl Buffers {
         let (ledger, context) = (&self.process.ledger, shape.context);
         let kept = Creation {
             bytes: shape.bytes as u64,
-            marks: if shape.flags & CL_MEM_ALLOC_HOST_PTR != 0 { Marks::HOST } else { Marks::NONE },
-            detail: Creation::POOLED,
+            marks: if shape.flags & CL_MEM_ALLOC_HOST_PTR != 0 { Marks::HOST } else { Marks::empty() },
+            detail: Detail::Pooled,
             site: *self.site.get_or_init(|| ledger.site_of_own_pool()),
             holder: Holder::Manager,
-            ..Creation::new(Kind::Buffer, buffer.raw(), Some(context.any().pair()))
+            ..Creation::new(Kind::Buffer, buffer.key(), Some(context.any().pair()))
         };
         ledger.create(&kept, self.process.frequent_moment(Kind::Buffer));
     }

@@ -69,7 +69,7 @@ impl Buffers {
         };
         // A program that retains a buffer after its last release is at fault, but may get away with it without the pool.
         let is_only_kept = self.known(buffer).is_some_and(|known| known.refs == 0);
-        call.ledger().release(Kind::Buffer, buffer.raw(), Holder::Manager, 0, || self.process.now_for(Kind::Buffer));
+        call.ledger().release(Kind::Buffer, buffer.key(), Holder::Manager, 0, || self.process.now_for(Kind::Buffer));
         if is_only_kept && (request.flags & CL_MEM_COPY_HOST_PTR == 0 || self.fill(call, buffer, request)) {
             self.lend(buffer, Loan { is_recycled: true, ..loan });
             self.process.count("reuse.buffers.reused", 1);

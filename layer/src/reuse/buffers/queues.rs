@@ -55,7 +55,7 @@ impl Buffers {
     fn add_queue(&self, call: Call, queue: Queue, is_held: bool) -> Option<()> {
         let driver = call.driver();
         let context = driver.context_of_queue(queue.non_null()?)?;
-        let serial = call.ledger().lookup(context.any().kind, context.raw())?.serial;
+        let serial = call.ledger().lookup(context.any().kind, context.key())?.serial;
         let flags: Option<u64> = driver.number(Subject::Queue(queue), CL_QUEUE_PROPERTIES);
         let is_in_order = flags.is_some_and(|flags| flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0);
         let progress = Arc::new(Progress::default());

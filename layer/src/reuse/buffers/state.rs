@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use clmem_ledger::{Certainty, Kind, Known};
+use clmem_ledger::{Certainty, Key, Kind, Known};
 use clmem_manager::raw::Released;
 use clmem_report::settings::Settings;
 use clmem_runtime::process::Process;
@@ -85,7 +85,7 @@ impl Buffers {
     /// What the ledger knows of an object, if that is up to date.
     pub(super) fn known(&self, object: impl Into<AnyHandle>) -> Option<Known> {
         let (kind, handle): (Kind, u64) = object.into().pair();
-        let known = self.process.ledger.lookup(kind, handle)?;
+        let known = self.process.ledger.lookup(kind, Key::opencl(handle))?;
         (known.certainty != Certainty::Doubtful && !self.process.switches.is_stopped()).then_some(known)
     }
 

@@ -1,0 +1,203 @@
+//! The ranges of addresses that one API's driver has given out.
+//!
+//! A range stays here after it has been freed, until a newer one overlaps it. The ledger alone says what is alive, so a
+//! free has nothing to do here, and one that fails has nothing to undo. A loop gets the same ranges again and again, and
+//! adding one of those takes no lock.
+
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use super::ranges::RangeMap;
+use crate::sync::{Locked, SharedLock};
+
+const RECENT_BITS: u32 = 10;
+
+/// The memory at one range of addresses.
+pub struct Allocated {
+    /// The handle of the memory that is mapped there. Without one, the range's start is the handle.
+    pub mapped: Option<u64>,
+    /// This is `None` unless a pool has begun to cut the memory into parts.
+    pub lent: Locked<Option<Lent>>,
+}
+
+pub type Lent = RangeMap<LentPiece>;
+
+/// A part that a pool has lent, or the piece of it that lies in one of several mappings.
+#[derive(Clone)]
+pub struct LentPiece {
+    pub whole: Range<u64>,
+}
+
+struct Contents {
+    ranges: RangeMap<Allocated>,
+    /// The mutex is never locked. It only lets threads share the receiver.
+    waiting: Mutex<Receiver<Range<u64>>>,
+}
+
+pub struct AddressIndex {
+    contents: SharedLock<Contents>,
+    is_empty: AtomicBool,
+    /// The fingerprints of some of the ranges that are here.
+    recent: [AtomicU64; 1 << RECENT_BITS],
+    /// A thread that finds the lock taken sends its range here, because the holder may be paused.
+    later: Sender<Range<u64>>,
+    waiting: AtomicUsize,
+}
+
+impl Default for AddressIndex {
+    fn default() -> AddressIndex {
+        let (later, waiting) = channel();
+        AddressIndex {
+            contents: SharedLock::new(Contents { ranges: RangeMap::default(), waiting: Mutex::new(waiting) }),
+            is_empty: AtomicBool::new(true),
+            recent: [const { AtomicU64::new(0) }; _],
+            later,
+            waiting: AtomicUsize::new(0),
+        }
+    }
+}
+
+const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+fn fingerprint(range: &Range<u64>) -> u64 {
+    range.start ^ range.end.wrapping_mul(MIXER)
+}
+
+impl AddressIndex {
+    fn recent(&self, start: u64) -> &AtomicU64 {
+        &self.recent[(start.wrapping_mul(MIXER) >> (64 - RECENT_BITS)) as usize]
+    }
+
+    /// Notes an allocation whose handle is its first address. This never waits.
+    #[inline]
+    pub fn add(&self, start: u64, bytes: u64) {
+        let range = start..start.saturating_add(bytes);
+        // A range that is waiting may be about to push this one out.
+        if self.waiting.load(Acquire) != 0 || self.recent(start).load(Relaxed) != fingerprint(&range) {
+            self.add_new(range);
+        }
+    }
+
+    #[inline(never)]
+    fn add_new(&self, range: Range<u64>) {
+        let add_now = |contents: &mut Contents| {
+            self.catch_up(contents);
+            self.insert(&mut contents.ranges, range.clone(), None);
+        };
+        if self.contents.try_write(add_now).is_none() {
+            self.is_empty.store(false, Relaxed);
+            self.waiting.fetch_add(1, SeqCst);
+            let _ = self.later.send(range);
+        }
+    }
+
+    fn catch_up(&self, contents: &mut Contents) {
+        while self.waiting.load(Acquire) != 0
+            && let Some(range) = contents.waiting.get_mut().ok().and_then(|waiting| waiting.try_recv().ok())
+        {
+            self.insert(&mut contents.ranges, range, None);
+            self.waiting.fetch_sub(1, SeqCst);
+        }
+    }
+
+    fn insert(&self, ranges: &mut RangeMap<Allocated>, range: Range<u64>, mapped: Option<u64>) {
+        if range.is_empty() {
+            return;
+        }
+        loop {
+            let Some((old, _)) = ranges.overlapping(range.clone()).next() else { break };
+            self.recent(old.start).store(0, Relaxed);
+            ranges.remove(old.start);
+        }
+        if mapped.is_none() {
+            self.recent(range.start).store(fingerprint(&range), Relaxed);
+        }
+        ranges.insert(range, Allocated { mapped, lent: Locked::default() });
+        self.is_empty.store(false, Relaxed);
+    }
+
+    fn write<T>(&self, work: impl FnOnce(&mut RangeMap<Allocated>) -> T) -> T {
+        self.contents.write(|contents| {
+            self.catch_up(contents);
+            work(&mut contents.ranges)
+        })
+    }
+
+    /// Notes that the memory with this handle has been mapped at a range.
+    pub fn map(&self, range: Range<u64>, memory: u64) {
+        self.write(|ranges| self.insert(ranges, range, Some(memory)));
+    }
+
+    /// Takes out the mappings that begin in a range.
+    pub fn unmap(&self, range: Range<u64>) -> Vec<(Range<u64>, Allocated)> {
+        self.write(|ranges| {
+            let is_ended = |(it, memory): &(Range<u64>, &Allocated)| memory.mapped.is_some() && it.start >= range.start;
+            let ended: Vec<_> = ranges.overlapping(range.clone()).filter(is_ended).map(|(it, _)| it).collect();
+            ended.into_iter().rev().filter_map(|it| Some((it.clone(), ranges.remove(it.start)?))).collect()
+        })
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.is_empty.load(Relaxed)
+    }
+
+    /// Runs `work` under a lock that other readers share. It is `None` at once if the index is empty.
+    #[inline]
+    pub fn read<T>(&self, work: impl FnOnce(&RangeMap<Allocated>) -> Option<T>) -> Option<T> {
+        if self.is_empty() {
+            return None;
+        }
+        if self.waiting.load(Acquire) != 0 {
+            self.write(|_| ());
+        }
+        self.contents.read(|contents| work(&contents.ranges))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn range_at(index: &AddressIndex, address: u64) -> Option<Range<u64>> {
+        index.read(|ranges| Some(ranges.at(address)?.0))
+    }
+
+    #[test]
+    fn a_range_that_was_pushed_out_can_come_back() {
+        let index = AddressIndex::default();
+        for _ in 0..2 {
+            index.add(100, 50);
+            assert_eq!([100, 149, 90].map(|it| range_at(&index, it)), [Some(100..150), Some(100..150), None]);
+            index.add(90, 20);
+            assert_eq!([100, 149].map(|it| range_at(&index, it)), [Some(90..110), None]);
+        }
+    }
+
+    #[test]
+    fn ranges_that_come_while_the_lock_is_held_keep_their_order() {
+        let index = AddressIndex::default();
+        index.add(100, 50);
+        index.read(|_| {
+            index.add(90, 20);
+            index.add(100, 50);
+            index.add(200, 8);
+            Some(())
+        });
+        assert_eq!([90, 120, 207].map(|it| range_at(&index, it)), [None, Some(100..150), Some(200..208)]);
+    }
+
+    #[test]
+    fn an_unmap_ends_only_mappings() {
+        let index = AddressIndex::default();
+        index.map(0..10, 7);
+        index.map(10..20, 8);
+        index.add(20, 10);
+        let ended: Vec<_> = index.unmap(0..30).into_iter().map(|(range, it)| (range, it.mapped)).collect();
+        assert_eq!(ended, [(0..10, Some(7)), (10..20, Some(8))]);
+        assert_eq!([5, 25].map(|it| range_at(&index, it)), [None, Some(20..30)]);
+    }
+}

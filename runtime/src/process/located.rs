@@ -1,0 +1,60 @@
+//! Joins the index of addresses to the ledger: which live allocation holds an address.
+
+use std::ops::Range;
+
+use clmem_ledger::{Api, Key, Kind, Known};
+
+use super::state::Process;
+use crate::addresses::{AddressIndex, Allocated};
+use crate::trace::Name;
+
+/// An address inside a live allocation.
+#[derive(Clone, Copy)]
+pub struct Located {
+    pub key: Key,
+    pub known: Known,
+    pub offset: u64,
+}
+
+impl Located {
+    pub fn name_and_offset(self) -> (Name, u64) {
+        ((self.known.kind, self.known.serial), self.offset)
+    }
+}
+
+/// The kind of the memory that has addresses.
+pub(super) fn memory_kind(api: Api) -> Kind {
+    match api {
+        Api::OpenCl => Kind::Svm,
+        Api::Cuda => Kind::Buffer,
+    }
+}
+
+pub(super) fn key_of(api: Api, range: &Range<u64>, memory: &Allocated) -> Key {
+    Key::new(api, memory.mapped.unwrap_or(range.start))
+}
+
+impl Process {
+    #[inline]
+    pub fn addresses(&self, api: Api) -> &AddressIndex {
+        &self.addresses[api as usize]
+    }
+
+    pub fn locate(&self, address: Key) -> Option<Located> {
+        let Key { api, handle: address, .. } = address;
+        let (key, offset) = self.addresses(api).read(|ranges| {
+            ranges.at(address).map(|(range, memory)| (key_of(api, &range, memory), address - range.start))
+        })?;
+        Some(Located { key, known: self.ledger.lookup(memory_kind(api), key).filter(|known| known.alive)?, offset })
+    }
+
+    /// Ends the mappings that begin in a range, and their parts. Returns the range and the memory of each.
+    pub fn unmap(&self, api: Api, range: Range<u64>) -> Vec<(Range<u64>, Key)> {
+        let end = |(range, memory)| {
+            let key = key_of(api, &range, &memory);
+            self.end_parts_of(key, &memory);
+            (range, key)
+        };
+        self.addresses(api).unmap(range).into_iter().map(end).collect()
+    }
+}
