@@ -180,7 +180,7 @@ int32_t clmem_pool_take(const char *pool,
                         void *block);
 
 /**
- * For a pool that cuts CUDA's allocations into parts: says that it has just lent `size` bytes at `address`. Reports then
+ * For a pool that cuts allocations of CUDA or SVM into parts: says that it has just lent `size` bytes at `address`. Reports then
  * charge those to the caller's line and scope, and the rest of the allocation to the pool's cache.
  */
 int32_t clmem_pool_take_part(const char *pool,

@@ -17,14 +17,14 @@ macro_rules! exports {
                 None => {
                     #[allow(clippy::redundant_closure_call, reason = "it lets the body use `?`")]
                     let outcome: Result<_, $crate::errors::Error> = (|| $body)();
-                    $crate::export::Returned::from_outcome(outcome)
+                    $crate::export::ReturnType::from_outcome(outcome)
                 }
             };
             let result = match $crate::export::CALLERS_OF_HOOKS.contains(&stringify!($name)) {
                 true => clmem_runtime::boundary::guarded_on_host_stack(work),
                 false => clmem_runtime::boundary::guarded_heavy(work),
             };
-            result.unwrap_or_else($crate::export::Returned::after_fault)
+            result.unwrap_or_else($crate::export::ReturnType::after_fault)
         }
     )*};
 }
@@ -33,13 +33,13 @@ macro_rules! exports {
 pub const CALLERS_OF_HOOKS: [&str; 3] = ["clmem_purge", "clmem_purge_context", "clmem_shutdown"];
 
 /// How each return type tells of an error.
-pub trait Returned {
+pub trait ReturnType {
     type Success;
     fn from_outcome(outcome: Result<Self::Success, Error>) -> Self;
     fn after_fault() -> Self;
 }
 
-impl Returned for i32 {
+impl ReturnType for i32 {
     type Success = ();
 
     fn from_outcome(outcome: Result<(), Error>) -> i32 {
@@ -54,7 +54,7 @@ impl Returned for i32 {
 }
 
 /// Never null: callers pass these straight to `printf`.
-impl Returned for *const c_char {
+impl ReturnType for *const c_char {
     type Success = *const c_char;
 
     fn from_outcome(outcome: Result<Self, Error>) -> Self {

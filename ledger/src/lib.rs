@@ -50,7 +50,7 @@ mod tests;
 pub mod trend;
 
 pub use data::{
-    Api, BuildStats, Certainty, Counts, Creation, Detail, DeviceInfo, DriverView, FailureCause, Holder, Key, Kind,
+    Api, BuildStats, Certainty, Counts, Creation, Detail, DeviceFacts, DriverView, FailureCause, Holder, Key, Kind,
     Known, MAX_FRAMES, Marks, Member, ModuleId, Moment, Object, Parameter, Position, ProcessInfo, Release, Scope,
     ScopeSpan, ScriptLine, SiteUsage, StackEnd, TimelinePoint, Usage, UsagePoint, Uses, Variation, pack_frame,
     unpack_frame,

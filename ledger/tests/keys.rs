@@ -1,6 +1,6 @@
 //! Objects, devices, sites and failures keep their API, whatever their handles, names and statuses look like.
 
-use clmem_ledger::{Api, Creation, Detail, DeviceInfo, Key, Kind, Ledger, Moment, Position};
+use clmem_ledger::{Api, Creation, Detail, DeviceFacts, Key, Kind, Ledger, Moment, Position};
 use memmap2::MmapMut;
 
 fn with_ledger(test: impl FnOnce(&Ledger)) {
@@ -34,7 +34,8 @@ fn an_object_keeps_its_whole_handle_and_its_detail() {
 #[test]
 fn devices_with_one_handle_are_apart_and_a_card_in_both_apis_is_one() {
     with_ledger(|ledger| {
-        let add = |key, uuid: &str| ledger.add_device(key, &DeviceInfo { uuid: uuid.into(), ..DeviceInfo::default() });
+        let add =
+            |key, uuid: &str| ledger.add_device(key, &DeviceFacts { uuid: uuid.into(), ..DeviceFacts::default() });
         assert_eq!([add(Key::cuda(0), "a"), add(Key::cuda(1), "b"), add(Key::cuda(0), "a")], [1, 2, 1]);
         assert_eq!((ledger.find_device(Key::cuda(1)), ledger.find_device(Key::opencl(1))), (Some(2), None));
         assert_eq!([add(Key::opencl(1), "c"), add(Key::opencl(1 << 63), "a"), add(Key::cuda(2), "c")], [3, 1, 3]);

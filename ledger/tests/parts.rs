@@ -1,6 +1,6 @@
 //! What a pool's part takes from its block, and what happens when a caller breaks the usual order.
 
-use clmem_ledger::{Creation, DeviceInfo, Holder, Key, Kind, Ledger, Marks, Moment, Release};
+use clmem_ledger::{Creation, DeviceFacts, Holder, Key, Kind, Ledger, Marks, Moment, Release};
 use memmap2::MmapMut;
 
 const BLOCK: Key = Key::cuda(4096);
@@ -10,7 +10,7 @@ const PART: Key = BLOCK.part_at(4096);
 fn with_part(test: impl FnOnce(&Ledger)) {
     let mut memory = MmapMut::map_anon(Ledger::size_for(1024)).unwrap();
     let ledger = Ledger::start(&mut memory).unwrap();
-    let (device, marks) = (ledger.add_device(Key::cuda(0), &DeviceInfo::default()), Marks::HOST | Marks::RESERVED);
+    let (device, marks) = (ledger.add_device(Key::cuda(0), &DeviceFacts::default()), Marks::HOST | Marks::RESERVED);
     assert!(ledger.reserve(device, 100, 100));
     ledger.create(&Creation { bytes: 100, device, marks, ..Creation::new(Kind::Svm, BLOCK, None) }, Moment::default());
     assert!(take(&ledger, BLOCK, PART.handle, 60));

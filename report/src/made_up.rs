@@ -5,7 +5,7 @@
 use std::cell::{Cell, RefCell};
 
 use clmem_ledger::{
-    Api, Attachment, Blocker, Build, BuildOutcome, ClosingCall, CommandClass, Creation, Detail, DeviceInfo,
+    Api, Attachment, Blocker, Build, BuildOutcome, ClosingCall, CommandClass, Creation, Detail, DeviceFacts,
     FailureCause, Holder, Key, Kind, Ledger, Marks, Misuse, ModuleId, Moment, Opening, ScriptLine, SiteUsage, Usage,
     Uses, Variation, pack_frame,
 };
@@ -45,7 +45,8 @@ impl MadeUpRun {
         let ledger = Ledger::start(memory).unwrap();
         ledger.saw_call(Attachment::Layer);
         let (global_bytes, max_allocation_bytes) = (1024 * MIB, 256 * MIB);
-        let info = DeviceInfo { name: "Card".to_owned(), global_bytes, max_allocation_bytes, ..DeviceInfo::default() };
+        let info =
+            DeviceFacts { name: "Card".to_owned(), global_bytes, max_allocation_bytes, ..DeviceFacts::default() };
         let device = ledger.add_device(Key::new(api, 1), &info);
         MadeUpRun { ledger, api, device, symbols: RefCell::default(), last_handle: Cell::new(0) }
     }

@@ -4,7 +4,7 @@
 //! out, so that MATLAB's `jsondecode` makes struct arrays.
 
 pub use clmem_ledger::{
-    BuildStats, DeviceInfo, DriverView, ProcessInfo, Scope, ScopeSpan, TimelinePoint, Usage, UsagePoint,
+    BuildStats, DeviceFacts, DriverView, ProcessInfo, Scope, ScopeSpan, TimelinePoint, Usage, UsagePoint,
 };
 use clmem_ledger::{Counts, Ledger, MemoryFailures, json_structs};
 
@@ -201,7 +201,7 @@ json_structs! {
     pub struct DeviceRow {
         pub id: u32,
         #[serde(flatten)]
-        pub info: DeviceInfo,
+        pub info: DeviceFacts,
         pub live_bytes: u64,
         pub peak_bytes: u64,
         pub driver: DriverView,

@@ -68,15 +68,15 @@ impl<T> SharedLock<T> {
 
 #[inline(always)]
 fn holding_a_lock<R>(work: impl FnOnce() -> R) -> R {
-    struct Counted<'a>(&'a Cell<u32>);
-    impl Drop for Counted<'_> {
+    struct HeldLock<'a>(&'a Cell<u32>);
+    impl Drop for HeldLock<'_> {
         fn drop(&mut self) {
             self.0.set(self.0.get() - 1);
         }
     }
     LOCKS_HELD.with(|count| {
         count.set(count.get() + 1);
-        let _counted = Counted(count);
+        let _counted = HeldLock(count);
         work()
     })
 }

@@ -37,7 +37,7 @@ pub struct TraceEnding {
 }
 
 #[derive(Deserialize)]
-struct Named<'a> {
+struct HasName<'a> {
     #[serde(borrow)]
     name: Cow<'a, str>,
 }
@@ -57,7 +57,7 @@ struct TraceLine<'a> {
     name: Cow<'a, str>,
     category: &'a str,
     #[serde(borrow)]
-    launch: Option<Named<'a>>,
+    launch: Option<HasName<'a>>,
     transfer: Option<IgnoredAny>,
     live_bytes: Option<u64>,
     bytes: u64,

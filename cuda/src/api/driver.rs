@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 
-use clmem_ledger::DeviceInfo;
+use clmem_ledger::DeviceFacts;
 use clmem_os::heap::keep_for_good;
 use clmem_os::modules::{self, Library};
 use clmem_runtime::sync::StaticRef;
@@ -113,7 +113,7 @@ impl Driver {
         ask!(self, cuDeviceGetCount(&mut count)).map(|()| count)
     }
 
-    pub fn describe(&self, device: Ordinal) -> Option<DeviceInfo> {
+    pub fn describe(&self, device: Ordinal) -> Option<DeviceFacts> {
         let (mut name, mut bus, mut uuid, mut bytes, mut version) = ([0; 256], [0; 256], [0; 16], 0, 0);
         ask!(self, cuDeviceGetName(&mut name, 255, device))?;
         ask!(self, cuDeviceGetPCIBusId(&mut bus, 255, device));
@@ -121,11 +121,11 @@ impl Driver {
         ask!(self, cuDriverGetVersion(&mut version));
         let has_uuid = ask!(self, cuDeviceGetUuid_v2(&mut uuid, device)).is_some();
         let text = |bytes: &[u8]| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned();
-        Some(DeviceInfo {
+        Some(DeviceFacts {
             name: text(&name),
             platform: "NVIDIA CUDA driver API".to_owned(),
             driver_version: format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
-            uuid: if has_uuid { DeviceInfo::uuid_text(uuid) } else { String::new() },
+            uuid: if has_uuid { DeviceFacts::uuid_text(uuid) } else { String::new() },
             pci_address: text(&bus).to_lowercase(),
             global_bytes: bytes,
             max_allocation_bytes: bytes,

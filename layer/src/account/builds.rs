@@ -18,7 +18,7 @@ use crate::call::Call;
 use crate::cl::{BuildRequest, Callback, Driver, Listener, Outcome, Program, Request, Step, Subject};
 use crate::muted::is_muted;
 
-pub struct Started {
+pub struct BuildStart {
     /// The program that a link is about to make, unless the relay has it.
     linked: Option<Linked>,
     relay: Option<&'static Relay>,
@@ -82,20 +82,20 @@ impl Listener<Program> for Relay {
     }
 }
 
-pub fn start(call: Call, build: &BuildRequest, request: &mut dyn Request) -> Box<Started> {
+pub fn start(call: Call, build: &BuildRequest, request: &mut dyn Request) -> Box<BuildStart> {
     let linked = Linked::expect(call, build.step);
     if build.callback.function().is_none() {
-        return Box::new(Started { linked, relay: None, time: Instant::now() });
+        return Box::new(BuildStart { linked, relay: None, time: Instant::now() });
     }
     build.step.program().inspect(|program| call.ledger().mark(Kind::Program, program.key(), Marks::MAY_RETURN));
     // The relay is never freed, because nothing says when a driver has called back for the last time.
     let relay = Relay { callback: build.callback, driver: call.driver(), outcome: OnceLock::new(), linked };
     let relay = keep_for_good(Box::new(relay));
     request.replace(build.callback.relayed_to(relay));
-    Box::new(Started { linked: None, relay: Some(relay), time: Instant::now() })
+    Box::new(BuildStart { linked: None, relay: Some(relay), time: Instant::now() })
 }
 
-pub fn finish(call: Call, build: &BuildRequest, started: &Started, outcome: Outcome, variants: &Variants) {
+pub fn finish(call: Call, build: &BuildRequest, started: &BuildStart, outcome: Outcome, variants: &Variants) {
     let nanos = started.time.elapsed().as_nanos() as u64;
     // A link that fails can still return a program, which holds the log and needs a release.
     let Some(program) = build.step.program().or(outcome.made()) else { return };

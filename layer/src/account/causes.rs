@@ -29,7 +29,7 @@ pub fn explain(call: Call, request: &dyn Request, outcome: Outcome) -> Option<Fa
         Operation::Enqueue(queue, _, Command::Launch(kernel, grid))
             if is_held(Kind::Queue, queue.raw()) && is_held(Kind::Kernel, kernel.raw()) =>
         {
-            different_contexts(call, request).or_else(|| Launch::new(call, queue, kernel)?.explain(status, grid))
+            different_contexts(call, request).or_else(|| FailedLaunch::new(call, queue, kernel)?.explain(status, grid))
         }
         Operation::Enqueue(_, _, Command::Transfer(transfer)) if status == CL_INVALID_VALUE => {
             bounds::of_transfer(call, &transfer)
@@ -101,16 +101,21 @@ fn different_contexts(call: Call, request: &dyn Request) -> Option<FailureCause>
     Some(FailureCause::DifferentContexts([first, other]))
 }
 
-struct Launch {
+struct FailedLaunch {
     call: Call,
     kernel: Kernel,
     name: String,
     device: Device,
 }
 
-impl Launch {
-    fn new(call: Call, queue: Queue, kernel: Kernel) -> Option<Launch> {
-        Some(Launch { call, kernel, name: call.driver().kernel_name(kernel), device: call.driver().device_of(queue)? })
+impl FailedLaunch {
+    fn new(call: Call, queue: Queue, kernel: Kernel) -> Option<FailedLaunch> {
+        Some(FailedLaunch {
+            call,
+            kernel,
+            name: call.driver().kernel_name(kernel),
+            device: call.driver().device_of(queue)?,
+        })
     }
 
     /// Drivers differ in which of these errors they give for which fault, so every limit is compared.

@@ -6,7 +6,7 @@ use clmem_ledger::{Creation, Detail, DriverView, Kind};
 use clmem_report::settings::REUSE_CONTEXTS;
 
 use super::creation::record;
-use super::destruction::Destructors;
+use super::destruction::SafeCallbacks;
 use super::devices;
 use super::references::retain;
 use crate::call::Call;
@@ -32,15 +32,15 @@ pub fn start(call: Call, request: &ContextRequest) -> Box<Started> {
     Box::new(Started { known_device, view, time: Instant::now() })
 }
 
-pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: Outcome, destructors: &Destructors) {
+pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: Outcome, callbacks: &SafeCallbacks) {
     let (elapsed, ledger) = (started.time.elapsed(), call.ledger());
     let Some(context) = outcome.made() else { return };
     // PoCL 3.1 answers the query with root devices, so the program's own list comes first.
     let devices =
         if request.devices.is_empty() { call.driver().devices_of_context(context) } else { request.devices.to_vec() };
-    let first = devices.first().map_or(0, |&device| devices::number(call, device, destructors));
-    let device = devices::number_of_set(call, &devices, destructors);
-    let destructor = destructors.register_for_context(call, context, device);
+    let first = devices.first().map_or(0, |&device| devices::number(call, device, callbacks));
+    let device = devices::number_of_set(call, &devices, callbacks);
+    let destructor = callbacks.register_for_context(call, context, device);
     let sub_devices = ledger.sub_device_list(devices.iter().map(|device| device.key()));
     let site = record(
         call,
@@ -56,14 +56,14 @@ pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: 
     call.process().note_context_cost(first, started.view.filter(|_| is_repeat));
 }
 
-pub fn split(call: Call, parent: Device, sub_devices: &[Device], destructors: &Destructors) {
+pub fn split(call: Call, parent: Device, sub_devices: &[Device], callbacks: &SafeCallbacks) {
     for sub_device in sub_devices {
         // Intel's GPU runtime answers every split with the same sub-devices, and adds a reference to each.
         if call.ledger().lookup(Kind::SubDevice, sub_device.key()).is_some_and(|known| known.refs > 0) {
             retain(call, sub_device.any());
             continue;
         }
-        let device = devices::number(call, parent, destructors);
+        let device = devices::number(call, parent, callbacks);
         record(
             call,
             Creation { device, ..Creation::new(Kind::SubDevice, sub_device.key(), Some(parent.any().pair())) },

@@ -17,11 +17,11 @@ pub const NO_CALLBACK: &str = "the resident peak may be too low: some memory was
     clmem could not ask the driver to say when it freed that";
 
 /// Which destructor callbacks are safe on each of the ledger's devices.
-pub struct Destructors([AtomicU8; 256]);
+pub struct SafeCallbacks([AtomicU8; 256]);
 
-impl Destructors {
-    pub fn new() -> Destructors {
-        Destructors([const { AtomicU8::new(0) }; 256])
+impl SafeCallbacks {
+    pub fn new() -> SafeCallbacks {
+        SafeCallbacks([const { AtomicU8::new(0) }; 256])
     }
 
     /// `version` is the platform's, as in "OpenCL 3.0 PoCL 3.1".
@@ -115,9 +115,9 @@ mod tests {
             ("OpenCL 1.2 Mesa", BUFFERS),
             ("OpenCL 1.0 FPGA", 0),
         ] {
-            let destructors = Destructors::new();
-            destructors.learn(1, version);
-            assert_eq!(destructors.0[1].load(Relaxed), allowed, "{version}");
+            let callbacks = SafeCallbacks::new();
+            callbacks.learn(1, version);
+            assert_eq!(callbacks.0[1].load(Relaxed), allowed, "{version}");
         }
     }
 }

@@ -4,7 +4,7 @@ use clmem_ledger::{Api, Creation, Detail, Kind, Marks};
 use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_MEM_SIZE};
 
 use super::creation::{record, record_inlined};
-use super::destruction::Destructors;
+use super::destruction::SafeCallbacks;
 use super::failures::explain_shortage;
 use crate::call::Call;
 use crate::cl::{Allocation, AnyHandle, ImageRequest, Mem, Outcome, Status, Subject};
@@ -32,7 +32,7 @@ pub fn allocated(
     allocation: &Allocation,
     reserved_on: Option<u8>,
     outcome: Outcome,
-    destructors: &Destructors,
+    callbacks: &SafeCallbacks,
 ) {
     let Allocation { kind, context, bytes, is_on_host, .. } = *allocation;
     let Some(made) = outcome.object() else {
@@ -60,7 +60,7 @@ pub fn allocated(
         record(
             call,
             Creation {
-                destructor: large.map_or(0, |large| destructors.register_for_memory(call, large, context)),
+                destructor: large.map_or(0, |large| callbacks.register_for_memory(call, large, context)),
                 ..object()
             },
         );
@@ -95,7 +95,7 @@ pub fn image_created(
     image: &ImageRequest,
     reserved_on: Option<u8>,
     outcome: Outcome,
-    destructors: &Destructors,
+    callbacks: &SafeCallbacks,
 ) {
     if let Some(parent) = image.parent() {
         return view_created(call, Kind::Image, parent, image.shape().bytes(), outcome);
@@ -106,5 +106,5 @@ pub fn image_created(
         allocation.bytes = call.driver().number(Subject::Memory(made), CL_MEM_SIZE).unwrap_or(0);
         reserved_on.map(|device| call.ledger().reserve(device, allocation.bytes, u64::MAX));
     }
-    allocated(call, &allocation, reserved_on, outcome, destructors);
+    allocated(call, &allocation, reserved_on, outcome, callbacks);
 }

@@ -27,7 +27,7 @@ use clmem_ledger::{Creation, Kind, Marks, Release};
 use opencl_sys::CL_EVENT_COMMAND_EXECUTION_STATUS;
 
 use self::creation::record;
-use self::destruction::Destructors;
+use self::destruction::SafeCallbacks;
 use self::variants::Variants;
 use crate::call::Call;
 use crate::cl::{Command, EntryPoints, Operation, Origin, Outcome, Request, Status, Subject};
@@ -35,7 +35,7 @@ use crate::objects::arguments;
 
 pub struct Account {
     entry_points: EntryPoints,
-    destructors: Destructors,
+    callbacks: SafeCallbacks,
     variants: Variants,
 }
 
@@ -44,7 +44,7 @@ pub enum Pending {
     Entered(Entered),
     Freed(Box<queued_free::QueuedFree>),
     Context(Box<contexts::Started>),
-    Build(Box<builds::Started>),
+    Build(Box<builds::BuildStart>),
 }
 
 /// What the ledger has been told before the driver is called. It is taken back if the call fails.
@@ -58,7 +58,7 @@ pub struct Entered {
 
 impl Account {
     pub fn new(entry_points: EntryPoints) -> Account {
-        Account { entry_points, destructors: Destructors::new(), variants: Variants::default() }
+        Account { entry_points, callbacks: SafeCallbacks::new(), variants: Variants::default() }
     }
 
     /// An error keeps the call from the driver.
@@ -82,7 +82,7 @@ impl Account {
             }
             Operation::EnqueueFree { pointers, event, has_callback: false, .. } => {
                 self.before_frequent(call, operation, request)?;
-                return queued_free::begin(call, &pointers, event, request, &self.destructors).map(Pending::Freed);
+                return queued_free::begin(call, &pointers, event, request, &self.callbacks).map(Pending::Freed);
             }
             _ => return self.before_frequent(call, operation, request).map(Pending::Entered),
         }
@@ -105,7 +105,7 @@ impl Account {
                 entered.reserved_on = call.out_of_line(move |call| memory::reserve(call, allocation))?;
             }
             Operation::Release(object) => {
-                let (release, is_timed) = references::release(call, object, &self.destructors)?;
+                let (release, is_timed) = references::release(call, object, &self.callbacks)?;
                 (entered.release, entered.is_timed) = (Some(release), is_timed);
             }
             Operation::Enqueue(_, _, Command::Unmap(memory, address)) => {
@@ -134,14 +134,14 @@ impl Account {
                 outcome.object().inspect(|&context| references::retain(call, context));
             }
             (Operation::CreateContext(context), Pending::Context(started)) => {
-                contexts::created(call, &context, *started, *outcome, &self.destructors);
+                contexts::created(call, &context, *started, *outcome, &self.callbacks);
             }
             (Operation::CreateSubDevices(parent, made), _) => {
-                contexts::split(call, parent, &made.list(*outcome), &self.destructors);
+                contexts::split(call, parent, &made.list(*outcome), &self.callbacks);
             }
             (Operation::CreateQueue(context, options), _) => commands::queue_created(call, context, options, *outcome),
             (Operation::CreateImage(image), Pending::Entered(entered)) => {
-                memory::image_created(call, &image, entered.reserved_on, *outcome, &self.destructors);
+                memory::image_created(call, &image, entered.reserved_on, *outcome, &self.callbacks);
             }
             (Operation::CreateProgram(context, code), _) => programs::created(call, context, code, *outcome),
             (Operation::Build(build), Pending::Build(started)) => {
@@ -191,7 +191,7 @@ impl Account {
     ) {
         match *operation {
             Operation::Allocate(allocation) => {
-                memory::allocated(call, &allocation, entered.reserved_on, outcome, &self.destructors);
+                memory::allocated(call, &allocation, entered.reserved_on, outcome, &self.callbacks);
                 // `clSVMAlloc` fails without a status, so the pipeline does not see that as a failure.
                 if outcome.object().is_none() && outcome.is_success() {
                     call.out_of_line(move |call| self.note_failure(call, request, outcome));

@@ -2,7 +2,7 @@
 
 use clmem_ledger::{DestructorSlot, Kind, Known, Release};
 
-use super::destruction::{Destructors, NO_CALLBACK, note_destruction};
+use super::destruction::{NO_CALLBACK, SafeCallbacks, note_destruction};
 use super::references::{memory_released, release_in_full, undo};
 use super::user_events;
 use crate::call::Call;
@@ -23,7 +23,7 @@ pub fn begin(
     allocations: &[Svm],
     event: Out<Event>,
     request: &mut dyn Request,
-    destructors: &Destructors,
+    callbacks: &SafeCallbacks,
 ) -> Result<Box<QueuedFree>, Status> {
     let mut free = Box::<QueuedFree>::default();
     for allocation in allocations {
@@ -31,7 +31,7 @@ pub fn begin(
         let take_slot = |known: &Known| {
             free.freed.push((*allocation, *known));
             let slot =
-                if destructors.allows_callbacks(known.device) { call.ledger().take_destructor_slot() } else { None };
+                if callbacks.allows_callbacks(known.device) { call.ledger().take_destructor_slot() } else { None };
             let blocker = user_events::holding_up(call, Kind::Svm, allocation.raw());
             if let Some((number, slot)) = slot {
                 call.ledger().set_destructor(Kind::Svm, allocation.key(), number, blocker.unwrap_or_default());

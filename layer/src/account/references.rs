@@ -3,7 +3,7 @@
 use clmem_ledger::{Blocker, Holder, Key, Kind, Known, Marks, Misuse, Release};
 use opencl_sys::{CL_INVALID_MEM_OBJECT, CL_SUCCESS};
 
-use super::destruction::Destructors;
+use super::destruction::SafeCallbacks;
 use super::{maps, release_time, user_events};
 use crate::call::Call;
 use crate::cl::{AnyHandle, Status};
@@ -52,7 +52,7 @@ fn note_reference(call: Call, object: AnyHandle, is_release: bool) -> Option<u32
 
 /// An error keeps the release from the driver. The flag asks for a call of `release_time::end` after the driver's.
 #[inline(always)]
-pub fn release(call: Call, object: AnyHandle, destructors: &Destructors) -> Result<(Release, bool), Status> {
+pub fn release(call: Call, object: AnyHandle, callbacks: &SafeCallbacks) -> Result<(Release, bool), Status> {
     let ((kind, handle), process) = (object.pair(), call.process());
     if kind == Kind::Svm {
         process.end_parts(object.key());
@@ -68,7 +68,7 @@ pub fn release(call: Call, object: AnyHandle, destructors: &Destructors) -> Resu
                 let blocker = map.or_else(|| user_events::holding_up(call, kind, handle));
                 // The driver will not free a buffer that goes to the pool.
                 if blocker.is_some() || !object.typed().is_some_and(|buffer| call.objects().loans.has(buffer)) {
-                    destructors.register_for_release(call, object, known, blocker.unwrap_or_default());
+                    callbacks.register_for_release(call, object, known, blocker.unwrap_or_default());
                     freed = Some(*known);
                 }
             }

@@ -1,6 +1,6 @@
 //! A device as reports name it, with whatever tells it from an identical card.
 
-use clmem_ledger::DeviceInfo;
+use clmem_ledger::DeviceFacts;
 use clmem_os::process::gpu::{self, PciAddress};
 use opencl_sys::*;
 
@@ -24,7 +24,7 @@ impl Described {
 
     fn uuid(&self) -> String {
         let uuid = self.ask("cl_khr_device_uuid", CL_DEVICE_UUID_KHR).and_then(|bytes| bytes.try_into().ok());
-        uuid.map(DeviceInfo::uuid_text).unwrap_or_default()
+        uuid.map(DeviceFacts::uuid_text).unwrap_or_default()
     }
 
     fn pci_address(&self) -> Option<PciAddress> {
@@ -48,11 +48,11 @@ impl Described {
     }
 }
 
-pub fn describe(driver: Driver, device: Device) -> DeviceInfo {
+pub fn describe(driver: Driver, device: Device) -> DeviceFacts {
     let text = |name| driver.text(Subject::Device(device), name).unwrap_or_default();
     let number = |name| driver.number(Subject::Device(device), name).unwrap_or(0);
     let described = Described { driver, device, extensions: text(CL_DEVICE_EXTENSIONS) };
-    DeviceInfo {
+    DeviceFacts {
         name: described.with_board(text(CL_DEVICE_NAME)),
         platform: driver.platform_text(device, CL_PLATFORM_NAME),
         driver_version: text(CL_DRIVER_VERSION),

@@ -27,12 +27,12 @@ pub struct Description {
     /// The members of `launch` that never change.
     pub json: Line,
     pub static_local_bytes: u64,
-    pub arguments: Vec<Argument>,
+    pub arguments: Vec<TracedArgument>,
 }
 
 #[derive(Clone)]
-pub struct Argument {
-    pub parameter: Option<Parameter>,
+pub struct TracedArgument {
+    pub parameter: Option<Declaration>,
     /// A JSON object without its closing brace. What comes before `value_at` never changes.
     pub json: Line,
     pub value_at: usize,
@@ -41,7 +41,7 @@ pub struct Argument {
 
 /// An argument as the kernel's source declares it.
 #[derive(Clone)]
-pub struct Parameter {
+pub struct Declaration {
     pub name: String,
     pub type_name: String,
     /// `global`, `local`, `constant` or `private`.

@@ -11,7 +11,7 @@ mod programs;
 mod trust;
 mod unfinished;
 
-pub use kernels::{Argument, Description, Kernels, Parameter};
+pub use kernels::{Declaration, Description, Kernels, TracedArgument};
 pub use loans::{Loan, Loans};
 pub use memory::{MemoryInfo, MemoryObjects};
 pub use programs::{CachedProgram, Programs, Recipe};

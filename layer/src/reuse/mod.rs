@@ -63,7 +63,7 @@ impl Reuse {
             return self.follow_plan(call, operation, request);
         }
         let step = muted(|| self.buffers.before(call, operation)).flatten();
-        if let Some(buffers::Step::Answered(outcome)) = step {
+        if let Some(buffers::PoolStep::Answered(outcome)) = step {
             // Any release may be the last in its context.
             if self.destructors.has_any() {
                 muted(|| self.due_destructors()).into_iter().flatten().for_each(Due::call);

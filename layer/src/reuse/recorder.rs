@@ -7,7 +7,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, SectionKind};
 use opencl_sys::*;
 
-use super::recording::{self, Answer, KERNEL_AT, NO_SUCH_ARGUMENT, Question, Recording, append};
+use super::recording::{self, KERNEL_AT, NO_SUCH_ARGUMENT, Question, RecordedReply, Recording, append};
 use crate::cl::{Device, Driver, Kernel, Program, Subject};
 
 const OF_PROGRAM: [u32; 4] = [
@@ -34,7 +34,7 @@ const OF_ARGUMENT: [u32; 5] = [
     CL_KERNEL_ARG_NAME,
 ];
 
-pub fn is_nonzero(answer: &Answer) -> bool {
+pub fn is_nonzero(answer: &RecordedReply) -> bool {
     answer.as_ref().is_ok_and(|value| value.iter().any(|&byte| byte != 0))
 }
 

@@ -27,9 +27,9 @@ pub const NO_SUCH_ARGUMENT: u32 = u32::MAX;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Question<'a>(pub u32, pub u32, pub &'a str);
 
-pub type Answer = Result<Vec<u8>, Status>;
+pub type RecordedReply = Result<Vec<u8>, Status>;
 
-pub fn append(recording: &mut Vec<u8>, Question(query, place, kernel): Question, answer: &Answer) {
+pub fn append(recording: &mut Vec<u8>, Question(query, place, kernel): Question, answer: &RecordedReply) {
     let (status, value) = answer.as_ref().map_or_else(|&status| (status, &[][..]), |value| (CL_SUCCESS, value));
     let words = [query, place, status as u32, kernel.len() as u32, value.len() as u32];
     recording.extend(words.iter().flat_map(|word| word.to_le_bytes()).chain(kernel.bytes()));

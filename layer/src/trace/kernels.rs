@@ -10,7 +10,7 @@ use super::signatures;
 use super::state::Trace;
 use crate::call::Call;
 use crate::cl::{ArgumentValue, Kernel, Program, Subject};
-use crate::objects::{Argument, Description, Parameter};
+use crate::objects::{Declaration, Description, TracedArgument};
 
 fn with_description<T>(call: Call, kernel: Kernel, work: impl FnOnce(&mut Description) -> T) -> Option<T> {
     call.objects().kernels.with(call.ledger(), kernel, |info| info.description.as_mut().map(work))
@@ -63,17 +63,17 @@ impl Trace {
     }
 }
 
-fn unset_argument(parameter: Option<Parameter>) -> Argument {
+fn unset_argument(parameter: Option<Declaration>) -> TracedArgument {
     let mut json = Line::default();
     json.raw("{");
-    if let Some(Parameter { name, type_name, space, .. }) = &parameter {
+    if let Some(Declaration { name, type_name, space, .. }) = &parameter {
         json.key("name").text(name).key("type").text(type_name).key("space").word(space);
     }
-    Argument { parameter, value_at: json.0.len(), json, local_bytes: 0 }
+    TracedArgument { parameter, value_at: json.0.len(), json, local_bytes: 0 }
 }
 
-fn set_value(argument: &mut Argument, call: Call, value: ArgumentValue) {
-    let Argument { parameter, json, value_at, local_bytes } = argument;
+fn set_value(argument: &mut TracedArgument, call: Call, value: ArgumentValue) {
+    let TracedArgument { parameter, json, value_at, local_bytes } = argument;
     json.0.truncate(*value_at);
     *local_bytes = 0;
     match value {
@@ -98,7 +98,7 @@ fn set_value(argument: &mut Argument, call: Call, value: ArgumentValue) {
     }
 }
 
-fn write_bytes(json: &mut Line, call: Call, parameter: Option<&Parameter>, bytes: &[u8]) {
+fn write_bytes(json: &mut Line, call: Call, parameter: Option<&Declaration>, bytes: &[u8]) {
     if parameter.and_then(|parameter| parameter.numeric).is_some_and(|numeric| numeric.write(json, bytes)) {
         return;
     }

@@ -13,7 +13,7 @@ use opencl_sys::*;
 
 use crate::call::Call;
 use crate::cl::{Context, Driver, Kernel, LinkError, Owned, Program, Subject};
-use crate::objects::{Parameter, Recipe};
+use crate::objects::{Declaration, Recipe};
 
 const ARGUMENT_INFO: &[u8] = b" -cl-kernel-arg-info";
 /// The program's own build has already shown the warnings.
@@ -21,7 +21,7 @@ const NO_WARNINGS: &[u8] = b" -w";
 const MOST_REMEMBERED: usize = 256;
 
 /// The parameters of each kernel of a program, by the kernel's name.
-type KernelParameters = HashMap<String, Vec<Parameter>>;
+type KernelParameters = HashMap<String, Vec<Declaration>>;
 
 /// What hidden copies have told. A source that the program builds again and again is copied only once.
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Signatures(Locked<HashMap<Recipe, Arc<OnceLock<KernelParameters>>>>);
 
 impl Signatures {
     /// The parameters of a kernel that does not tell them itself.
-    pub fn learn(&self, call: Call, program: Program, kernel: &str) -> Option<Vec<Parameter>> {
+    pub fn learn(&self, call: Call, program: Program, kernel: &str) -> Option<Vec<Declaration>> {
         let recipe = Some(call.objects().programs.recipe(call.ledger(), program)).filter(Recipe::is_complete)?;
         let kernels = self.0.with(|learned| {
             if learned.len() >= MOST_REMEMBERED && !learned.contains_key(&recipe) {
@@ -112,7 +112,7 @@ impl Builder {
 }
 
 /// `None` if the driver will not tell.
-pub fn parameters(driver: Driver, kernel: Kernel) -> Option<Vec<Parameter>> {
+pub fn parameters(driver: Driver, kernel: Kernel) -> Option<Vec<Declaration>> {
     let parameter = |index| {
         let argument = Subject::Argument(kernel, index);
         let type_name = driver.text(argument, CL_KERNEL_ARG_TYPE_NAME).filter(|name| !name.is_empty())?;
@@ -122,7 +122,7 @@ pub fn parameters(driver: Driver, kernel: Kernel) -> Option<Vec<Parameter>> {
             CL_KERNEL_ARG_ADDRESS_CONSTANT => "constant",
             _ => "private",
         };
-        Some(Parameter {
+        Some(Declaration {
             name: driver.text(argument, CL_KERNEL_ARG_NAME)?,
             numeric: Numeric::named(&type_name),
             type_name,

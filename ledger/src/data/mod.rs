@@ -18,6 +18,6 @@ pub use key::{Api, Key};
 pub use kind::{Counts, Kind};
 pub use object::*;
 pub use rows::{
-    BuildStats, DeviceInfo, DriverView, ProcessInfo, Scope, ScopeSpan, SiteUsage, TimelinePoint, Usage, UsagePoint,
+    BuildStats, DeviceFacts, DriverView, ProcessInfo, Scope, ScopeSpan, SiteUsage, TimelinePoint, Usage, UsagePoint,
     Uses, Variation,
 };

@@ -28,7 +28,7 @@ json_structs! {
         pub signal: Option<i32>,
     }
 
-    pub struct DeviceInfo {
+    pub struct DeviceFacts {
         pub name: String,
         pub platform: String,
         pub driver_version: String,
@@ -140,7 +140,7 @@ json_structs! {
     }
 }
 
-impl DeviceInfo {
+impl DeviceFacts {
     /// The form that `uuid` has.
     pub fn uuid_text(bytes: [u8; 16]) -> String {
         let digits =

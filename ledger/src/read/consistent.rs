@@ -3,7 +3,7 @@
 //! A reader that can lock every shard replays the journal and copies the ledger. Any other reader replays the
 //! journal on a private copy, with `replay.rs`.
 
-use super::snapshot::{Extent, Snapshot, Stats};
+use super::snapshot::{Coverage, Snapshot, Stats};
 use crate::data::{HALF_REPLAYED, UNSTEADY};
 use crate::storage::{Ledger, TOTAL_GAUGE, WaitBudget, pause};
 
@@ -17,7 +17,7 @@ impl Ledger<'_> {
         }
         let is_replayed =
             || !self.has_deferred() || self.is_own && self.catch_up(u64::MAX, &mut WaitBudget::default()).is_some();
-        self.read(Extent::Stats, || is_replayed().then(|| self.copy(Extent::Stats))).stats
+        self.read(Coverage::Stats, || is_replayed().then(|| self.copy(Coverage::Stats))).stats
     }
 
     /// The `live_bytes` of `stats`, which this reads much more quickly.
@@ -34,26 +34,26 @@ impl Ledger<'_> {
     pub fn snapshot(&self) -> Snapshot {
         let under_locks = || {
             let _all = self.catch_up_to_read(u64::MAX, &mut WaitBudget::default())?;
-            Some(self.copy(Extent::Everything))
+            Some(self.copy(Coverage::Everything))
         };
-        self.read(Extent::Everything, under_locks)
+        self.read(Coverage::Everything, under_locks)
     }
 
     /// Copies a ledger without writing to it. Use this for another process's ledger, or after a panic.
     pub fn snapshot_unlocked(&self) -> Snapshot {
-        self.read(Extent::Everything, || (!self.has_deferred()).then(|| self.copy(Extent::Everything)))
+        self.read(Coverage::Everything, || (!self.has_deferred()).then(|| self.copy(Coverage::Everything)))
     }
 
     /// Like `snapshot_unlocked`, but it leaves out `Snapshot::objects` and so needs little memory.
     pub fn snapshot_without_objects(&self) -> Snapshot {
-        self.read(Extent::Totals, || (!self.has_deferred()).then(|| self.copy(Extent::Totals)))
+        self.read(Coverage::Totals, || (!self.has_deferred()).then(|| self.copy(Coverage::Totals)))
     }
 
     /// Returns what `directly` gives, or else a snapshot that includes the journal.
     ///
     /// A change that is replayed while the ledger is copied could be lost or counted twice. So the reader starts
     /// again if the replay has moved, and after the last attempt it settles for a snapshot with a caveat.
-    fn read(&self, extent: Extent, directly: impl Fn() -> Option<Snapshot>) -> Snapshot {
+    fn read(&self, extent: Coverage, directly: impl Fn() -> Option<Snapshot>) -> Snapshot {
         let mut attempts = 0;
         loop {
             if let Some(snapshot) = directly() {

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::snapshot::{Extent, Snapshot};
+use super::snapshot::{Coverage, Snapshot};
 use crate::changes::Change;
 use crate::data::{HALF_REPLAYED, JOURNAL_NOTE, JOURNAL_UNREAD, Kind};
 use crate::storage::{Ledger, PrivateMemory, WaitBudget};
@@ -24,7 +24,7 @@ struct Survey {
 
 impl Ledger<'_> {
     /// A snapshot that includes what waits in the journal. It may stop early once `is_wanted` returns false.
-    pub(super) fn copy_with_journal(&self, extent: Extent, is_wanted: impl Fn() -> bool) -> Snapshot {
+    pub(super) fn copy_with_journal(&self, extent: Coverage, is_wanted: impl Fn() -> bool) -> Snapshot {
         let survey = self.survey_journal();
         let mut snapshot = if !survey.changes_counts {
             self.copy(extent)
@@ -60,7 +60,7 @@ impl Ledger<'_> {
     }
 
     /// Returns `None` if there is no memory for the copy.
-    fn replay_privately(&self, survey: &Survey, extent: Extent, is_wanted: impl Fn() -> bool) -> Option<Snapshot> {
+    fn replay_privately(&self, survey: &Survey, extent: Coverage, is_wanted: impl Fn() -> bool) -> Option<Snapshot> {
         let changes = || {
             let tickets = survey.tickets.clone().filter(|ticket| survey.skipped.binary_search(ticket).is_err());
             tickets.take_while(|_| is_wanted()).filter_map(|ticket| Some(self.waiting(ticket, |_| true)?.change))
@@ -69,10 +69,10 @@ impl Ledger<'_> {
         let copy = self.private_copy(&mut memory)?;
         // Contexts find their sub-devices through lists in the tables.
         let has_sub_devices = self.header.serials[Kind::SubDevice as usize].get() != 0;
-        if extent != Extent::Stats || has_sub_devices {
+        if extent != Coverage::Stats || has_sub_devices {
             copy.copy_tables_from(self);
         }
-        if extent == Extent::Everything
+        if extent == Coverage::Everything
             || has_sub_devices
             || !changes().all(|change| self.copy_reach_of(&change, &copy))
         {

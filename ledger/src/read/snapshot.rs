@@ -72,7 +72,7 @@ pub struct Snapshot {
 
 /// How much of a `Snapshot` is filled in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
+pub enum Coverage {
     Stats,
     /// Everything but the objects.
     Totals,
@@ -89,11 +89,11 @@ impl Ledger<'_> {
         }
     }
 
-    pub(super) fn copy(&self, extent: Extent) -> Snapshot {
+    pub(super) fn copy(&self, extent: Coverage) -> Snapshot {
         match extent {
-            Extent::Stats => Snapshot { stats: self.copy_stats(), ..Snapshot::default() },
-            Extent::Totals => self.copy_totals(),
-            Extent::Everything => Snapshot { objects: self.copy_objects(), ..self.copy_totals() },
+            Coverage::Stats => Snapshot { stats: self.copy_stats(), ..Snapshot::default() },
+            Coverage::Totals => self.copy_totals(),
+            Coverage::Everything => Snapshot { objects: self.copy_objects(), ..self.copy_totals() },
         }
     }
 

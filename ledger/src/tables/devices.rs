@@ -1,12 +1,12 @@
 //! The devices that the program uses, and the bytes that count against `--limit` on each. Device 0 is the unknown one.
 
 use super::gauges::Gauge;
-use crate::data::{Api, Detail, DeviceInfo, DriverView, Key, Marks};
+use crate::data::{Api, Detail, DeviceFacts, DriverView, Key, Marks};
 use crate::storage::{DEVICE_GAUGES, DEVICES, DeviceSlot, Ledger};
 
 #[derive(Clone, Debug)]
 pub struct DeviceState {
-    pub info: DeviceInfo,
+    pub info: DeviceFacts,
     pub gauge: Gauge,
     pub driver: DriverView,
 }
@@ -35,7 +35,7 @@ impl Ledger<'_> {
     }
 
     /// Returns the device's number, or 0 if there are too many devices.
-    pub fn add_device(&self, key: Key, info: &DeviceInfo) -> u8 {
+    pub fn add_device(&self, key: Key, info: &DeviceFacts) -> u8 {
         let description = self.store_json(info);
         // A card that both APIs use has one row. OpenCL finds it by its handle, and CUDA keeps the number itself.
         if let Some(number) = self.same_card_in_other_api(key, info) {
@@ -58,7 +58,7 @@ impl Ledger<'_> {
         0
     }
 
-    fn same_card_in_other_api(&self, key: Key, info: &DeviceInfo) -> Option<u8> {
+    fn same_card_in_other_api(&self, key: Key, info: &DeviceFacts) -> Option<u8> {
         let is_other_api = |number: &u8| !self.devices[usize::from(*number)].is_of(key.api);
         let is_same_card = |number: &u8| self.device_info(*number).is_some_and(|other| other.uuid == info.uuid);
         self.device_numbers().filter(is_other_api).find(|number| !info.uuid.is_empty() && is_same_card(number))
@@ -69,7 +69,7 @@ impl Ledger<'_> {
         (1..self.devices_used()).map(|at| at as u8)
     }
 
-    pub fn device_info(&self, device: u8) -> Option<DeviceInfo> {
+    pub fn device_info(&self, device: u8) -> Option<DeviceFacts> {
         self.load_json(self.devices[usize::from(device)].description.get())
     }
 

@@ -4,7 +4,7 @@ use super::counts::{self, CacheCounts};
 use super::entry::CacheEntry;
 use super::names;
 use crate::Config;
-use crate::key::Key;
+use crate::key::CacheKey;
 use crate::miss::Miss;
 use clmem_os::files::{self, Draft};
 use std::fs;
@@ -59,7 +59,7 @@ impl DiskCache {
         self.limit == 0
     }
 
-    pub(crate) fn load(&self, key: &Key) -> Result<CacheEntry, Miss> {
+    pub(crate) fn load(&self, key: &CacheKey) -> Result<CacheEntry, Miss> {
         self.check_folder()?;
         let (folder, name) = (self.folder.join(names::folder(key)), names::file(key));
         let (file, bytes) = match Self::read(&folder.join(&name)) {
@@ -93,7 +93,7 @@ impl DiskCache {
         Ok((file, bytes))
     }
 
-    pub(super) fn store(&self, key: &Key, entry: &CacheEntry) -> io::Result<()> {
+    pub(super) fn store(&self, key: &CacheKey, entry: &CacheEntry) -> io::Result<()> {
         let bytes = entry.encode(&key.digest());
         if bytes.len() as u64 > self.limit {
             return Err(ErrorKind::FileTooLarge.into());
@@ -109,19 +109,19 @@ impl DiskCache {
         Ok(())
     }
 
-    fn marker(&self, key: &Key) -> PathBuf {
+    fn marker(&self, key: &CacheKey) -> PathBuf {
         self.folder.join(names::folder(key)).join(names::marker(key))
     }
 
     /// Leaves a marker, which says that the program was built but not stored.
-    pub(super) fn mark(&self, key: &Key) -> io::Result<()> {
+    pub(super) fn mark(&self, key: &CacheKey) -> io::Result<()> {
         let path = self.marker(key);
         path.parent().map_or(Ok(()), files::create_private_dirs)?;
         // This time is later compared with the start of a process. The file system's own clock is too coarse for that.
         files::private_file().write(true).create_new(true).open(&path)?.set_modified(SystemTime::now())
     }
 
-    pub(crate) fn marked_at(&self, key: &Key) -> Option<SystemTime> {
+    pub(crate) fn marked_at(&self, key: &CacheKey) -> Option<SystemTime> {
         fs::symlink_metadata(self.marker(key)).and_then(|marker| marker.modified()).ok()
     }
 

@@ -3,7 +3,7 @@
 //! An entry is `INPUT/PARTS.clmem`: a folder for each source, and a file for each way to build it.
 //! A marker is an empty file, `INPUT/PARTS.clmem.seen`, for a program that was built but not stored.
 
-use crate::key::{Digest, Key, hex};
+use crate::key::{CacheKey, Digest, hex};
 use crate::miss::Miss;
 
 const FOLDER_DIGITS: usize = 32;
@@ -11,7 +11,7 @@ const PART_DIGITS: usize = 16;
 const EXTENSION: &str = ".clmem";
 const MARKER_EXTENSION: &str = ".seen";
 
-pub fn folder(key: &Key) -> String {
+pub fn folder(key: &CacheKey) -> String {
     hex(&key.input, FOLDER_DIGITS)
 }
 
@@ -19,11 +19,11 @@ pub fn part(digest: &Digest) -> String {
     hex(digest, PART_DIGITS)
 }
 
-pub fn file(key: &Key) -> String {
+pub fn file(key: &CacheKey) -> String {
     key.parts.iter().map(part).collect::<String>() + EXTENSION
 }
 
-pub fn marker(key: &Key) -> String {
+pub fn marker(key: &CacheKey) -> String {
     file(key) + MARKER_EXTENSION
 }
 
@@ -36,7 +36,7 @@ pub fn is_folder(name: &str) -> bool {
 }
 
 pub fn is_entry(name: &str) -> bool {
-    name.strip_suffix(EXTENSION).is_some_and(|stem| is_hex(stem, PART_DIGITS * Key::CHANGES.len()))
+    name.strip_suffix(EXTENSION).is_some_and(|stem| is_hex(stem, PART_DIGITS * CacheKey::CHANGES.len()))
 }
 
 pub fn is_marker(name: &str) -> bool {
@@ -51,5 +51,5 @@ pub fn without_temporary_suffix(name: &str) -> &str {
 /// The parts of the key in which two entries of one source differ, given their file names.
 pub fn differences(one: &str, other: &str) -> Vec<Miss> {
     let pairs = one.as_bytes().chunks(PART_DIGITS).zip(other.as_bytes().chunks(PART_DIGITS));
-    pairs.zip(Key::CHANGES).filter(|((a, b), _)| a != b).map(|(_, change)| change).collect()
+    pairs.zip(CacheKey::CHANGES).filter(|((a, b), _)| a != b).map(|(_, change)| change).collect()
 }

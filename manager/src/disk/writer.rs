@@ -5,7 +5,7 @@
 use super::cache::DiskCache;
 use super::counts::PendingCounts;
 use super::entry::CacheEntry;
-use crate::key::Key;
+use crate::key::CacheKey;
 use crate::lock;
 use crate::observer::{ObservedSpan, Observer};
 use clmem_os::heap::keep_for_good;
@@ -57,7 +57,7 @@ impl Writer {
     }
 
     /// Replaces any entry under `key`. An entry without binaries counts as a failure.
-    pub fn write(&self, disk: &DiskCache, key: &Key, entry: &CacheEntry) {
+    pub fn write(&self, disk: &DiskCache, key: &CacheKey, entry: &CacheEntry) {
         let _span = ObservedSpan::begin(self.observer, "cache store", entry.binary_bytes());
         let is_stored = !entry.binaries.is_empty() && disk.store(key, entry).is_ok();
         self.observer.add(if is_stored { "cache.stores" } else { "cache.store_failures" }, 1);
@@ -68,7 +68,7 @@ impl Writer {
     }
 
     /// Notes that the program was built but not stored.
-    pub fn write_marker(&self, disk: &DiskCache, key: &Key) {
+    pub fn write_marker(&self, disk: &DiskCache, key: &CacheKey) {
         if disk.mark(key).is_ok() {
             self.trim_now_and_then(disk);
         }

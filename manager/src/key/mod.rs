@@ -28,19 +28,19 @@ pub enum ProgramCode<'a> {
 
 /// Identifies one build. Its parts are hashed separately, so that a miss can say which of them changed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Key {
+pub(crate) struct CacheKey {
     pub input: Digest,
-    /// In the order of [`Key::CHANGES`].
+    /// In the order of [`CacheKey::CHANGES`].
     pub parts: [Digest; 5],
 }
 
-// Positions in `Key::parts`.
+// Positions in `CacheKey::parts`.
 const OPTIONS: usize = 2;
 const HEADERS: usize = 4;
 
 const NO_HEADERS: Digest = [0; 32];
 
-impl Key {
+impl CacheKey {
     /// The reason for a miss when the part in the same position differs.
     pub const CHANGES: [Miss; 5] = [Miss::Device, Miss::Driver, Miss::Options, Miss::Environment, Miss::Headers];
 

@@ -1,7 +1,7 @@
 //! The built programs that one persistent context keeps in memory.
 
 use super::request::{BuildOrigin, Built, Fetched};
-use crate::key::Key;
+use crate::key::CacheKey;
 use crate::observer::{Counted, Observer};
 use crate::{Result, lock};
 use lru::LruCache;
@@ -16,9 +16,9 @@ pub(crate) struct MemoryCache {
 }
 
 struct ProgramTable {
-    ready: LruCache<Key, (Arc<Built>, Counted)>,
+    ready: LruCache<CacheKey, (Arc<Built>, Counted)>,
     /// Threads that want a program that is being built wait on its cell.
-    building: HashMap<Key, Arc<OnceCell<Result<Fetched>>>>,
+    building: HashMap<CacheKey, Arc<OnceCell<Result<Fetched>>>>,
 }
 
 impl MemoryCache {
@@ -34,7 +34,7 @@ impl MemoryCache {
     /// or its failure. If the program turns out not to be shareable, each of them builds its own.
     pub(super) fn get_or_build(
         &self,
-        key: &Key,
+        key: &CacheKey,
         can_share: impl Fn(&Built) -> bool,
         build: impl Fn() -> Result<Fetched>,
     ) -> Result<Fetched> {
@@ -65,7 +65,7 @@ impl MemoryCache {
         }
     }
 
-    fn insert(&self, key: &Key, built: Arc<Built>) {
+    fn insert(&self, key: &CacheKey, built: Arc<Built>) {
         let counted = Counted::new(self.observer, "cache.programs", 1);
         let mut state = lock(&self.state);
         let replaced = state.ready.put(key.clone(), (built, counted));

@@ -8,7 +8,7 @@ pub(crate) use memory::MemoryCache;
 pub use request::{BuildOrigin, BuildRecorder, Built, ProgramRequest, ProgramSharing};
 
 use crate::disk::{CacheEntry, EntryDescription, Writer};
-use crate::key::{BuildEnvironment, BuildTarget, Key, ProgramCode};
+use crate::key::{BuildEnvironment, BuildTarget, CacheKey, ProgramCode};
 use crate::miss::Miss;
 use crate::observer::{ObservedSpan, Observer, nanoseconds};
 use crate::{DiskCache, Error, Result};
@@ -51,9 +51,9 @@ impl ProgramCache {
     }
 
     /// This reads every header that the source could include.
-    pub fn key(&self, request: &ProgramRequest<'_>, target: &BuildTarget) -> std::result::Result<Key, Miss> {
+    pub fn key(&self, request: &ProgramRequest<'_>, target: &BuildTarget) -> std::result::Result<CacheKey, Miss> {
         let options = request.options.unwrap_or_default().to_bytes();
-        let key = Key::new(target, &self.environment.now(), request.input, options)?;
+        let key = CacheKey::new(target, &self.environment.now(), request.input, options)?;
         Ok(match request.recorder {
             Some(recorder) => key.for_backing_program(recorder.format(), request.options.is_some()),
             None => key,
@@ -68,7 +68,7 @@ impl ProgramCache {
         memory: Option<&MemoryCache>,
         request: &ProgramRequest<'_>,
         target: &BuildTarget,
-        key: &Key,
+        key: &CacheKey,
     ) -> Result<Fetched> {
         let build = || self.load_or_compile(request, target, key);
         match memory {
@@ -77,7 +77,7 @@ impl ProgramCache {
         }
     }
 
-    fn load_or_compile(&self, request: &ProgramRequest<'_>, target: &BuildTarget, key: &Key) -> Result<Fetched> {
+    fn load_or_compile(&self, request: &ProgramRequest<'_>, target: &BuildTarget, key: &CacheKey) -> Result<Fetched> {
         let start = Instant::now();
         let reason = match self.load(request, target, key) {
             Ok(built) => {
@@ -101,7 +101,7 @@ impl ProgramCache {
         &self,
         request: &ProgramRequest<'_>,
         target: &BuildTarget,
-        key: &Key,
+        key: &CacheKey,
     ) -> std::result::Result<Arc<Built>, Miss> {
         let lookup = ObservedSpan::begin(self.observer, "cache lookup", 0);
         let entry = self.writer.disk.as_ref().ok_or(Miss::DiskOff)?.load(key)?;
@@ -146,7 +146,7 @@ impl ProgramCache {
     }
 
     /// Stores a program that has just been compiled, unless fetching its binary would keep the caller waiting too long.
-    fn offer_to_disk(&self, request: &ProgramRequest<'_>, target: &BuildTarget, key: &Key, built: &Built) {
+    fn offer_to_disk(&self, request: &ProgramRequest<'_>, target: &BuildTarget, key: &CacheKey, built: &Built) {
         let description = EntryDescription {
             device: target.info.name.clone(),
             driver: target.info.driver_version.clone(),

@@ -1,7 +1,7 @@
 //! A request for a program, and the built program that answers it.
 
 use crate::disk::EntryDescription;
-use crate::key::{Key, ProgramCode};
+use crate::key::{CacheKey, ProgramCode};
 use clmem_opencl::{Context, Device, Kernel, Owned, Program};
 use once_cell::sync::OnceCell;
 use std::ffi::CStr;
@@ -59,7 +59,7 @@ pub struct Built {
 
 /// What is needed to store a program, besides its binaries.
 pub(super) struct DiskDestination {
-    pub key: Key,
+    pub key: CacheKey,
     pub description: EntryDescription,
     pub devices: Vec<Device>,
 }

@@ -31,14 +31,14 @@ pub struct LentPiece {
     pub whole: Range<u64>,
 }
 
-struct Contents {
+struct Indexed {
     ranges: RangeMap<Allocated>,
     /// The mutex is never locked. It only lets threads share the receiver.
     waiting: Mutex<Receiver<Range<u64>>>,
 }
 
 pub struct AddressIndex {
-    contents: SharedLock<Contents>,
+    contents: SharedLock<Indexed>,
     is_empty: AtomicBool,
     /// The fingerprints of some of the ranges that are here.
     recent: [AtomicU64; 1 << RECENT_BITS],
@@ -51,7 +51,7 @@ impl Default for AddressIndex {
     fn default() -> AddressIndex {
         let (later, waiting) = channel();
         AddressIndex {
-            contents: SharedLock::new(Contents { ranges: RangeMap::default(), waiting: Mutex::new(waiting) }),
+            contents: SharedLock::new(Indexed { ranges: RangeMap::default(), waiting: Mutex::new(waiting) }),
             is_empty: AtomicBool::new(true),
             recent: [const { AtomicU64::new(0) }; _],
             later,
@@ -83,7 +83,7 @@ impl AddressIndex {
 
     #[inline(never)]
     fn add_new(&self, range: Range<u64>) {
-        let add_now = |contents: &mut Contents| {
+        let add_now = |contents: &mut Indexed| {
             self.catch_up(contents);
             self.insert(&mut contents.ranges, range.clone(), None);
         };
@@ -94,7 +94,7 @@ impl AddressIndex {
         }
     }
 
-    fn catch_up(&self, contents: &mut Contents) {
+    fn catch_up(&self, contents: &mut Indexed) {
         while self.waiting.load(Acquire) != 0
             && let Some(range) = contents.waiting.get_mut().ok().and_then(|waiting| waiting.try_recv().ok())
         {

@@ -4,7 +4,7 @@
 use clmem_ledger::Kind;
 use clmem_os::process::gpu;
 use clmem_os::thread::Uncancellable;
-use clmem_report::{DeviceInfo, DriverView};
+use clmem_report::{DeviceFacts, DriverView};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
@@ -15,11 +15,11 @@ use super::state::Process;
 /// read only when the number has doubled.
 const CONTEXTS_MEASURED: u64 = 16;
 
-fn is_nvidias(info: &DeviceInfo) -> bool {
+fn is_nvidias(info: &DeviceFacts) -> bool {
     info.platform.contains("NVIDIA")
 }
 
-fn ask_kernel(info: &DeviceInfo) -> Option<DriverView> {
+fn ask_kernel(info: &DeviceFacts) -> Option<DriverView> {
     if info.pci_address.is_empty() {
         return None;
     }
@@ -41,7 +41,7 @@ fn processes_on(device: &nvml_wrapper::Device) -> Option<(u64, Vec<(u32, u64)>)>
 }
 
 impl Process {
-    fn nvml_device(&self, info: &DeviceInfo) -> Option<nvml_wrapper::Device<'_>> {
+    fn nvml_device(&self, info: &DeviceFacts) -> Option<nvml_wrapper::Device<'_>> {
         // With `get_or_init`, a plugin's constructor could wait here while it holds the lock that dlopen needs.
         if self.analysis.nvml.get().is_none() {
             let _ = self.analysis.nvml.set(Nvml::init().ok());
@@ -49,7 +49,7 @@ impl Process {
         self.analysis.nvml.get()?.as_ref()?.device_by_uuid(format!("GPU-{}", info.uuid)).ok()
     }
 
-    fn ask_nvml(&self, info: &DeviceInfo) -> Option<DriverView> {
+    fn ask_nvml(&self, info: &DeviceFacts) -> Option<DriverView> {
         let device = self.nvml_device(info)?;
         let used = device.memory_info().ok()?.used;
         let mut view = DriverView { used_bytes: Some(used), ..DriverView::default() };

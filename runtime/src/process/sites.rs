@@ -40,7 +40,7 @@ impl Stacks {
 
     #[inline(always)]
     pub fn site<C: ApiCall>(&self, ledger: &Ledger, thread: &Thread, call: C, here: Here) -> u32 {
-        let table = Table { stacks: self, ledger, api: call.api(), name: &move || call.name() };
+        let table = LedgerSites { stacks: self, ledger, api: call.api(), name: &move || call.name() };
         let site = self.unwinder.site(&table, &thread.stack, call.number() << 1 | call.api() as u32, here);
         if site & IN_PYTHON == 0 { site } else { self.with_python_frames(ledger, site & !IN_PYTHON) }
     }
@@ -69,14 +69,14 @@ impl Stacks {
     }
 }
 
-struct Table<'a> {
+struct LedgerSites<'a> {
     stacks: &'a Stacks,
     ledger: &'a Ledger<'a>,
     api: Api,
     name: &'a dyn Fn() -> &'static str,
 }
 
-impl SiteTable for Table<'_> {
+impl SiteTable for LedgerSites<'_> {
     const GENERATED_CODE: u64 = StackEnd::GeneratedCode as u64;
     const FOREIGN_STACK: u64 = StackEnd::OtherStack as u64;
 

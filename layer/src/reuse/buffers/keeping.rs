@@ -18,14 +18,14 @@ use crate::objects::Loan;
 const LEAST_MARKED_BYTES: usize = 1 << 20;
 
 /// The commands that may still use an idle buffer.
-struct Uses {
+struct QueuedCommands {
     buffers: &'static Buffers,
     context: Context,
     queues: Vec<Commands>,
     may_go_early: bool,
 }
 
-impl BufferUsers for Uses {
+impl BufferUsers for QueuedCommands {
     fn readiness(&mut self) -> Readiness {
         let mut is_lost = false;
         self.queues.retain(|commands| match commands.readiness() {
@@ -131,7 +131,7 @@ impl Buffers {
             marker: queue.filter(|_| needs_markers).and_then(|queue| queue.marker()),
             ..commands
         };
-        Ok(Some(Box::new(Uses {
+        Ok(Some(Box::new(QueuedCommands {
             buffers: self,
             context,
             queues: busy.into_iter().map(marked).collect(),

@@ -18,7 +18,7 @@ const HOST_ACCESS: u64 = CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_READ_ONLY | CL_MEM
 /// Below this, writing the first contents into a pooled buffer takes longer than making a new one.
 const LEAST_COPIED_BYTES: u64 = 1 << 20;
 
-pub enum Answer {
+pub enum BufferSource {
     FromPool(Mem),
     /// The driver makes the buffer. With a loan, it goes to the pool afterwards.
     FromDriver(Option<Loan>, Reason),
@@ -26,16 +26,19 @@ pub enum Answer {
 
 impl Buffers {
     /// `None` if the call is of no concern to the pool.
-    pub(super) fn allocate(&self, call: Call, request: &Allocation) -> Option<Answer> {
+    pub(super) fn allocate(&self, call: Call, request: &Allocation) -> Option<BufferSource> {
         let context = self.known(request.context).filter(|known| known.alive);
         let is_wanted = request.kind == Kind::Buffer && self.process.switches.reuses(REUSE_BUFFERS);
         let answer = is_wanted.then(|| match self.loan_for(call, request, context) {
             Ok((pool, loan)) => {
                 let answer = self.take(call, pool, request, loan);
-                managed::count(if matches!(answer, Answer::FromPool(_)) { "pool.hits" } else { "pool.misses" }, 1);
+                managed::count(
+                    if matches!(answer, BufferSource::FromPool(_)) { "pool.hits" } else { "pool.misses" },
+                    1,
+                );
                 answer
             }
-            Err(reason) => Answer::FromDriver(None, reason),
+            Err(reason) => BufferSource::FromDriver(None, reason),
         });
         if let Some((pool, context)) = self.pool().zip(context) {
             self.make_room(pool, context.device, request.bytes);
@@ -61,11 +64,11 @@ impl Buffers {
         Ok((pool, Loan { shape, epoch, is_recycled: false, open_maps: 0, was_mapped: false }))
     }
 
-    fn take(&self, call: Call, pool: &Released, request: &Allocation, loan: Loan) -> Answer {
+    fn take(&self, call: Call, pool: &Released, request: &Allocation, loan: Loan) -> BufferSource {
         let buffer = match pool.take(loan.shape) {
             Taken::Buffer(buffer) => buffer,
-            Taken::Busy => return Answer::FromDriver(Some(loan), "reuse.buffers.normal.busy"),
-            Taken::Nothing => return Answer::FromDriver(Some(loan), "reuse.buffers.normal.new"),
+            Taken::Busy => return BufferSource::FromDriver(Some(loan), "reuse.buffers.normal.busy"),
+            Taken::Nothing => return BufferSource::FromDriver(Some(loan), "reuse.buffers.normal.new"),
         };
         // A program that retains a buffer after its last release is at fault, but may get away with it without the pool.
         let is_only_kept = self.known(buffer).is_some_and(|known| known.refs == 0);
@@ -73,10 +76,10 @@ impl Buffers {
         if is_only_kept && (request.flags & CL_MEM_COPY_HOST_PTR == 0 || self.fill(call, buffer, request)) {
             self.lend(buffer, Loan { is_recycled: true, ..loan });
             self.process.count("reuse.buffers.reused", 1);
-            return Answer::FromPool(buffer);
+            return BufferSource::FromPool(buffer);
         }
         let _ = call.driver().release(buffer.any());
-        Answer::FromDriver(Some(loan), "reuse.buffers.normal.busy")
+        BufferSource::FromDriver(Some(loan), "reuse.buffers.normal.busy")
     }
 
     /// The write is made only while the device has nothing else to do, so that it waits for no command of the program's.

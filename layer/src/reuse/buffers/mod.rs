@@ -16,7 +16,7 @@ use clmem_ledger::{Holder, Kind};
 use clmem_runtime::sync::holds_a_lock;
 use opencl_sys::*;
 
-use self::lending::Answer;
+use self::lending::BufferSource;
 use self::queues::InProgress;
 pub use self::state::Buffers;
 use self::state::Reason;
@@ -25,7 +25,7 @@ use crate::cl::{Action, Awaited, CallId, Command, Mem, Operation, Outcome, Place
 use crate::objects::Loan;
 
 /// What `before` hands to `after`.
-pub enum Step {
+pub enum PoolStep {
     /// The pool has answered, and the driver is not called.
     Answered(Outcome),
     NewBuffer(Option<Loan>, Reason),
@@ -66,7 +66,7 @@ impl Buffers {
         }
     }
 
-    pub fn before(&'static self, call: Call, operation: &Operation) -> Option<Step> {
+    pub fn before(&'static self, call: Call, operation: &Operation) -> Option<PoolStep> {
         // A signal handler has interrupted clmem, so this call cannot be followed.
         if holds_a_lock() {
             self.has_unseen_commands.store(true, SeqCst);
@@ -85,12 +85,12 @@ impl Buffers {
             Operation::Release(object) if object.kind == Kind::Context => self.release_context(object.typed()?),
             _ if call.holder() != Holder::Program || call.is_hand_over() => {}
             Operation::Release(object) if self.release_buffer(object.typed()?) => {
-                return Some(Step::Answered(Outcome::answered(CL_SUCCESS)));
+                return Some(PoolStep::Answered(Outcome::answered(CL_SUCCESS)));
             }
             Operation::Allocate(request) => {
                 return Some(match self.allocate(call, &request)? {
-                    Answer::FromPool(buffer) => Step::Answered(Outcome::existing(buffer)),
-                    Answer::FromDriver(loan, reason) => Step::NewBuffer(loan, reason),
+                    BufferSource::FromPool(buffer) => PoolStep::Answered(Outcome::existing(buffer)),
+                    BufferSource::FromDriver(loan, reason) => PoolStep::NewBuffer(loan, reason),
                 });
             }
             Operation::CreateImage(image) => match image.parent() {
@@ -102,20 +102,22 @@ impl Buffers {
                 self.leave_to_driver(buffer, "reuse.buffers.freed.destructor-callback")
             }
             Operation::Query(Subject::Memory(buffer), CL_MEM_REFERENCE_COUNT, reply) => {
-                return self.give_references(buffer, reply).map(Step::Answered);
+                return self.give_references(buffer, reply).map(PoolStep::Answered);
             }
             Operation::Query(Subject::Context(context), CL_CONTEXT_REFERENCE_COUNT, _) => self.let_go_in(context),
             Operation::Query(Subject::Queue(queue), CL_QUEUE_REFERENCE_COUNT, _) => {
                 self.let_go_in(self.with_order(|order, _| Some(order.find_queue(queue)?.0))?);
             }
-            Operation::Enqueue(queue, _, command) => return self.enqueue(call, queue, &command).map(Step::OnQueue),
-            Operation::EnqueueFree { queue, .. } => return self.begin_command(call, queue, false).map(Step::OnQueue),
-            Operation::Wait(Awaited::Queue(queue)) => return self.begin_finish(queue).map(Step::OnQueue),
-            Operation::CreateQueue(..) => return Some(Step::NewQueue),
+            Operation::Enqueue(queue, _, command) => return self.enqueue(call, queue, &command).map(PoolStep::OnQueue),
+            Operation::EnqueueFree { queue, .. } => {
+                return self.begin_command(call, queue, false).map(PoolStep::OnQueue);
+            }
+            Operation::Wait(Awaited::Queue(queue)) => return self.begin_finish(queue).map(PoolStep::OnQueue),
+            Operation::CreateQueue(..) => return Some(PoolStep::NewQueue),
             Operation::CreateUserEvent(_) => {
                 self.with_order(|order, _| order.user_events_begun += 1);
                 self.mark_earlier_commands();
-                return Some(Step::NewUserEvent);
+                return Some(PoolStep::NewUserEvent);
             }
             Operation::SetUserEventStatus(event, status @ ..=CL_COMPLETE) => {
                 // An error ends the commands that wait for it. On PoCL, those behind them then overtake those in front.
@@ -130,10 +132,10 @@ impl Buffers {
         None
     }
 
-    pub fn after(&self, call: Call, step: Step, outcome: Outcome) {
+    pub fn after(&self, call: Call, step: PoolStep, outcome: Outcome) {
         match step {
-            Step::Answered(_) => {}
-            Step::NewBuffer(loan, reason) => {
+            PoolStep::Answered(_) => {}
+            PoolStep::NewBuffer(loan, reason) => {
                 let Some(buffer) = outcome.made() else { return };
                 self.process.count(reason, 1);
                 match loan {
@@ -141,7 +143,7 @@ impl Buffers {
                     None => _ = self.end_loan(buffer),
                 }
             }
-            Step::OnQueue(InProgress { progress, is_command, proves }) => {
+            PoolStep::OnQueue(InProgress { progress, is_command, proves }) => {
                 if is_command {
                     progress.end_call();
                 }
@@ -150,11 +152,11 @@ impl Buffers {
                     self.pool().inspect(|pool| pool.tick());
                 }
             }
-            Step::NewUserEvent => self.with_order(|order, _| {
+            PoolStep::NewUserEvent => self.with_order(|order, _| {
                 order.user_events_begun -= 1;
                 order.unset_user_events.extend(outcome.made());
             }),
-            Step::NewQueue => outcome.made().into_iter().for_each(|queue| self.note_new_queue(call, queue)),
+            PoolStep::NewQueue => outcome.made().into_iter().for_each(|queue| self.note_new_queue(call, queue)),
         }
     }
 
