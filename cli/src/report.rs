@@ -4,6 +4,7 @@ use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clmem_report::audience::{Audience, write_for};
 use clmem_report::settings::library_patterns;
 use clmem_report::symbols::Symbols;
 use clmem_report::words::{counted, printable};
@@ -38,6 +39,9 @@ pub struct ReportOptions {
     /// Print every frame of each site that a finding names
     #[arg(long)]
     full_stacks: bool,
+    /// Give advice in terms of the MATLAB toolbox, which passes this
+    #[arg(long, hide = true)]
+    for_toolbox: bool,
 }
 
 /// Where a report comes from.
@@ -73,6 +77,9 @@ impl Source<'_> {
 }
 
 pub fn run(options: &ReportOptions) -> CommandResult {
+    if options.for_toolbox {
+        write_for(Audience::Toolbox);
+    }
     // With `--html r*.json`, the shell puts the first report in the place of the page.
     if let Some(page) = options.html.as_deref().filter(|page| page.is_file() && report::load(page).is_ok()) {
         return Err(about(page, "is a report, and --html would overwrite it; name the page first"));

@@ -19,6 +19,14 @@ unsafe fn push_scope(name: *const c_char, location: &str) -> Result<(), Error> {
 }
 
 exports! {
+    /// Reports call the Python code that was compiled as `file` by `name`, such as "In[3]". The latest name counts.
+    fn clmem_name_cell(file: *const c_char, name: *const c_char) -> i32 {
+        // SAFETY: the header asks for C strings, and null is refused.
+        let (file, name) = unsafe { (text_argument(file, "file")?, text_argument(name, "name")?) };
+        process()?.name_cell(file, name);
+        Ok(())
+    }
+
     /// Attaches to this running process. If OpenCL is already in use, reports say that they are partial.
     fn clmem_start() -> i32 {
         crate::library::start();

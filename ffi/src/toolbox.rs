@@ -1,9 +1,11 @@
-//! What the MATLAB toolbox needs beyond reports: a census, the depth of scopes, and a description of this process.
+//! What the MATLAB toolbox needs beyond reports: advice in its own terms, a census, the depth of scopes, and a
+//! description of this process.
 
 use std::ffi::c_char;
 
 use clmem_layer::environment::environment_json;
 use clmem_os::thread::ThreadText;
+use clmem_report::audience::{Audience, write_for};
 
 use crate::errors::process;
 use crate::manager::required;
@@ -12,6 +14,12 @@ static CENSUS: ThreadText = ThreadText::empty();
 static ENVIRONMENT: ThreadText = ThreadText::empty();
 
 exports! {
+    /// From now on, advice names the MATLAB toolbox's functions, and not the options of the command.
+    fn clmem_advise_for_toolbox() -> i32 {
+        write_for(Audience::Toolbox);
+        Ok(())
+    }
+
     /// Everything alive, by site, as JSON whose rows can be subtracted. Valid until this thread's next snapshot.
     fn clmem_snapshot_json() -> *const c_char {
         Ok(CENSUS.replace(&process()?.census().to_json()))

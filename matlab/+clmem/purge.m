@@ -61,7 +61,7 @@ function result = purge(varargin)
     outcome.pinning = clmem.internal.holders(held);
     outcome.message = describe(outcome, held, clears);
     if nargout > 0
-        result = outcome;
+        result = rmfield(outcome, 'summary');
     else
         fprintf('%s', outcome.message);
     end
@@ -71,15 +71,17 @@ function message = describe(outcome, held, clears)
     released = clmem.internal.fetch('purge_report');
     if ~isempty(held) && all(~cellfun(@isempty, {held.held_by}))
         % The lines below say the same by MEX file, with a fix that works from the prompt.
-        released = regexprep(released, '\ncontext 0x.*', '\n');
+        released = outcome.summary;
     end
     lines = {strtrim(released)};
     if ~isempty(outcome.cleared)
         names = cellfun(@clmem.internal.file_name, outcome.cleared, 'UniformOutput', false);
-        lines{end + 1} = sprintf('cleared %s; in all, that freed %s', clmem.internal.listed(names), ...
-                                 clmem.internal.inventory(outcome.freed, outcome.freed_bytes));
+        files = clmem.internal.listed(names);
+        freed = clmem.internal.inventory(outcome.freed, outcome.freed_bytes);
         if strcmp(lines{1}, 'clmem: released nothing')
-            lines = {['clmem: ' strrep(lines{2}, '; in all, that', ', which')]};
+            lines = {sprintf('clmem: cleared %s, which freed %s', files, freed)};
+        else
+            lines{end + 1} = sprintf('cleared %s; in all, that freed %s', files, freed);
         end
     end
     for file = outcome.pinning

@@ -29,7 +29,7 @@ function result = report(varargin)
     if strcmp(form, 'html')
         % A page is of no use in the Command Window, so it needs a file or an output.
         clmem.internal.check_count(nargin, 1 + (nargout == 0), 2, usage);
-        page = clmem.internal.for_the_prompt(clmem.internal.fetch('report_html'));
+        page = clmem.internal.fetch('report_html');
         if nargin > 1
             write_page(clmem.internal.text(varargin{2}, 'The name of the file'), page);
         end
@@ -40,7 +40,7 @@ function result = report(varargin)
     end
     clmem.internal.check_count(nargin, 0, 1, usage);
     if strcmp(form, 'text')
-        value = [clmem.internal.for_the_prompt(clmem.internal.fetch('report')), clmem.internal.pool_note()];
+        value = [clmem.internal.fetch('report'), clmem.internal.pool_note()];
     else
         value = clmem.internal.fetch('report_json');
     end

@@ -48,7 +48,7 @@ function result = watch(varargin)
     end
     [answer.per_call, answer.bytes_per_call] = clmem.internal.tally(answer.leaks);
     answer.outputs = outputs;
-    answer.message = [clmem.internal.for_the_prompt(answer.message), remark, clmem.internal.pool_note()];
+    answer.message = [answer.message, remark, clmem.internal.pool_note()];
     if nargout > 0
         result = answer;
     else

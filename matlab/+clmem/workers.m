@@ -36,8 +36,7 @@ function result = workers(varargin)
         result.caveats = clmem.internal.cells(result.caveats);
         result.findings = clmem.internal.records(result.findings, clmem.internal.finding_fields());
     else
-        text = clmem.internal.for_the_prompt(merge(varargin(2:end), {}));
-        fprintf('%s', strrep(text, 'see --json', 'see r = clmem.workers'));
+        fprintf('%s', merge(varargin(2:end), {}));
     end
 end
 
@@ -81,7 +80,7 @@ function text = merge(hosts, options)
     files = arrayfun(@(k) fullfile(folder, sprintf('%d.json', k)), 1:numel(reports), 'UniformOutput', false);
     cellfun(@clmem.internal.write_text, files, reshape(reports, 1, []));
     % MATLAB's own libraries are older than the system's.
-    words = [{'env', '-u', 'LD_LIBRARY_PATH', clmem_command(), 'report'}, options, pids, files];
+    words = [{'env', '-u', 'LD_LIBRARY_PATH', clmem_command(), 'report', '--for-toolbox'}, options, pids, files];
     [~, text, errors] = clmem.internal.run_command(words);
     if isempty(text)
         error('clmem:failed', 'The clmem command cannot merge the reports: %s', strtrim(errors));

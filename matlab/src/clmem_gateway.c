@@ -27,7 +27,7 @@ int32_t clGetDeviceInfo(void *device, uint32_t name, size_t size, void *value, s
     X(clmem_environment_json) X(clmem_scope_push_at) X(clmem_scope_pop) X(clmem_scope_depth) X(clmem_context) \
     X(clmem_purge) X(clmem_purge_report) X(clmem_purge_report_json) X(clmem_reclaim) X(clmem_reuse) \
     X(clmem_report_html) X(clmem_limit) X(clmem_reset_peak) X(clmem_watch_begin) X(clmem_watch_add) X(clmem_watch_end) \
-    X(clReleaseContext) X(clReleaseCommandQueue) X(clGetDeviceInfo)
+    X(clmem_advise_for_toolbox) X(clReleaseContext) X(clReleaseCommandQueue) X(clGetDeviceInfo)
 
 #define DECLARE(name) __typeof__(name) *name;
 static struct { FUNCTIONS(DECLARE) } library;
@@ -316,6 +316,7 @@ void mexFunction(int result_count, mxArray *results[], int count, const mxArray 
     /* Whichever function comes first attaches, so that none reports zeros for want of clmem.start. */
     if (!is_attached) {
         open_library();
+        check(library.clmem_advise_for_toolbox());
         check(library.clmem_start());
         /* Open scopes and leases have to outlive `clear all`. */
         mexLock();

@@ -10,7 +10,7 @@ import sys
 from typing import Any, Callable, TypeVar
 
 from . import _library
-from ._cells import with_cell_numbers
+from ._cells import name_cells
 from ._results import Counts, Diff, Report, Snapshot, Stats, parsed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -44,12 +44,14 @@ def stats() -> Stats:
 
 def report() -> Report:
     """What piles up, at which line, and what to do about it. Print it, or show it in a notebook."""
-    json, message, html = (with_cell_numbers(_library.text(form)) for form in ("report_json", "report", "report_html"))
+    name_cells()
+    json, message, html = (_library.text(form) for form in ("report_json", "report", "report_html"))
     return parsed(Report, json, json=json, message=message, html=html)
 
 
 def snapshot() -> Snapshot:
     """Records what is alive now, for `diff`."""
+    name_cells()
     json = _library.text("snapshot_json")
     return parsed(Snapshot, json, json=json)
 

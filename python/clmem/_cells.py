@@ -1,28 +1,25 @@
-"""Gives a notebook's cells their numbers. Their code knows them only by a hash, and so does the library."""
+"""Tells the library the names of a notebook's cells. Their code knows them only by a hash."""
 
 from __future__ import annotations
 
-import os
-import re
+import linecache
 import sys
-import tempfile
-from typing import Any
+
+from . import _library
+
+_told: dict[str, str] = {}
 
 
-def current_shell() -> Any:
-    """IPython's shell, or None outside of it."""
+def name_cells() -> None:
+    """Call it before the library names any site. It does nothing outside of IPython."""
     ipython = sys.modules.get("IPython")
-    return ipython.get_ipython() if ipython else None
-
-
-def with_cell_numbers(text: str) -> str:
-    """Turns `cell 2874913:4` into `In[3]:4`."""
-    name_of = getattr(getattr(current_shell(), "compile", None), "format_code_name", None)
+    compiler = getattr(ipython.get_ipython(), "compile", None) if ipython else None
+    name_of = getattr(compiler, "format_code_name", None)
     if name_of is None:
-        return text
-
-    def numbered(match: re.Match[str]) -> str:
-        name = name_of(f"{tempfile.gettempdir()}/ipykernel_{os.getpid()}/{match[1]}.py")
-        return str(name[1]) if name else match[0]
-
-    return re.sub(r"\bcell (\d+)(?=:\d)", numbered, text)
+        return
+    # IPython keeps the source of every cell there, for tracebacks.
+    for file in list(linecache.cache):
+        _label, name = name_of(file) or (None, None)
+        if name and _told.get(file) != name:
+            _library.call("name_cell", file, name)
+            _told[file] = name

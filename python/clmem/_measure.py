@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 
 from . import _library
+from ._cells import name_cells
 from ._results import Measured, parsed
 
 
@@ -14,6 +15,7 @@ def begin(name: str, max_peak: str | int | None = None, may_leak: bool = True) -
 
 def end(collect: bool) -> Measured:
     try:
+        name_cells()
         if collect:
             gc.collect()
     finally:

@@ -7,8 +7,6 @@ import json
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from ._cells import with_cell_numbers
-
 AnyRecord = TypeVar("AnyRecord", bound="Record")
 
 
@@ -17,7 +15,7 @@ class Record(SimpleNamespace):
 
 
 def parsed(kind: type[AnyRecord], answer: str, **more: Any) -> AnyRecord:
-    fields = json.loads(with_cell_numbers(answer), object_hook=lambda it: Record(**it))
+    fields = json.loads(answer, object_hook=lambda it: Record(**it))
     return kind(**vars(fields), **more)
 
 

@@ -9,6 +9,7 @@ from typing import Callable
 
 from . import _library
 from ._accounting import scope
+from ._cells import name_cells
 from ._results import Watched, parsed
 
 LEAST_CALLS = 3
@@ -25,6 +26,7 @@ def watch(function: Callable[[], object], calls: int = 5) -> Watched:
     if calls < LEAST_CALLS:
         raise ValueError(f"fewer than {LEAST_CALLS} calls cannot tell set-up from growth")
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    name_cells()
     gc.collect()
     number = ctypes.c_uint64()
     _library.call("watch_begin", number)

@@ -9,7 +9,9 @@ use clmem_os::command::SIGABRT;
 use crate::analysis::failures::{self, FailureGroup};
 use crate::analysis::{Evidence, label_of, state_of};
 use crate::counters::NamedCounters;
+use crate::mention::{fill_in, in_lines};
 use crate::model::*;
+use crate::sites::SiteNames;
 use crate::sums::{sum_by_key, truncate};
 use crate::symbols::Symbols;
 use crate::{findings, library_pools};
@@ -21,7 +23,11 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
     let mut evidence = Evidence::new(ledger, &snapshot, symbols, finished, seconds);
     evidence.is_over |= ending != Ending::Running;
     evidence.was_aborted = ending == Ending::Signal(SIGABRT);
+    evidence.sites.mark_names();
     let mut findings = findings::find(&evidence);
+    let mut failed_calls: Vec<_> =
+        failures::gather(&evidence).iter().map(|it| failed_call_row(&evidence, it)).collect();
+    evidence.sites.unmark_names();
     // After a bad end, nobody can say that the program got over its last failure.
     let is_healthy = matches!(ending, Ending::Exit(0) | Ending::Running) || (ending == Ending::Gone && finished);
     if !is_healthy {
@@ -38,8 +44,6 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
     let mut not_yet_freed: Vec<_> = snapshot.lingering.iter().map(not_yet_freed_row).collect();
     not_yet_freed.sort_by_key(|row| Reverse(row.bytes));
     not_yet_freed.truncate(MAX_ROWS);
-    let mut failed_calls: Vec<_> =
-        failures::gather(&evidence).iter().map(|it| failed_call_row(&evidence, it)).collect();
     omitted.failed_calls = truncate(&mut failed_calls, MAX_ROWS);
 
     let named = findings.iter().flat_map(|finding| finding.sites.iter().chain(&finding.related_sites).copied());
@@ -51,6 +55,9 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         .chain(objects.iter().map(|row| row.site))
         .chain(not_yet_freed.iter().map(|row| row.site));
     let sites = site_rows(&evidence, named.collect(), &mut omitted);
+    let mut shortages = OutOfMemory::first_and_last(&snapshot.failures);
+    let names = SiteNames::of(&evidence.sites, sites.iter().map(|site| site.id));
+    fill_in_names(&names, &mut findings, &mut failed_calls, &mut shortages);
 
     let state = match ending {
         _ if finished => "exited",
@@ -65,7 +72,7 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         ..snapshot.process.clone()
     };
     let (totals, devices, counters) = (evidence.totals(), device_rows(&snapshot), NamedCounters(&snapshot.counters));
-    let [out_of_memory, last_out_of_memory] = OutOfMemory::first_and_last(&snapshot.failures);
+    let [out_of_memory, last_out_of_memory] = shortages;
     let library_pools = library_pools::rows(ledger, &snapshot);
     let mut report = Report {
         format: FORMAT,
@@ -112,6 +119,26 @@ pub fn clean_summary(ledger: &Ledger, snapshot: Snapshot, ending: Ending, second
     let snapshot = Some(snapshot).filter(|it| it.stats.live.sum() == 0 && it.context_lives.is_empty())?;
     let report = assemble(ledger, snapshot, &mut Symbols::without_files(), ending, seconds);
     (report.findings.is_empty() && report.library_pools.is_empty() && !report.explains_peak()).then_some(report)
+}
+
+/// Turns the templates that the rules wrote into plain text, and notes where it names sites.
+fn fill_in_names(
+    names: &SiteNames,
+    findings: &mut [Finding],
+    failed_calls: &mut [FailedCall],
+    shortages: &mut [Option<OutOfMemory>],
+) {
+    for Finding { explanation, mentions, sites, related_sites, .. } in findings {
+        let own = [&sites[..], related_sites].concat();
+        *mentions = Some(fill_in(explanation.parts_mut(), |name| names.find(name, &own)));
+    }
+    for FailedCall { cause, mentions, site, .. } in failed_calls {
+        *mentions = Some(in_lines(cause, |lines| fill_in(lines, |name| names.find(name, &[*site]))));
+    }
+    for OutOfMemory { message, mentions, explanation, site, .. } in shortages.iter_mut().flatten() {
+        *message = explanation.message();
+        *mentions = Some(in_lines(message, |lines| fill_in(lines, |name| names.find(name, &[*site]))));
+    }
 }
 
 fn name_of(object: &live::Object) -> String {
@@ -189,6 +216,7 @@ fn failed_call_row(evidence: &Evidence, failures: &FailureGroup) -> FailedCall {
         count: failures.count,
         site: failures.example.site,
         cause: failures.explanation(evidence).0.join("\n"),
+        mentions: None,
         probe: failures.is_probe(),
     }
 }

@@ -24,6 +24,11 @@ impl Explanation {
         Explanation { headline, details: Vec::from_iter(details), fix: Some(fix.into()), postscript: Vec::new() }
     }
 
+    /// One for each of `lines`, without its label and its indent.
+    pub(crate) fn parts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        [&mut self.headline].into_iter().chain(&mut self.details).chain(&mut self.fix).chain(&mut self.postscript)
+    }
+
     /// The lines under the headline.
     pub fn body(&self) -> impl Iterator<Item = String> {
         let fix = self.fix.iter().map(|fix| format!("{FIX_LABEL}{fix}"));

@@ -6,7 +6,8 @@
 //! |---|---|
 //! | `sums`, `words`, `pattern` | small helpers for adding up, for English, and for matching names |
 //! | `known` | the tables of APIs and of libraries |
-//! | `explanation`, `finding_kind` | what a finding says, in parts, and what kind it is |
+//! | `audience` | the phrases of advice that differ between a command line and the toolbox |
+//! | `explanation`, `mention`, `finding_kind` | what a finding says, in parts, where it names sites, and what kind it is |
 //! | `model` | the report's data, which is also its JSON format |
 //! | `settings`, `ranks` | the options, and the MPI rank, as the environment gives them |
 //! | `symbols` | addresses to functions, files and lines |
@@ -25,6 +26,7 @@
 
 mod analysis;
 mod assemble;
+pub mod audience;
 mod census;
 mod counters;
 mod explanation;
@@ -36,6 +38,7 @@ mod known;
 mod library_pools;
 #[cfg(test)]
 mod made_up;
+mod mention;
 mod model;
 mod pattern;
 mod post_mortem;
@@ -59,6 +62,7 @@ pub use finding_kind::FindingKind;
 pub use findings::{one_for_each_cause, what_piles_up};
 pub use gates::GATE_STATUS;
 pub use known::error_name;
+pub use mention::Mention;
 pub use model::*;
 pub use post_mortem::{Failure, brief_post_mortem, post_mortem};
 pub use ranks::this_process;

@@ -10,6 +10,7 @@ use clmem_ledger::{Counts, Ledger, MemoryFailures, json_structs};
 
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
+use crate::mention::{self, Mention};
 use crate::scripts::CodeOrigin;
 use crate::sums::add;
 
@@ -93,6 +94,8 @@ json_structs! {
         pub object: String,
         #[serde(flatten)]
         pub explanation: Explanation,
+        /// Where the parts of the explanation name sites. Older releases did not store it.
+        pub mentions: Option<Vec<Mention>>,
         /// The path by which a script keeps the objects, if that is known.
         pub holder: Option<String>,
         /// The sites that the finding is about; they all read the same.
@@ -281,6 +284,8 @@ json_structs! {
         pub line: u32,
         /// `Python` for a frame of a script, whose `module` is the interpreter. It is empty for a native frame.
         pub language: String,
+        /// The name of the notebook's cell that `file` stands for, such as `In[3]`, if the notebook has told it.
+        pub cell: String,
     }
 
     /// A call that failed for lack of memory or resources.
@@ -294,7 +299,9 @@ json_structs! {
         pub live_bytes: u64,
         pub peak_bytes: u64,
         pub message: String,
-        /// What `message` is rendered from. A stored report has it only in its finding.
+        /// Where `message` names sites.
+        pub mentions: Option<Vec<Mention>>,
+        /// The templates that `message` is rendered from. A stored report has the parts only in its finding.
         #[serde(skip)]
         pub explanation: Explanation,
         /// A later allocation succeeded.
@@ -312,6 +319,8 @@ json_structs! {
         pub site: u32,
         /// Why the first of them failed, or an empty string.
         pub cause: String,
+        /// Where `cause` names sites.
+        pub mentions: Option<Vec<Mention>>,
         /// Programs make such calls to find out whether they fail, so it is no finding.
         pub probe: bool,
     }
@@ -344,7 +353,9 @@ impl Report {
 
 impl OutOfMemory {
     pub(crate) fn explained_by(self, explanation: Explanation) -> OutOfMemory {
-        OutOfMemory { message: explanation.message(), explanation, ..self }
+        let mut message = explanation.message();
+        mention::fill_in([&mut message], |_| None);
+        OutOfMemory { message, explanation, ..self }
     }
 
     /// Keeps this post-mortem in the ledger, where it outlasts the process. Room is short there, so the message is left out.

@@ -4,6 +4,7 @@ use clmem_ledger::{Api, DeviceState, Kind, Ledger, Object, Snapshot};
 
 use crate::analysis::lingering::Delay;
 use crate::analysis::{Evidence, views};
+use crate::audience::phrases;
 use crate::explanation::{Explanation, indented};
 use crate::finding_kind::FindingKind;
 use crate::findings;
@@ -38,7 +39,8 @@ enum Conclusion {
 }
 
 pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, failure: &Failure) -> OutOfMemory {
-    let evidence = Evidence::new(ledger, snapshot, symbols, false, failure.seconds);
+    let mut evidence = Evidence::new(ledger, snapshot, symbols, false, failure.seconds);
+    evidence.sites.mark_names();
     // Some calls name no queue or context; then the fullest device is the likely one.
     let fullest = || (1..snapshot.devices.len()).max_by_key(|&at| snapshot.devices[at].gauge.live_bytes);
     let device_id = failure.device.map(usize::from).filter(|&device| device != 0).or_else(fullest);
@@ -105,12 +107,13 @@ fn opening(
     live_bytes: u64,
     peak_bytes: u64,
 ) -> OutOfMemory {
-    let sites = Sites::resolve(ledger, symbols, [failure.site]);
+    let mut sites = Sites::resolve(ledger, symbols, [failure.site]);
+    sites.mark_names();
     let site = sites.get(failure.site);
     let request = failure.requested_bytes.map(|size| format!(", asking for {}", bytes(size))).unwrap_or_default();
     let headline = format!("{} failed with {}{request}", site.call, failure.error);
     let details =
-        vec![format!("at {}", site.summary), format!("{} live, peak {}", bytes(live_bytes), bytes(peak_bytes))];
+        vec![format!("at {}", sites.summary(failure.site)), format!("{} live, peak {}", bytes(live_bytes), bytes(peak_bytes))];
     OutOfMemory {
         call: site.call.clone(),
         error: failure.error.to_owned(),
@@ -178,7 +181,7 @@ fn conclusion(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked
             true => "the request alone is too large; if the program sizes itself from the device, use --device-size",
             false => "the request alone is too large",
         };
-        return Conclusion::Fix(format!("this would pass the --limit of {}; {way}", bytes(limit)));
+        return Conclusion::Fix(format!("this would pass the {} of {}; {way}", phrases().limit, bytes(limit)));
     }
     let Some(DeviceState { info, driver, .. }) = device.filter(|device| device.info.global_bytes > 0) else {
         return Conclusion::Doubt("clmem saw no device in use, so the cause is probably something else");

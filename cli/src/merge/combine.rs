@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use clmem_ledger::Kind;
 use clmem_report::sums::{add, sum_by_key, truncate};
-use clmem_report::{FORMAT, FindingKind, MAX_ROWS, ProcessInfo, Renamed, Report, Site, Suppression, Totals};
+use clmem_report::{FORMAT, FindingKind, MAX_ROWS, Mention, ProcessInfo, Renamed, Report, Site, Suppression, Totals};
 
 use super::analysis;
 use super::model::{FindingCount, Merged, MergedFinding, MergedProcess};
@@ -87,6 +87,7 @@ impl Sum {
                 *sites = sites.iter().filter_map(|id| ids.get(id).copied()).collect();
             }
             row.finding.part_of = row.finding.part_of.and_then(|id| ids.get(&id).copied());
+            renumber(&mut row.finding.mentions, &ids);
             row.processes.retain(|&at| at < part.processes.len());
             row.processes.iter_mut().for_each(|at| *at += first);
             self.add_finding(row);
@@ -105,7 +106,10 @@ impl Sum {
         add(&mut merged.omitted.findings, part.omitted.findings);
         add(&mut merged.omitted.sites, part.omitted.sites);
         for mut member in part.processes {
-            member.out_of_memory.iter_mut().for_each(|failure| failure.site = *ids.get(&failure.site).unwrap_or(&0));
+            if let Some(failure) = &mut member.out_of_memory {
+                failure.site = *ids.get(&failure.site).unwrap_or(&0);
+                renumber(&mut failure.mentions, &ids);
+            }
             merged.processes.push(member);
         }
     }
@@ -162,6 +166,13 @@ impl Sum {
     }
 }
 
+/// `ids` has the number in the merge of each site of a part.
+fn renumber(mentions: &mut Option<Vec<Mention>>, ids: &HashMap<u32, u32>) {
+    if let Some(mentions) = mentions {
+        mentions.retain_mut(|mention| ids.get(&mention.site).map(|&id| mention.site = id).is_some());
+    }
+}
+
 fn keep_largest_rows(merged: &mut Merged) {
     let Merged { findings, sites, omitted, .. } = merged;
     findings.sort_by_key(|MergedFinding { finding, .. }| finding.rank());
@@ -200,7 +211,7 @@ impl Merged {
     /// `--library`, for reports that were stored without it.
     pub fn mark_libraries(&mut self, patterns: &[String]) {
         let renamed = Renamed::in_sites(&mut self.sites, patterns);
-        self.findings.iter_mut().for_each(|row| renamed.apply(&mut row.finding.explanation));
+        self.findings.iter_mut().for_each(|row| renamed.apply(&mut row.finding));
     }
 
     pub fn to_json(&self) -> String {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use clmem_report::audience::phrases;
 use clmem_report::sums::truncate;
 use clmem_report::text::{harmless_lines, site_notes, suppression_lines, with_stacks};
 use clmem_report::words::{bytes, counted, printable_lines};
@@ -17,7 +18,7 @@ const ROWS: usize = 8;
 fn first_rows(mut rows: Vec<String>) -> Vec<String> {
     let more = truncate(&mut rows, ROWS);
     if more > 0 {
-        rows.push(format!("  and {more} more: see --json"));
+        rows.push(format!("  and {more} more: see {}", phrases().whole_merge));
     }
     rows
 }
@@ -75,7 +76,7 @@ impl Merged {
         let (shown, stacks) = (findings.iter().take(ROWS), if full_stacks { &self.sites[..] } else { &[] });
         paragraphs.extend(shown.clone().map(|row| with_stacks(&self.explanation(row), &row.finding, stacks)));
         if findings.len() > ROWS {
-            paragraphs.push(vec![format!("and {}: see --json", counted((findings.len() - ROWS) as u64, "finding"))]);
+            paragraphs.push(vec![format!("and {}: see {}", counted((findings.len() - ROWS) as u64, "finding"), phrases().whole_merge)]);
         }
         let harmless: Vec<_> = harmless.into_iter().map(|row| &row.finding).collect();
         let notes = site_notes(shown.map(|row| &row.finding), &self.sites);
@@ -134,7 +135,7 @@ impl Merged {
             lines.extend(first_rows(host.devices.iter().map(|device| self.device_line(device)).collect()));
         }
         if hosts.len() > ROWS {
-            lines.push(format!("and {} with less: see --json", counted((hosts.len() - ROWS) as u64, "host")));
+            lines.push(format!("and {} with less: see {}", counted((hosts.len() - ROWS) as u64, "host"), phrases().whole_merge));
         }
         if self.sum_of_peaks_bytes > self.totals.peak_bytes {
             lines.push(format!(

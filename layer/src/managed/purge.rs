@@ -9,7 +9,7 @@ use clmem_manager::raw::Policy;
 use clmem_manager::{DiskCache, Pinned, Purge, Purged, Result};
 use clmem_os::stack::with_room;
 use clmem_report::Sites;
-use clmem_report::words::{bytes, counted, inventory, listed, printable};
+use clmem_report::words::{bytes, counted, inventory, listed, printable_lines};
 use clmem_runtime::copies;
 use clmem_runtime::process::{self, Process};
 use clmem_runtime::purge_hooks::HOOKS;
@@ -35,6 +35,8 @@ pub struct PurgeReport {
     freed_bytes: u64,
     in_use_bytes: u64,
     pinned: Vec<PinnedContext>,
+    /// The text without the pinned contexts.
+    summary: String,
 }
 
 #[derive(Serialize)]
@@ -82,7 +84,7 @@ fn account_for(purged: &Purged, before: &Stats) -> PurgeReport {
         device: pinned.device.clone(),
         holders: ledger.as_ref().map(|(process, now)| holders(process, now, pinned.context as u64)).unwrap_or_default(),
     };
-    PurgeReport {
+    let figures = PurgeReport {
         programs: purged.programs,
         buffers: purged.buffers,
         buffer_bytes: purged.buffer_bytes,
@@ -95,7 +97,9 @@ fn account_for(purged: &Purged, before: &Stats) -> PurgeReport {
         freed_bytes: before.live_bytes.saturating_sub(after.live_bytes),
         in_use_bytes: purged.in_use_bytes,
         pinned: purged.pinned.iter().map(describe).collect(),
-    }
+        summary: String::new(),
+    };
+    PurgeReport { summary: printable_lines(&figures.summary_lines()), ..figures }
 }
 
 /// Starts no driver, so it is safe in an exit handler of a program that never used OpenCL.
@@ -141,6 +145,10 @@ impl PurgeReport {
     }
 
     pub fn to_text(&self) -> String {
+        self.summary.clone() + &printable_lines(&self.pinned.iter().flat_map(PinnedContext::lines).collect::<Vec<_>>())
+    }
+
+    fn summary_lines(&self) -> Vec<String> {
         let parts = [
             (self.contexts, counted(self.contexts, "context")),
             (self.programs, counted(self.programs, "program")),
@@ -168,8 +176,7 @@ impl PurgeReport {
         if self.in_use_bytes > 0 {
             lines.push(format!("{} from the pool is still in use", bytes(self.in_use_bytes)));
         }
-        lines.extend(self.pinned.iter().flat_map(PinnedContext::lines));
-        lines.iter().map(|line| printable(line) + "\n").collect()
+        lines
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use clmem_ledger::Kind;
 
 use super::evidence::Evidence;
+use crate::audience::phrases;
 use crate::known::{KnownLibrary, LIBRARIES};
 use crate::settings::REUSE_CONTEXTS;
 use crate::sites::CallingLibrary;
@@ -105,7 +106,7 @@ pub fn free_contexts(evidence: &Evidence, site: u32, count: u64, holders: &[(Kin
         let is_a_cache = holders.iter().all(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program | Kind::Context))
             && holders.iter().any(|(kind, _)| *kind != Kind::Context);
         if is_a_cache && can_share(evidence, site) {
-            ways.push(format!("run with --reuse{}", would_save(evidence, saving)));
+            ways.push(format!("{}{}", phrases().turn_on_reuse, would_save(evidence, saving)));
         }
     }
     either(&ways)
@@ -145,7 +146,8 @@ pub fn is_worth_saving(evidence: &Evidence, saving: f64) -> bool {
 /// Completes the advice on repeated work. It offers `--reuse`, and names the saving, only if that is worth a mention.
 pub fn ways_to_save(evidence: &Evidence, way: String, would_reuse_help: bool, saving: f64) -> String {
     let offers_reuse = would_reuse_help && is_worth_saving(evidence, saving);
-    way + if offers_reuse { ", or run with --reuse" } else { "" } + &would_save(evidence, saving)
+    let offer = if offers_reuse { format!(", or {}", phrases().turn_on_reuse) } else { String::new() };
+    way + &offer + &would_save(evidence, saving)
 }
 
 /// `, which would have saved about 1.3 s`, or nothing.

@@ -38,6 +38,8 @@ pub struct Holding {
     /// The program's references.
     pub references: u64,
     pub site: String,
+    /// Stays the same when the site's name changes, as it does when a notebook's cell is run again.
+    pub site_key: String,
     /// The path of the MEX file that made them, if one did.
     pub mex: String,
     /// The MEX files that own the references.
@@ -123,6 +125,7 @@ pub(super) fn holdings<'a>(evidence: &Evidence<'a>, objects: impl IntoIterator<I
             bytes: group.bytes,
             references,
             site: evidence.sites.summary(shown).to_owned(),
+            site_key: evidence.sites.get(shown).identity.clone(),
             mex: evidence.sites.mex_path(shown).unwrap_or_default().to_owned(),
             held_by: if references > 0 { owners(evidence, &group) } else { BTreeSet::new() },
             scopes: scopes.map(|scope| evidence.ledger.scope_path(scope)).collect(),

@@ -8,6 +8,7 @@ use clmem_ledger::{Kind, ProgramVariants, Variation};
 use super::rule::{Facts, FindingRule};
 use crate::analysis::savings::{repeated_builds, saving, saving_with_one_context, wasted_on};
 use crate::analysis::{Evidence, POOLABLE_BYTES, advice};
+use crate::audience::phrases;
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::model::{BuildStats, Finding};
@@ -158,7 +159,7 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
     };
     let offer = match made.api().pool_advice {
         Some((calls, advice)) if calls.has(&made.call) => format!(", or {advice}"),
-        _ if made.api().has_reuse && !evidence.reuses(REUSE_BUFFERS) => ", or run with --reuse=buffers".to_owned(),
+        _ if made.api().has_reuse && !evidence.reuses(REUSE_BUFFERS) => format!(", or {}", phrases().turn_on_buffer_reuse),
         _ => String::new(),
     };
     // Drivers allocate at the first use, inside some command, where that time cannot be told from the command's own.

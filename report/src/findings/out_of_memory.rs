@@ -41,7 +41,7 @@ mod tests {
         let run = MadeUpRun::new(Api::OpenCl);
         assert_eq!(run.findings(FindingKind::OutOfMemory, Exit(1)), []);
         let first = run.run_out_of_memory(7, 300 * MIB);
-        assert_eq!(run.finding(FindingKind::OutOfMemory, Exit(1)).explanation, first.explanation);
+        assert_eq!(run.finding(FindingKind::OutOfMemory, Exit(1)).explanation.message(), first.message);
 
         let last = run.run_out_of_memory(8, 400 * MIB);
         let finding = run.finding(FindingKind::OutOfMemory, Exit(1));

@@ -3,6 +3,7 @@
 //! The line names the user's own code first, and folds the frames of libraries into one phrase. `libraries` decides
 //! whose code each frame is, `names` shortens the names of functions, and `resolve` writes the line.
 
+mod by_name;
 mod cuda;
 mod libraries;
 mod names;
@@ -10,5 +11,6 @@ mod owner;
 mod python;
 mod resolve;
 
+pub use by_name::SiteNames;
 pub use names::{describe_frame, function_of, short_function};
 pub use resolve::{CALLED_BY, CallingLibrary, ResolvedSite, Sites, THROUGH};

@@ -51,13 +51,17 @@ pub fn asking_frame<'f>(frames: &'f [StackFrame], owners: &[Owner]) -> Option<&'
 
 /// `solver.py:8`
 pub fn place(frame: &StackFrame) -> String {
-    format!("{}:{}", short_file(&frame.file), frame.line)
+    format!("{}:{}", script_name(frame), frame.line)
+}
+
+fn script_name(frame: &StackFrame) -> String {
+    if frame.cell.is_empty() { short_file(&frame.file) } else { frame.cell.clone() }
 }
 
 /// The package of a library's frame, or else its file.
 pub fn library_name(frame: &StackFrame) -> String {
     match frame.origin() {
         Some(CodeOrigin::Package(name)) => name.to_owned(),
-        _ => short_file(&frame.file),
+        _ => script_name(frame),
     }
 }

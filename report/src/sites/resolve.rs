@@ -7,7 +7,9 @@ use clmem_ledger::{Api, Ledger, OWN_POOL, PoolSite};
 use super::names::{describe_frame, short_function};
 use super::owner::Owner;
 use super::{cuda, libraries, python};
+use crate::audience::phrases;
 use crate::known::{KnownApi, KnownLibrary};
+use crate::mention::marked;
 use crate::model::{Site, StackFrame};
 use crate::scripts::{CodeOrigin, hash_of_cell, package_of};
 use crate::symbols::{StackEnd, Symbols, is_mex_file};
@@ -73,6 +75,8 @@ pub struct ResolvedSite {
 pub struct Sites {
     resolved: HashMap<u32, ResolvedSite>,
     unknown: ResolvedSite,
+    /// Each site's summary and place as they stand in a template.
+    marked: HashMap<u32, [String; 2]>,
 }
 
 impl Sites {
@@ -83,25 +87,35 @@ impl Sites {
         let is_own = ledger.process().pid == std::process::id();
         let mut resolved = HashMap::new();
         for (((id, call), stack), frames) in ids.into_iter().zip(calls).zip(&stacks).zip(frames) {
-            let mut site = ResolvedSite::new(call, frames, &symbols.libraries);
+            let mut site = ResolvedSite::new(call, frames, &symbols.libraries).with_cell_names(symbols);
             site.api = ledger.site_api(id);
             site.explain(StackEnd::of(stack), symbols, is_own);
             resolved.insert(id, site.in_pool(ledger.pool_of(id)));
         }
-        Sites { resolved, unknown: ResolvedSite::new(String::new(), Vec::new(), &[]) }
+        Sites { resolved, unknown: ResolvedSite::new(String::new(), Vec::new(), &[]), marked: HashMap::new() }
     }
 
     pub fn get(&self, id: u32) -> &ResolvedSite {
         self.resolved.get(&id).unwrap_or(&self.unknown)
     }
 
+    /// Until `unmark_names`, `summary` and `place` give names for templates, which `mention.rs` describes.
+    pub(crate) fn mark_names(&mut self) {
+        let names = |(&id, site): (&u32, &ResolvedSite)| (id, [marked(&site.summary), marked(&site.place)]);
+        self.marked = self.resolved.iter().map(names).collect();
+    }
+
+    pub(crate) fn unmark_names(&mut self) {
+        self.marked.clear();
+    }
+
     pub fn summary(&self, id: u32) -> &str {
-        &self.get(id).summary
+        self.marked.get(&id).map_or(&self.get(id).summary, |[summary, _]| summary)
     }
 
     /// The user's innermost frame alone.
     pub fn place(&self, id: u32) -> &str {
-        &self.get(id).place
+        self.marked.get(&id).map_or(&self.get(id).place, |[_, place]| place)
     }
 
     /// The library that made the site's call on the user's behalf, if one did.
@@ -158,6 +172,20 @@ impl ResolvedSite {
         ResolvedSite { frames, ..site }
     }
 
+    /// A cell gets a new name each time that it is run, so the identity keeps the hash.
+    fn with_cell_names(mut self, symbols: &Symbols) -> ResolvedSite {
+        let mut has_cell = false;
+        for frame in self.frames.iter_mut().filter(|frame| frame.is_script()) {
+            if let Some(name) = symbols.cell_names.get(&frame.file) {
+                (frame.cell, has_cell) = (name.clone(), true);
+            }
+        }
+        if !has_cell {
+            return self;
+        }
+        ResolvedSite { identity: self.identity, ..ResolvedSite::new(self.call, self.frames, &symbols.libraries) }
+    }
+
     pub fn api(&self) -> &'static KnownApi {
         KnownApi::of(self.api)
     }
@@ -189,7 +217,7 @@ impl ResolvedSite {
     }
 
     /// If the summary lacks the user's line, this adds a note that says why. `is_own` means that the report is made
-    /// inside the process, where the Python package gives cells their numbers.
+    /// inside the process, where the Python package gives cells their names.
     fn explain(&mut self, end: StackEnd, symbols: &Symbols, is_own: bool) {
         let user = self.user_frame.map(|at| &self.frames[at]);
         if let Some(KnownLibrary { name, pool_tracker, .. }) = self.pooling_framework() {
@@ -217,7 +245,7 @@ impl ResolvedSite {
                     .to_owned()
             }
             (Some(frame), _) if frame.line == 0 && symbols.reads_files() => {
-                format!("{} has no line numbers; compile it with -g", file_name(&frame.module))
+                format!("{} has no line numbers; {}", file_name(&frame.module), phrases().add_line_numbers)
             }
             (_, StackEnd::OtherStack) => {
                 "the call was made on a coroutine's or a signal handler's stack, where clmem sees only the caller"

@@ -1,10 +1,12 @@
 //! The stored form of an `Explanation`: its parts, and the `message` that is rendered from them.
 //!
-//! Older releases stored only the message, so loading recovers the parts from it.
+//! Older releases stored only the message, so the parts and the mentions of sites are recovered from it.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::explanation::{Explanation, FIX_LABEL, INDENT};
+use crate::mention::Mention;
+use crate::sites::{CALLED_BY, THROUGH};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -45,6 +47,34 @@ fn parts_of(message: &str) -> Explanation {
         }
     }
     parts
+}
+
+/// The names by which a text that was stored without its mentions may call some sites, in the order to try them.
+pub(super) struct OlderNames(Vec<(String, Mention)>);
+
+impl OlderNames {
+    pub fn new(mut summaries: Vec<(u32, String)>) -> OlderNames {
+        // One summary may be the start of another, so the longer is tried first.
+        summaries.sort_by_key(|(_, summary)| std::cmp::Reverse(summary.len()));
+        let named = |site, name: &str, is_short| (name.to_owned(), Mention { site, is_short, ..Mention::default() });
+        let whole = summaries.iter().map(|(site, summary)| named(*site, summary, false));
+        let short = summaries.iter().map(|(site, summary)| named(*site, place_in(summary), true));
+        OlderNames(whole.chain(short).filter(|(name, _)| !name.is_empty()).collect())
+    }
+
+    /// Those releases named at most one site in a line.
+    pub fn mentions_in<'l>(&self, lines: impl Iterator<Item = &'l str>) -> Vec<Mention> {
+        let in_line = |(line, text): (usize, &str)| {
+            let (name, mention) = self.0.iter().find(|(name, _)| text.contains(name))?;
+            text.find(name).map(|start| Mention { line, start, end: start + name.len(), ..*mention })
+        };
+        lines.enumerate().filter_map(in_line).collect()
+    }
+}
+
+fn place_in(summary: &str) -> &str {
+    let ends = [THROUGH, CALLED_BY].into_iter().filter_map(|joint| summary.find(joint));
+    &summary[..ends.min().unwrap_or(summary.len())]
 }
 
 #[cfg(test)]

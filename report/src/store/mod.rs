@@ -1,6 +1,6 @@
 //! Writes reports to files, and reads them back. docs/formats.md describes the format.
 //!
-//! A stored file may have a sentence and not its parts. This is the only module that looks inside such text.
+//! A stored file may have a sentence and not its parts. `explanation` is the only module that looks inside such text.
 
 mod explanation;
 mod load;

@@ -1,6 +1,7 @@
 //! `Symbols` resolves whole stacks, and remembers each answer.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use clmem_ledger::{Ledger, ModuleId as Module, ScriptLine, StackEnd, pack_frame, unpack_frame};
 
@@ -13,6 +14,8 @@ use crate::model::StackFrame;
 pub struct Symbols {
     /// The patterns of `--library`.
     pub libraries: Vec<String>,
+    /// What a notebook calls each cell, by the name of the cell's file.
+    pub cell_names: Arc<HashMap<String, String>>,
     resolved: HashMap<Module, HashMap<u64, Vec<StackFrame>>>,
     /// The paths of the modules whose file is gone, or has been rebuilt since it was loaded.
     changed: HashSet<String>,
@@ -51,7 +54,7 @@ impl Symbols {
                     let (module, language) = (ledger.module_details(module).path, "Python".to_owned());
                     found.insert(
                         frame,
-                        vec![StackFrame { module, offset: String::new(), function, file, line, language }],
+                        vec![StackFrame { module, function, file, line, language, ..StackFrame::default() }],
                     );
                 }
                 None => _ = by_module.entry(module).or_default().insert(offset),

@@ -1,5 +1,6 @@
 //! The lines of the text report about the program cache, the buffer pool and `--reuse`.
 
+use crate::audience::phrases;
 use crate::model::{CacheFigures, Misses, PoolFigures, ReuseFigures};
 use crate::words::{bytes, counted, listed, seconds};
 
@@ -21,7 +22,7 @@ impl CacheFigures {
         lines.extend(reasons_line("misses", &self.misses));
         if self.store_failures > 0 {
             let programs = counted(self.store_failures, "program");
-            lines.push(format!("  {programs} could not be stored; `clmem cache stats` shows the folder"));
+            lines.push(format!("  {programs} could not be stored; {} shows the folder", phrases().cache_stats));
         }
         lines
     }

@@ -3,6 +3,7 @@
 use clmem_ledger::{Counts, Kind};
 
 use super::notes::{harmless_lines, site_notes, suppression_lines, with_stacks};
+use crate::audience::phrases;
 use crate::finding_kind::FindingKind;
 use crate::findings::one_for_each_cause;
 use crate::model::{Finding, Report, Totals};
@@ -21,7 +22,7 @@ const LARGE_BUFFER_BYTES: u64 = 16 << 20;
 const NOT_ATTACHED: &str = "clmem: not attached, so it cannot tell what leaked. Start the program with `clmem run`, \
                             or call clmem_start() before OpenCL is used.";
 const NO_CALLS: &str = "clmem: saw no OpenCL call and no CUDA call, so there is nothing to report. If the program does \
-                        use OpenCL, `clmem doctor` says how to attach.";
+                        use OpenCL,";
 
 impl Totals {
     /// The resident peak, if it is more than a tenth and more than 1 MiB above the peak.
@@ -49,7 +50,7 @@ impl Report {
         let more = ((findings.len() - shown) as u64).saturating_add(self.omitted.findings);
         if more > 0 {
             lines.push(String::new());
-            lines.push(format!("and {}: see the JSON report (--report)", counted(more, "smaller finding")));
+            lines.push(format!("and {}: see {}", counted(more, "smaller finding"), phrases().whole_report));
         }
         let mut details = site_notes(findings.iter().take(shown).copied(), &self.sites);
         details.extend(self.details(!findings.is_empty()));
@@ -81,8 +82,10 @@ impl Report {
 
     pub fn headline(&self) -> String {
         if !self.saw_calls && self.findings.is_empty() && self.totals.live.sum() == 0 {
-            return (if self.attached == "none" && self.process.state == "running" { NOT_ATTACHED } else { NO_CALLS })
-                .to_owned();
+            return match self.attached == "none" && self.process.state == "running" {
+                true => NOT_ATTACHED.to_owned(),
+                false => format!("{NO_CALLS} {} says how to attach.", phrases().doctor),
+            };
         }
         let findings = self.findings_by_harm().0.len() as u64;
         let held = self.held_by_program();
@@ -128,7 +131,7 @@ impl Report {
         }
         if self.totals.kept.sum() > 0 {
             let (objects, size) = (inventory(&self.totals.kept), bytes(self.totals.kept_bytes));
-            lines.push(format!("kept by clmem until a purge: {objects}, {size}"));
+            lines.push(format!("kept by clmem until {}: {objects}, {size}", phrases().purge));
         }
         lines.extend(self.reuse.lines(self.process.seconds));
         lines.extend(self.cache.lines(self.process.seconds).into_iter().chain(self.pool.line()));

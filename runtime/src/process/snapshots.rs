@@ -1,6 +1,6 @@
 //! Reading the ledger and the symbols inside the host, which may be short of memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use clmem_ledger::Snapshot;
 use clmem_os::heap::{RESERVE_BYTES, has_room_for};
@@ -30,6 +30,12 @@ impl Process {
     }
 
     pub fn with_symbols<T>(&self, work: impl FnOnce(&mut Symbols) -> T) -> T {
+        let work = |symbols: &mut Symbols| {
+            if let Some(names) = lock_briefly(&self.analysis.cell_names) {
+                symbols.cell_names = Arc::clone(&names);
+            }
+            work(symbols)
+        };
         if !has_room_for(SYMBOL_BYTES) {
             return work(&mut Symbols::without_files());
         }
@@ -38,6 +44,11 @@ impl Process {
             Ok(mut symbols) => work(&mut symbols),
             Err(_) => work(&mut Symbols::new(&self.settings.libraries)),
         }
+    }
+
+    pub fn name_cell(&self, file: &str, name: &str) {
+        let mut names = self.analysis.cell_names.lock().unwrap_or_else(PoisonError::into_inner);
+        Arc::make_mut(&mut names).insert(file.to_owned(), name.to_owned());
     }
 
     /// The one line that names a site. It is kept, because a trace or a log asks for it at every call.
