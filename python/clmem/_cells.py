@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import linecache
+import os
 import sys
 
 from . import _library
 
 _told: dict[str, str] = {}
+# The library starts afresh in the child of a fork.
+os.register_at_fork(after_in_child=_told.clear)
 
 
 def name_cells() -> None:

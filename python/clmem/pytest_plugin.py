@@ -53,7 +53,8 @@ def pytest_itemcollected(item: pytest.Item) -> None:
         start()
 
 
-def limits(*, max_peak: str | int | None = None, leaks: bool = False) -> tuple[str | int | None, bool]:
+def clmem(*, max_peak: str | int | None = None, leaks: bool = False) -> tuple[str | int | None, bool]:
+    """Takes the marker's arguments. It has the marker's name, which Python's error for a wrong one then shows."""
     return max_peak, bool(leaks)
 
 
@@ -65,10 +66,10 @@ def pytest_runtest_call(item: Any) -> Generator[None, Any, None]:
         yield
         return
     try:
-        max_peak, may_leak = limits(*marker.args, **marker.kwargs) if marker else (None, True)
+        max_peak, may_leak = clmem(*marker.args, **marker.kwargs) if marker else (None, True)
         _measure.begin(item.nodeid, max_peak, may_leak)
     except (TypeError, ValueError) as error:
-        item.clmem_failure = f"{error}\nThe marker is {MARKER}".replace("limits()", "clmem()")
+        item.clmem_failure = f"{error}\nThe marker is {MARKER}"
         yield
         return
     yield

@@ -21,14 +21,22 @@ pub struct Mention {
     pub end: usize,
 }
 
+/// The site that a name in a template stands for, and what that site is called now.
+#[derive(Clone, Copy)]
+pub struct NamedSite<'n> {
+    pub site: u32,
+    pub is_short: bool,
+    pub name: &'n str,
+}
+
 pub(crate) fn marked(name: &str) -> String {
     format!("{NAME_START}{name}{NAME_END}")
 }
 
-/// `site_named` gives the site of a name, and whether that is its short name.
-pub(crate) fn fill_in<'l>(
+/// A name for which `site_named` has no site stays as it is, and gets no mention.
+pub(crate) fn fill_in<'l, 'n>(
     lines: impl IntoIterator<Item = &'l mut String>,
-    site_named: impl Fn(&str) -> Option<(u32, bool)>,
+    site_named: impl Fn(&str) -> Option<NamedSite<'n>>,
 ) -> Vec<Mention> {
     let mut mentions = Vec::new();
     for (line, text) in lines.into_iter().enumerate() {
@@ -36,9 +44,10 @@ pub(crate) fn fill_in<'l>(
         let mut rest = template.as_str();
         while let Some((words, name, after)) = next_name(rest) {
             text.push_str(words);
-            let (start, end) = (text.len(), text.len() + name.len());
-            mentions.extend(site_named(name).map(|(site, is_short)| Mention { site, is_short, line, start, end }));
-            text.push_str(name);
+            let (start, named) = (text.len(), site_named(name));
+            text.push_str(named.map_or(name, |named| named.name));
+            let end = text.len();
+            mentions.extend(named.map(|NamedSite { site, is_short, .. }| Mention { site, is_short, line, start, end }));
             rest = after;
         }
         text.push_str(rest);
@@ -92,8 +101,10 @@ mod tests {
 
     #[test]
     fn only_a_mention_follows_its_site() {
-        let mut lines = ["\"f\" leaked".to_owned(), format!("é {} and {}, or {}", marked("f"), marked("g"), marked("?"))];
-        let mentions = fill_in(&mut lines, |name| ["f", "g"].iter().position(|it| *it == name).map(|at| (at as u32, false)));
+        let mut lines =
+            ["\"f\" leaked".to_owned(), format!("é {} and {}, or {}", marked("f"), marked("g"), marked("?"))];
+        let sites = [(0, "f"), (1, "g")].map(|(site, name)| NamedSite { site, is_short: false, name });
+        let mentions = fill_in(&mut lines, |name| sites.into_iter().find(|it| it.name == name));
         assert_eq!(lines, ["\"f\" leaked", "é f and g, or ?"]);
 
         let mentions = render(&mut lines, &mentions, |it| (it.site == 0).then_some("main, through f"));

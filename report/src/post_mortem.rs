@@ -112,8 +112,10 @@ fn opening(
     let site = sites.get(failure.site);
     let request = failure.requested_bytes.map(|size| format!(", asking for {}", bytes(size))).unwrap_or_default();
     let headline = format!("{} failed with {}{request}", site.call, failure.error);
-    let details =
-        vec![format!("at {}", sites.summary(failure.site)), format!("{} live, peak {}", bytes(live_bytes), bytes(peak_bytes))];
+    let details = vec![
+        format!("at {}", sites.summary(failure.site)),
+        format!("{} live, peak {}", bytes(live_bytes), bytes(peak_bytes)),
+    ];
     OutOfMemory {
         call: site.call.clone(),
         error: failure.error.to_owned(),

@@ -76,7 +76,11 @@ impl Merged {
         let (shown, stacks) = (findings.iter().take(ROWS), if full_stacks { &self.sites[..] } else { &[] });
         paragraphs.extend(shown.clone().map(|row| with_stacks(&self.explanation(row), &row.finding, stacks)));
         if findings.len() > ROWS {
-            paragraphs.push(vec![format!("and {}: see {}", counted((findings.len() - ROWS) as u64, "finding"), phrases().whole_merge)]);
+            paragraphs.push(vec![format!(
+                "and {}: see {}",
+                counted((findings.len() - ROWS) as u64, "finding"),
+                phrases().whole_merge
+            )]);
         }
         let harmless: Vec<_> = harmless.into_iter().map(|row| &row.finding).collect();
         let notes = site_notes(shown.map(|row| &row.finding), &self.sites);
@@ -135,7 +139,11 @@ impl Merged {
             lines.extend(first_rows(host.devices.iter().map(|device| self.device_line(device)).collect()));
         }
         if hosts.len() > ROWS {
-            lines.push(format!("and {} with less: see {}", counted((hosts.len() - ROWS) as u64, "host"), phrases().whole_merge));
+            lines.push(format!(
+                "and {} with less: see {}",
+                counted((hosts.len() - ROWS) as u64, "host"),
+                phrases().whole_merge
+            ));
         }
         if self.sum_of_peaks_bytes > self.totals.peak_bytes {
             lines.push(format!(

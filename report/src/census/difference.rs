@@ -81,7 +81,9 @@ fn changed_rows(before: &[StoredHolding], after: &[StoredHolding]) -> Vec<Stored
     let mut rows: BTreeMap<_, StoredHolding> = BTreeMap::new();
     for (row, sign) in before.iter().map(|row| (row, -1)).chain(after.iter().map(|row| (row, 1))) {
         let empty = || StoredHolding { count: 0, bytes: 0, references: 0, ..row.clone() };
-        let sum = rows.entry((&row.kind, row.state == "kept", row.site_key.as_ref().unwrap_or(&row.site))).or_insert_with(empty);
+        let sum = rows
+            .entry((&row.kind, row.state == "kept", row.site_key.as_ref().unwrap_or(&row.site)))
+            .or_insert_with(empty);
         sum.state.clone_from(&row.state);
         sum.site.clone_from(&row.site);
         let add = |sum: i64, amount: i64| sum.saturating_add(amount.saturating_mul(sign));

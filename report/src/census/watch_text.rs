@@ -28,12 +28,18 @@ pub(super) fn explain(evidence: &Evidence, outcome: &WatchResult, checkpoints: &
         WatchVerdict::Unseen if outcome.has_collector => vec![
             format!("{name} made no OpenCL object that clmem could see in {calls}"),
             "  if it takes its memory from a pool, wrap that in clmem.TrackedPool".to_owned(),
-            format!("  otherwise, if it should have, call clmem.start() before OpenCL is used, or run {}", phrases().doctor),
+            format!(
+                "  otherwise, if it should have, call clmem.start() before OpenCL is used, or run {}",
+                phrases().doctor
+            ),
         ],
         WatchVerdict::Unseen => vec![
             format!("{name} made no OpenCL object that clmem could see in {calls}"),
-            format!("  if it should have, check that it does its work with this number of outputs; then clear its MEX file \
-             and try again, or run {}", phrases().doctor),
+            format!(
+                "  if it should have, check that it does its work with this number of outputs; then clear its MEX file \
+                 and try again, or run {}",
+                phrases().doctor
+            ),
         ],
         WatchVerdict::Clean => vec![format!("{name} leaks nothing in {calls}{partial}")],
     };
@@ -191,11 +197,15 @@ fn remarks(evidence: &Evidence, outcome: &WatchResult, [before, first, last]: &[
     }
     let contexts = last.totals.created.context.saturating_sub(first.totals.created.context);
     if outcome.verdict == WatchVerdict::Clean && contexts > 0 && contexts + 1 >= outcome.calls {
-        let offer = if evidence.reuses(REUSE_CONTEXTS) { String::new() } else { format!(", or {}", phrases().turn_on_reuse) };
+        let offer =
+            if evidence.reuses(REUSE_CONTEXTS) { String::new() } else { format!(", or {}", phrases().turn_on_reuse) };
         lines.push(format!("each call makes a new context, which takes time on a GPU; make it once{offer}"));
     }
     if last.misuses > before.misuses {
-        lines.push(format!("it released or used an object that was already gone, which can crash: see {}", phrases().report));
+        lines.push(format!(
+            "it released or used an object that was already gone, which can crash: see {}",
+            phrases().report
+        ));
     }
     lines.extend(evidence.snapshot.caveats.iter().map(|caveat| format!("this answer is {caveat}")));
     lines.into_iter().map(|line| format!("  {line}")).collect()

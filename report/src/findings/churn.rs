@@ -159,7 +159,9 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
     };
     let offer = match made.api().pool_advice {
         Some((calls, advice)) if calls.has(&made.call) => format!(", or {advice}"),
-        _ if made.api().has_reuse && !evidence.reuses(REUSE_BUFFERS) => format!(", or {}", phrases().turn_on_buffer_reuse),
+        _ if made.api().has_reuse && !evidence.reuses(REUSE_BUFFERS) => {
+            format!(", or {}", phrases().turn_on_buffer_reuse)
+        }
         _ => String::new(),
     };
     // Drivers allocate at the first use, inside some command, where that time cannot be told from the command's own.

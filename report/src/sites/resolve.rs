@@ -59,6 +59,8 @@ pub struct ResolvedSite {
     pub place: String,
     /// The summary without the details of the way through the library. Sites that share it are reported as one.
     pub identity: String,
+    /// The summary and the place as they read before a notebook named its cells. A post-mortem may have used these.
+    pub(super) names_by_hash: Option<[String; 2]>,
     /// Every frame, from the innermost.
     pub frames: Vec<StackFrame>,
     pub user_frame: Option<usize>,
@@ -75,8 +77,8 @@ pub struct ResolvedSite {
 pub struct Sites {
     resolved: HashMap<u32, ResolvedSite>,
     unknown: ResolvedSite,
-    /// Each site's summary and place as they stand in a template.
-    marked: HashMap<u32, [String; 2]>,
+    /// Each site's plain summary and place, while those in `resolved` are marked.
+    plain: HashMap<u32, [String; 2]>,
 }
 
 impl Sites {
@@ -92,30 +94,36 @@ impl Sites {
             site.explain(StackEnd::of(stack), symbols, is_own);
             resolved.insert(id, site.in_pool(ledger.pool_of(id)));
         }
-        Sites { resolved, unknown: ResolvedSite::new(String::new(), Vec::new(), &[]), marked: HashMap::new() }
+        Sites { resolved, unknown: ResolvedSite::new(String::new(), Vec::new(), &[]), plain: HashMap::new() }
     }
 
     pub fn get(&self, id: u32) -> &ResolvedSite {
         self.resolved.get(&id).unwrap_or(&self.unknown)
     }
 
-    /// Until `unmark_names`, `summary` and `place` give names for templates, which `mention.rs` describes.
+    /// Until `unmark_names`, every site's `summary` and `place` are names for templates, which `mention.rs` describes.
     pub(crate) fn mark_names(&mut self) {
-        let names = |(&id, site): (&u32, &ResolvedSite)| (id, [marked(&site.summary), marked(&site.place)]);
-        self.marked = self.resolved.iter().map(names).collect();
+        for (&id, site) in &mut self.resolved {
+            let names = [&mut site.summary, &mut site.place];
+            self.plain.insert(id, names.map(|name| std::mem::replace(name, marked(name))));
+        }
     }
 
     pub(crate) fn unmark_names(&mut self) {
-        self.marked.clear();
+        for (id, site) in &mut self.resolved {
+            if let Some(names) = self.plain.remove(id) {
+                [site.summary, site.place] = names;
+            }
+        }
     }
 
     pub fn summary(&self, id: u32) -> &str {
-        self.marked.get(&id).map_or(&self.get(id).summary, |[summary, _]| summary)
+        &self.get(id).summary
     }
 
     /// The user's innermost frame alone.
     pub fn place(&self, id: u32) -> &str {
-        self.marked.get(&id).map_or(&self.get(id).place, |[_, place]| place)
+        &self.get(id).place
     }
 
     /// The library that made the site's call on the user's behalf, if one did.
@@ -183,7 +191,8 @@ impl ResolvedSite {
         if !has_cell {
             return self;
         }
-        ResolvedSite { identity: self.identity, ..ResolvedSite::new(self.call, self.frames, &symbols.libraries) }
+        let named = ResolvedSite::new(self.call, self.frames, &symbols.libraries);
+        ResolvedSite { identity: self.identity, names_by_hash: Some([self.summary, self.place]), ..named }
     }
 
     pub fn api(&self) -> &'static KnownApi {

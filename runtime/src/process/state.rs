@@ -56,6 +56,8 @@ pub(super) struct Analysis {
     pub symbols: Mutex<Symbols>,
     /// The line that names each site that has been asked for.
     pub summaries: Mutex<HashMap<u32, Arc<str>>>,
+    /// What a notebook calls each cell, by the name of the cell's file.
+    pub cell_names: Mutex<Arc<HashMap<String, String>>>,
     pub nvml: OnceLock<Option<nvml_wrapper::Nvml>>,
     /// The last number that a watch was given, and the watches that are in progress.
     pub watches: Locked<(u64, BTreeMap<u64, Watch>)>,
@@ -109,6 +111,7 @@ impl Process {
             analysis: Analysis {
                 symbols: Mutex::new(Symbols::new(&settings.libraries)),
                 summaries: Mutex::default(),
+                cell_names: Mutex::default(),
                 nvml: OnceLock::new(),
                 watches: Locked::default(),
                 measurements: Locked::default(),
