@@ -138,6 +138,11 @@ extern "C" {
 #endif // __cplusplus
 
 /**
+ * Reports call the Python code that was compiled as `file` by `name`, such as "In[3]". The latest name counts.
+ */
+int32_t clmem_name_cell(const char *file, const char *name);
+
+/**
  * Attaches to this running process. If OpenCL is already in use, reports say that they are partial.
  */
 int32_t clmem_start(void);
@@ -304,6 +309,11 @@ int32_t clmem_reset_peak(void);
  * CLMEM_REUSE_*; 0 switches it off. What is kept stays until clmem_purge.
  */
 int32_t clmem_reuse(uint32_t what);
+
+/**
+ * From now on, advice names the MATLAB toolbox's functions, and not the options of the command.
+ */
+int32_t clmem_advise_for_toolbox(void);
 
 /**
  * Everything alive, by site, as JSON whose rows can be subtracted. Valid until this thread's next snapshot.
