@@ -92,6 +92,11 @@ impl MadeUpRun {
         self.ledger.site(&[self.ledger.call_word(self.api, call)].into_iter().chain(frames).collect::<Vec<_>>())
     }
 
+    /// Gives the program a function whose mangled name starts so.
+    pub fn link(&self, sign: &'static str) {
+        self.symbols.borrow_mut().define_sign("/src/app", sign);
+    }
+
     /// Makes it the site of the manager's calls.
     pub fn manage(&self, site: u32) {
         self.ledger.mark_managed(site);

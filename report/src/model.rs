@@ -11,7 +11,7 @@ use clmem_ledger::{Counts, Ledger, MemoryFailures, json_structs};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::mention::{self, Mention};
-use crate::scripts::CodeOrigin;
+use crate::scripts::{CodeOrigin, package_of};
 use crate::sums::add;
 
 pub const FORMAT: u64 = 1;
@@ -286,6 +286,9 @@ json_structs! {
         pub language: String,
         /// The name of the notebook's cell that `file` stands for, such as `In[3]`, if the notebook has told it.
         pub cell: String,
+        /// The package whose record, pip's or conda's, lists the frame's script, library or header. It is empty for one
+        /// that is installed in editable mode, which is the user's own, and null if clmem found no record.
+        pub package: Option<String>,
     }
 
     /// A call that failed for lack of memory or resources.
@@ -296,6 +299,8 @@ json_structs! {
         pub device: Option<u32>,
         pub seconds: f64,
         pub requested_bytes: Option<u64>,
+        /// The `--limit`, if that is what refused the call.
+        pub limit_bytes: Option<u64>,
         pub live_bytes: u64,
         pub peak_bytes: u64,
         pub message: String,
@@ -415,7 +420,15 @@ impl StackFrame {
 
     /// `None` for a native frame.
     pub(crate) fn origin(&self) -> Option<CodeOrigin<'_>> {
-        self.is_script().then(|| CodeOrigin::of(&self.file, &self.function, self.line))
+        self.is_script().then(|| match self.package.as_deref() {
+            None | Some("") => CodeOrigin::of(&self.file, &self.function, self.line),
+            Some(package) => CodeOrigin::in_package(package),
+        })
+    }
+
+    /// The installed package that has a native frame's code.
+    pub(crate) fn native_package(&self) -> Option<&str> {
+        self.package.as_deref().or_else(|| package_of(&self.module)).filter(|name| !name.is_empty())
     }
 }
 
@@ -423,6 +436,13 @@ impl Finding {
     /// The text mentions harmless findings only in one line, after the others.
     pub fn is_harmless(&self) -> bool {
         self.made_once || self.recovered
+    }
+
+    /// Whether it is about objects that the program keeps adding to.
+    pub fn is_piling_up(&self) -> bool {
+        matches!(self.kind, FindingKind::Growth | FindingKind::Leak | FindingKind::LeakedContext)
+            && self.count > 1
+            && !self.is_harmless()
     }
 
     /// Whether `part` has the same cause as this finding, whose explanation covers it.

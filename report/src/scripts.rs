@@ -24,8 +24,7 @@ impl<'f> CodeOrigin<'f> {
         let is_standard = ["/lib/python3.", "/lib64/python3.", "<frozen "].iter().any(|part| file.contains(part));
         let is_command = file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['/', '.']));
         match package_of(file) {
-            Some("clmem") => CodeOrigin::Runtime,
-            Some(package) => CodeOrigin::Package(package),
+            Some(package) => CodeOrigin::in_package(package),
             None if is_standard || is_command && function == "<module>" && line < LAUNCHER_LINES => CodeOrigin::Runtime,
             None if file.starts_with('<') && !TYPED.iter().any(|start| file.starts_with(start)) => {
                 CodeOrigin::Generated
@@ -33,12 +32,22 @@ impl<'f> CodeOrigin<'f> {
             None => CodeOrigin::User,
         }
     }
+
+    pub fn in_package(name: &'f str) -> CodeOrigin<'f> {
+        if name == "clmem" { CodeOrigin::Runtime } else { CodeOrigin::Package(name) }
+    }
 }
 
-/// The installed package that a script or an extension module is part of.
+/// The package of a script or an extension module in one of Python's own folders for packages. Those need no record,
+/// and the system's packages have none.
 pub fn package_of(file: &str) -> Option<&str> {
     let (_, path) = ["/site-packages/", "/dist-packages/"].into_iter().find_map(|folder| file.rsplit_once(folder))?;
-    path.split(['/', '.']).next()
+    Some(top_level_name(path))
+}
+
+/// What a file is imported as, or the package that it is part of. `path` starts in a folder for packages.
+pub fn top_level_name(path: &str) -> &str {
+    path.split(['/', '.']).next().unwrap_or(path)
 }
 
 /// The number under which a Jupyter kernel has compiled a cell. It is a hash of the cell's text.

@@ -106,3 +106,49 @@ fn no_two_rows_of_the_peak_read_the_same() {
     let rows: Vec<_> = said.lines().skip_while(|line| !line.starts_with("at the peak")).skip(1).collect();
     assert_eq!(rows.iter().filter(|row| row.ends_with("(keeps_steps.py:12), through pyopencl")).count(), 1, "{said}");
 }
+
+#[test]
+fn the_purge_is_the_one_that_the_programs_version_of_vexcl_has() {
+    for (version, fix) in [
+        ("-DVERSION=0", "your build has no call that empties VexCL's kernel cache"),
+        ("-DVERSION=1", "call vex::purge_kernel_caches() "),
+        ("-DVERSION=2", "call vex::purge_caches() "),
+    ] {
+        let report = layered(compile("like_vexcl.cpp", "like_vexcl", &[version, "-lOpenCL"])).report();
+        let message = the_finding(&report, "leaked-context").1;
+        assert_has(message, fix);
+        assert_eq!(message.contains("purge"), fix.contains("purge"), "{message}");
+    }
+}
+
+#[test]
+fn a_package_under_pips_target_is_a_library_and_a_script_beside_it_is_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let packages = bare(venv("python")).args(["-c", "import site; print(site.getsitepackages()[0])"]).succeeds().stdout;
+    let copy = r#"cp -r "$0"/pyopencl* "$1" ."#;
+    bare("sh").args(["-c", copy, packages.trim()]).arg(fixture_path("keeps_steps.py")).current_dir(&folder).succeeds();
+    let report = under_run(&[], venv("python")).arg(folder.path().join("keeps_steps.py")).report();
+    assert_has(&report["sites"].to_string(), folder.path().join("pyopencl/array.py").to_str().unwrap());
+    let made = report["sites"].as_array().unwrap().iter().filter(|site| site["call"] == "clCreateBuffer");
+    let summaries: Vec<_> = made.map(|site| site["summary"].as_str().unwrap()).collect();
+    assert!(summaries.contains(&"<module> (keeps_steps.py:12), through pyopencl"), "{summaries:?}");
+}
+
+#[test]
+fn a_plugin_in_a_conda_environment_is_a_library_only_if_conda_installed_it() {
+    let folder = tempfile::tempdir().unwrap();
+    bare("mkdir").args(["-p", "conda-meta", "lib/plugins"]).current_dir(&folder).succeeds();
+    let record = r#"{"name": "md", "files": ["lib/plugins/libTheirs.so"]}"#;
+    std::fs::write(folder.path().join("conda-meta/md-1.0-0.json"), record).unwrap();
+    let said = |name: &str| {
+        let library = folder.path().join("lib/plugins").join(name);
+        std::fs::copy(plugin("plugin.c", "libbare.so", &["-s", "-lOpenCL"]), &library).unwrap();
+        let script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).plugin_leak()";
+        under_run(&["--full-stacks"], venv("python")).args(["-c", script]).arg(library).succeeds().stderr
+    };
+    let theirs = said("libTheirs.so");
+    assert_has(&theirs, "created at <module> (<string>:1), through md\n");
+    assert_lacks(&theirs, "compile it with -g");
+    assert_lacks(&theirs, "call clRelease");
+    assert_has(&said("libMine.so"), "created at plugin_leak (libMine.so+0x");
+}

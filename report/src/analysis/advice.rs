@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use clmem_ledger::Kind;
 
 use super::evidence::Evidence;
+use super::keepers::Keeper;
 use crate::audience::phrases;
 use crate::known::{KnownLibrary, LIBRARIES};
 use crate::settings::REUSE_CONTEXTS;
-use crate::sites::CallingLibrary;
 use crate::sums::SaturatingSum;
 use crate::words::{either, plural, seconds};
 
@@ -38,8 +38,8 @@ pub fn release(evidence: &Evidence, kind: Kind, site: u32, count: u64) -> String
         }
         _ => {}
     }
-    if let Some(library) = evidence.sites.library(site) {
-        return release_through(library, kind, call, count);
+    if let Some(advice) = release_through_library(evidence, kind, site, count) {
+        return advice;
     }
     let alternative = match kind {
         Kind::Event if evidence.sites.get(site).api().events_are_optional => {
@@ -53,78 +53,115 @@ pub fn release(evidence: &Evidence, kind: Kind, site: u32, count: u64) -> String
     format!("call {call} when you are done with {each}{alternative}")
 }
 
-fn release_through(library: &CallingLibrary, kind: Kind, call: &str, count: u64) -> String {
+/// `None` if the user's own code has the handles.
+fn release_through_library(evidence: &Evidence, kind: Kind, site: u32, count: u64) -> Option<String> {
+    let (library, call) = (evidence.sites.library(site)?, release_call(evidence, kind, site));
     let (name, them) = (&library.name, plural(count, "it", "them"));
-    let is_cached = matches!(kind, Kind::Program | Kind::Kernel) && !library.was_asked_for;
-    match library.known {
-        Some(known) if kind == Kind::Event && known.returns_events => {
-            format!("call {call} on each event that {name} returns, or pass NULL for an event that you do not need")
+    Some(match Keeper::of(evidence, kind, site) {
+        Keeper::ReturnedEvent { library } => {
+            format!("call {call} on each event that {library} returns, or pass NULL for an event that you do not need")
         }
-        Some(KnownLibrary { purge_call: Some(purge), .. }) if is_cached => {
-            format!("{name} keeps {them} in its cache; call {purge} when you are done")
-        }
-        _ if library.is_in_python => format!(
-            "drop your references to the {name} {} when you are done: look for a list, a dict, a cache or a cycle that keeps {them}",
-            plural(count, "object", "objects")
+        Keeper::WrappedEvent { library, wrapper } => format!(
+            "let go of any events that you keep; if there are none, {wrapper} does not release those that {library} \
+             returns, which only its makers can mend"
         ),
-        Some(_) => format!(
-            "let go of the {name} {} when you are done: look for a list, a cache or a static that keeps {them}",
-            plural(count, "object that owns it", "objects that own them")
-        ),
-        None => {
-            format!("let go of whatever owns {them} in {name}; only if that code hands you the handle, call {call}")
+        Keeper::Cache { library, purge_call: Some(purge), .. } => {
+            format!("{library} keeps {them} in its cache; call {purge} when you are done")
         }
-    }
+        Keeper::Cache { library, purge_call: None, .. } => {
+            format!("{library} keeps {them} in a cache for each context, which you cannot empty; use one context")
+        }
+        _ if library.is_in_python => drop_references(name, count),
+        _ if library.known.is_some() => let_go(name, count),
+        _ => format!("let go of whatever owns {them} in {name}; only if that code hands you the handle, call {call}"),
+    })
+}
+
+fn drop_references(library: &str, count: u64) -> String {
+    let (objects, them) = (plural(count, "object", "objects"), plural(count, "it", "them"));
+    format!(
+        "drop your references to the {library} {objects} when you are done: look for a list, a dict, a cache or a \
+         cycle that keeps {them}"
+    )
+}
+
+fn let_go(library: &str, count: u64) -> String {
+    let (objects, them) = (plural(count, "object that owns it", "objects that own them"), plural(count, "it", "them"));
+    format!(
+        "let go of the {library} {objects} when you are done: look for a list, a cache or a static that keeps {them}"
+    )
 }
 
 /// How to free leaked contexts. `holders` are the kinds and sites of the objects and retains that keep them alive.
 pub fn free_contexts(evidence: &Evidence, site: u32, count: u64, holders: &[(Kind, u32)], saving: f64) -> String {
-    let own = holders.iter().filter(|&&(_, site)| evidence.sites.library(site).is_none());
-    let calls = Vec::from_iter(own.map(|&(kind, site)| release_call(evidence, kind, site)).collect::<BTreeSet<_>>());
-    let library = holders.iter().find_map(|&(_, site)| evidence.sites.library(site));
-    let release_context = release_call(evidence, Kind::Context, site);
-    let frees_its_objects = evidence.sites.get(site).api().context_frees_its_objects;
-    let own_part = match calls[..] {
-        [] => None,
-        [call] if call == release_context && !frees_its_objects => {
-            Some(format!("balance that retain with {call} (for a cache, drop the context's entries)"))
-        }
-        _ => Some(format!("release {} with the context ({})", plural(count, "what it has", "them"), calls.join(", "))),
+    let keepers = Keeper::all_of(evidence, holders);
+    let (mut ways, obstacle) = match free_each(evidence, site, count, holders, &keepers) {
+        Ok(way) => (vec![way], String::new()),
+        Err(obstacle) => (Vec::new(), format!("; {obstacle}")),
     };
-    let mut ways = vec![match (holders, evidence.sites.library(site)) {
-        (_, None) if frees_its_objects => {
-            format!("call {release_context} when you are done, which also frees what is in the context")
-        }
-        ([], Some(maker)) => release_through(maker, Kind::Context, release_context, count),
-        ([], None) => format!("call {release_context} when you are done"),
-        _ => own_part.into_iter().chain(library.map(empty_cache)).collect::<Vec<_>>().join(" and "),
-    }];
-    if count > 1 {
+    if count > 1 || ways.is_empty() {
         // The user has little control over a library's cache, so in that case the simplest cure comes first.
-        let at = if calls.is_empty() && library.is_some() { 0 } else { 1 };
-        ways.insert(at, make_context_once(evidence, site).to_owned());
+        let is_cache = |keeper: &Keeper| matches!(keeper, Keeper::Cache { .. } | Keeper::UnknownCache { .. });
+        let is_first = keepers.iter().any(is_cache) && !keepers.contains(&Keeper::Program);
+        ways.insert(if is_first { 0 } else { ways.len() }, make_context_once(evidence, site).to_owned());
         let is_a_cache = holders.iter().all(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program | Kind::Context))
             && holders.iter().any(|(kind, _)| *kind != Kind::Context);
         if is_a_cache && can_share(evidence, site) {
             ways.push(format!("{}{}", phrases().turn_on_reuse, would_save(evidence, saving)));
         }
     }
-    either(&ways)
+    either(&ways) + &obstacle
+}
+
+/// What frees each context when the user is done with it. That takes a step for every keeper, so the error says why one
+/// of them has none.
+fn free_each(
+    evidence: &Evidence,
+    site: u32,
+    count: u64,
+    holders: &[(Kind, u32)],
+    keepers: &[Keeper],
+) -> Result<String, String> {
+    let release_context = release_call(evidence, Kind::Context, site);
+    let frees_its_objects = evidence.sites.get(site).api().context_frees_its_objects;
+    if frees_its_objects && evidence.sites.library(site).is_none() {
+        return Ok(format!("call {release_context} when you are done, which also frees what is in the context"));
+    }
+    if holders.is_empty() {
+        let through_library = release_through_library(evidence, Kind::Context, site, count);
+        return Ok(through_library.unwrap_or_else(|| format!("call {release_context} when you are done")));
+    }
+    let own = holders.iter().filter(|&&(_, site)| evidence.sites.library(site).is_none());
+    let calls = Vec::from_iter(own.map(|&(kind, site)| release_call(evidence, kind, site)).collect::<BTreeSet<_>>());
+    let step = |keeper: &Keeper| match keeper {
+        Keeper::Program if calls == [release_context] && !frees_its_objects => {
+            Ok(format!("balance that retain with {release_context} (for a cache, drop the context's entries)"))
+        }
+        Keeper::Program => {
+            Ok(format!("release {} with the context ({})", plural(count, "what it has", "them"), calls.join(", ")))
+        }
+        Keeper::Cache { purge_call: Some(purge), .. } => Ok(format!("call {purge} when you are done with one")),
+        Keeper::Cache { purge_call: None, .. } => Err(format!("your build has no call that empties {}", keeper.name())),
+        Keeper::ReturnedEvent { library } => Ok(format!("call clReleaseEvent on each event that {library} returns")),
+        Keeper::WrappedEvent { wrapper, .. } => Err(format!("only {wrapper} can release {}", keeper.name())),
+        Keeper::Objects { library, is_in_python: true, .. } => Ok(format!(
+            "drop your references to the {library} objects of a context when you are done with it (look for a list, a \
+             dict or a cycle that keeps them)"
+        )),
+        Keeper::Objects { library, .. } => {
+            Ok(format!("drop the {library} objects that you keep for a context with it"))
+        }
+        Keeper::UnknownCache { library } => {
+            Ok(format!("have {library} drop what it keeps for a context when you are done with it"))
+        }
+    };
+    let mut steps = keepers.iter().map(step).collect::<Result<Vec<_>, _>>()?;
+    steps.dedup();
+    Ok(steps.join(" and "))
 }
 
 pub fn make_context_once(evidence: &Evidence, site: u32) -> &'static str {
-    let is_in_python = evidence.sites.library(site).is_some_and(|library| library.is_in_python);
-    if is_in_python { "make the context once" } else { "make the context once (static)" }
-}
-
-fn empty_cache(library: &CallingLibrary) -> String {
-    match library.known {
-        Some(known) if library.was_asked_for => {
-            format!("drop the {} objects that you keep for a context with it", known.name)
-        }
-        Some(KnownLibrary { purge_call: Some(purge), .. }) => format!("call {purge} when you are done with one"),
-        _ => format!("have {} drop what it keeps for a context when you are done with it", library.name),
-    }
+    if evidence.sites.get(site).is_in_python() { "make the context once" } else { "make the context once (static)" }
 }
 
 /// Whether switching reuse on would give this site one context in place of many. It does so only for a user that gives
@@ -168,6 +205,7 @@ mod tests {
     #[test]
     fn the_user_is_told_to_release_only_what_no_library_keeps() {
         let (run, context, _) = MadeUpRun::with_queue();
+        run.link("_ZN3vex6detail12object_cacheI");
         for (kind, inner, expected) in [
             (Kind::Kernel, None, "call clReleaseKernel when you are done with each, or create it once and reuse it"),
             (

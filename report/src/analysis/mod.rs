@@ -7,6 +7,7 @@ pub mod contexts;
 mod evidence;
 pub mod failures;
 pub mod groups;
+pub mod keepers;
 pub mod lingering;
 pub mod piles;
 pub mod retains;

@@ -10,6 +10,7 @@ use clmem_ledger::Kind;
 use super::rule::{Facts, FindingRule};
 use crate::analysis::contexts::ContextLeak;
 use crate::analysis::groups::{Group, in_scope};
+use crate::analysis::keepers::Keeper;
 use crate::analysis::piles::{Pile, PileKeeper};
 use crate::analysis::{Evidence, advice, retains, savings, trends, views};
 use crate::explanation::{Explanation, indented};
@@ -51,6 +52,25 @@ struct ContextHolders {
     bytes: u64,
     /// It is set if one retain of a member is all that keeps the contexts alive.
     fix: Option<String>,
+}
+
+impl ContextHolders {
+    /// A cache that was emptied at exit holds nothing now, but would keep the contexts without the present holders.
+    fn add_emptied_caches(&mut self, evidence: &Evidence, pile: &Pile) {
+        let mut known = Keeper::all_of(evidence, &self.named);
+        for (kind, site) in past_keepers(evidence, pile) {
+            let keeper = Keeper::of(evidence, kind, site);
+            if matches!(keeper, Keeper::Cache { .. } | Keeper::UnknownCache { .. }) && !known.contains(&keeper) {
+                let (name, until, from) = (keeper.name(), until(evidence, pile), evidence.sites.summary(site));
+                self.lines.push(format!("{name} held them too, {until}"));
+                self.lines.push(indented(format!("with {} from {from}", with_article(kind.noun()))));
+                self.named.push((kind, site));
+                self.sites.push(site);
+                self.fix = None;
+                known.push(keeper);
+            }
+        }
+    }
 }
 
 impl<'a> ContextLeak<'a> {
@@ -162,7 +182,7 @@ impl<'a> ContextLeak<'a> {
 
         let kinds = counted_kinds(members.iter().map(|member| (member.first.kind, member.count)));
         let (each, count) = (plural(contexts.count, "it", "each"), contexts.count);
-        let library = common_library(evidence, &holders.named);
+        let library = libraries_among(evidence, &holders.named);
         // What a library still holds at exit is not its cache but its leak, and then every detail helps.
         let is_piling_up = self.pile.is_some() && !evidence.finished;
         let how = match library {
@@ -188,7 +208,10 @@ impl<'a> ContextLeak<'a> {
             let rate = rate.map(|rate| format!(", growing by {}", rate.words())).unwrap_or_default();
             holders.lines.push(format!("{}: {}{rate}", member.chain(evidence).join(" -> "), member.describe(evidence)));
             holders.lines.push(indented(member.origin(evidence)));
-            let blame = retains::blame(evidence, member);
+            // The wrapper of such an event has a reference of its own, which is not the one that is left.
+            let is_wrapped =
+                matches!(Keeper::of(evidence, member.first.kind, member.first.site), Keeper::WrappedEvent { .. });
+            let blame = if is_wrapped { retains::Blame::default() } else { retains::blame(evidence, member) };
             let pinned = views::pinned_by(evidence, member).map(|pinned| views::line(evidence, member, &pinned));
             holders.lines.extend(blame.lines.iter().chain(&pinned).map(indented));
             if members.len() == 1 && !is_held {
@@ -196,35 +219,50 @@ impl<'a> ContextLeak<'a> {
             }
         }
         holders.lines.extend(more_sites(members.len()));
+        if let Some(pile) = &self.pile {
+            holders.add_emptied_caches(evidence, pile);
+        }
         holders
     }
 }
 
-/// Explains a pile that has since been freed, usually by the destructors that run at exit.
-fn past_holders(evidence: &Evidence, pile: &Pile) -> ContextHolders {
+/// The kinds and sites of the objects that kept the contexts of a pile alive, and have been freed since.
+fn past_keepers(evidence: &Evidence, pile: &Pile) -> Vec<(Kind, u32)> {
     let mut keepers = pile.keepers(evidence);
     let kind_of = |site: u32| evidence.history(site).kind.unwrap_or(Kind::Context);
     let is_kernel = |keeper: &PileKeeper| kind_of(keeper.site) == Kind::Kernel;
     keepers.sort_by(|a, b| b.bytes.total_cmp(&a.bytes).then(is_kernel(b).cmp(&is_kernel(a))));
-    let retains = retains::balanced_late(evidence, &pile.sites);
-    let mut named: Vec<_> = keepers.iter().map(|keeper| (kind_of(keeper.site), keeper.site)).collect();
+    let all: Vec<_> = keepers.iter().map(|keeper| (kind_of(keeper.site), keeper.site)).collect();
     // A kernel keeps its program and an event its queue, whether the program held those itself or not.
-    for (child, parent) in [(Kind::Kernel, Kind::Program), (Kind::Event, Kind::Queue)] {
-        if named.iter().any(|&(kind, _)| kind == child) {
-            named.retain(|&(kind, _)| kind != parent);
+    let is_implied = |&(kind, site): &(Kind, u32)| match kind {
+        Kind::Program => {
+            let cache = Some(Keeper::of(evidence, kind, site)).filter(|it| matches!(it, Keeper::Cache { .. }));
+            let is_alike =
+                |other: u32| cache.as_ref().is_none_or(|it| *it == Keeper::of(evidence, Kind::Kernel, other));
+            all.iter().any(|&(kind, other)| kind == Kind::Kernel && is_alike(other))
         }
-    }
-    named.extend(retains.iter().map(|&site| (Kind::Context, site)));
+        Kind::Queue => all.iter().any(|&(kind, _)| kind == Kind::Event),
+        _ => false,
+    };
+    all.iter().copied().filter(|holder| !is_implied(holder)).collect()
+}
 
-    let until = if evidence.finished && !pile.was_freed_early { "until exit" } else { "until they were freed later" };
-    let holder = common_library(evidence, &named).unwrap_or_else(|| "the program".to_owned());
-    let mut lines = vec![format!("{}; {holder} held the others {until}", in_use(pile))];
+fn until(evidence: &Evidence, pile: &Pile) -> &'static str {
+    if evidence.finished && !pile.was_freed_early { "until exit" } else { "until they were freed later" }
+}
+
+/// Explains a pile that has since been freed, usually by the destructors that run at exit.
+fn past_holders(evidence: &Evidence, pile: &Pile) -> ContextHolders {
+    let mut named = past_keepers(evidence, pile);
+    named.extend(retains::balanced_late(evidence, &pile.sites).into_iter().map(|site| (Kind::Context, site)));
+    let keepers = Keeper::names(&Keeper::all_of(evidence, &named));
+    let mut lines = vec![format!("{}; {keepers} held the others {}", in_use(pile), until(evidence, pile))];
     lines.extend(first_kept(evidence, &named));
     ContextHolders {
         lines,
         sites: named.iter().map(|&(_, site)| site).collect(),
         chain: named.first().filter(|it| it.0 != Kind::Context).map_or(Vec::new(), |it| usual_chain(it.0)),
-        bytes: (keepers.iter().map(|keeper| keeper.bytes).sum::<f64>() * pile.count as f64) as u64,
+        bytes: (pile.keepers(evidence).iter().map(|keeper| keeper.bytes).sum::<f64>() * pile.count as f64) as u64,
         named,
         fix: None,
     }
@@ -246,23 +284,20 @@ fn in_use(pile: &Pile) -> String {
     }
 }
 
-/// `VexCL's kernel cache`, if one library made all of the holders, and it is not just a wrapper.
-fn common_library(evidence: &Evidence, holders: &[(Kind, u32)]) -> Option<String> {
-    let library_of = |&(_, site): &(Kind, u32)| evidence.sites.library(site);
-    let library = library_of(holders.first()?).filter(|it| !it.is_binding())?;
-    let is_cache = holders.iter().any(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program));
-    let has_cache = is_cache && library.known.is_some_and(|known| known.purge_call.is_some());
-    if holders.iter().any(|holder| library_of(holder) != Some(library)) {
-        return None;
-    }
-    let name = &library.name;
-    Some(if has_cache { format!("{name}'s kernel cache") } else { format!("objects made in {name}") })
+/// `VexCL's kernel cache`, if libraries made all of the holders, and those are not just wrappers.
+fn libraries_among(evidence: &Evidence, holders: &[(Kind, u32)]) -> Option<String> {
+    let keepers = Keeper::all_of(evidence, holders);
+    (!keepers.is_empty() && !keepers.iter().any(Keeper::is_users)).then(|| Keeper::names(&keepers))
 }
 
-/// One line for each of the user's places that made a holder.
+/// One line for each keeper at each of the user's places that made a holder.
 fn first_kept(evidence: &Evidence, holders: &[(Kind, u32)]) -> Vec<String> {
-    let mut places = HashSet::new();
-    let distinct: Vec<_> = holders.iter().filter(|(_, site)| places.insert(evidence.sites.place(*site))).collect();
+    let (mut places, mut keepers) = (HashSet::new(), HashSet::new());
+    let is_new = |&&(kind, site): &&(Kind, u32)| {
+        let is_new_keeper = kind != Kind::Context && keepers.insert(Keeper::of(evidence, kind, site).name());
+        places.insert(evidence.sites.place(site)) || is_new_keeper
+    };
+    let distinct: Vec<_> = holders.iter().filter(is_new).collect();
     let line = |(at, &&(kind, site)): (usize, &&(Kind, u32))| {
         let noun = if kind == Kind::Context { "reference" } else { kind.noun() };
         let kept = if at == 0 { "kept" } else { "and" };
@@ -331,5 +366,47 @@ mod tests {
         run.context(4);
         let fix = run.finding(FindingKind::LeakedContext, Exit(0)).explanation.fix;
         assert_eq!(fix.unwrap(), "call cuCtxDestroy when you are done, which also frees what is in the context");
+    }
+
+    /// Four contexts, in each of which these functions of a library make an object. Kernels, programs and buffers are
+    /// freed at exit.
+    fn kept_by(run: &MadeUpRun, makers: &[(Kind, &str)]) -> Explanation {
+        let fill = |_| {
+            let context = run.used_context();
+            let site = |function| run.site_through("clCreate", &[(function, "/p/lib.hpp", 1)], 9);
+            let made = makers.iter().map(|&(kind, function)| (kind, run.make(kind, site(function), context, 0)));
+            let made: Vec<_> = made.collect();
+            run.release(context);
+            made
+        };
+        let kept: Vec<_> = (0..4).flat_map(fill).collect();
+        kept.into_iter().filter(|(kind, _)| *kind != Kind::Event).for_each(|(_, object)| run.release(object));
+        run.finding(FindingKind::LeakedContext, Exit(0)).explanation
+    }
+
+    #[test]
+    fn vexcls_purge_is_the_one_that_the_program_has_if_it_frees_everything() {
+        let (kernels, reductors) = ((Kind::Kernel, "vex::assign"), (Kind::Buffer, "vex::Reductor::Reductor"));
+        let (new, old) = ("_ZN3vex6detail12object_cacheI", "_ZN3vex6detail12kernel_cacheD");
+        for (sign, makers, expected) in [
+            (new, &[kernels, reductors][..], ", or call vex::purge_caches() when you are done with one"),
+            (old, &[kernels], ", call vex::purge_kernel_caches() when you are done with one, or run with --reuse"),
+            (old, &[kernels, reductors], "; your build has no call that empties VexCL's cache of reductors"),
+            ("", &[kernels], ", or run with --reuse; your build has no call that empties VexCL's kernel cache"),
+        ] {
+            let run = MadeUpRun::new(Api::OpenCl);
+            run.link(sign);
+            assert_eq!(kept_by(&run, makers).fix.unwrap(), format!("make the context once (static){expected}"));
+        }
+    }
+
+    #[test]
+    fn a_cache_that_was_emptied_at_exit_is_named_beside_what_is_left() {
+        let makers = [(Kind::Event, "clblast::Kernel::Launch"), (Kind::Program, "clblast::Routine::InitProgram")];
+        let Explanation { details, fix, .. } = kept_by(&MadeUpRun::new(Api::OpenCl), &makers);
+        assert!(details[0].ends_with("kept alive by 4 events"), "{details:?}");
+        assert!(details.contains(&"CLBlast's program cache held them too, until exit".to_owned()), "{details:?}");
+        let both = "call clReleaseEvent on each event that CLBlast returns and call CLBlastClearCache() when";
+        assert!(fix.as_ref().unwrap().contains(both), "{fix:?}");
     }
 }

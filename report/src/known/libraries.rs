@@ -1,5 +1,7 @@
 //! The table of libraries. CONTRIBUTING.md says how to add one.
 
+use crate::model::StackFrame;
+
 /// A library that clmem knows by name.
 ///
 /// One that can own frames, by `namespaces`, `paths` or `package`, keeps the handles that it makes inside its own
@@ -20,8 +22,8 @@ pub struct KnownLibrary {
     pub has_binding_frames: bool,
     /// Its calls hand their event to the caller, who has to release it.
     pub returns_events: bool,
-    /// The call that empties its cache of kernels.
-    pub purge_call: Option<&'static str>,
+    /// The first that fits an object counts.
+    pub caches: &'static [KnownCache],
     /// How it is called in the warning that it aborts if a context is left pushed.
     pub aborts_if_pushed: Option<&'static str>,
     /// How to have it take its buffers from a pool.
@@ -35,6 +37,39 @@ pub struct KnownLibrary {
     /// What shows clmem the objects inside those blocks.
     pub pool_tracker: Option<&'static str>,
 }
+
+/// A cache in which some versions of a library keep objects for each context.
+#[derive(Debug, PartialEq)]
+pub struct KnownCache {
+    pub name: &'static str,
+    /// How the library's functions begin that fill it with buffers, events and the like. Without any, it is a cache of
+    /// kernels and programs.
+    pub filled_by: &'static [&'static str],
+    /// How the mangled name of a function begins that only these versions put into the user's module.
+    pub sign: Option<&'static str>,
+    /// The call that empties it.
+    pub purge_call: Option<&'static str>,
+}
+
+const fn cache(name: &'static str, purge_call: &'static str) -> KnownCache {
+    KnownCache { name, filled_by: &[], sign: None, purge_call: Some(purge_call) }
+}
+
+/// A purge is inline, and so is in no program that does not call it. These are functions of the caches themselves.
+const VEXCL_FROM_1_3: Option<&str> = Some("_ZN3vex6detail12object_cacheI");
+const VEXCL_FROM_0_8_3: Option<&str> = Some("_ZN3vex6detail12kernel_cacheD");
+const VEXCL_REDUCTORS: &[&str] = &["vex::Reductor::", "vex::get_reductor"];
+const VEXCL_CACHES: &[KnownCache] = &[
+    KnownCache { sign: VEXCL_FROM_1_3, ..cache("kernel cache", "vex::purge_caches()") },
+    KnownCache { sign: VEXCL_FROM_0_8_3, ..cache("kernel cache", "vex::purge_kernel_caches()") },
+    KnownCache { name: "kernel cache", filled_by: &[], sign: None, purge_call: None },
+    KnownCache {
+        sign: VEXCL_FROM_1_3,
+        filled_by: VEXCL_REDUCTORS,
+        ..cache("cache of reductors", "vex::purge_caches()")
+    },
+    KnownCache { name: "cache of reductors", filled_by: VEXCL_REDUCTORS, sign: None, purge_call: None },
+];
 
 const fn library(
     name: &'static str,
@@ -50,7 +85,7 @@ const fn library(
         binding_paths: &[],
         has_binding_frames: false,
         returns_events: false,
-        purge_call: None,
+        caches: &[],
         aborts_if_pushed: None,
         pool_advice: None,
         pool_purge_call: None,
@@ -74,14 +109,14 @@ const fn pool(name: &'static str, pool_paths: &'static [&'static str]) -> KnownL
 
 /// Where the paths of two rows fit a frame, the later row counts.
 pub const LIBRARIES: &[KnownLibrary] = &[
-    KnownLibrary { purge_call: Some("vex::purge_caches()"), ..library("VexCL", &["vex"], &["/vexcl/"]) },
+    KnownLibrary { caches: VEXCL_CACHES, ..library("VexCL", &["vex"], &["/vexcl/"]) },
     KnownLibrary {
-        purge_call: Some("CLBlastClearCache()"),
+        caches: &[cache("program cache", "CLBlastClearCache()")],
         returns_events: true,
         ..library("CLBlast", &["clblast"], &["/libclblast."])
     },
     KnownLibrary {
-        purge_call: Some("clfftTeardown()"),
+        caches: &[cache("kernel cache", "clfftTeardown()")],
         returns_events: true,
         ..library("clFFT", &[], &["/libclFFT."])
     },
@@ -103,7 +138,7 @@ pub const LIBRARIES: &[KnownLibrary] = &[
     KnownLibrary {
         package: Some("pyopencl"),
         binding_paths: &["/pyopencl/_cl.", "/pyopencl/__init__.py", "/pyopencl/_monkeypatch.py"],
-        purge_call: Some("pyopencl.tools.clear_first_arg_caches()"),
+        caches: &[cache("kernel cache", "pyopencl.tools.clear_first_arg_caches()")],
         pool_advice: Some("give pyopencl an allocator, a pyopencl.tools.MemoryPool"),
         pool_purge_call: Some("free_held"),
         unseen_pool_advice: Some("if the array came from a MemoryPool, wrap that in clmem.TrackedPool"),
@@ -118,7 +153,19 @@ pub const LIBRARIES: &[KnownLibrary] = &[
     binding("ocl", &["ocl_core"], &[]),
 ];
 
+impl KnownCache {
+    pub fn signs() -> impl Iterator<Item = &'static str> {
+        LIBRARIES.iter().flat_map(|library| library.caches).filter_map(|cache| cache.sign)
+    }
+}
+
 impl KnownLibrary {
+    /// Whether this frame of the library's does no more than wrap a handle.
+    pub fn only_wraps(&self, frame: &StackFrame) -> bool {
+        self.is_binding
+            || self.binding_paths.iter().any(|part| frame.module.contains(part) || frame.file.ends_with(part))
+    }
+
     pub fn named(name: &str) -> Option<&'static KnownLibrary> {
         LIBRARIES.iter().find(|library| library.name == name)
     }

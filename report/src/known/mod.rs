@@ -5,4 +5,4 @@ mod errors;
 mod libraries;
 
 pub use apis::{KnownApi, error_name};
-pub use libraries::{KnownLibrary, LIBRARIES};
+pub use libraries::{KnownCache, KnownLibrary, LIBRARIES};

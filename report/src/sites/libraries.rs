@@ -92,13 +92,19 @@ fn is_header(file: &str) -> bool {
     file_name(file).rsplit_once('.').is_some_and(|(_, ending)| HEADER_ENDINGS.contains(&ending))
 }
 
-/// A shared library from a package: the system's, a wheel's, or one without lines in the `lib` folder of any prefix.
+/// A package's library or header. Where no record says so, it is a shared library of the system's, or one without lines
+/// in the `lib` folder of any prefix.
 fn is_installed(frame: &StackFrame) -> bool {
     let path = frame.module.as_str();
-    let is_packaged = ["/usr/lib", "/usr/local/lib", "/lib"].iter().any(|folder| path.starts_with(folder))
-        || ["/site-packages/", "/dist-packages/"].iter().any(|folder| path.contains(folder))
-        || frame.line == 0 && ["/lib/lib", "/lib64/lib"].iter().any(|folder| path.contains(folder));
-    is_packaged && file_name(path).contains(".so") && !is_mex_file(path)
+    let is_packaged = match &frame.package {
+        Some(name) => !name.is_empty(),
+        None => {
+            let is_in_prefix = ["/usr/lib", "/usr/local/lib", "/lib"].iter().any(|folder| path.starts_with(folder))
+                || frame.line == 0 && ["/lib/lib", "/lib64/lib"].iter().any(|folder| path.contains(folder));
+            (is_in_prefix || frame.native_package().is_some()) && file_name(path).contains(".so")
+        }
+    };
+    is_packaged && (!is_mex_file(path) || is_header(&frame.file))
 }
 
 /// A header-only library has a namespace in lower case, which none of the user's source files adds to.

@@ -6,6 +6,7 @@
 mod by_name;
 mod cuda;
 mod libraries;
+mod maker;
 mod names;
 mod owner;
 mod python;
@@ -13,4 +14,4 @@ mod resolve;
 
 pub use by_name::SiteNames;
 pub use names::{describe_frame, function_of, short_function};
-pub use resolve::{CALLED_BY, CallingLibrary, ResolvedSite, Sites, THROUGH};
+pub use resolve::{CALLED_BY, ResolvedSite, Sites, THROUGH};

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use clmem_ledger::{Api, Ledger, OWN_POOL, PoolSite};
 
+use super::maker::Maker;
 use super::names::{describe_frame, short_function};
 use super::owner::Owner;
 use super::{cuda, libraries, python};
@@ -11,7 +12,7 @@ use crate::audience::phrases;
 use crate::known::{KnownApi, KnownLibrary};
 use crate::mention::marked;
 use crate::model::{Site, StackFrame};
-use crate::scripts::{CodeOrigin, hash_of_cell, package_of};
+use crate::scripts::{CodeOrigin, hash_of_cell};
 use crate::symbols::{StackEnd, Symbols, is_mex_file};
 use crate::words::{counted, file_name, printable};
 
@@ -65,6 +66,7 @@ pub struct ResolvedSite {
     pub frames: Vec<StackFrame>,
     pub user_frame: Option<usize>,
     pub library: Option<CallingLibrary>,
+    pub maker: Option<Maker>,
     mex_path: Option<String>,
     /// Why the summary has no line of the user's, or is empty.
     pub note: String,
@@ -91,6 +93,9 @@ impl Sites {
         for (((id, call), stack), frames) in ids.into_iter().zip(calls).zip(&stacks).zip(frames) {
             let mut site = ResolvedSite::new(call, frames, &symbols.libraries).with_cell_names(symbols);
             site.api = ledger.site_api(id);
+            if let Some(maker) = &mut site.maker {
+                maker.signs = symbols.signs_in(&maker.module).to_vec();
+            }
             site.explain(StackEnd::of(stack), symbols, is_own);
             resolved.insert(id, site.in_pool(ledger.pool_of(id)));
         }
@@ -146,7 +151,8 @@ impl ResolvedSite {
         let is_in_python = frames.get(inner).is_some_and(StackFrame::is_script);
         let library =
             library_of(&frames[..inner], &owners, is_in_python).map(|it| CallingLibrary { is_in_python, ..it });
-        let mut site = ResolvedSite { call, library, ..ResolvedSite::default() };
+        let maker = Maker::of(&frames[..inner], &owners, library.as_ref().and_then(|library| library.known));
+        let mut site = ResolvedSite { call, library, maker, ..ResolvedSite::default() };
         let (place, callers) = match first.map(|at| owners[at]) {
             Some(Owner::Interpreter(language)) => {
                 site.note = match language {
@@ -199,6 +205,11 @@ impl ResolvedSite {
         KnownApi::of(self.api)
     }
 
+    /// Whether the user's line is in a Python script.
+    pub fn is_in_python(&self) -> bool {
+        self.user_frame.is_some_and(|at| self.frames[at].is_script())
+    }
+
     /// The framework that keeps the site's memory in a pool of its own, and has not told clmem who uses it.
     pub fn pooling_framework(&self) -> Option<&'static KnownLibrary> {
         if !self.api().block_calls.has(&self.call) || self.api().pooled_calls.has(&self.call) {
@@ -220,7 +231,7 @@ impl ResolvedSite {
             (self.summary, self.identity) = (self.place.clone(), self.place.clone());
         }
         // The taker gives a block back to the pool, and must not release it.
-        let is_in_python = self.user_frame.is_some_and(|at| self.frames[at].is_script());
+        let is_in_python = self.is_in_python();
         self.library.get_or_insert_with(|| CallingLibrary { is_in_python, ..CallingLibrary::named(&name) });
         ResolvedSite { pool, ..self }
     }
@@ -299,12 +310,11 @@ fn library_of(frames: &[StackFrame], owners: &[Owner], is_in_python: bool) -> Op
     frames.iter().zip(owners).rev().find_map(|(frame, owner)| match owner {
         Owner::Known(known) => Some(CallingLibrary {
             known: Some(known),
-            was_asked_for: known.is_binding
-                || known.binding_paths.iter().any(|part| frame.module.contains(part) || frame.file.ends_with(part)),
+            was_asked_for: known.only_wraps(frame),
             ..CallingLibrary::named(known.name)
         }),
         Owner::Library if frame.is_script() => unknown(&python::library_name(frame)),
-        Owner::Library if is_in_python && package_of(&frame.module).is_some() => unknown(package_of(&frame.module)?),
+        Owner::Library if is_in_python && frame.native_package().is_some() => unknown(frame.native_package()?),
         Owner::Library if frame.file.is_empty() => unknown(file_name(&frame.module)),
         Owner::Library | Owner::Header => unknown(file_name(&frame.file)),
         _ => None,

@@ -6,8 +6,13 @@ use std::sync::Arc;
 use clmem_ledger::{Ledger, ModuleId as Module, ScriptLine, StackEnd, pack_frame, unpack_frame};
 
 use super::demangle::NEEDED_STACK_BYTES;
+use super::installed::Installed;
+use super::modules::{interpreter_of, is_runtime};
 use super::reader::Reader;
+use crate::known::KnownCache;
 use crate::model::StackFrame;
+use crate::scripts::CodeOrigin;
+use crate::words::file_name;
 
 /// Remembers its answers, so later reports are quick and outlast a rebuild of the module.
 #[derive(Default)]
@@ -19,6 +24,9 @@ pub struct Symbols {
     resolved: HashMap<Module, HashMap<u64, Vec<StackFrame>>>,
     /// The paths of the modules whose file is gone, or has been rebuilt since it was loaded.
     changed: HashSet<String>,
+    /// The `KnownCache::sign`s that each module has, by its path.
+    signs: HashMap<String, Vec<&'static str>>,
+    installed: Installed,
     reads_no_files: bool,
 }
 
@@ -39,6 +47,11 @@ impl Symbols {
     /// Whether a frame has no names because its module's file is gone, or is another build.
     pub fn has_changed(&self, frame: &StackFrame) -> bool {
         frame.function.is_empty() && frame.line == 0 && self.changed.contains(&frame.module)
+    }
+
+    /// The `KnownCache::sign`s among the functions of a module that has been resolved.
+    pub fn signs_in(&self, module: &str) -> &[&'static str] {
+        self.signs.get(module).map_or(&[], Vec::as_slice)
     }
 
     /// Each stack's frames from the innermost, with inlined calls spelled out and other layers left out.
@@ -64,7 +77,29 @@ impl Symbols {
             let known = self.learn(ledger.module_details(number), &offsets);
             found.extend(offsets.iter().map(|offset| (pack_frame(number, *offset), known[offset].clone())));
         }
+        if self.reads_files() {
+            found.values_mut().flatten().for_each(|frame| frame.package = self.package_of(frame));
+        }
         stacks.iter().map(|stack| stack.iter().flat_map(|frame| found[frame].iter().cloned()).collect()).collect()
+    }
+
+    /// The records are not asked about a frame whose path says enough.
+    fn package_of(&mut self, frame: &StackFrame) -> Option<String> {
+        let StackFrame { module, file, .. } = frame;
+        match frame.origin() {
+            Some(CodeOrigin::User) => self.installed.package_of(file),
+            Some(_) => None,
+            None if is_runtime(module) || interpreter_of(module).is_some() => None,
+            None => {
+                let code = [(module, file_name(module).contains(".so")), (file, file.contains("/include/"))];
+                code.into_iter().filter(|it| it.1).find_map(|(path, _)| self.installed.package_of(path))
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn define_sign(&mut self, module: &str, sign: &'static str) {
+        self.signs.entry(module.to_owned()).or_default().push(sign);
     }
 
     /// Gives an offset this frame, whatever the module's file says.
@@ -80,6 +115,9 @@ impl Symbols {
         let mut read = |reader: Reader| {
             if reader.has_changed {
                 self.changed.insert(module.path.clone());
+            } else {
+                let signs = KnownCache::signs().filter(|sign| reader.has_function(sign));
+                self.signs.insert(module.path.clone(), signs.collect());
             }
             known.extend(new.iter().map(|&offset| (offset, reader.frames(offset))));
         };

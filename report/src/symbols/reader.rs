@@ -76,6 +76,11 @@ impl Reader {
         }));
     }
 
+    /// Whether a function's mangled name starts so.
+    pub fn has_function(&self, start: &str) -> bool {
+        self.functions.iter().any(|(.., name)| name.starts_with(start))
+    }
+
     /// The symbol must contain the offset, because in a stripped library the nearest one is usually another function.
     fn function_at(&self, offset: u64) -> Option<String> {
         let after = self.functions.partition_point(|(start, ..)| *start <= offset);
