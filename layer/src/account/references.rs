@@ -61,7 +61,8 @@ pub fn release(call: Call, object: AnyHandle, callbacks: &SafeCallbacks) -> Resu
         return Ok((Release::Counted, false));
     }
     call.out_of_line(move |call| {
-        let mut freed = None;
+        let context = (kind == Kind::Context).then(|| call.ledger().lookup(kind, object.key())).flatten();
+        let mut freed = context.filter(|known| (known.refs, known.kept) == (1, 0));
         let release = release_in_full(call, object, |known| {
             let map = memory_released(call, object, known);
             if known.refs + known.kept == 1 {

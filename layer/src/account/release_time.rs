@@ -1,6 +1,6 @@
-//! Times the driver's freeing of large buffers, which shows what a pool would save.
+//! Times the driver's freeing of large buffers and of contexts, which shows what keeping them would save.
 //!
-//! Only the releases that miss the ledger's quickest way come here. Those include the first few from each site, and all of
+//! Only the releases of buffers that miss the ledger's quickest way come here. Those include the first few from each site, and all of
 //! the largest buffers, so the report works from their average.
 
 use std::cell::Cell;
@@ -12,13 +12,14 @@ use clmem_report::POOLABLE_BYTES;
 use crate::call::Call;
 
 thread_local! {
-    /// The site of the buffer that is being freed, and when that began.
+    /// The site of the object that is being freed, and when that began.
     static BEGUN: Cell<Option<(u32, Instant)>> = const { Cell::new(None) };
 }
 
 /// Returns whether the release is timed.
 pub fn begin(call: Call, freed: &Known) -> bool {
-    let is_timed = freed.kind == Kind::Buffer && freed.bytes >= POOLABLE_BYTES && call.holder() == Holder::Program;
+    let is_costly = freed.kind == Kind::Context || freed.kind == Kind::Buffer && freed.bytes >= POOLABLE_BYTES;
+    let is_timed = is_costly && call.holder() == Holder::Program;
     if is_timed {
         BEGUN.set(Some((freed.site, Instant::now())));
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use clmem_ledger::{Kind, ProgramVariants, Variation};
 
 use super::rule::{Facts, FindingRule};
-use crate::analysis::savings::{repeated_builds, saving, saving_with_one_context, wasted_on};
+use crate::analysis::savings::{is_most_of_run, repeated_builds, saving, saving_with_one_context, wasted_on};
 use crate::analysis::{Evidence, POOLABLE_BYTES, advice};
 use crate::audience::phrases;
 use crate::explanation::Explanation;
@@ -21,12 +21,16 @@ pub const RULE: FindingRule =
 
 const MANY_REPEATS: u64 = 50;
 const FEW_REPEATS: u64 = 10;
+/// The first time is no waste, so it takes this many for the others to be most of a run.
+const FEWEST_REPEATS: u64 = 3;
 const NOTICEABLE_SECONDS: f64 = 1.0;
 /// A pool helps only where the same memory would serve this many times.
 const LEAST_TURNOVER: u64 = 4;
 
-fn matters(repeats: u64, wasted: f64) -> bool {
-    repeats >= MANY_REPEATS || (repeats >= FEW_REPEATS && wasted >= NOTICEABLE_SECONDS)
+fn matters(evidence: &Evidence, repeats: u64, wasted: f64) -> bool {
+    repeats >= MANY_REPEATS
+        || repeats >= FEW_REPEATS && wasted >= NOTICEABLE_SECONDS
+        || repeats >= FEWEST_REPEATS && is_most_of_run(evidence, wasted)
 }
 
 fn find(facts: &Facts) -> Vec<Finding> {
@@ -96,7 +100,7 @@ fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
     let count = sites.iter().map(|&site| evidence.gauge(site).objects).saturating_sum();
     let alive = sites.iter().map(|&site| evidence.history(site).live).saturating_sum();
     let saving = saving_with_one_context(evidence, sites);
-    if !matters(count.saturating_sub(alive.saturating_sub(1)), saving) {
+    if !matters(evidence, count.saturating_sub(alive.saturating_sub(1)), saving) {
         return None;
     }
     let builds: Vec<_> = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site)).collect();
@@ -108,7 +112,11 @@ fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
         way += " and keep its programs";
     }
     let fix = advice::ways_to_save(evidence, way, advice::can_share(evidence, site), saving);
-    let finding = churn(evidence, Kind::Context, count, site, headline, &fix);
+    let mut finding = churn(evidence, Kind::Context, count, site, headline, &fix);
+    if is_most_of_run(evidence, saving) {
+        let (saving, run) = (seconds(saving), seconds(evidence.seconds));
+        finding.explanation.details.push(format!("repeating that took at least {saving} of the run's {run}"));
+    }
     Some(Finding { sites: sites.iter().copied().collect(), ..finding })
 }
 
@@ -121,7 +129,7 @@ fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
         let (sources, saving) = (builds.len() as u64, saving(evidence, builds.iter().copied().map(wasted_on).sum()));
         let is_reused = evidence.reuses(REUSE_PROGRAMS);
         // With reuse, repeated builds come from the cache and cost next to nothing.
-        if !matters(count / sources, saving) || is_reused && saving < NOTICEABLE_SECONDS {
+        if !matters(evidence, count / sources, saving) || is_reused && saving < NOTICEABLE_SECONDS {
             return None;
         }
         let way = match evidence.sites.library(site) {
@@ -143,7 +151,8 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
     let is_large = allocated / created.max(1) >= POOLABLE_BYTES;
     let freeing = |&site: &u32| evidence.gauge(site).brief as f64 * evidence.ledger.release_seconds(site);
     let wasted = alike_sites.iter().map(freeing).sum::<f64>().min(evidence.seconds);
-    let is_costly = brief >= FEW_REPEATS && advice::is_worth_saving(evidence, wasted);
+    let is_costly = brief >= FEW_REPEATS && advice::is_worth_saving(evidence, wasted)
+        || brief >= FEWEST_REPEATS && is_most_of_run(evidence, wasted);
     // A driver that frees in the background shows no time, so many buffers are a finding without it.
     let is_frequent = brief >= 2 * MANY_REPEATS && !evidence.reuses(REUSE_BUFFERS);
     if !(is_costly || is_frequent) || !is_large || allocated / LEAST_TURNOVER < peak {
@@ -236,5 +245,24 @@ mod tests {
         assert_eq!(headline, "11 builds that differ only in a number");
         assert_eq!(details[1], "1 becomes 2 in line 3 of the source: n = 1;");
         assert_eq!(variants(true), []);
+    }
+
+    #[test]
+    fn a_few_contexts_are_churn_if_they_take_most_of_the_run() {
+        let calls = |times, seconds_each: f64| {
+            let run = MadeUpRun::new(Api::OpenCl);
+            for _ in 0..times {
+                let context = run.used_context();
+                run.spend(context.site, seconds_each / 2.0);
+                [run.build(5, context, 1, seconds_each / 2.0), context].into_iter().for_each(|it| run.release(it));
+            }
+            run.findings(FindingKind::Churn, Exit(0))
+        };
+        let Explanation { headline, details, fix, .. } = calls(3, 3.0).remove(0).explanation;
+        assert_eq!(headline, "3 contexts created, and 1 source built 3 times in them");
+        assert_eq!(details[1], "repeating that took at least 7.5 s of the run's 10 s");
+        assert!(fix.unwrap().ends_with("or run with --reuse, which would have saved about 7.5 s"));
+        assert_eq!(calls(9, 0.3), []);
+        assert_eq!(calls(1, 9.0), []);
     }
 }
