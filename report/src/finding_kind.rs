@@ -46,9 +46,9 @@ finding_kinds! {
 }
 
 impl FindingKind {
-    /// Whether the program left something unfinished, for which the driver keeps memory and contexts.
+    /// Whether the program or the driver left something unfinished, so that released memory will not be freed.
     pub(crate) fn is_unfinished_work(&self) -> bool {
-        matches!(self, FindingKind::NeverUnmapped | FindingKind::UnsetUserEvent)
+        matches!(self, FindingKind::NeverUnmapped | FindingKind::UnsetUserEvent | FindingKind::NotDestroyed)
     }
 }
 

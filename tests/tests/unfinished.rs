@@ -75,6 +75,26 @@ fn a_map_without_an_unmap_is_named_and_the_driver_is_not_blamed() {
 }
 
 #[test]
+fn pinned_memory_may_be_released_while_mapped_unless_it_piles_up_in_the_driver() {
+    assert_eq!(report_of("pinned_for_life")["findings"], json!([]));
+    assert_eq!(the_finding(&report_of("pinned_for_each_step"), "never-unmapped").0, 4);
+}
+
+#[test]
+fn a_program_that_waits_is_not_told_to_wait_for_what_the_driver_keeps() {
+    for scenario in ["kept_after_a_wait", "kept_through_a_wait"] {
+        let Reported { run, reports } = under_run(&[], program("unfinished.c")).arg(scenario).reports();
+        assert_has(&run.stderr, "clmem: 1 finding");
+        let message = the_finding(&reports[0].1, "not-destroyed").1;
+        for part in ["the driver kept 5 buffers (80 MiB)", "nothing was queued", &at("kept buffer")] {
+            assert_has(message, part);
+        }
+        assert_lacks(&run.stderr, "clFinish");
+        assert_lacks(&run.stderr, "queued commands");
+    }
+}
+
+#[test]
 fn a_user_event_that_holds_commands_up_is_named() {
     for (scenario, state) in [("abandoned_event", "released without being set"), ("hangs_on_an_event", "cut short")] {
         let report = under_run(&[], program("unfinished.c")).arg(scenario).reports().reports.remove(0).1;

@@ -50,6 +50,7 @@ pub fn enqueued(call: Call, queue: Queue, event: Out<Event>, command: ledger::Co
 pub fn transferred(call: Call, queue: Queue, transfer: &Transfer, outcome: Outcome) {
     if transfer.is_blocking {
         call.ledger().note_blocking_command(queue.key());
+        call.ledger().note_lingering_after_wait(queue.key());
     }
     if let (Action::Map { .. }, place) = (transfer.action, transfer.from) {
         call.out_of_line(move |call| maps::mapped(call, queue, place, outcome));
@@ -61,7 +62,10 @@ pub fn waited(call: Call, awaited: Awaited, outcome: Outcome) {
     match awaited {
         Awaited::Progress(event) => call.ledger().note_wait(event.key()),
         _ if !outcome.is_success() => {}
-        Awaited::Queue(queue) => call.ledger().note_finish(queue.key()),
+        Awaited::Queue(queue) => {
+            call.ledger().note_finish(queue.key());
+            call.ledger().note_lingering_after_wait(queue.key());
+        }
         Awaited::Events(events) => events.iter().for_each(|event| call.ledger().note_completion(event.key())),
         Awaited::Nothing => {}
     }

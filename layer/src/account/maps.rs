@@ -57,7 +57,9 @@ pub fn released(call: Call, memory: AnyHandle, known: &Known) -> Option<Blocker>
     let open: Vec<_> = ended.iter().flat_map(|(_, maps)| maps.all()).collect();
     // Fine-grained SVM needs neither a map nor an unmap.
     let is_fault = !is_svm || known.detail.svm_flags().unwrap_or(0) & CL_MEM_SVM_FINE_GRAIN_BUFFER == 0;
-    let of_memory = |opening: &Opening| Opening { other_site: known.site, ..*opening };
+    let is_pinned = !is_svm && known.marks.contains(Marks::HOST) && open.len() == 1;
+    let closing_call = if is_pinned { ClosingCall::UnmapPinned } else { ClosingCall::Unmap };
+    let of_memory = |opening: &Opening| Opening { closing_call, other_site: known.site, ..*opening };
     for opening in &open {
         call.ledger().count_opening(of_memory(opening), 0, is_fault.into());
     }

@@ -15,6 +15,8 @@ use crate::storage::{
 const TAKEN: u32 = 1;
 const RELEASED: u32 = 2;
 const DESTROYED: u32 = 4;
+/// A wait looks at this many slots.
+const LATEST_SLOTS: u64 = 16;
 /// No kind has this code, so an object that has it is never listed as lingering.
 const UNLISTED: u32 = u8::MAX as u32;
 
@@ -24,12 +26,15 @@ const UNLISTED: u32 = u8::MAX as u32;
 pub struct Blocker(u32);
 
 impl Blocker {
+    /// There is none, and the program has waited for every command in the context.
+    pub const NOTHING_QUEUED: Blocker = Blocker(u32::MAX);
+
     pub fn new(site: u32, is_certain: bool) -> Blocker {
         Blocker(site << 1 | u32::from(is_certain))
     }
 
     pub fn site(self) -> u32 {
-        self.0 >> 1
+        if self == Blocker::NOTHING_QUEUED { 0 } else { self.0 >> 1 }
     }
 
     pub fn is_certain(self) -> bool {
@@ -119,6 +124,9 @@ impl<'m> Ledger<'m> {
         slot.device.set(u32::from(record.device.get()));
         slot.serial.set(record.serial.get());
         slot.released_at.set(now);
+        if slot.blocker.get() == 0 && self.context_slot(record.context.get()).busy_queues.get() == 0 {
+            slot.blocker.set(Blocker::NOTHING_QUEUED.0);
+        }
         self.header.lingering_bytes.add_shared(bytes);
         let values = self.sites.values(record.site.get());
         let of_site = values[SITE_LINGERING].add_shared(bytes).wrapping_add(bytes);
@@ -128,6 +136,23 @@ impl<'m> Ledger<'m> {
         }
         slot.bytes.set(bytes);
         self.finish_destructor(slot, RELEASED);
+    }
+
+    /// Call it after a wait on this queue. If that has left no command anywhere, none holds up the latest releases.
+    #[inline]
+    pub fn note_lingering_after_wait(&self, queue: Key) {
+        // A slot does not know its context, so with several this cannot tell.
+        let has_one_context = || self.counts(|kind| &kind.live).context == 1;
+        if self.header.lingering_bytes.get() == 0 || self.busy_queues(queue) != 0 || !has_one_context() {
+            return;
+        }
+        let cursor = self.header.destructor_cursor.get();
+        for taken in cursor.saturating_sub(LATEST_SLOTS)..cursor {
+            let slot = &self.destructors[1 + taken as usize % (DESTRUCTOR_SLOTS - 1)];
+            if slot.state.acquire() == TAKEN | RELEASED {
+                let _ = slot.blocker.compare_exchange(0, Blocker::NOTHING_QUEUED.0);
+            }
+        }
     }
 
     /// Stops counting a resurrected object as lingering, since it counts as live again.

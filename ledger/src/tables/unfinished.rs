@@ -14,6 +14,8 @@ const BYTES: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClosingCall {
     Unmap,
+    /// The same, for pinned host memory that was released while it was mapped. Many programs map theirs for life.
+    UnmapPinned,
     SetStatus,
     Pop,
 }
@@ -61,7 +63,7 @@ impl Ledger<'_> {
 
     pub(crate) fn unfinished(&self) -> Vec<Unfinished> {
         let row = |([closing_call, site, other_site, context_site], counters): ([u32; 4], [u64; 4])| {
-            let closing_call = [ClosingCall::Unmap, ClosingCall::SetStatus]
+            let closing_call = [ClosingCall::Unmap, ClosingCall::UnmapPinned, ClosingCall::SetStatus]
                 .into_iter()
                 .find(|&it| it as u32 == closing_call)
                 .unwrap_or(ClosingCall::Pop);

@@ -5,7 +5,7 @@ use clmem_ledger::{Backlog, Kind};
 
 use super::rule::{Facts, FindingRule};
 use crate::analysis::Evidence;
-use crate::analysis::lingering::Delay;
+use crate::analysis::lingering::{Delay, LEAST_BYTES, kept_by_driver};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::model::Finding;
@@ -14,9 +14,6 @@ use crate::words::{bytes, printable};
 
 pub const RULE: FindingRule =
     FindingRule { kind: FindingKind::Backlog, suppression: Some("growth"), gate: None, needs_exact_counts: true, find };
-
-/// A device is always a little behind, so less than this is no finding unless a user event held the commands up.
-const LEAST_BYTES: u64 = 64 << 20;
 
 fn find(facts: &Facts) -> Vec<Finding> {
     let evidence = facts.evidence;
@@ -58,7 +55,9 @@ fn released_memory(facts: &Facts) -> Option<Finding> {
     let (extra, most) = (resident.saturating_sub(peak), history.most_lingering);
     let delay = Delay::of(evidence, most.blocker);
     let is_notable = match delay {
-        Delay::Device | Delay::DeviceOrUserEvent(_) => extra >= peak.max(LEAST_BYTES),
+        // That is `not-destroyed`.
+        _ if kept_by_driver(evidence).contains_key(&evidence.canonical(site)) => false,
+        Delay::Device | Delay::Driver | Delay::DeviceOrUserEvent(_) => extra >= peak.max(LEAST_BYTES),
         Delay::UserEvent(event) => {
             let has_own_finding = facts.earlier_of(FindingKind::UnsetUserEvent).any(|it| it.sites.contains(&event));
             extra >= peak.saturating_mul(3).min(peak.max(LEAST_BYTES)) && !has_own_finding
@@ -69,7 +68,8 @@ fn released_memory(facts: &Facts) -> Option<Finding> {
         format!("{} existed at once, although the program never held more than {}", bytes(resident), bytes(peak));
     let mut details = vec![
         format!(
-            "queued commands kept up to {} after its release, from {}",
+            "{} kept up to {} after its release, from {}",
+            if delay == Delay::Driver { "the driver" } else { "queued commands" },
             bytes(most.bytes),
             evidence.sites.summary(site)
         ),

@@ -1,13 +1,17 @@
-//! `not-destroyed`: the program released a context and everything in it, but the driver has not destroyed it.
+//! `not-destroyed`: the program released memory, or a context and everything in it, but the driver has not destroyed it.
 
-use clmem_ledger::Kind;
+use std::collections::BTreeSet;
+
+use clmem_ledger::{Blocker, Kind, Lingering};
 
 use super::rule::{Facts, FindingRule};
+use crate::analysis::lingering::{Delay, kept_by_driver, overdue};
+use crate::analysis::{Evidence, advice};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::model::Finding;
-use crate::sums::sum_by_key;
-use crate::words::counted;
+use crate::sums::{SaturatingSum, distinct, group_by_key};
+use crate::words::{bytes, counted};
 
 pub const RULE: FindingRule = FindingRule {
     kind: FindingKind::NotDestroyed,
@@ -17,35 +21,44 @@ pub const RULE: FindingRule = FindingRule {
     find,
 };
 
-/// Drivers may destroy a context a moment after its last release.
-const GRACE_SECONDS: f64 = 1.0;
+fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
+    let kept = kept_by_driver(evidence);
+    // A driver keeps a context for as long as it keeps memory in it, or the program has left something unfinished there.
+    let with_memory = kept.values().flatten().map(|memory| evidence.history(memory.site).context_site);
+    let with_work = evidence.snapshot.unfinished.iter().map(|row| row.opening.context_site);
+    let explained: BTreeSet<u32> = with_memory.chain(with_work).map(|site| evidence.canonical(site)).collect();
+    let all = overdue(evidence).filter(|it| it.kind == Kind::Context).map(|it| (evidence.canonical(it.site), it));
+    let unexplained = group_by_key(all.filter(|(site, _)| !explained.contains(site)));
+    let of_memory = kept.iter().map(|(&site, objects)| memory(evidence, site, objects));
+    of_memory.chain(unexplained.iter().map(|(&site, objects)| contexts(evidence, site, objects))).collect()
+}
 
-fn find(Facts { evidence, earlier, .. }: &Facts) -> Vec<Finding> {
-    let overdue = |released_at: u64| match evidence.finished {
-        true => released_at <= evidence.snapshot.settled,
-        false => evidence.seconds - released_at as f64 / 1e6 > GRACE_SECONDS,
-    };
-    let contexts = evidence.snapshot.lingering.iter().filter(|it| it.kind == Kind::Context && overdue(it.released_at));
-    let mut counts = sum_by_key(contexts.map(|context| (evidence.canonical(context.site), 1)));
-    // What the program left unfinished in a context is why the driver keeps it.
-    for finding in earlier.iter().filter(|it| it.kind.is_unfinished_work()) {
-        finding.related_sites.iter().for_each(|&site| _ = counts.remove(&evidence.canonical(site)));
+fn memory(evidence: &Evidence, site: u32, kept: &[&Lingering]) -> Finding {
+    let (kind, count, size) = (kept[0].kind, kept.len() as u64, kept.iter().map(|it| it.bytes).saturating_sum());
+    let headline =
+        format!("the driver kept {} ({}) that the program had released", counted(count, kind.noun()), bytes(size));
+    let details = [format!("created at {}", evidence.sites.summary(site)), Delay::Driver.line(evidence)];
+    Finding {
+        bytes: size,
+        sites: distinct(kept.iter().map(|it| it.site)),
+        ..RULE.finding(Some(kind), count, Explanation::new(headline, details, Delay::Driver.fix()))
     }
-    let finding = |(site, count): (u32, u64)| {
-        let headline =
-            format!("{} released by the program, but not destroyed by the driver", counted(count, "context"));
-        let details = [
-            format!("created at {}", evidence.sites.summary(site)),
-            "the program holds nothing in there: either commands are still queued, or the driver leaks".to_owned(),
-        ];
-        let fix =
-            "call clFinish before the last release; if this remains, create the context once or update the driver";
-        Finding {
-            sites: vec![site],
-            ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix))
-        }
+}
+
+fn contexts(evidence: &Evidence, site: u32, kept: &[&Lingering]) -> Finding {
+    let count = kept.len() as u64;
+    let headline = format!("{} released by the program, but not destroyed by the driver", counted(count, "context"));
+    let way_out = format!("{}, or update the driver", advice::make_context_once(evidence, site));
+    let (cause, fix) = match kept.iter().all(|context| context.blocker == Blocker::NOTHING_QUEUED) {
+        true => (", and has waited for every command, so the driver leaks", way_out),
+        false => (
+            ": either commands are still queued, or the driver leaks",
+            format!("call clFinish before the last release; if this remains, {way_out}"),
+        ),
     };
-    counts.into_iter().map(finding).collect()
+    let details =
+        [format!("created at {}", evidence.sites.summary(site)), format!("the program holds nothing in there{cause}")];
+    Finding { sites: vec![site], ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix)) }
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 
 use clmem_ledger::{ClosingCall, Kind, Unfinished};
 
-use super::rule::FindingRule;
+use super::rule::{Facts, FindingRule};
 use crate::analysis::Evidence;
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
@@ -16,7 +16,10 @@ pub const NEVER_UNMAPPED: FindingRule = FindingRule {
     suppression: Some("leak"),
     gate: None,
     needs_exact_counts: true,
-    find: |facts| by_site(facts.evidence, ClosingCall::Unmap).filter_map(|rows| maps(facts.evidence, &rows)).collect(),
+    find: |Facts { evidence, .. }| {
+        let pinned = by_site(evidence, ClosingCall::UnmapPinned).filter(|rows| has_piled_up(evidence, rows));
+        by_site(evidence, ClosingCall::Unmap).chain(pinned).filter_map(|rows| maps(evidence, &rows)).collect()
+    },
 };
 
 pub const UNSET_USER_EVENT: FindingRule = FindingRule {
@@ -39,6 +42,14 @@ fn by_site<'a>(evidence: &Evidence<'a>, closing_call: ClosingCall) -> impl Itera
 
 fn sum(rows: &[&Unfinished], figure: fn(&Unfinished) -> u64) -> u64 {
     rows.iter().map(|row| figure(row)).saturating_sum()
+}
+
+/// Pinned memory is usually mapped for its whole life. That does harm only if the driver still keeps more of it than the
+/// program ever held at once.
+fn has_piled_up(evidence: &Evidence, rows: &[&Unfinished]) -> bool {
+    let sites = distinct(rows.iter().map(|row| row.opening.other_site));
+    let kept = evidence.snapshot.lingering.iter().filter(|it| sites.contains(&it.site) && it.blocker.site() != 0);
+    kept.map(|it| it.bytes).saturating_sum() > sites.iter().map(|&it| evidence.gauge(it).peak_bytes).saturating_sum()
 }
 
 fn maps(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
@@ -65,7 +76,16 @@ fn maps(evidence: &Evidence, rows: &[&Unfinished]) -> Option<Finding> {
             _ => format!("{} was released while it was mapped, and a driver may never free that", bytes(size)),
         },
     ];
-    let fix = format!("call {unmap} for {} before the memory is released", plural(count, "it", "each map"));
+    let each = plural(count, "it", "each map");
+    let fix = match evidence.sites.library(site) {
+        Some(library) if !library.was_asked_for => {
+            format!("make the {0} objects once and use them again, since only {0} can unmap their memory", library.name)
+        }
+        Some(library) if library.is_in_python => {
+            format!("release {each} (array.base.release()) before you drop its buffer")
+        }
+        _ => format!("call {unmap} for {each} before the memory is released"),
+    };
     let finding = NEVER_UNMAPPED.finding(Some(kind), count, Explanation::new(headline, details, fix));
     (count > 0).then(|| Finding { bytes: size, ..with_sites(finding, rows) })
 }
