@@ -25,6 +25,20 @@ pub fn environment_of(pid: u32) -> Vec<u8> {
     std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default()
 }
 
+/// The program and the arguments of any process.
+pub fn arguments_of(pid: u32) -> Vec<String> {
+    let arguments = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&arguments).split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// `None` for a process that the system has adopted, too.
+pub fn parent_of(pid: u32) -> Option<u32> {
+    // The state and the parent follow the name, which is in parentheses.
+    let status = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let parent = String::from_utf8_lossy(&status).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok();
+    parent.filter(|&parent| parent > 1)
+}
+
 pub fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
 }

@@ -34,6 +34,7 @@ mod finding_kind;
 mod findings;
 mod gates;
 pub mod html;
+mod job;
 mod known;
 mod library_pools;
 #[cfg(test)]

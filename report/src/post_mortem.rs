@@ -8,9 +8,9 @@ use crate::audience::phrases;
 use crate::explanation::{Explanation, indented};
 use crate::finding_kind::FindingKind;
 use crate::findings;
+use crate::job::Launch;
 use crate::known::KnownApi;
 use crate::model::{Finding, OutOfMemory};
-use crate::ranks::rank_of;
 use crate::sites::Sites;
 use crate::sums::{SaturatingSum, largest_sums, sum_by_key};
 use crate::symbols::Symbols;
@@ -29,6 +29,24 @@ pub struct Failure<'a> {
     pub seconds: f64,
     /// The pid and the bytes of each other process on the device, where its driver tells.
     pub neighbours: &'a [(u32, u64)],
+}
+
+/// Another process on the device.
+struct Neighbour {
+    launch: Launch,
+    bytes: u64,
+    is_in_job: bool,
+}
+
+/// What the conclusion is drawn from.
+struct Holdings<'a> {
+    /// What this process has requested, and the driver has not freed.
+    bytes: u64,
+    leaked_contexts: u64,
+    /// The user's line at which most has piled up.
+    pile: Option<&'a str>,
+    rank: Option<u32>,
+    neighbours: &'a [Neighbour],
 }
 
 /// How a post-mortem ends.
@@ -53,7 +71,12 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     let opening = opening(ledger, symbols, failure, device_id, live_bytes, peak_bytes);
     let Explanation { headline, details: mut lines, .. } = opening.explanation.clone();
     lines.extend(device.into_iter().flat_map(|device| device_lines(device, failure)));
-    lines.extend(titled("other processes on this device:", neighbours(failure)));
+    let (own, neighbours) = neighbours(failure);
+    for (title, is_in_job) in
+        [("the rest of this job on this device:", true), ("other processes on this device:", false)]
+    {
+        lines.extend(titled(title, neighbour_rows(neighbours.iter().filter(|it| it.is_in_job == is_in_job))));
+    }
     let lingering = || snapshot.lingering.iter().filter(|it| device_id.is_none_or(|id| id == usize::from(it.device)));
     let queued = lingering().map(|object| object.bytes).saturating_sum();
     let largest = largest_sums(lingering().map(|it| ((evidence.canonical(it.site), it.blocker), it.bytes))).next();
@@ -71,7 +94,15 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     let lines_of = |kind| of_kind(kind).take(2).flat_map(|finding| finding.explanation.lines());
     lines.extend(titled("still growing:", lines_of(FindingKind::Growth).collect()));
     lines.extend(titled("leaked contexts:", lines_of(FindingKind::LeakedContext).collect()));
-    let leaked_count = of_kind(FindingKind::LeakedContext).map(|finding| finding.count).sum();
+    let pile = findings.iter().filter(is_alive).filter(|it| it.is_piling_up()).max_by_key(|it| it.bytes);
+    let holdings = Holdings {
+        bytes: live_bytes.saturating_add(queued),
+        leaked_contexts: of_kind(FindingKind::LeakedContext).map(|finding| finding.count).sum(),
+        // A pile that is a small part of what this process holds has not filled the device.
+        pile: pile.filter(|it| it.bytes >= live_bytes / 2).map(|it| evidence.sites.place(it.sites[0])),
+        rank: own.rank,
+        neighbours: &neighbours,
+    };
     let recent = snapshot.recent.iter().rev().take(ROWS);
     let recent = recent.map(|made| {
         format!("{} ({}) at {}", made.kind.name(made.serial), bytes(made.bytes), evidence.sites.summary(made.site))
@@ -81,7 +112,7 @@ pub fn post_mortem(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols, 
     let is_decisive = failure.limit.is_none() && queued > live_bytes.max(failure.requested_bytes.unwrap_or(0));
     let conclusion = match delay.filter(|_| is_decisive) {
         Some(delay) => Conclusion::Fix(format!("most of the memory has been released already; {}", delay.fix())),
-        None => conclusion(failure, device, live_bytes.saturating_add(queued), leaked_count),
+        None => conclusion(failure, device, &holdings),
     };
     let fix = match conclusion {
         Conclusion::Fix(fix) => Some(fix),
@@ -123,6 +154,7 @@ fn opening(
         device: device.map(|at| at as u32),
         seconds: failure.seconds,
         requested_bytes: failure.requested_bytes,
+        limit_bytes: failure.limit,
         live_bytes,
         peak_bytes,
         ..OutOfMemory::default()
@@ -135,12 +167,23 @@ fn titled(title: &str, rows: Vec<String>) -> impl Iterator<Item = String> {
     title.into_iter().chain(rows.into_iter().map(indented))
 }
 
-fn neighbours(failure: &Failure) -> Vec<String> {
-    let row = |(pid, size): (u32, u64)| match rank_of(pid) {
-        Some(rank) => format!("{} in rank {rank} (pid {pid})", bytes(size)),
-        None => format!("{} in pid {pid}", bytes(size)),
+/// This process, and the others on the device with the largest first.
+fn neighbours(failure: &Failure) -> (Launch, Vec<Neighbour>) {
+    let own = Launch::of(std::process::id());
+    let neighbour = |(pid, bytes): (u32, u64)| {
+        let launch = Launch::of(pid);
+        Neighbour { is_in_job: launch.is_in_job_of(&own), launch, bytes }
     };
-    largest_sums(failure.neighbours.iter().copied()).take(ROWS).map(row).collect()
+    let neighbours = largest_sums(failure.neighbours.iter().copied()).map(neighbour).collect();
+    (own, neighbours)
+}
+
+fn neighbour_rows<'n>(neighbours: impl Iterator<Item = &'n Neighbour>) -> Vec<String> {
+    let row = |Neighbour { launch: Launch { pid, rank, .. }, bytes: size, .. }: &Neighbour| match rank {
+        Some(rank) => format!("{} in rank {rank} (pid {pid})", bytes(*size)),
+        None => format!("{} in pid {pid}", bytes(*size)),
+    };
+    neighbours.take(ROWS).map(row).collect()
 }
 
 fn device_lines(device: &DeviceState, failure: &Failure) -> impl Iterator<Item = String> + use<> {
@@ -175,7 +218,8 @@ fn largest_holders(evidence: &Evidence) -> Vec<String> {
     largest_sums(objects().map(|object| (holder(object), object.bytes))).take(ROWS).flat_map(rows).collect()
 }
 
-fn conclusion(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked_contexts: u64) -> Conclusion {
+fn conclusion(failure: &Failure, device: Option<&DeviceState>, holdings: &Holdings) -> Conclusion {
+    let Holdings { bytes: held, leaked_contexts, neighbours, .. } = *holdings;
     let fix = |fix: &str| Conclusion::Fix(fix.to_owned());
     if let Some(limit) = failure.limit {
         let way = match device.is_some_and(|device| device.info.global_bytes > limit) {
@@ -197,8 +241,14 @@ fn conclusion(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked
     }
     let half = info.global_bytes / 2;
     let is_full = held.max(driver.used_bytes.unwrap_or(0)).saturating_add(request) >= half;
-    if driver.other_processes_bytes >= Some(half) {
+    let in_job = neighbours.iter().filter(|it| it.is_in_job).map(|it| it.bytes).saturating_sum();
+    let (own, others) = (held.max(driver.process_bytes.unwrap_or(0)), driver.other_processes_bytes.unwrap_or(0));
+    if others >= half && neighbours.is_empty() && holdings.rank.is_some() {
+        fix("other processes hold most of this device, and may be ranks of this job; merge the job's reports to see")
+    } else if others.saturating_sub(in_job) >= half {
         fix("other processes hold most of this device; stop them, or use another")
+    } else if in_job > own / 2 && own.saturating_add(in_job).saturating_add(request) >= half {
+        Conclusion::Fix(share_less(holdings, own.saturating_add(in_job)))
     } else if is_full && leaked_contexts > 0 {
         fix("free the leaked contexts first, then the largest holders")
     } else if is_full {
@@ -211,6 +261,17 @@ fn conclusion(failure: &Failure, device: Option<&DeviceState>, held: u64, leaked
     } else {
         Conclusion::Doubt(api.other_shortages)
     }
+}
+
+/// The fix for a device of which the processes of this job hold `together`.
+fn share_less(Holdings { pile, rank, neighbours, .. }: &Holdings, together: u64) -> String {
+    let count = 1 + neighbours.iter().filter(|it| it.is_in_job).count();
+    let (one, many) = if rank.is_some() { ("rank", "ranks") } else { ("process", "processes") };
+    let way = match pile {
+        Some(place) => format!("this one piles memory up at {place}, so mend that, for every {one} that runs it"),
+        None => format!("put fewer {many} on each device, or have each hold less"),
+    };
+    format!("{count} {many} of this job fill the device together, with {}; {way}", bytes(together))
 }
 
 #[cfg(test)]

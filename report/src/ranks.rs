@@ -25,11 +25,14 @@ pub fn this_process(host: String) -> ProcessInfo {
     ProcessInfo { host, rank, ranks: ranks.flatten(), ..ProcessInfo::default() }
 }
 
-/// The rank of another process of this user on this host.
-pub fn rank_of(pid: u32) -> Option<u32> {
-    let environment = String::from_utf8_lossy(&clmem_os::process::environment_of(pid)).into_owned();
-    let value = |name: &str| environment.split('\0').find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
-    Some(place_in_job(|name| value(name)?.trim().parse().ok())?.0)
+/// The rank that another process's environment gives.
+pub fn rank_in(environment: &str) -> Option<u32> {
+    Some(place_in_job(|name| variable_in(environment, name)?.trim().parse().ok())?.0)
+}
+
+/// Each variable of `environment` is `NAME=value` and a NUL.
+pub fn variable_in<'e>(environment: &'e str, name: &str) -> Option<&'e str> {
+    environment.split('\0').find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
 }
 
 /// The rank, and the number of ranks if that is known.

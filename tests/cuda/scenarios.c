@@ -130,6 +130,15 @@ static void too_large(void) {
     exit(3);
 }
 
+/* For the stand-in's device of 8 GiB. */
+static void piling_until_full(void) {
+    Handle made;
+    use_primary(), load();
+    for (int step = 0; step < 40; step++) launch(scale, 0, allocate(25 * MIB));
+    REQUIRE(cuMemAlloc_v2(&made, 7500 * MIB) == OUT_OF_MEMORY);
+    exit(3);
+}
+
 /* For a limit of 10 MiB. */
 static void limited(void) {
     Handle made = 7, first;
@@ -259,7 +268,7 @@ int main(int count, char **arguments) {
         SCENARIO(reset), SCENARIO(mapped), SCENARIO(growing), SCENARIO(steady), SCENARIO(piling_contexts), SCENARIO(pushed),
         SCENARIO(too_large), SCENARIO(limited), SCENARIO(faulting), SCENARIO(freed_wrongly), SCENARIO(captured),
         SCENARIO(traced), SCENARIO(threads), SCENARIO(second_device), SCENARIO(forking), SCENARIO(from_pools),
-        SCENARIO(through_pointers), SCENARIO(racing_contexts), SCENARIO(tried_first),
+        SCENARIO(through_pointers), SCENARIO(racing_contexts), SCENARIO(tried_first), SCENARIO(piling_until_full),
     };
     OK(cuInit(0));
     for (size_t at = 0; count > 1 && at < COUNT(scenarios); at++) {

@@ -86,6 +86,24 @@ def test_the_post_mortem_names_the_other_ranks_on_the_card(programs):
     assert f"6 GiB in rank 5 (pid {neighbour.pid})" in run.report["out_of_memory"]["message"]
 
 
+@pytest.mark.parametrize(
+    ("job", "fix"),
+    [
+        ("ours", "2 ranks of this job fill the device together, with 7 GiB; this one piles memory up at allocate ("),
+        ("theirs", "other processes hold most of this device"),
+    ],
+)
+def test_only_the_processes_of_another_job_are_to_be_stopped(programs, job, fix):
+    nvml = programs.compile("test_nvml.c", "nvml/libnvidia-ml.so.1", "-shared")
+    own = {"LD_LIBRARY_PATH": f"{nvml.parent}:{programs.stand_in.parent}", "PMIX_RANK": "0", "PMIX_NAMESPACE": "ours"}
+    with subprocess.Popen(["cat"], env={"PMIX_RANK": "1", "PMIX_NAMESPACE": job}, stdin=subprocess.PIPE) as neighbour:
+        run = programs.clmem(
+            "run", "--", programs.scenarios, "piling_until_full", status=3, NEIGHBOUR=str(neighbour.pid), **own
+        )
+    assert f"fix: {fix}" in run.stderr
+    assert ("other processes" in run.stderr) == (job == "theirs")
+
+
 def test_a_limit_refuses_only_device_memory(programs):
     run = programs.scenario("limited", "--limit", "10M")
     assert "would pass the --limit of 10 MiB" in run.stderr

@@ -143,6 +143,30 @@ fn devices_are_told_apart_by_host_and_uuid() {
 }
 
 #[test]
+fn ranks_that_fill_one_device_together_are_named_with_their_leak() {
+    let text = |uuids: [&str; 3], starts: [u32; 3], limit: Value| {
+        let folder = tempfile::tempdir().unwrap();
+        cluster(folder.path(), &uuids.map(|uuid| ("a", uuid)), |rank, report| {
+            report["devices"][0]["global_bytes"] = json!(13 * MIB);
+            report["process"]["started_unix_seconds"] = json!(starts[rank]);
+            report["process"]["seconds"] = json!(5);
+            if rank == 1 {
+                let device = &report["devices"][0]["id"];
+                report["out_of_memory"] =
+                    json!({"device": device, "seconds": 4, "live_bytes": 4 * MIB, "limit_bytes": limit});
+            }
+        });
+        merged(folder.path()).0
+    };
+    let together = text(["x"; 3], [100; 3], Value::Null);
+    assert_has(&together, "ranks 0-2 together filled ");
+    assert_has(&together, "(13 MiB) on a\n  every one of them leaks, at ");
+    assert_lacks(&text(["x", "y", "z"], [100; 3], Value::Null), "together filled");
+    assert_lacks(&text(["x"; 3], [100, 110, 120], Value::Null), "together filled");
+    assert_lacks(&text(["x"; 3], [100; 3], json!(4 * MIB)), "together filled");
+}
+
+#[test]
 fn a_damaged_file_is_named_and_the_others_are_merged() {
     let folder = tempfile::tempdir().unwrap();
     cluster(folder.path(), &[("a", ""); 3], |_, _| {});

@@ -7,6 +7,7 @@ use clmem_os::command::SIGTERM;
 use clmem_report::sums::add;
 use clmem_report::words::counted;
 
+use super::full_devices;
 use super::model::{FirstFailure, Host, HostDevice, JointUsage, Merged, MergedProcess, Outlier};
 
 /// A damaged report may claim four billion ranks.
@@ -17,6 +18,8 @@ pub fn analyse(merged: &mut Merged) {
     merged.hosts = hosts(members);
     merged.first_failure = first_failure(members);
     merged.outliers = outliers(members);
+    merged.full_devices = full_devices::find(merged);
+    let members = &merged.processes;
 
     let present: BTreeSet<u32> = members.iter().filter_map(|member| member.process.rank).collect();
     let stated = members.iter().filter_map(|member| member.process.ranks).max();

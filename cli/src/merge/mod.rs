@@ -5,6 +5,7 @@
 
 mod analysis;
 mod combine;
+mod full_devices;
 pub mod html;
 mod model;
 mod names;

@@ -21,6 +21,7 @@ json_structs! {
         pub missing_ranks: Vec<u32>,
         pub unreadable_files: u64,
         pub first_failure: Option<FirstFailure>,
+        pub full_devices: Vec<FullDevice>,
         pub outliers: Vec<Outlier>,
         pub hosts: Vec<Host>,
         pub findings: Vec<MergedFinding>,
@@ -64,6 +65,16 @@ json_structs! {
         pub host: String,
         pub unix_seconds: f64,
         pub cause: String,
+    }
+
+    /// A device that these processes had filled together when one of them ran out of memory.
+    pub struct FullDevice {
+        pub host: String,
+        pub name: String,
+        pub global_bytes: u64,
+        pub processes: Vec<usize>,
+        /// A site at which memory piles up in every one of them.
+        pub leak_site: Option<u32>,
     }
 
     pub struct Outlier {

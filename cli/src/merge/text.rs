@@ -9,7 +9,7 @@ use clmem_report::text::{harmless_lines, site_notes, suppression_lines, with_sta
 use clmem_report::words::{bytes, counted, printable_lines};
 use clmem_report::{Explanation, one_for_each_cause};
 
-use super::model::{HostDevice, JointUsage, Merged, MergedFinding};
+use super::model::{FullDevice, HostDevice, JointUsage, Merged, MergedFinding};
 use super::names::processes;
 
 const ROWS: usize = 8;
@@ -63,7 +63,7 @@ impl Merged {
 
     /// The job as a whole, in paragraphs of lines.
     pub fn overview(&self) -> Vec<Vec<String>> {
-        let paragraphs = [self.failures(), self.outlier_lines(), self.host_lines()];
+        let paragraphs = [self.failures(), self.full_device_lines(), self.outlier_lines(), self.host_lines()];
         paragraphs.into_iter().filter(|lines| !lines.is_empty()).collect()
     }
 
@@ -115,6 +115,18 @@ impl Merged {
         let rows = endings.iter().map(|(ending, who)| format!("  {}: {ending}", self.name_all(who)));
         lines.extend(first_rows(rows.collect()));
         lines
+    }
+
+    fn full_device_lines(&self) -> Vec<String> {
+        let lines = |FullDevice { host, name, global_bytes, processes, leak_site }: &FullDevice| {
+            let (who, size) = (self.name_all(processes), bytes(*global_bytes));
+            let cause = match self.sites.iter().find(|site| Some(site.id) == *leak_site) {
+                Some(site) => format!("  every one of them leaks, at {}", site.summary),
+                None => "  no leak is common to them all; put fewer on each device, or have each hold less".to_owned(),
+            };
+            [format!("{who} together filled {name} ({size}) on {host}"), cause]
+        };
+        first_rows(self.full_devices.iter().flat_map(lines).collect())
     }
 
     fn outlier_lines(&self) -> Vec<String> {
