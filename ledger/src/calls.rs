@@ -47,7 +47,10 @@ impl Ledger<'_> {
     /// Lists those of a new context's devices that are sub-devices. The result is its `Creation::detail`.
     pub fn sub_device_list(&self, devices: impl IntoIterator<Item = Key>) -> Detail {
         let sub_devices = devices.into_iter().filter(|&device| self.lookup(Kind::SubDevice, device).is_some());
-        Detail::SubDevices(self.list(sub_devices.map(|device| device.handle).collect()))
+        match self.list(sub_devices.map(|device| device.handle).collect()) {
+            0 => Detail::None,
+            list => Detail::SubDevices(list),
+        }
     }
 
     /// Counts the program's retain of an object that is not followed, if that takes no waiting. If this returns false,
