@@ -173,13 +173,11 @@ impl Account {
     fn empty_context(&self, call: &Call, context: Context) -> Vec<(Kind, u64)> {
         self.kernels.forget_handles();
         self.failures.forget_fault();
+        let mut members = call.ledger().list_members(Key::cuda(context.0));
+        // A trace and a log show this order, which must not depend on the addresses that the driver chose.
+        members.sort_by_cached_key(|&(kind, key)| call.ledger().lookup(kind, key).map(|known| known.serial));
         // A pool's parts end with their block.
-        let members = call
-            .ledger()
-            .list_members(Key::cuda(context.0))
-            .into_iter()
-            .filter(|(_, key)| !key.is_part())
-            .map(|(kind, key)| (kind, key.handle));
+        let members = members.into_iter().filter(|(_, key)| !key.is_part()).map(|(kind, key)| (kind, key.handle));
         members.filter(|&(kind, handle)| objects::release(call, kind, handle)).collect()
     }
 
