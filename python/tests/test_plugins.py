@@ -1,3 +1,5 @@
+import ast
+
 import pytest
 
 SUITE = """\
@@ -102,3 +104,45 @@ def test_the_cell_magic(python):
     assert "up to 4 KiB from <module> (In[3]:3), through pyopencl" in said
     assert "left 1 buffer (1 KiB) from <module> (In[3]:4), through pyopencl" in said
     assert said.endswith("[(True, 1024), (False, None), (True, None)]\n")
+
+
+def test_cells_that_are_compiled_under_a_hash_are_named_by_their_numbers(python):
+    script = """
+        import zlib
+        from IPython.core.compilerop import CachingCompiler
+        from IPython.core.interactiveshell import InteractiveShell
+        from traitlets.config import Config
+
+        class AsJupyter(CachingCompiler):
+            def get_code_name(self, raw_code, code, number):
+                return f"/tmp/ipykernel_1/{zlib.crc32(raw_code.encode())}.py"
+
+        shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}), compiler_class=AsJupyter)
+        keep = "kept.append(cl.Buffer(context, 1, 1024))"
+        for cell in [
+            "import clmem, pyopencl as cl\\nclmem.start(); context = cl.create_some_context(False); kept = []",
+            keep,
+            "before = clmem.snapshot()",
+            keep,
+            "print([(row.count, row.site) for row in clmem.diff(before).holdings])",
+            "try: cl.Buffer(context, 1, 1 << 50)\\nexcept cl.Error: pass",
+            "report = clmem.report(); print(report.out_of_memory.message)",
+            "assert not any('(cell ' in form for form in (report.message, report.json, report.html))",
+            "%load_ext clmem",
+            "%%clmem\\nlast = cl.Buffer(context, 1, 2048)",
+        ]:
+            shell.run_cell(cell, store_history=True).raise_error()
+    """
+    said = python(script)
+    # The cell that ran twice is one site, under its latest number.
+    [changed] = ast.literal_eval(said.splitlines()[0])
+    assert changed[0] == 1 and changed[1].startswith("<module> (In[4]:1), through pyopencl")
+    assert "at <module> (In[6]:1), through pyopencl" in said
+    assert "2 KiB in 2 buffers from <module> (In[4]:1), through pyopencl" in said
+    assert "left 1 buffer (2 KiB) from <module> (In[10]:2), through pyopencl" in said
+
+
+def test_a_wrong_argument_of_the_marker_is_named(python):
+    test = "import pytest\n@pytest.mark.clmem(peak=1)\ndef test_it(): pass"
+    said = python(test, "-m", "pytest", "-q", "script.py", status=1)
+    assert "clmem() got an unexpected keyword argument 'peak'" in said

@@ -18,6 +18,24 @@ def allocate(size):
     made = c_void_p()
     assert cuda.cuMemAlloc_v2(byref(made), c_size_t(size)) == 0
     return made.value
+
+def map_blocks(count, size):
+    # The blocks lie side by side, and only their mappings keep them.
+    start, block, on_card, zero = c_void_p(), c_void_p(), (ctypes.c_int * 8)(1, 0, 1), c_size_t(0)
+    assert cuda.cuMemAddressReserve(byref(start), c_size_t(count * size), zero, zero, zero) == 0
+    for address in range(start.value, start.value + count * size, size):
+        assert cuda.cuMemCreate(byref(block), c_size_t(size), on_card, zero) == 0
+        assert cuda.cuMemMap(c_void_p(address), c_size_t(size), zero, block, zero) == cuda.cuMemRelease(block) == 0
+    return start.value
+
+def unmap(address, size):
+    assert cuda.cuMemUnmap(c_void_p(address), c_size_t(size)) == 0
+
+def show_pool():
+    import clmem
+    report = clmem.report()
+    [pool], totals = report.library_pools, report.totals
+    print(pool.in_use_bytes >> 10, "in use,", pool.cached_bytes >> 10, "cached,", totals.live.buffer, "buffers")
 """
 
 
@@ -137,3 +155,40 @@ def test_a_pools_parts_are_charged_to_their_takers(programs, script):
     said = programs.run(*command, options=["--limit", "10M"]).stdout
     assert "2 MiB in use, taken at <module> (script.py:4)" in said
     assert said.endswith("6 2 8\n0\n")
+
+
+def test_a_part_can_lie_in_mapped_memory(programs, script):
+    run = programs.run(
+        *script(
+            "start_cuda(); start = map_blocks(1, 2 << 20)",
+            "clmem.pool_take('arena', start, 256 << 10)",
+            "clmem.pool_take('arena', start + (1 << 20), 512 << 10); show_pool()",
+            "clmem.pool_return('arena', start); show_pool()",
+            "print(clmem.report()); unmap(start, 2 << 20)",
+        )
+    )
+    assert run.stdout.startswith("768 in use, 1280 cached, 3 buffers\n512 in use, 1536 cached, 2 buffers\n")
+    assert "512 KiB in use, taken at <module> (script.py:4)" in run.stdout
+    assert (run.report["totals"]["peak_bytes"], run.live_bytes, run.findings) == (2 * MIB, 0, {})
+
+
+def test_a_part_that_spans_two_mappings_is_a_buffer_in_each(programs, script):
+    run = programs.run(
+        *script(
+            "import pytest; start_cuda(); start = map_blocks(2, 2 << 20); part = start + (1 << 20)",
+            "clmem.pool_take('arena', part, 2560 << 10); show_pool()",
+            "with pytest.raises(clmem.Error): clmem.pool_take('arena', start + (3 << 20), 1024)",
+            "clmem.pool_return('arena', part); show_pool()",
+            "with pytest.raises(clmem.Error): clmem.pool_take('arena', part, 4 << 20)",
+            "show_pool(); clmem.pool_take('arena', part, 2560 << 10)",
+            "unmap(start + (2 << 20), 2 << 20); show_pool()",
+            "clmem.pool_return('arena', part); unmap(start, 2 << 20)",
+        )
+    )
+    assert run.stdout.splitlines() == [
+        "2560 in use, 1536 cached, 4 buffers",
+        "0 in use, 4096 cached, 2 buffers",
+        "0 in use, 4096 cached, 2 buffers",
+        "1024 in use, 1024 cached, 2 buffers",
+    ]
+    assert (run.report["totals"]["peak_bytes"], run.live_bytes, run.findings) == (4 * MIB, 0, {})

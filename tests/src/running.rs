@@ -116,6 +116,7 @@ impl Run for Command {
         });
         let finished = Finished { status: child.wait().expect("the child is ours"), stdout, stderr };
         assert!(!hung, "{self:?} hung: {finished:?}");
+        [&finished.stdout, &finished.stderr].into_iter().for_each(|text| assert_is_rendered(text));
         finished
     }
 
@@ -130,7 +131,9 @@ impl Run for Command {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let run = self.env("CLMEM_REPORT", folder.path().join("report.json")).finishes();
         let read = |file: std::fs::DirEntry| {
-            let json = serde_json::from_slice(&std::fs::read(file.path()).expect("the report is readable"));
+            let text = std::fs::read_to_string(file.path()).expect("the report is readable");
+            assert_is_rendered(&text);
+            let json = serde_json::from_str(&text);
             (file.file_name().to_string_lossy().into_owned(), json.expect("the report is JSON"))
         };
         let mut reports: Vec<_> = folder.path().read_dir().expect("the folder exists").flatten().map(read).collect();
@@ -145,6 +148,11 @@ impl Run for Command {
         assert_eq!(reports.len(), 1, "{self:?}: {run:?}");
         reports.remove(0).1
     }
+}
+
+/// A finding's template marks the names of sites with these characters, which no reader may get.
+fn assert_is_rendered(text: &str) {
+    assert!(!text.contains(['\u{fdd0}', '\u{fdd1}']), "a template was not filled in:\n{text}");
 }
 
 pub fn findings<'r>(report: &'r Value, kind: &str) -> Vec<&'r Value> {

@@ -1,7 +1,7 @@
 //! The accounting half of the C ABI.
 
 use clmem_tests::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[test]
 fn scopes_nest_and_labels_stay_text() {
@@ -79,4 +79,31 @@ fn a_long_session_can_name_each_step() {
     let buffers = report["objects"].as_array().unwrap().iter().filter(|object| object["kind"] == "buffer");
     let names: Vec<_> = buffers.map(|buffer| ["scope", "label"].map(|key| buffer[key].as_str().unwrap())).collect();
     assert_eq!(names, [["step 7"; 2], ["step 70007"; 2]]);
+}
+
+#[test]
+fn an_address_with_its_highest_bit_set_is_reclaimed_and_keeps_its_handle() {
+    let report = layered(client("api.c")).arg("reclaim_device_memory").env("OCL_ICD_VENDORS", test_driver()).report();
+    let memory = report["objects"].as_array().unwrap().iter().filter(|object| object["kind"] == "svm");
+    let memory: Vec<_> = memory.map(|it| json!([it["handle"], it["bytes"], it["label"]])).collect();
+    assert_eq!(memory, [json!(["0xffffc001ffe00000", 1024, "again"])]);
+    assert_has(the_finding(&report, "leak").1, "call clMemFreeINTEL");
+}
+
+#[test]
+fn a_pools_parts_of_svm_are_charged_to_their_takers_and_end_with_their_block() {
+    const MIB: u64 = 1 << 20;
+    let Reported { run, reports } = layered(client("api.c")).arg("parts_of_svm").reports();
+    assert!(run.status.success(), "{run:?}");
+    let (lent, last): (Value, _) = (serde_json::from_str(&run.stdout).unwrap(), &reports[0].1);
+    let pool = &lent["library_pools"][0];
+    assert_eq!(json!([pool["taken"], pool["in_use_bytes"], pool["cached_bytes"]]), json!([3, 5 * MIB, 3 * MIB]));
+    for (mark, bytes) in [("second part", 2 * MIB), ("third part", 3 * MIB)] {
+        let line = format!("{})", marked_line("api.c", mark));
+        let mut sites = lent["sites"].as_array().unwrap().iter();
+        assert_eq!(sites.find(|it| it["summary"].as_str().unwrap().contains(&line)).unwrap()["live_bytes"], bytes);
+    }
+    assert_eq!(lent["totals"]["live_bytes"], 8 * MIB);
+    assert_eq!((counts(&last["totals"]["live"]), &last["findings"]), (String::new(), &json!([])));
+    assert_eq!(last["totals"]["peak_bytes"], 8 * MIB);
 }

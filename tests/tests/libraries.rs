@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clmem_tests::*;
+use serde_json::Value;
 
 fn user(flags: &[&str]) -> PathBuf {
     compile("uses_arrays.cpp", "uses_arrays", &[flags, &["-lOpenCL"]].concat())
@@ -86,6 +87,38 @@ fn library_marks_more_frames_when_run_and_when_stored() {
     for said in [run, clmem(&["report"]).args(marks).arg(&stored).succeeds().stdout] {
         assert_has(&said, &format!("kernel_cache ({line}), through build_kernel"));
         assert_has(&said, "one for each pass through kernel_cache (faults.c:");
+    }
+}
+
+/// Every text in a report that can name a site.
+fn sentences(report: &Value) -> Vec<&str> {
+    let rows = |list: &str| report[list].as_array().unwrap().iter();
+    let messages = rows("findings").chain([&report["out_of_memory"]]).map(|row| &row["message"]);
+    messages.chain(rows("failed_calls").map(|row| &row["cause"])).filter_map(Value::as_str).collect()
+}
+
+#[test]
+fn library_renames_a_site_wherever_a_stored_report_names_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let stored = folder.path().join("run.json");
+    for scenario in ["dead_handles", "too_large"] {
+        let report = under_run(&["--check"], program("shortage.c")).arg(scenario).report();
+        let (as_own_code, as_library) = (format!("{scenario} (shortage.c:"), format!(", through {scenario}"));
+        assert_has(&sentences(&report).concat(), &as_own_code);
+
+        // The last release stored no mentions.
+        let mut older = report.clone();
+        for list in ["findings", "failed_calls"] {
+            older[list].as_array_mut().unwrap().iter_mut().for_each(|row| row["mentions"] = Value::Null);
+        }
+        older["out_of_memory"].as_object_mut().map(|row| row.remove("mentions"));
+        for report in [report, older] {
+            std::fs::write(&stored, report.to_string()).unwrap();
+            let json = clmem(&["report", "--json", "--library", scenario]).arg(&stored).succeeds().stdout;
+            let renamed = sentences(&serde_json::from_str(&json).unwrap()).concat();
+            assert_has(&renamed, &as_library);
+            assert_lacks(&renamed, &as_own_code);
+        }
     }
 }
 

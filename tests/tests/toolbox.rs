@@ -112,6 +112,18 @@ fn the_limit_the_page_and_the_peaks_reset_work_from_the_prompt() {
 }
 
 #[test]
+fn advice_names_the_toolboxs_functions_and_no_options() {
+    let code = "clmem.start; disp(clmem.report('text')); for k = 1:9, leaking_solver(ones(3, 8, 'single')); end;
+                clmem.report; clmem.watch(@() leaking_solver(ones(3, 8, 'single'))); disp(clmem.report('html'));
+                r = clmem.report; disp(r.findings(1).fix); managed_solver(ones(3, 8, 'single')); clmem.report";
+    let said = Session::new().run(code).stdout;
+    assert_has(&said, "clmem.doctor says how to attach");
+    assert_has(&said, "kept by clmem until clmem.purge: ");
+    assert!(said.matches("use clmem.reuse(true)").count() >= 4, "{said}");
+    assert_lacks(&said, "--reuse");
+}
+
+#[test]
 fn a_header_only_librarys_cache_is_one_finding_in_a_session_and_at_its_end() {
     let code = "clmem.start; for k = 1:9, uses_arrays(); end;
                 clmem.report; clmem.watch(@uses_arrays, 3); clear all";
