@@ -34,6 +34,8 @@ def build(folder: Path) -> None:
         ("calls", BENCH / "calls.c", ["-lOpenCL", "-ldl"]),
         ("libempty_layer.so", BENCH / "empty_layer.c", shared),
         ("libtest_driver.so", ROOT / "tests/fixtures/test_driver.c", shared),
+        ("libcuda.so.1", ROOT / "tests/cuda/test_libcuda.c", [*shared, "-Wl,-soname,libcuda.so.1,-Bsymbolic"]),
+        ("parts", BENCH / "parts.c", [f"-I{ROOT}/ffi/include", f"{folder}/libcuda.so.1", "-ldl"]),
     ]:
         if not (folder / output).exists():
             command = ["cc", "-O2", "-g", "-Wall", "-Werror", "-pthread", "-o", str(folder / output), str(source)]
@@ -91,6 +93,15 @@ def scaling(folder: Path, library: str, _peers: list[str], runs: int) -> None:
         print(f"{way}: {figures['threads1']:.0f} ns a pair; {threads} threads give {gain:.1f}x the throughput of one")
 
 
+def pool_parts(folder: Path, library: str, _peers: list[str], runs: int) -> None:
+    stand_in = {"LD_LIBRARY_PATH": str(folder)}
+    ways = {"bare": stand_in, "clmem": {**stand_in, "LD_PRELOAD": library}}
+    found = medians(partial(figures_of, [f"{folder}/parts"]), ways, runs)
+    allocation, part = found["clmem"]["allocation"], found["clmem"]["part"]
+    print(f"cuMemAlloc + cuMemFree on the stand-in driver: {allocation:.0f} ns (bare {found['bare']['allocation']:.0f} ns)")
+    print(f"take + return a pool's part: {part:.0f} ns, {part / allocation:.2f}x that")
+
+
 def memory(folder: Path, library: str, _peers: list[str], _runs: int) -> None:
     command = [f"{folder}/calls", "create", "growth", "million"]
     bare, counted = figures_of(command, {}), figures_of([*command, "report"], {"OPENCL_LAYERS": library})
@@ -112,7 +123,7 @@ def frames(folder: Path, library: str, _peers: list[str], runs: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (per_call, scaling, memory, frames)}
+    parts = {part.__name__: part for part in (per_call, scaling, pool_parts, memory, frames)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))
     parser.add_argument("--library", default=str(ROOT / "target/release/libclmem.so"))
