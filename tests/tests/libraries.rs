@@ -123,6 +123,21 @@ fn library_renames_a_site_wherever_a_stored_report_names_it() {
 }
 
 #[test]
+fn library_renames_the_sites_of_a_stored_merge() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second, merged] = ["1.json", "2.json", "merged.json"].map(|name| folder.path().join(name));
+    // A merge gives the second report's sites other numbers.
+    for (file, scenario) in [(&first, "forgotten_events"), (&second, "kernel_cache")] {
+        std::fs::write(file, under_run(&[], program("faults.c")).arg(scenario).report().to_string()).unwrap();
+    }
+    std::fs::write(&merged, clmem(&["report", "--json"]).args([first, second]).succeeds().stdout).unwrap();
+    let said = clmem(&["report", "--library", "^build_kernel$"]).arg(merged).succeeds().stdout;
+    let line = marked_line("faults.c", "caller of the cache");
+    assert_has(&said, &format!("kernel_cache ({line}), through build_kernel"));
+    assert_lacks(&said, "build_kernel (");
+}
+
+#[test]
 fn a_site_without_a_line_says_why() {
     let said = |program: PathBuf| layered(program).succeeds().stderr;
     assert_has(&said(user(&["-g0"])), "note: uses_arrays has no line numbers; compile it with -g");

@@ -121,6 +121,10 @@ fn advice_names_the_toolboxs_functions_and_no_options() {
     assert_has(&said, "kept by clmem until clmem.purge: ");
     assert!(said.matches("use clmem.reuse(true)").count() >= 4, "{said}");
     assert_lacks(&said, "--reuse");
+
+    // clmem.workers has the command write its text.
+    let stored = repository().join("tests/samples/report-1-manager.json");
+    assert_has(&clmem(&["report", "--for-toolbox"]).arg(stored).succeeds().stdout, "until clmem.purge: ");
 }
 
 #[test]
