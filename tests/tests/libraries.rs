@@ -23,6 +23,7 @@ fn a_static_cache_deep_in_an_unknown_library_is_one_finding_with_the_users_lines
         assert_has(message.lines().next().unwrap(), &at("device"));
         assert_has(message, &format!("{}, through arrays::array::operator= and 152 more frames", at("assignment")));
         assert_has(message, "fix: make the context once (static)");
+        assert_has(message, ", or run with --reuse");
         assert_lacks(message, "clRelease");
         assert_lacks(&reports[0].1["sites"].to_string(), "\"_Z");
     }
