@@ -6,8 +6,8 @@ use clmem_runtime::boundary::guarded_heavy;
 
 use crate::api::Operation::{
     AttachContext, BeginCapture, Copy, CopyBatch, Create, CreateContext, CreatePool, DestroyContext, DestroyPool,
-    DetachContext, Free, LaunchOthers, Load, LookUp, Map, MemoryInfo, Other, Pop, Push, Register, ReleasePrimary,
-    ResetPrimary, RetainPhysical, RetainPrimary, SetCurrent, Uncounted, Unmap,
+    DetachContext, Expose, Free, LaunchOthers, Load, LookUp, Map, MemoryInfo, Name, Other, Pop, Push, Register,
+    ReleasePrimary, ResetPrimary, RetainPhysical, RetainPrimary, SetCurrent, Uncounted, Unmap,
 };
 use crate::api::*;
 use crate::pipeline;

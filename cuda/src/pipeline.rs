@@ -94,8 +94,7 @@ impl Pipeline {
     fn tell_of_gaps(&self) {
         for (_, caveat) in GAPS.iter().zip(CAVEATS).filter(|(is_open, _)| is_open.load(Relaxed)) {
             self.process.ledger.add_caveat(caveat);
-            // A capture may have begun unseen.
-            self.account.has_captured.store(true, Relaxed);
+            self.account.expect_gaps();
         }
     }
 

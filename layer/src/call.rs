@@ -52,7 +52,7 @@ impl Call {
 
     /// Whether `--usage` is on.
     #[inline(always)]
-    pub fn follows_uses(self) -> bool {
+    pub fn follows_usage(self) -> bool {
         !self.is_fast && self.process().settings.usage
     }
 

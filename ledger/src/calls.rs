@@ -4,22 +4,21 @@
 //! declines, becomes a `Change` for `changes/submit.rs`.
 
 use crate::changes::Change;
-use crate::data::{Creation, Detail, Holder, Key, Kind, Marks, Moment, Part, Position, Release};
+use crate::data::{Creation, Detail, Holder, Key, Kind, Marks, Moment, Part, Position, Release, Use};
 use crate::objects::Edit;
 use crate::storage::Ledger;
 use crate::tables::{Blocker, Build, CommandClass, StoredBuild};
 
 impl Ledger<'_> {
-    /// Counts an object that the driver has just returned.
+    /// Counts an object that the driver has just returned. Returns false if its site is sure to be below its peak.
     #[inline(always)]
-    pub fn create(&self, new: &Creation, at: Moment) {
-        if self.create_fast::<false>(new, at).is_none() {
-            // The slow call gets a copy, so that the original can stay in registers on the fast path.
-            self.create_slow(&{ *new }, at);
-        }
+    pub fn create(&self, new: &Creation, at: Moment) -> bool {
+        // The slow call gets a copy, so that the original can stay in registers on the fast path.
+        let may_be_peak = self.create_fast::<false>(new, at).is_none() && self.create_slow(&{ *new }, at);
         if new.bytes != 0 && self.header.lingering_bytes.get() != 0 {
             self.raise_resident_peak();
         }
+        may_be_peak
     }
 
     #[inline(never)]
@@ -33,7 +32,7 @@ impl Ledger<'_> {
     }
 
     #[inline(never)]
-    fn create_slow(&self, new: &Creation, at: Moment) {
+    fn create_slow(&self, new: &Creation, at: Moment) -> bool {
         let done = match new.parent {
             None => self.create_alone_fast(new, at),
             Some(_) if new.scope != 0 => self.create_fast::<true>(new, at),
@@ -42,6 +41,7 @@ impl Ledger<'_> {
         if done.is_none() {
             self.submit(&Change::Create { new: *new, at, serial: 0 });
         }
+        done.is_none()
     }
 
     /// Lists those of a new context's devices that are sub-devices. The result is its `Creation::detail`.
@@ -175,18 +175,32 @@ impl Ledger<'_> {
     /// Counts a command that the driver has accepted. It needs no lock, because the caller keeps the queue alive.
     #[inline]
     pub fn note_command(&self, queue: Key, command: CommandClass) -> Position {
-        let work = if command == CommandClass::Other { 0 } else { self.header.work.add_shared(1) + 1 };
-        if command == CommandClass::Read {
-            self.header.reads.add_shared(1);
+        if command == CommandClass::Launch {
+            self.count_launch();
         }
-        if self.has_deferred() { self.submit_use(queue, work) } else { self.apply_use(queue, work) }
+        if self.has_deferred() { self.submit_command(queue) } else { self.apply_command(queue) }
     }
 
-    /// The creation of the queue may still be in the journal, so its use has to wait behind that.
+    /// The creation of the queue may still be in the journal, so its command has to wait behind that.
     #[cold]
-    fn submit_use(&self, queue: Key, work: u64) -> Position {
-        self.submit(&Change::Use { queue, work });
+    fn submit_command(&self, queue: Key) -> Position {
+        self.submit(&Change::Command { queue });
         Position::default()
+    }
+
+    /// Notes that a call has used the object with this key, if there is one.
+    #[inline]
+    pub fn note_use(&self, key: Key, how: Use) {
+        if self.has_deferred() { self.submit_use(key, how) } else { self.apply_use(self.peek(key), how) }
+    }
+
+    /// A use waits in the journal only for an object whose creation may be there.
+    #[cold]
+    fn submit_use(&self, key: Key, how: Use) {
+        match self.peek(key) {
+            record if record.is_alive() => self.apply_use(record, how),
+            _ => _ = self.submit(&Change::Use { key, how }),
+        }
     }
 
     /// Makes every peak start again from what is live now.

@@ -1,4 +1,4 @@
-//! The ledger records which OpenCL and CUDA objects are alive, how many bytes they hold, and where they were made.
+//! The ledger records which OpenCL and CUDA objects are alive, their bytes, where they were made and their last use.
 //!
 //! It lies in one block of memory that holds only atomics and indices. The block is usually a sparse shared mapping, so
 //! `clmem top` and `clmem run` read it with this same code, even after the process has been killed. Every bit pattern
@@ -20,9 +20,9 @@
 //! | `read/` | lookups of one key, snapshots of everything, and how both see what waits in the journal |
 //! | `changes/` | how a change gets its locks: the fast path, the general path and the journal |
 //! | `objects/` | what a creation, a retain, a release, an edit or a pool's part does to the records |
-//! | `tables/` | gauges, sites, scopes, labels, devices, contexts, builds, the timeline and the like |
+//! | `tables/` | gauges, uses, sites and their histories, scopes, labels, devices, contexts, builds, the timeline and the like |
 //! | `storage/` | the layout of the memory, the `Ledger` struct, the locks, the index of keys and private copies |
-//! | `data/`, `trend.rs` | plain values such as `Key`, and the verdict on whether something keeps rising |
+//! | `data/` | plain values such as `Key` |
 //!
 //! # Locks
 //!
@@ -32,7 +32,7 @@
 //!
 //! 1. Shards are locked by rising index, and a change takes all that it needs before it does anything.
 //! 2. A bucket of the index is locked only by a thread that holds a shard, and nobody waits for one.
-//! 3. A site's floor and each `TextSlot` have a lock of their own, under which no other is taken.
+//! 3. Each `TextSlot` has a lock of its own, under which no other is taken.
 //!
 //! No lock is held when a public method returns, so none is held across a driver call or a callback. No call waits for
 //! more than a millisecond. A change that cannot get its locks goes into the *journal*, and is replayed later.
@@ -47,21 +47,20 @@ mod storage;
 mod tables;
 #[cfg(test)]
 mod tests;
-pub mod trend;
 
 pub use data::{
-    Api, BuildStats, Certainty, Counts, Creation, Detail, DeviceFacts, DriverView, FailureCause, Holder, Key, Kind,
-    Known, MAX_FRAMES, Marks, Member, ModuleId, Moment, Object, Parameter, Position, ProcessInfo, Release, Scope,
-    ScopeSpan, ScriptLine, SiteUsage, StackEnd, TimelinePoint, Usage, UsagePoint, Uses, Variation, pack_frame,
-    unpack_frame,
+    Api, BuildStats, Certainty, Counts, Creation, Detail, DeviceFacts, DriverView, FailureCause, Holder, HostSample,
+    Key, Kind, Known, Lives, MAX_FRAMES, Marks, Member, ModuleId, Moment, Object, Parameter, Position, ProcessInfo,
+    Release, Scope, ScopeSpan, ScriptLine, SiteUsage, StackEnd, TimelinePoint, Traits, Usage, UsagePoint, Use, Uses,
+    Variation, pack_frame, unpack_frame,
 };
 pub use read::{Contents, Snapshot, Stats};
 pub use storage::{DEFAULT_CAPACITY, DestructorSlot, ForeignLedger, Ledger, WaitBudget};
 pub use tables::{
     Attachment, Backlog, Blocker, Build, BuildOutcome, ClosingCall, CommandClass, ContextEnd, ContextKeeper,
-    ContextLife, DeviceState, FailedCalls, Gauge, Incident, LEAST_BACKLOG, LEAST_PILE, LEAST_RISES, Lingering,
-    MemoryFailures, Misuse, MostLingering, OWN_POOL, Opening, PastRise, Pinning, PoolSite, PostMortem, ProgramVariants,
-    RecentAllocation, References, SiteHistory, Unfinished,
+    ContextLife, DeviceState, FailedCalls, Gauge, Incident, LEAST_BACKLOG, LEAST_PILE, Lingering, MemoryFailures,
+    Misuse, MostLingering, OWN_POOL, Opening, Pinning, PoolSite, PostMortem, ProgramVariants, RecentAllocation,
+    References, SiteHistory, Unfinished, UnseenUses, UseHistory,
 };
 
 /// The name of the memfd that holds a process's ledger.

@@ -6,6 +6,8 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use rustix::process::{Resource, getrlimit};
 
+use crate::arch::PAGE_BYTES;
+
 unsafe extern "C" {
     static mut environ: *const *const c_char;
     fn on_exit(handler: unsafe extern "C" fn(c_int, *mut c_void), data: *mut c_void) -> c_int;
@@ -47,6 +49,12 @@ pub fn user_id() -> u32 {
 pub fn is_privileged() -> bool {
     // SAFETY: getauxval only reads the auxiliary vector.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// The bytes of this process that are in memory.
+pub fn resident_bytes() -> Option<u64> {
+    let pages: u64 = std::fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * PAGE_BYTES as u64)
 }
 
 /// True under `ulimit -v`.

@@ -7,6 +7,7 @@ use clmem_ledger::{self as live, Attachment, Kind, Ledger, Marks, Snapshot};
 use clmem_os::command::SIGABRT;
 
 use crate::analysis::failures::{self, FailureGroup};
+use crate::analysis::lines::may_have_grown;
 use crate::analysis::{Evidence, label_of, state_of};
 use crate::counters::NamedCounters;
 use crate::mention::{fill_in, in_lines};
@@ -24,10 +25,11 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
     evidence.is_over |= ending != Ending::Running;
     evidence.was_aborted = ending == Ending::Signal(SIGABRT);
     evidence.sites.mark_names();
-    let mut findings = findings::find(&evidence);
+    let (mut findings, mut doubts) = findings::find_with_doubts(&evidence);
     let mut failed_calls: Vec<_> =
         failures::gather(&evidence).iter().map(|it| failed_call_row(&evidence, it)).collect();
     evidence.sites.unmark_names();
+    fill_in(&mut doubts, |_| None);
     // After a bad end, nobody can say that the program got over its last failure.
     let is_healthy = matches!(ending, Ending::Exit(0) | Ending::Running) || (ending == Ending::Gone && finished);
     if !is_healthy {
@@ -81,6 +83,7 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         complete: snapshot.attachment != Attachment::None && snapshot.caveats.is_empty(),
         caveats: snapshot.caveats,
         notes: snapshot.notes,
+        doubts,
         process,
         totals,
         findings,
@@ -115,8 +118,9 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
 /// The report on a clean program, whose summary names no site and so need not wait for debug information to be read.
 /// It is `None` for any other program. The snapshot need not have the objects.
 pub fn clean_summary(ledger: &Ledger, snapshot: Snapshot, ending: Ending, seconds: f64) -> Option<Report> {
-    // Contexts from different stacks may be one pile, which only their lines show.
-    let snapshot = Some(snapshot).filter(|it| it.stats.live.sum() == 0 && it.context_lives.is_empty())?;
+    // Objects from different stacks may be one pile, which only their lines show.
+    let is_clean = |it: &Snapshot| it.stats.live.sum() == 0 && it.context_lives.is_empty() && !may_have_grown(it, None);
+    let snapshot = Some(snapshot).filter(is_clean)?;
     let report = assemble(ledger, snapshot, &mut Symbols::without_files(), ending, seconds);
     (report.findings.is_empty() && report.library_pools.is_empty() && !report.explains_peak()).then_some(report)
 }

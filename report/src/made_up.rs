@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use clmem_ledger::{
     Api, Attachment, Blocker, Build, BuildOutcome, ClosingCall, CommandClass, Creation, Detail, DeviceFacts,
     FailureCause, Holder, Key, Kind, Ledger, Marks, Misuse, ModuleId, Moment, Opening, ScriptLine, SiteUsage, Usage,
-    Uses, Variation, pack_frame,
+    Use, Uses, Variation, pack_frame,
 };
 use memmap2::MmapMut;
 
@@ -196,6 +196,23 @@ impl MadeUpRun {
 impl MadeUpRun {
     pub fn launch(&self, queue: MadeUpObject) {
         self.ledger.note_command(queue.key, CommandClass::Launch);
+    }
+
+    pub fn read(&self, object: MadeUpObject) {
+        self.ledger.note_use(object.key, Use::Read);
+    }
+
+    pub fn use_as(&self, object: MadeUpObject, how: Use) {
+        self.ledger.note_use(object.key, how);
+    }
+
+    /// Launches a graph, which may use any buffer.
+    pub fn launch_graph(&self) {
+        self.ledger.note_unseen_use(self.api, &[Kind::Buffer]);
+    }
+
+    pub fn sample_host(&self, resident_bytes: u64) {
+        self.ledger.add_host_sample(resident_bytes);
     }
 
     /// Takes this many steps, with a launch after each.

@@ -40,6 +40,8 @@ json_structs! {
         /// Details that had to give way. They leave the counts exact, and fail no gate.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub notes: Vec<String>,
+        /// Piles that may be growth, but whose uses clmem cannot see. They fail no gate.
+        pub doubts: Vec<String>,
         pub process: ProcessInfo,
         pub totals: Totals,
         pub findings: Vec<Finding>,
@@ -98,7 +100,7 @@ json_structs! {
         pub mentions: Option<Vec<Mention>>,
         /// The path by which a script keeps the objects, if that is known.
         pub holder: Option<String>,
-        /// The sites that the finding is about; they all read the same.
+        /// The sites that the finding is about; they all have the same line of the user's.
         pub sites: Vec<u32>,
         /// Other sites that the explanation names.
         pub related_sites: Vec<u32>,
@@ -112,9 +114,13 @@ json_structs! {
         pub per_step: Option<f64>,
         pub bytes_per_step: Option<f64>,
         pub launches_per_step: Option<f64>,
+        /// How many more steps the device, or the limit, has room for.
+        pub steps_until_full: Option<u64>,
+        /// For a pile without bytes: how far the process's resident memory rose with it.
+        pub host_bytes: u64,
         /// A site of another finding that has the same cause and covers this one. The text then leaves this one out.
         pub part_of: Option<u32>,
-        /// The objects were made once and held to exit, which does no harm.
+        /// The objects were made once or stayed in use, so holding them to exit does no harm.
         pub made_once: bool,
         /// The program got over the lack of memory, and ended well or is still running.
         pub recovered: bool,
@@ -447,7 +453,8 @@ impl Finding {
 
     /// Whether `part` has the same cause as this finding, whose explanation covers it.
     pub fn covers(&self, part: &Finding) -> bool {
-        let is_another = (&self.kind, &self.object) != (&part.kind, &part.object);
-        is_another && part.part_of.is_some_and(|site| self.sites.contains(&site))
+        let is_another =
+            |site: &u32| (&self.kind, &self.object) != (&part.kind, &part.object) || !part.sites.contains(site);
+        part.part_of.is_some_and(|site| self.sites.contains(&site) && is_another(&site))
     }
 }

@@ -64,7 +64,7 @@ fn a_damaged_journal_is_reported_without_a_panic() {
     use_a_context(&ledger, 1024);
     // The first objects from a site are followed, and those are not released in this way.
     (64..100).for_each(|handle| {
-        ledger.create(&Creation::new(Buffer, Key::opencl(handle), Some((Context, 1024))), Moment::default())
+        ledger.create(&Creation::new(Buffer, Key::opencl(handle), Some((Context, 1024))), Moment::default());
     });
     // A last release reads the clock while it holds its lock, so calls made from there have to wait in the journal.
     let once = std::sync::Once::new();

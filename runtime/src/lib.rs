@@ -11,8 +11,8 @@
 //! | `boundary` | the panic boundary |
 //! | `process` | the ledger and the settings, with sites, scopes, pools, post-mortems and the driver's figures |
 //! | `trace` | the tracer, and the parts of a trace's lines |
-//! | `uses` | when commands used memory, for `--usage` |
-//! | `addresses` | the index of address ranges |
+//! | `uses` | the classes of memory at the peak, for `--usage` |
+//! | `addresses`, `handles` | the index of address ranges, and the map for facts about kernels |
 //! | `thread`, `sync` | each thread's state, and the locks |
 //!
 //! This crate is internal to clmem; its API may change in any release.
@@ -24,6 +24,8 @@ pub mod boundary;
 pub mod call_record;
 #[forbid(unsafe_code)]
 pub mod copies;
+#[forbid(unsafe_code)]
+pub mod handles;
 pub mod process;
 #[forbid(unsafe_code)]
 pub mod purge_hooks;

@@ -1,12 +1,10 @@
 //! Reports that are made inside the process, on request and at exit.
 
-use std::path::Path;
-
 use clmem_ledger::Attachment;
 use clmem_os::process::{at_exit, replace_exit_status};
 use clmem_os::stderr;
 use clmem_os::thread::without_io_signals;
-use clmem_report::{self as report, Ending, Report, Suppressions};
+use clmem_report::{self as report, Ending, Report};
 
 use crate::boundary::guarded_heavy;
 use crate::copies;
@@ -18,7 +16,7 @@ pub fn report() -> Report {
         Some(process) => {
             process.refresh_driver_view();
             process.front_ends().for_each(FrontEnd::before_report);
-            full_report(process, Ending::Running)
+            process.full_report(Ending::Running)
         }
         None => Report::without_calls(
             Attachment::None,
@@ -63,36 +61,14 @@ fn deliver_last_report(process: &Process, status: i32) -> Option<u8> {
     }
     process.publish_usage();
     let ending = Ending::Exit(status);
-    if process.sharing.hand_over(|| full_report(process, ending)) || !is_wanted {
+    if process.sharing.hand_over(|| process.full_report(ending)) || !is_wanted {
         return None;
     }
     let summary = settings.needs_only_a_summary().then(|| {
         report::clean_summary(&process.ledger, process.ledger.snapshot_without_objects(), ending, process.seconds())
     });
-    let mut report = summary.flatten().unwrap_or_else(|| full_report(process, ending));
+    let mut report = summary.flatten().unwrap_or_else(|| process.full_report(ending));
     report.judge(settings);
     stderr::write(&without_io_signals(|| report::deliver(&report, settings, process.sharing.owns_report_name())));
     (status == 0 && report.fails_a_gate()).then_some(report::GATE_STATUS)
-}
-
-fn full_report(process: &Process, ending: Ending) -> Report {
-    let mut report = process.with_symbols(|symbols| {
-        report::assemble(&process.ledger, process.snapshot(), symbols, ending, process.seconds())
-    });
-    process.settings.suppress.iter().for_each(|file| suppress(&mut report, file));
-    report.full_stacks = process.settings.full_stacks;
-    report
-}
-
-/// The file is read for each report, so that an edit takes effect in a host that runs for long.
-fn suppress(report: &mut Report, file: &Path) {
-    // Opening a pipe could hang the host.
-    let loaded = match file.exists() && !file.is_file() {
-        true => Err("CLMEM_SUPPRESS is not a regular file".to_owned()),
-        false => Suppressions::load(file),
-    };
-    match loaded {
-        Ok(suppressions) => suppressions.apply(report),
-        Err(cause) => stderr::write(&format!("clmem: suppressing nothing: {cause}\n")),
-    }
 }

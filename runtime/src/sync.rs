@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, TryLockResult};
 
 use clmem_ledger::WaitBudget;
 
@@ -18,9 +18,13 @@ pub fn holds_a_lock() -> bool {
 
 /// For what clmem does without any option, where a paused thread must not stall the others. It gives up after 1 ms.
 pub fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    briefly(|| mutex.try_lock())
+}
+
+fn briefly<Guard>(try_lock: impl Fn() -> TryLockResult<Guard>) -> Option<Guard> {
     let mut budget = WaitBudget::default();
     loop {
-        match mutex.try_lock() {
+        match try_lock() {
             Ok(guard) => return Some(guard),
             Err(_) if budget.wait() => {}
             Err(_) => return None,
@@ -41,6 +45,11 @@ impl<T> Locked<T> {
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         holding_a_lock(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
     }
+
+    /// Gives up as `lock_briefly` does.
+    pub fn with_briefly<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        holding_a_lock(|| Some(work(&mut *lock_briefly(&self.0)?)))
+    }
 }
 
 /// Like `Locked`, but readers do not wait for each other.
@@ -58,6 +67,15 @@ impl<T> SharedLock<T> {
 
     pub fn write<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         holding_a_lock(|| work(&mut self.0.write().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// Gives up as `lock_briefly` does.
+    pub fn read_briefly<R>(&self, work: impl FnOnce(&T) -> R) -> Option<R> {
+        holding_a_lock(|| Some(work(&*briefly(|| self.0.try_read())?)))
+    }
+
+    pub fn write_briefly<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        holding_a_lock(|| Some(work(&mut *briefly(|| self.0.try_write())?)))
     }
 
     /// `None` at once if the lock is taken.

@@ -57,6 +57,7 @@ int cuMipmappedArrayCreate(Handle *, const ArrayShape3d *, unsigned), cuMipmappe
 int cuStreamCreate(Handle *, unsigned), cuStreamDestroy_v2(Handle), cuStreamSynchronize(Handle);
 int cuStreamBeginCapture_v2(Handle, unsigned), cuStreamEndCapture(Handle, Handle *);
 int cuEventCreate(Handle *, unsigned), cuEventDestroy_v2(Handle);
+int cuEventRecord(Handle, Handle), cuStreamWaitEvent(Handle, Handle, unsigned);
 int cuModuleLoadData(Handle *, const void *), cuModuleUnload(Handle), cuModuleGetFunction(Handle *, Handle, const char *);
 int cuLibraryLoadData(Handle *, const void *, void *, void *, unsigned, void *, void *, unsigned);
 int cuLibraryGetKernel(Handle *, Handle, const char *), cuLibraryUnload(Handle);

@@ -152,6 +152,8 @@ int cuMipmappedArrayCreate(Handle *made, const ArrayShape3d *shape, unsigned lev
 int cuMipmappedArrayDestroy(Handle array) { return destroy(array); }
 int cuEventCreate(Handle *made, unsigned flags) { return make(made); }
 int cuEventDestroy_v2(Handle event) { return destroy(event); }
+int cuEventRecord(Handle event, Handle stream) { return 0; }
+int cuStreamWaitEvent(Handle stream, Handle event, unsigned flags) { return 0; }
 int cuModuleLoadData(Handle *made, const void *image) { return make(made); }
 int cuModuleUnload(Handle module) { return destroy(module); }
 int cuLibraryLoadData(Handle *made, const void *code, void *a, void *b, unsigned c, void *d, void *e, unsigned f) { return make(made); }

@@ -43,7 +43,7 @@ pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     let (source, include) = (fixture_path(source), repository().join("ffi/include"));
     let mut inputs = DefaultHasher::new();
     flags.hash(&mut inputs);
-    let shared = ["common.h", "one_kernel.h"].map(fixture_path);
+    let shared = ["common.h", "one_kernel.h", "seeded_objects.h", "seeded_plan.h"].map(fixture_path);
     for file in [source.clone(), include.join("clmem.h"), include.join("clmem_cl.h")].into_iter().chain(shared) {
         std::fs::read(&file).unwrap_or_else(|error| panic!("{}: {error}", file.display())).hash(&mut inputs);
     }

@@ -88,7 +88,7 @@ fn forgotten_events_are_one_finding() {
     let Reported { run, reports } = layered(program("faults.c")).arg("forgotten_events").reports();
     assert_eq!(the_finding(&reports[0].1, "leak").0, 100);
     assert_has(&run.stderr, "clmem: 1 finding");
-    assert_has(&run.stderr, "event -> queue -> context: 100 events");
+    assert_has(&run.stderr, "alive: event -> queue -> context");
     assert_eq!(run.stderr.matches(&at("event")).count(), 1);
 }
 

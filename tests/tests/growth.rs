@@ -26,6 +26,8 @@ fn each_kind_of_growth_gets_one_finding_with_its_rate_however_the_run_is_seen() 
         ("history", "growth 50 buffer", "growing by 1 buffer (1 MiB) a step, every 2 launches"),
         ("slow_leak", "growth 40 buffer", "growing by 1 buffer (1 KiB) a step, every 50 launches"),
         ("late_leak", "growth 30 buffer", "growing by 1 buffer (1 KiB) a step, with each launch"),
+        ("few_calls", "growth 7 buffer", "growing by 1 buffer (240 MiB) a step, with each launch"),
+        ("staging", "growth 5 buffer", "growing by 1 buffer (1 MiB) a step\n"),
         ("ever_larger", "growth 1 buffer", "kept getting larger, growing by 1 KiB a step"),
         ("queue_for_each_thread", "growth 100 queue", "growing by 1 queue a step, with each launch"),
     ] {
@@ -45,6 +47,62 @@ fn growth_has_its_figures_and_its_line() {
         the_finding(&report, "growth").1,
         &format!("created at history ({})", marked_line("growth.c", "history")),
     );
+}
+
+#[test]
+fn a_pile_is_told_once_while_there_is_still_room() {
+    let Reported { run, reports } = under_run(&["--limit", "2G"], program("growth.c")).arg("few_calls").reports();
+    let (before, after) = run.stderr.split_once("clmem: warning").expect(&run.stderr);
+    assert!(before.ends_with("call 3 is done\n"), "{}", run.stderr);
+    let warning = after.split_once("call 4 is done").unwrap().0;
+    for part in ["4 buffers (960 MiB) piled up", &marked_line("growth.c", "field"), "after about 4 more steps"] {
+        assert_has(warning, part);
+    }
+    assert_lacks(after, "clmem: warning");
+    assert_eq!(reports[0].1["findings"][0]["steps_until_full"], 1);
+
+    let said = |options: &[&str], scenario| under_run(options, program("growth.c")).arg(scenario).succeeds().stderr;
+    assert_lacks(&said(&["--limit", "2G", "--quiet"], "few_calls"), "clmem");
+    assert_lacks(&said(&["--limit", "300M"], "set_up"), "warning");
+}
+
+#[test]
+fn an_early_exit_is_one_finding() {
+    let said = layered(program("growth.c")).arg("early_exit").succeeds().stderr;
+    for part in ["clmem: 1 finding", "10 buffers (40 MiB) leaked", "10 of 30 passes", "clean up on every way out"] {
+        assert_has(&said, part);
+    }
+    ["volume", "weights", "own queue"].into_iter().for_each(|mark| assert_has(&said, &marked_line("growth.c", mark)));
+}
+
+#[test]
+fn the_hosts_memory_is_blamed_on_the_events_of_transfers() {
+    let Reported { run, reports } = layered(program("growth.c")).arg("timings").reports();
+    let first = &reports[0].1["findings"][0];
+    assert_eq!(first["count"], 40, "{}", run.stderr);
+    assert!((100 << 20..=170 << 20).contains(&first["host_bytes"].as_u64().unwrap()), "{}", run.stderr);
+    for part in ["clmem: 1 finding", &marked_line("growth.c", "upload"), "resident memory rose", "160 events"] {
+        assert_has(&run.stderr, part);
+    }
+}
+
+#[test]
+fn uses_that_clmem_cannot_see_give_neither_an_alarm_nor_an_all_clear() {
+    let run = under_run(&["--fail-on", "growth"], program("growth.c")).arg("reached_through_pointers").succeeds();
+    assert_has(&run.stderr, "cannot tell whether 6 SVM allocations (6 MiB)");
+    assert_lacks(&run.stderr, "no leaks");
+
+    let [at_exit, while_mapped, _] = three_reports("mapped");
+    assert_eq!(summary(&at_exit), [""; 0]);
+    assert_eq!(findings(&while_mapped, "growth").len(), 0);
+    assert_has(the_finding(&while_mapped, "leak").1, "cannot tell whether they are needed");
+}
+
+#[test]
+fn a_large_sawtooth_is_idle_memory() {
+    for report in three_reports("large_sawtooth") {
+        assert_eq!(summary(&report), ["idle-memory 7 buffer"]);
+    }
 }
 
 #[test]
@@ -84,6 +142,7 @@ fn healthy_programs_have_no_finding_however_the_run_is_seen() {
         "inputs_become_results",
         "different_programs",
         "workers",
+        "bound_early",
     ] {
         for report in three_reports(scenario) {
             assert_eq!(report["findings"], json!([]), "{scenario}, {}", report["process"]["state"]);
@@ -138,7 +197,7 @@ fn what_is_made_once_is_one_harmless_line_but_still_fails_the_gate() {
     assert!(lines.len() == 2 && lines[0].contains("nothing is piling up"), "{}", run.stderr);
     assert_has(
         lines[1],
-        "harmless, as they were made once and held to exit: 1 context, 1 queue, 1 buffer and 1 kernel",
+        "harmless, as they were made once or stayed in use: 1 context, 1 queue, 1 buffer and 1 kernel",
     );
     assert_eq!(findings(&reports[0].1, "leak").len(), 3);
     assert!(reports[0].1["findings"].as_array().unwrap().iter().all(|it| it["per_second"].is_null()));

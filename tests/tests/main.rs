@@ -30,6 +30,7 @@ mod reuse;
 mod reuse_buffers;
 mod reuse_differential;
 mod reuse_users;
+mod seeded;
 mod shortage;
 mod sites;
 mod stalls;

@@ -127,7 +127,7 @@ impl Monitor {
             self.processes.iter_mut().enumerate().filter(|(at, _)| only.is_none_or(|only| only == *at))
         {
             let read = |ledger: &Ledger| {
-                let snapshot = ledger.snapshot_without_objects();
+                let snapshot = ledger.snapshot_unlocked();
                 let sites = read_sites(ledger, &snapshot, &mut monitored.site_samples, &mut self.symbols, self.order);
                 (sites, report::what_piles_up(ledger, &snapshot, &mut self.symbols))
             };

@@ -132,7 +132,7 @@ impl Contexts {
         self.devices.only().or_else(of_stream).unwrap_or_else(|| self.device_or_current(call, None))
     }
 
-    /// Launches and reads are the clock by which growth is judged, and any command shows that its context is in use.
+    /// Any command shows that its context is in use.
     #[inline]
     pub fn note_command(&self, call: &Call, command: CommandClass) {
         let context = match self.first.load(Relaxed) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use clmem_ledger::{Api, Creation, Detail, Key, Kind, Marks};
+use clmem_ledger::{Api, Creation, Detail, Key, Kind, Marks, Use};
 use clmem_runtime::sync::Locked;
 
 use super::contexts::Contexts;
@@ -136,6 +136,11 @@ pub fn allocated(call: &Call, allocation: &Allocation, destination: Destination)
             ..Creation::new(allocation.kind, Key::cuda(allocation.made.get()), parent)
         },
     );
+    // The host uses pinned and managed memory without a call. Kernels reach arrays through textures, and one mapping of
+    // virtual memory through a pointer into the next.
+    if is_unlimited || allocation.kind == Kind::Array || matches!(allocation.place, Place::Physical(_)) {
+        call.ledger().note_use(Key::cuda(allocation.made.get()), Use::Expose);
+    }
 }
 
 pub fn registered(call: &Call, contexts: &Contexts, address: Address, bytes: usize) {
@@ -145,6 +150,7 @@ pub fn registered(call: &Call, contexts: &Contexts, address: Address, bytes: usi
         call,
         Creation { bytes: bytes as u64, marks, detail, ..contexts.member(call, Kind::Buffer, address.0) },
     );
+    call.ledger().note_use(Key::cuda(address.0), Use::Expose);
 }
 
 /// Under `--device-size`, the device says that it has only that much.

@@ -9,6 +9,7 @@ mod failures;
 mod memory;
 mod objects;
 mod pushes;
+mod uses;
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -34,12 +35,15 @@ pub struct Account {
     stream_pools: StreamPools,
     kernels: Kernels,
     failures: Failures,
+    signatures: Signatures,
 }
 
 /// What `before` hands to `after`.
 pub enum Pending {
     Nothing,
     Allocation(Destination),
+    /// The kernel is to run, and not only to go into a graph.
+    Launched,
     /// These have been released in the ledger, which is taken back if the driver refuses.
     Released(Kind, u64),
     Ended(Vec<(Kind, u64)>),
@@ -49,6 +53,12 @@ pub enum Pending {
 }
 
 impl Account {
+    /// Call it if some calls may pass clmem by. A capture may then begin unseen, and a module be unloaded.
+    pub fn expect_gaps(&self) {
+        self.has_captured.store(true, Relaxed);
+        self.signatures.stop_keeping();
+    }
+
     /// An error keeps the call from the driver.
     #[inline(always)]
     pub fn before(&self, call: &Call, operation: &Operation) -> Result<Pending, Status> {
@@ -59,6 +69,11 @@ impl Account {
                     None => Pending::Nothing,
                 }
             }
+            Operation::Free(Kind::Module, module) => {
+                self.signatures.forget();
+                let is_counted = objects::release(call, Kind::Module, module);
+                if is_counted { Pending::Released(Kind::Module, module) } else { Pending::Nothing }
+            }
             Operation::Free(kind, handle) if objects::release(call, kind, handle) => Pending::Released(kind, handle),
             Operation::Unmap(address, bytes) => Pending::Unmapped(memory::unmap(call, address, bytes)),
             Operation::CreateContext(_, device) => Pending::Context(Box::new(self.contexts.view_before(call, device))),
@@ -66,11 +81,13 @@ impl Account {
             Operation::Launch(ref launch) if !call.is_captured(launch.shape.stream) => {
                 self.kernels.note_launch(launch.function.raw(), || call.driver.name_of(launch.function));
                 self.contexts.note_command(call, CommandClass::Launch);
-                Pending::Nothing
+                Pending::Launched
             }
             Operation::LaunchOthers(what, stream) if !call.is_captured(stream) => {
                 self.kernels.note_launch(what.as_ptr().addr() as u64, || Some(what.to_owned()));
                 self.contexts.note_command(call, CommandClass::Launch);
+                uses::unseen(call);
+                uses::stream(call, stream);
                 Pending::Nothing
             }
             Operation::DetachContext(context) if contexts::detach_one_of_several(call, context) => {
@@ -81,6 +98,10 @@ impl Account {
                 if !self.contexts.is_primary(context) =>
             {
                 Pending::Ended(self.end_context(call, context))
+            }
+            Operation::ReleasePrimary(_) => {
+                self.signatures.forget();
+                Pending::Nothing
             }
             Operation::ResetPrimary(device) => {
                 Pending::Ended(self.contexts.primary(device).map(|it| self.empty_context(call, it)).unwrap_or_default())
@@ -105,9 +126,14 @@ impl Account {
                 }
             }
             Operation::Copy(transfer, stream) if !stream.is_some_and(|stream| call.is_captured(stream)) => {
-                let is_read = matches!(transfer.ends(), [End::Device(_) | End::Array(_), End::Host(_)]);
-                self.contexts.note_command(call, if is_read { CommandClass::Read } else { CommandClass::Other });
+                self.contexts.note_command(call, CommandClass::Transfer);
+                uses::copied(call, &transfer);
+                uses::stream(call, stream.unwrap_or(Stream::DEFAULT));
             }
+            Operation::Launch(ref launch) if matches!(pending, Pending::Launched) => {
+                uses::launched(call, &self.signatures, launch)
+            }
+            Operation::Name(handles) => handles.into_iter().for_each(|it| uses::handle(call, it)),
             Operation::Free(Kind::Module, _) => self.kernels.forget_handles(),
             Operation::Free(..) | Operation::Launch(_) | Operation::Other => {}
             Operation::Create(kind, made) => objects::record(call, self.contexts.member(call, kind, made.get())),
@@ -132,6 +158,12 @@ impl Account {
                 };
                 objects::record(call, Creation { detail: Detail::SourceHash(hash_of(code)), ..module });
             }
+            (Operation::CopyBatch(batch, stream), _) => {
+                self.contexts.note_command(call, CommandClass::Transfer);
+                batch.transfers().for_each(|transfer| uses::copied(call, &transfer));
+                uses::stream(call, stream);
+            }
+            (Operation::Expose(address), _) => uses::expose(call, address),
             (Operation::Map(address, bytes, memory), _) => memory::map(call, address, bytes, memory),
             (Operation::RetainPhysical(made), _) => _ = objects::retain(call, Kind::Buffer, made.get()),
             (Operation::CreatePool(made, properties), _) => self.stream_pools.set(Opaque(made.get()), properties.get()),
@@ -172,6 +204,7 @@ impl Account {
     /// The driver frees whatever is in a context when it destroys or resets it. Returns what that is.
     fn empty_context(&self, call: &Call, context: Context) -> Vec<(Kind, u64)> {
         self.kernels.forget_handles();
+        self.signatures.forget();
         self.failures.forget_fault();
         let mut members = call.ledger().list_members(Key::cuda(context.0));
         // A trace and a log show this order, which must not depend on the addresses that the driver chose.

@@ -42,6 +42,12 @@ impl Transfer {
         self.ends
     }
 
+    /// The start and the size of the source, if it has one row and may be the host's.
+    pub(super) fn linear_source(&self) -> Option<(Address, usize)> {
+        let (End::Host(start) | End::Unified(start), [bytes, 1, 1]) = (self.ends[0], self.sides) else { return None };
+        Some((start, bytes))
+    }
+
     /// The size, without any gaps.
     pub fn bytes(&self) -> usize {
         self.sides.into_iter().fold(1, usize::saturating_mul)

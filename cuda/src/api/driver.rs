@@ -8,6 +8,7 @@ use clmem_os::modules::{self, Library};
 use clmem_runtime::sync::StaticRef;
 
 use super::calls::CallId;
+use super::copies::Transfer;
 use super::operation::Launch;
 use super::types::*;
 
@@ -39,8 +40,10 @@ queries! {
     cuDevicePrimaryCtxGetState(Ordinal, &mut u32, &mut i32);
     cuDeviceTotalMem_v2(&mut u64, Ordinal);
     cuDriverGetVersion(&mut i32);
+    cuFuncGetModule(&mut Module, Function);
     cuFuncGetName(&mut *const c_char, Function);
     cuFuncGetParamInfo(Function, usize, &mut usize, &mut usize);
+    cuKernelGetLibrary(&mut Module, Function);
     cuKernelGetName(&mut *const c_char, Function);
     cuKernelGetParamInfo(Function, usize, &mut usize, &mut usize);
     cuLaunchHostFunc(Stream, unsafe extern "C" fn(*mut c_void), *mut c_void);
@@ -162,6 +165,11 @@ impl Driver {
 
     /// Whether memory is the host's, and its device. `None` for the host's ordinary memory, which the driver does not know.
     pub fn locate(&self, address: Address) -> Option<(bool, Ordinal)> {
+        self.memory_type(address).filter(|&(kind, _)| kind != 0).map(|(kind, device)| (kind == 1, device))
+    }
+
+    /// A `CUmemorytype`, or 0 for memory that the driver does not know, and the device.
+    fn memory_type(&self, address: Address) -> Option<(i32, Ordinal)> {
         const MEMORY_TYPE: u32 = 2;
         const DEVICE_ORDINAL: u32 = 9;
         let (mut kind, mut device) = (0, 0);
@@ -169,7 +177,7 @@ impl Driver {
             self,
             cuPointerGetAttributes(2, &[MEMORY_TYPE, DEVICE_ORDINAL], &[&raw mut kind, &raw mut device], address)
         )?;
-        (kind != 0).then_some((kind == 1, device))
+        Some((kind, device))
     }
 
     /// The mangled name. Drivers before CUDA 12.3 do not tell it.
@@ -180,10 +188,34 @@ impl Driver {
         (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned())
     }
 
+    /// Whether the handle is a `CUkernel`.
+    fn is_kernel(&self, function: Function) -> bool {
+        ask!(self, cuFuncGetName(&mut std::ptr::null(), function)).is_none()
+    }
+
+    /// The module or the library that has the function.
+    pub fn module_of(&self, function: Function) -> Option<Module> {
+        let mut module = Module(0);
+        match self.is_kernel(function) {
+            true => ask!(self, cuKernelGetLibrary(&mut module, function)),
+            false => ask!(self, cuFuncGetModule(&mut module, function)),
+        }?;
+        Some(module)
+    }
+
+    /// The source of a copy in one dimension that has succeeded, if it is in the host's memory.
+    pub fn uploaded<'t>(&self, transfer: &'t Transfer) -> Option<&'t [u8]> {
+        let (start, bytes) = transfer.linear_source().filter(|&(start, bytes)| start.0 != 0 && bytes >= 8)?;
+        // The driver also accepts the device's memory where the call says that it is the host's.
+        let is_on_host = self.memory_type(start).is_some_and(|(kind, _)| kind <= 1);
+        // SAFETY: the driver has accepted these bytes as the source, and says that they are the host's.
+        is_on_host.then(|| unsafe { std::slice::from_raw_parts(start.0 as *const u8, bytes) })
+    }
+
     /// The offset and the size of each parameter. Drivers before CUDA 12.4 do not tell them.
-    fn parameters_of(&self, function: Function) -> Option<Vec<(usize, usize)>> {
+    pub(super) fn parameters_of(&self, function: Function) -> Option<Vec<(usize, usize)>> {
         self.queries.cuFuncGetParamInfo?;
-        let is_kernel = ask!(self, cuFuncGetName(&mut std::ptr::null(), function)).is_none();
+        let is_kernel = self.is_kernel(function);
         let parameter = |index: usize| {
             let (mut offset, mut size) = (0, 0);
             let found = match is_kernel {
@@ -198,15 +230,11 @@ impl Driver {
     /// The bytes of each argument of a launch.
     pub fn arguments_of<'l>(&self, launch: &'l Launch) -> Option<Vec<&'l [u8]>> {
         let parameters = self.parameters_of(launch.function)?;
-        if launch.arguments.0.is_null() {
-            let buffer = argument_buffer(launch);
+        if let Some(buffer) = launch.packed_arguments() {
             return parameters.iter().map(|&(offset, size)| buffer.get(offset..offset + size)).collect();
         }
-        let argument = |(at, &(_, size)): (usize, &(usize, usize))| {
-            // SAFETY: `kernelParams` has a pointer for each parameter, from which the driver is about to read as many bytes.
-            unsafe { launch.arguments.0.add(at).read().as_ref().map(|start| std::slice::from_raw_parts(start, size)) }
-        };
-        parameters.iter().enumerate().map(argument).collect()
+        // SAFETY: the driver has just given these sizes for the launch's function.
+        parameters.iter().enumerate().map(|(at, &(_, size))| unsafe { launch.argument(at, size) }).collect()
     }
 
     /// Has one of the driver's threads run `work` once the stream has got this far. It must neither panic nor call CUDA.
@@ -222,6 +250,25 @@ impl Driver {
             drop(unsafe { Box::from_raw(work) });
         }
         is_enqueued
+    }
+}
+
+impl Launch {
+    /// All the arguments in one piece, unless the program has given a pointer to each.
+    #[inline]
+    pub(super) fn packed_arguments(&self) -> Option<&[u8]> {
+        self.arguments.0.is_null().then(|| argument_buffer(self))
+    }
+
+    /// # Safety
+    /// There are no `packed_arguments`, and the function has a parameter with this index and this size.
+    #[inline(always)]
+    pub(super) unsafe fn argument(&self, index: usize, size: usize) -> Option<&[u8]> {
+        // SAFETY: `kernelParams` has a pointer for each parameter, from which the driver reads as many bytes.
+        unsafe {
+            let start = self.arguments.0.add(index).read();
+            (!start.is_null()).then(|| std::slice::from_raw_parts(start, size))
+        }
     }
 }
 

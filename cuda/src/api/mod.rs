@@ -5,6 +5,7 @@ mod calls;
 mod copies;
 mod driver;
 mod operation;
+mod signatures;
 mod table;
 mod types;
 
@@ -13,5 +14,6 @@ pub use calls::CallId;
 pub use copies::{Batch, Copy2d, Copy3d, End, Transfer};
 pub use driver::Driver;
 pub use operation::*;
+pub use signatures::Signatures;
 pub(crate) use table::cuda_calls;
 pub use types::*;

@@ -48,6 +48,10 @@ pub enum Operation {
     /// A copy that has no stream is synchronous.
     Copy(Transfer, Option<Stream>),
     CopyBatch(Batch, Stream),
+    /// Waits for, asks about or records these events and streams. A 0 stands for none.
+    Name([u64; 2]),
+    /// Opens a way to the memory at this address that needs no pointer, as a texture object does.
+    Expose(u64),
     BeginCapture,
     /// It makes or holds memory that clmem cannot count, for this reason.
     Uncounted(&'static str),
@@ -86,6 +90,13 @@ impl Operation {
     pub fn graph_node(parameters: In<u32>) -> Operation {
         const ALLOCATES: u32 = 10;
         if parameters.get() == Some(ALLOCATES) { Operation::Uncounted(IN_GRAPHS) } else { Operation::Other }
+    }
+
+    pub fn texture(resource: In<Resource>) -> Operation {
+        const LINEAR: u32 = 2;
+        const PITCHED: u32 = 3;
+        let linear = resource.get().filter(|it| matches!(it.kind, LINEAR | PITCHED));
+        linear.map_or(Operation::Other, |it| Operation::Expose(it.start))
     }
 
     pub fn launch(function: Function, shape: Option<LaunchShape>, arguments: Pointers, extra: Pointers) -> Operation {
@@ -138,6 +149,14 @@ impl PhysicalProperties {
     pub fn device(self) -> Option<Ordinal> {
         (self.location == 1).then_some(self.id)
     }
+}
+
+/// The start of `CUDA_RESOURCE_DESC`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Resource {
+    kind: u32,
+    start: u64,
 }
 
 #[derive(Clone, Copy)]

@@ -128,8 +128,24 @@ macro_rules! cuda_calls {
             cuCtxSynchronize () => Other;
             cuCtxSynchronize_v2 (context: Context) => Other;
             cuStreamSynchronize | cuStreamSynchronize_ptsz | cuStreamQuery | cuStreamQuery_ptsz (stream: Stream)
-                => Other;
-            cuEventSynchronize | cuEventQuery (event: Event) => Other;
+                => Name([stream.0, 0]);
+            cuEventSynchronize | cuEventQuery (event: Event) => Name([event.0, 0]);
+            cuEventRecord | cuEventRecord_ptsz (event: Event, stream: Stream) => Name([event.0, stream.0]);
+            cuEventRecordWithFlags | cuEventRecordWithFlags_ptsz (event: Event, stream: Stream, flags: u32)
+                => Name([event.0, stream.0]);
+            cuStreamWaitEvent | cuStreamWaitEvent_ptsz (stream: Stream, event: Event, flags: u32)
+                => Name([event.0, stream.0]);
+            cuEventElapsedTime | cuEventElapsedTime_v2 (milliseconds: Opaque, start: Event, end: Event)
+                => Name([start.0, end.0]);
+
+            // Ways to memory that launches do not show
+            cuTexObjectCreate (made: Out, resource: In<Resource>, texture: Opaque, view: Opaque)
+                => Operation::texture(resource);
+            cuTexRefSetAddress_v2 (offset: Out, texture: Opaque, pointer: Address, size: usize) => Expose(pointer.0);
+            cuTexRefSetAddress2D_v2 | cuTexRefSetAddress2D_v3 (texture: Opaque, shape: Opaque, pointer: Address,
+                pitch: usize)
+                => Expose(pointer.0);
+            cuIpcGetMemHandle (made: Opaque, pointer: Address) => Expose(pointer.0);
 
             // Copies
             cuMemcpy | cuMemcpy_ptds (dst: Address, src: Address, size: usize)

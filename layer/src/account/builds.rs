@@ -60,7 +60,7 @@ impl Linked {
         // The child of a fork has another ledger.
         if program != Program::NULL && process::existing().is_some_and(|now| std::ptr::eq(now, self.process)) {
             let object = Creation { key: program.key(), ..self.object };
-            self.entered.call_once_force(|_| self.process.ledger.create(&object, self.process.moment()));
+            self.entered.call_once_force(|_| _ = self.process.ledger.create(&object, self.process.moment()));
         }
     }
 }

@@ -26,7 +26,7 @@ pub fn queue_created(call: Call, context: Context, options: QueueOptions, outcom
 pub fn kind_of(command: &Command) -> ledger::CommandClass {
     match command {
         Command::Launch(..) | Command::NativeLaunch => ledger::CommandClass::Launch,
-        Command::Transfer(Transfer { action: Action::Read, .. }) => ledger::CommandClass::Read,
+        Command::Transfer(_) => ledger::CommandClass::Transfer,
         _ => ledger::CommandClass::Other,
     }
 }
@@ -36,11 +36,11 @@ pub fn enqueued(call: Call, queue: Queue, event: Out<Event>, command: ledger::Co
     if !outcome.is_success() {
         return;
     }
-    // The event is entered first, so that it belongs to the work before its command.
+    // The event is entered first, so that its command ends its round.
     let event = outcome.written(event).and_then(Event::non_null);
     event.inspect(|event| _ = record(call, Creation::new(Kind::Event, event.key(), Some(queue.any().pair()))));
     let position = call.ledger().note_command(queue.key(), command);
-    event.inspect(|event| call.ledger().set_position(event.key(), position));
+    event.inspect(|event| call.ledger().set_position(event.key(), position, command));
     if position.depth() >= LEAST_BACKLOG {
         call.out_of_line(move |call| call.ledger().add_backlog(queue.key(), call.site(), position.depth()));
     }

@@ -19,18 +19,22 @@ mod programs;
 mod queued_free;
 mod references;
 mod release_time;
+mod usage;
 mod user_events;
 mod uses;
 mod variants;
 
-use clmem_ledger::{Creation, Kind, Marks, Release};
+use clmem_ledger::{CommandClass, Creation, Kind, Marks, Release};
+use clmem_runtime::boundary::guarded;
 use opencl_sys::CL_EVENT_COMMAND_EXECUTION_STATUS;
 
 use self::creation::record;
 use self::destruction::SafeCallbacks;
 use self::variants::Variants;
 use crate::call::Call;
-use crate::cl::{Command, EntryPoints, Operation, Origin, Outcome, Request, Status, Subject};
+use crate::cl::{
+    ArgumentValue, Awaited, Command, EntryPoints, Kernel, Operation, Origin, Outcome, Request, Status, Subject,
+};
 use crate::objects::arguments;
 
 pub struct Account {
@@ -91,9 +95,13 @@ impl Account {
 
     /// The little that even a call which does not enter the pipeline needs.
     #[inline(always)]
-    pub fn before_idle(operation: &Operation) {
-        if let Operation::SetArgument(kernel, index, _) = *operation {
-            arguments::note_set(kernel, index);
+    pub fn after_idle(operation: &Operation, outcome: Outcome) {
+        let Operation::SetArgument(kernel, index, value) = *operation else { return };
+        let value = outcome.is_success().then_some(value);
+        match arguments::of(kernel) {
+            Some(known) => known.set(index, value),
+            None if value.is_some() => adopt(kernel, index, value),
+            None => {}
         }
     }
 
@@ -111,7 +119,8 @@ impl Account {
             Operation::Enqueue(_, _, Command::Unmap(memory, address)) => {
                 call.out_of_line(move |call| maps::unmapping(call, memory, address));
             }
-            _ => Account::before_idle(operation),
+            Operation::Wait(Awaited::Events(events)) => uses::waiting(call, &events),
+            _ => {}
         }
         if (operation.event().is_some() || matches!(operation, Operation::Wait(_)))
             && call.objects().user_events.has_any()
@@ -165,7 +174,7 @@ impl Account {
                 if let Pending::Freed(free) = pending {
                     free.finish(call, &pointers, event, *outcome);
                 }
-                commands::enqueued(call, queue, event, clmem_ledger::CommandClass::Other, *outcome);
+                commands::enqueued(call, queue, event, CommandClass::Other, *outcome);
             }
             (Operation::CreateCommandBuffer(queues), _) => commands::buffer_created(call, &queues, *outcome),
             (Operation::EnqueueCommandBuffer(buffer, event), _) => {
@@ -175,7 +184,7 @@ impl Account {
             (_, Pending::Entered(entered)) => return self.after_frequent(call, operation, request, entered, *outcome),
             _ => {}
         }
-        if call.follows_uses() && outcome.is_success() {
+        if outcome.is_success() {
             uses::note(call, operation, request, *outcome);
         }
     }
@@ -223,9 +232,9 @@ impl Account {
             Operation::Query(Subject::Event(event), CL_EVENT_COMMAND_EXECUTION_STATUS, _) => {
                 call.ledger().note_wait(event.key());
             }
-            _ => {}
+            _ => Account::after_idle(operation, outcome),
         }
-        if call.follows_uses() && outcome.is_success() {
+        if outcome.is_success() {
             uses::note(call, operation, request, outcome);
         }
     }
@@ -234,4 +243,10 @@ impl Account {
     pub fn note_failure(&self, call: Call, request: &dyn Request, outcome: Outcome) {
         failures::call_failed(call, request, outcome);
     }
+}
+
+#[cold]
+#[inline(never)]
+fn adopt(kernel: Kernel, index: u32, value: Option<ArgumentValue>) {
+    guarded(|| arguments::adopt(kernel).inspect(|it| it.set(index, value)));
 }

@@ -40,7 +40,6 @@ pub fn queried(call: Call, program: Program, name: u32, reply: Reply, outcome: O
 
 pub fn kernel_created(call: Call, kernel: Kernel, program: Program, name: &str, original: Option<Kernel>) {
     arguments::begin(kernel, original);
-    call.process().with_uses(|uses, _| uses.add_kernel(kernel.raw(), original.map(Kernel::raw)));
     let detail = Detail::KernelName(call.ledger().label(name));
     record(call, Creation { detail, ..Creation::new(Kind::Kernel, kernel.key(), Some(program.any().pair())) });
 }

@@ -7,6 +7,7 @@ use super::destruction::SafeCallbacks;
 use super::{maps, release_time, user_events};
 use crate::call::Call;
 use crate::cl::{AnyHandle, Status};
+use crate::objects::arguments;
 
 const MOST_ATTEMPTS: usize = 8;
 
@@ -16,7 +17,7 @@ fn may_hurry(call: Call, kind: Kind) -> bool {
     let is_ordinary = call.holder() == Holder::Program && !call.is_hand_over() && !call.is_inspected();
     let is_memory = matches!(kind, Kind::Buffer | Kind::Svm);
     // The ledger does not know which SVM is mapped, because a map need not be at the start of an allocation.
-    is_ordinary && !(is_memory && call.follows_uses()) && !(kind == Kind::Svm && call.objects().maps.has_any())
+    is_ordinary && !(is_memory && call.follows_usage()) && !(kind == Kind::Svm && call.objects().maps.has_any())
 }
 
 #[inline(always)]
@@ -57,7 +58,11 @@ pub fn release(call: Call, object: AnyHandle, callbacks: &SafeCallbacks) -> Resu
     if kind == Kind::Svm {
         process.end_parts(object.key());
     }
-    if may_hurry(call, kind) && call.ledger().try_release(kind, Key::opencl(handle), move || process.now_for(kind)) {
+    // A kernel's last release has more to do.
+    if kind != Kind::Kernel
+        && may_hurry(call, kind)
+        && call.ledger().try_release(kind, Key::opencl(handle), move || process.now_for(kind))
+    {
         return Ok((Release::Counted, false));
     }
     call.out_of_line(move |call| {
@@ -96,8 +101,10 @@ pub fn release_in_full(call: Call, object: AnyHandle, before_last: impl FnOnce(&
         }
     }
     match (kind, known.filter(|known| is_last(known) && known.refs + known.kept > 0)) {
-        (Kind::Kernel, _) if call.is_inspected() && known.is_none_or(|known| known.refs + known.kept <= 1) => {
-            object.typed().inspect(|&kernel| call.objects().kernels.forget(kernel));
+        (Kind::Kernel, _) if known.is_none_or(|known| known.refs + known.kept <= 1) => {
+            // The ledger cannot tell which release of an older kernel is its last.
+            object.typed().filter(|_| known.is_some()).inspect(|&kernel| arguments::end(kernel));
+            object.typed().filter(|_| call.is_inspected()).inspect(|&kernel| call.objects().kernels.forget(kernel));
         }
         (Kind::Event, Some(known)) if known.marks.contains(Marks::UNFINISHED) => user_events::released(call, handle),
         (Kind::Buffer | Kind::Svm, Some(known)) => before_last(&known),
@@ -113,7 +120,7 @@ pub fn release_in_full(call: Call, object: AnyHandle, before_last: impl FnOnce(&
 /// Ends the maps and the uses of memory at its holder's last release. Returns a map that was still open.
 pub fn memory_released(call: Call, memory: AnyHandle, known: &Known) -> Option<Blocker> {
     if known.refs + known.kept == 1 {
-        call.process().with_uses(|uses, now| uses.release(memory.raw, now));
+        call.process().with_usage(|table, now| table.release(memory.raw, now));
     }
     if call.holder() == Holder::Program { maps::released(call, memory, known) } else { None }
 }

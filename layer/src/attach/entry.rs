@@ -73,8 +73,8 @@ fn is_idle(call: CallId, route: &Route) -> bool {
 /// Forwards a call that is idle, and counts it if it fails. This is inlined, because a driver answers some in 10 ns.
 #[inline(always)]
 fn forward<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
-    Account::before_idle(&arguments.operation());
     let outcome = arguments.forward(route);
+    Account::after_idle(&arguments.operation(), outcome);
     if outcome.is_success() { A::Result::of(outcome) } else { count_failure(&arguments, route, outcome.status) }
 }
 

@@ -24,6 +24,8 @@ pub trait Request {
     fn operation(&self) -> Operation;
     /// Visits the name and the value of each argument, in order.
     fn each_argument(&self, visit: &mut dyn FnMut(&'static str, Value));
+    /// The events that the call waits for.
+    fn events(&self) -> List<u64>;
     fn replace(&mut self, replacement: Replacement);
     /// Makes the call on whatever lies beneath `route`.
     fn forward(&self, route: &Route) -> Outcome;
@@ -97,6 +99,18 @@ macro_rules! derive_requests {
                         let $name { $($argument),* } = *self;
                         $($(let $argument = List { start: $argument.0, length: $length as usize };)?)*
                         $(visit(stringify!($argument), $argument.value());)*
+                    }
+
+                    #[inline(always)]
+                    fn events(&self) -> List<u64> {
+                        let $name { $($argument),* } = *self;
+                        $($(
+                            let $argument = List { start: $argument.0, length: $length as usize };
+                            if let Value::Handles(Kind::Event, events) = $argument.value() {
+                                return events;
+                            }
+                        )?)*
+                        List::NULL
                     }
 
                     fn replace(&mut self, replacement: Replacement) {

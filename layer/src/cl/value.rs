@@ -94,6 +94,7 @@ impl<const KIND: usize> ToValue for Handle<KIND> {
 }
 
 impl<const KIND: usize> ToValue for List<Handle<KIND>> {
+    #[inline(always)]
     fn value(self) -> Value {
         let list = List { start: self.start.cast(), length: self.length };
         if list.is_null() { Value::Absent } else { Value::Handles(Handle::<KIND>::KIND, list) }

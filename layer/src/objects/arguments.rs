@@ -1,57 +1,89 @@
-//! Which of a kernel's arguments have been set, for explaining a launch that fails.
+//! What each kernel's arguments are set to. An argument that is set once is used by every launch.
 //!
-//! A driver sets an argument in about 10 ns, so this table takes no lock and looks nothing up. Kernels may share a slot.
-//! That can make an argument look set when it is not, but never the other way round.
+//! A driver sets an argument in about 10 ns, so this only stores the word. A launch finds out what it stands for.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::cl::Kernel;
+use clmem_runtime::handles::{HandleMap, WordList};
 
-const SLOT_BITS: u32 = 12;
+use crate::cl::{ArgumentValue, Kernel};
 
-struct Slot {
-    /// The latest kernel to be made with this slot.
-    owner: AtomicU64,
-    /// A bit for each of the first 64 arguments.
-    set: AtomicU64,
+#[derive(Default)]
+pub struct KernelArguments {
+    /// Each argument that has the size of a handle, or else 0.
+    pub words: WordList,
+    /// A bit for each of the first 64 arguments that the program has tried to set.
+    tried: AtomicU64,
+    /// The kernel has been told of SVM that it reaches other than through its arguments.
+    reaches_more: AtomicBool,
 }
 
-static SLOTS: [Slot; 1 << SLOT_BITS] =
-    [const { Slot { owner: AtomicU64::new(0), set: AtomicU64::new(0) } }; 1 << SLOT_BITS];
+static KERNELS: HandleMap<KernelArguments> = HandleMap::new();
 
 #[inline(always)]
-fn slot_of(kernel: Kernel) -> &'static Slot {
-    &SLOTS[((kernel.raw() as u32).wrapping_mul(0x9e37_79b9) >> (32 - SLOT_BITS)) as usize]
+pub fn of(kernel: Kernel) -> Option<&'static KernelArguments> {
+    KERNELS.get(kernel.raw())
 }
 
 /// A clone starts with the arguments of its `original`.
 pub fn begin(kernel: Kernel, original: Option<Kernel>) {
-    let set = original.map_or(0, |original| set_of(original).unwrap_or(u64::MAX));
-    slot_of(kernel).owner.store(kernel.raw(), SeqCst);
-    slot_of(kernel).set.store(set, SeqCst);
-}
-
-/// An attempt that fails counts too, because that is reported by itself.
-#[inline(always)]
-pub fn note_set(kernel: Kernel, index: u32) {
-    if slot_of(kernel).set.load(SeqCst).wrapping_shr(index) & 1 == 0 {
-        rarely();
-        slot_of(kernel).set.fetch_or(1_u64.wrapping_shl(index), SeqCst);
+    let (Some(own), source) = (restart(kernel, if original.is_some() { u64::MAX } else { 0 }), original.and_then(of))
+    else {
+        return;
+    };
+    if let Some(source) = source {
+        source.words.each(|index, word| own.words.set(index, word));
+        own.tried.store(source.tried.load(Relaxed), Relaxed);
+        own.reaches_more.store(source.reaches_more(), Relaxed);
     }
 }
 
-/// Makes the compiler move the branch that calls it out of the way.
 #[cold]
-#[inline(always)]
-fn rarely() {}
+fn restart(kernel: Kernel, tried: u64) -> Option<&'static KernelArguments> {
+    let own = KERNELS.get_or_add(kernel.raw())?;
+    own.words.clear();
+    own.tried.store(tried, Relaxed);
+    own.reaches_more.store(false, Relaxed);
+    Some(own)
+}
 
-fn set_of(kernel: Kernel) -> Option<u64> {
-    let set = slot_of(kernel).set.load(SeqCst);
-    (slot_of(kernel).owner.load(SeqCst) == kernel.raw()).then_some(set)
+/// Call it before the last release, after which the address may be another kernel's.
+pub fn end(kernel: Kernel) {
+    KERNELS.remove(kernel.raw());
+}
+
+/// A kernel that is older than clmem's start may have had any of its arguments set.
+pub fn adopt(kernel: Kernel) -> Option<&'static KernelArguments> {
+    of(kernel).or_else(|| restart(kernel, u64::MAX))
 }
 
 /// Those of a kernel's `count` arguments that are sure never to have been set.
 pub fn unset(kernel: Kernel, count: u32) -> impl Iterator<Item = u32> {
-    let set = set_of(kernel).unwrap_or(u64::MAX);
-    (0..count.min(u64::BITS)).filter(move |index| set & 1 << index == 0)
+    let tried = of(kernel).map_or(u64::MAX, |it| it.tried.load(Relaxed));
+    (0..count.min(u64::BITS)).filter(move |index| tried & 1 << index == 0)
+}
+
+impl KernelArguments {
+    /// `value` is `None` if the driver has refused it. That counts as an attempt, because it is reported by itself.
+    #[inline(always)]
+    pub fn set(&self, index: u32, value: Option<ArgumentValue>) {
+        if self.tried.load(Relaxed).wrapping_shr(index) & 1 == 0 {
+            self.tried.fetch_or(1_u64.wrapping_shl(index), Relaxed);
+        }
+        let word = match value {
+            Some(ArgumentValue::Bytes(_, bytes)) => bytes[..].try_into().map_or(0, u64::from_ne_bytes),
+            Some(ArgumentValue::Pointer(address)) => address.get() as u64,
+            None => return,
+        };
+        self.words.set(index as usize, word);
+    }
+
+    pub fn let_reach_more(&self) {
+        self.reaches_more.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn reaches_more(&self) -> bool {
+        self.reaches_more.load(Relaxed)
+    }
 }

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Creation, Holder, Key, Kind, Marks, Moment, Part, Release};
+use crate::data::{Creation, Holder, Key, Kind, Marks, Moment, Part, Release, Use};
 use crate::objects::{Edit, Parents};
 use crate::storage::{Attempt, HeldShards, Ledger, ShardSet};
 use crate::tables::Misuse;
@@ -28,8 +28,10 @@ pub enum Change {
     Reassign { kind: Kind, key: Key, site: u32, scope: u32, now: u64 },
     /// See `Ledger::take_part`. `serial` is as for `Create`.
     TakePart { part: Part, now: u64, serial: u64 },
-    /// A command on a queue. `work` is 0 unless the command is a launch or a read.
-    Use { queue: Key, work: u64 },
+    /// See `Ledger::note_command`.
+    Command { queue: Key },
+    /// See `Ledger::note_use`.
+    Use { key: Key, how: Use },
     /// See `Ledger::reset_peaks`.
     ResetPeaks { now: u64 },
     /// See `Ledger::reserve_what_is_alive`.
@@ -51,6 +53,7 @@ impl Change {
             | Change::Edit { key, .. }
             | Change::Reassign { key, .. } => Some(key),
             Change::ReleaseParents { .. }
+            | Change::Command { .. }
             | Change::Use { .. }
             | Change::ResetPeaks { .. }
             | Change::ReserveWhatIsAlive
@@ -118,7 +121,8 @@ impl Ledger<'_> {
                 self.apply_reassignment(kind, key, site, scope, now, held)?
             }
             Change::TakePart { ref part, now, serial } => return self.apply_take(part, now, serial, held),
-            Change::Use { queue, work } => _ = self.apply_use(queue, work),
+            Change::Command { queue } => _ = self.apply_command(queue),
+            Change::Use { key, how } => self.apply_use(self.peek(key), how),
             Change::ResetPeaks { now } => {
                 self.add_point(now);
                 self.reset_all_gauges(now);

@@ -10,7 +10,8 @@ pub const UNSTEADY: &str = "incomplete: other threads kept changing the ledger w
 pub const HALF_REPLAYED: &str =
     "incomplete: a thread was stopped while it entered a call, so one call may be miscounted";
 pub const JOURNAL_NOTE: &str = "some calls were still waiting to be entered, because a thread was paused inside clmem; \
-    they are counted, but may be missing from the samples by which growth is judged";
+    they are counted all the same";
+pub const HISTORIES_FULL: &str = "incomplete: there were too many different sites to follow the uses of all";
 pub const JOURNAL_UNREAD: &str = "incomplete: there was no memory to count the calls that were waiting to be entered";
 
 pub fn overflow_caveat(what: &str) -> String {

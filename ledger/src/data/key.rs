@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::kind::Kind;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Api {
     #[default]
@@ -10,6 +12,15 @@ pub enum Api {
 }
 
 impl Api {
+    /// The kind of the memory that has addresses.
+    #[inline(always)]
+    pub fn memory_kind(self) -> Kind {
+        match self {
+            Api::OpenCl => Kind::Svm,
+            Api::Cuda => Kind::Buffer,
+        }
+    }
+
     /// The inverse of `as u8`. It reads only the lowest bit.
     #[inline(always)]
     pub(crate) fn from_code(code: u8) -> Api {

@@ -6,6 +6,7 @@ mod detail;
 mod frames;
 mod key;
 mod kind;
+mod lives;
 mod object;
 mod rows;
 
@@ -16,6 +17,7 @@ pub use frames::{MAX_FRAMES, ModuleId, ScriptLine, StackEnd, pack_frame, unpack_
 pub(crate) use frames::{in_script, script_offset};
 pub use key::{Api, Key};
 pub use kind::{Counts, Kind};
+pub use lives::{HostSample, Lives, Traits, Use};
 pub use object::*;
 pub use rows::{
     BuildStats, DeviceFacts, DriverView, ProcessInfo, Scope, ScopeSpan, SiteUsage, TimelinePoint, Usage, UsagePoint,

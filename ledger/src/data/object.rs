@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::detail::Detail;
 use super::key::{Api, Key};
 use super::kind::Kind;
+use super::lives::{Lives, Traits};
 
 /// Who owns a reference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -201,9 +202,19 @@ pub struct Object {
     pub marks: Marks,
     /// At the peak it had been released, and only its sub-buffers or images kept it alive.
     pub was_pinned_at_peak: bool,
+    /// The rounds of its creation and of its last use. `Lives` describes them.
+    pub made: u64,
+    pub last_used: u64,
+    pub traits: Traits,
 }
 
 impl Object {
+    pub fn life(&self) -> Lives {
+        let Object { bytes, made, last_used, traits, .. } = *self;
+        let (first_made, last_made, first_idle) = (made, made, last_used);
+        Lives { count: 1, bytes, first_made, last_made, first_idle, last_used, steps: 1, freed: Lives::ALIVE, traits }
+    }
+
     pub fn api(&self) -> Api {
         self.key.api
     }

@@ -48,14 +48,12 @@ impl Ledger<'_> {
         record.label.set(0);
         record.build.set(0);
         record.binary_bytes().set(0);
-        record.has_commands.set(0);
+        record.use_flags().set(0);
         let is_followed = cells.site.objects.get() < self.header.followed_objects.get();
         record.followed_calls.set(if is_followed { FOLLOWED_CALLS } else { 0 });
         record.destructor.set(new.destructor);
         record.set_marks(new.marks);
-        if new.is_new() {
-            self.sample_site(cells, new.kind);
-        }
+        self.begin_life(record, cells, new.kind, new.bytes);
         self.count_alive(place, new.kind, new.bytes);
         cells.site.objects.add(1);
         if !new.is_new() {
@@ -113,6 +111,7 @@ impl Ledger<'_> {
     ) {
         let (bytes, own) = (record.bytes.get(), cells.shard);
         record.alive.set(0);
+        self.end_life(record, cells.site_counts);
         own.kinds[usize::from(kind)].live.sub(1);
         cells.site_counts.live.sub(1);
         if kind != Kind::Context as u8 && block.is_none() && self.is_idle(cells.ids.context) {

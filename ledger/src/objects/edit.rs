@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Key, Kind, Marks, Release};
-use crate::storage::{Attempt, HeldShards, Ledger};
-use crate::tables::{Blocker, GaugeIds, StoredBuild};
+use crate::storage::{Attempt, HeldShards, Ledger, Record};
+use crate::tables::{Blocker, GaugeCells, GaugeIds, StoredBuild};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Edit {
@@ -61,11 +61,13 @@ impl Ledger<'_> {
         record.born.set(now);
         record.followed_calls.set(0);
         self.relabel(record, 0);
+        if record.is_alive() {
+            self.pass_life_on(record, old, new, kind);
+        }
         if !moves {
             return Ok(());
         }
         old.site_counts.live.sub(1);
-        self.sample_site(new, kind);
         self.move_bytes(old, new, bytes);
         record.site.set(site);
         record.scope.set(scope);
@@ -82,5 +84,17 @@ impl Ledger<'_> {
             }
         }
         Ok(())
+    }
+
+    /// For its old site the memory is freed, and for its new one it is made. In a pool's cache it keeps its times,
+    /// because coming back to the pool is no use of it.
+    fn pass_life_on(&self, record: &Record, old: GaugeCells, new: GaugeCells, kind: Kind) {
+        self.end_life(record, old.site_counts);
+        if self.is_cache_site(new.ids.site) {
+            self.note_creation(new, kind, 0);
+            record.made.set(record.made.get() | 1);
+        } else {
+            self.begin_life(record, new, kind, record.bytes.get());
+        }
     }
 }

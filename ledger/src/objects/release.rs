@@ -48,6 +48,10 @@ impl Ledger<'_> {
         if record.is(Kind::Context) && holder == Holder::Program {
             self.mark_context_released(record);
         }
+        // Memory that goes back to the manager's pool lives on, but the line that took it is done with it.
+        if holder == Holder::Program && record.kept.get() != 0 {
+            self.end_life(record, self.cells_of(record).site_counts);
+        }
         self.end_parts(index, now);
         let still_lends = record.is_held() && record.may_have_parts();
         if record.bytes.get() != 0 && record.holds.get() != 0 && !still_lends {

@@ -94,6 +94,7 @@ impl Prediction {
             // A prediction starts from the latest creation, and the others have no key.
             Change::Create { .. }
             | Change::ReleaseParents { .. }
+            | Change::Command { .. }
             | Change::Use { .. }
             | Change::ResetPeaks { .. }
             | Change::ReserveWhatIsAlive

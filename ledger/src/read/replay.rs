@@ -44,7 +44,7 @@ impl Ledger<'_> {
         let mut survey = Survey { tickets: self.journal_tickets(), ..Survey::default() };
         for ticket in survey.tickets.clone() {
             match self.waiting(ticket, |_| true) {
-                Some(it) if matches!(it.change, Change::Nothing | Change::Use { .. }) => {}
+                Some(it) if matches!(it.change, Change::Nothing | Change::Command { .. }) => {}
                 Some(it) if !it.is_reached => {
                     survey.changes_counts = true;
                     survey.new_objects +=

@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 
 use crate::data::{
-    BuildStats, Counts, Object, ProcessInfo, Scope, ScopeSpan, TimelinePoint, Usage, forgotten_scopes_note,
+    BuildStats, Counts, HostSample, Object, ProcessInfo, Scope, ScopeSpan, TimelinePoint, Usage, forgotten_scopes_note,
 };
 use crate::storage::{CONTEXT_GAUGES, CONTEXTS, Ledger, Record, SITE_GAUGES, SITE_NANOS, TOTAL_GAUGE};
 use crate::tables::{
     Attachment, Backlog, ContextKeeper, ContextLife, DeviceState, FailedCalls, Gauge, Incident, Lingering,
-    MemoryFailures, ProgramVariants, RecentAllocation, References, SiteHistory, Unfinished,
+    MemoryFailures, ProgramVariants, RecentAllocation, References, SiteHistory, Unfinished, UnseenUses,
 };
 
 /// The figures that need no walk over the objects.
@@ -44,8 +44,14 @@ pub struct Snapshot {
     /// Each site's gauge, and the nanoseconds that the driver spent on its calls.
     pub sites: Vec<(Gauge, u64)>,
     pub histories: Vec<SiteHistory>,
-    /// See `Ledger::work`.
-    pub work: u64,
+    /// How many kernels have been launched, and the round of the latest launch. `Lives` describes rounds.
+    pub launches: u64,
+    pub last_launch: u64,
+    pub unseen_uses: UnseenUses,
+    /// These are in the order of their rounds.
+    pub host_samples: Vec<HostSample>,
+    /// The most that each device may hold under `--limit`.
+    pub limit: Option<u64>,
     pub context_lives: Vec<ContextLife>,
     pub keepers: Vec<ContextKeeper>,
     pub scopes: Vec<Scope>,
@@ -100,7 +106,7 @@ impl Ledger<'_> {
     fn copy_objects(&self) -> Vec<Object> {
         let object = |(index, record): (u32, &Record)| {
             let was_pinned_at_peak = !record.key().is_part() && self.was_pinned_at_peak(record);
-            Some(Object { was_pinned_at_peak, bytes: record.whole_bytes(), ..record.object(index)? })
+            Some(Object { was_pinned_at_peak, bytes: record.whole_bytes(), ..record.object(index, self.round())? })
         };
         let mut objects: Vec<_> = self.live_records().filter_map(object).collect();
         // A writer may be halfway through a take or a return. Working a block's bytes out from the parts that were
@@ -133,7 +139,11 @@ impl Ledger<'_> {
             contexts: (0..contexts).map(|slot| self.gauge(CONTEXT_GAUGES + slot)).collect(),
             sites: (0..self.sites.ids().end).map(site).collect(),
             histories: (0..self.sites.ids().end).map(|id| self.site_history(id)).collect(),
-            work: self.work(),
+            launches: self.launches(),
+            last_launch: header.last_launch.get(),
+            unseen_uses: self.unseen_uses(),
+            host_samples: self.host_samples(),
+            limit: header.limit.get().checked_sub(1),
             context_lives: self.context_lives(),
             scopes: self.scope_rows(),
             notes: self.notes().chain((forgotten > 0).then(|| forgotten_scopes_note(forgotten))).collect(),

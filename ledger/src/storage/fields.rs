@@ -152,6 +152,10 @@ impl<const N: usize> Words<N> {
         self.0.each_ref().map(Word::get)
     }
 
+    pub fn word(&self, at: usize) -> &Word {
+        &self.0[at]
+    }
+
     pub fn write(&self, values: [u64; N]) {
         self.0.iter().zip(values).for_each(|(word, value)| word.set(value));
     }

@@ -6,17 +6,19 @@
 
 use super::fields::{Byte, CopyFrom, Half, Word, Words, shared_structs};
 use crate::data::Kind;
-use crate::trend::MAX_STEPS;
 
 /// The records that a ledger has room for, unless address space is short.
 pub const DEFAULT_CAPACITY: usize = 8 << 20;
 /// Change this whenever the layout changes. The memory is never saved to a file, so no old layout needs to be read.
-pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x0a");
+pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x0b");
 
 pub const SHARDS: usize = 16;
 pub const DEVICES: usize = 256;
 pub const CONTEXTS: usize = 1 << 16;
 pub const SITES: usize = 1 << 15;
+/// Each shard that makes objects at a site has a history for it.
+pub const HISTORIES: usize = 1 << 16;
+pub const HOST_SAMPLES: usize = 64;
 pub const SCOPES: usize = 1 << 14;
 pub const LABELS: usize = 1 << 16;
 pub const LABEL_PIECES: usize = 8;
@@ -33,7 +35,7 @@ pub const JOURNAL_CHAINS: usize = 1 << 12;
 pub const JOURNAL_WORDS: usize = 11;
 /// The room for every table other than the records and the journal.
 pub const FIXED_BYTES: usize = 238 << 20;
-const KINDS: usize = Kind::ALL.len();
+pub const KINDS: usize = Kind::ALL.len();
 
 // A gauge follows the live and peak bytes of one thing. All gauges lie in one array, and each group starts here.
 pub const TOTAL_GAUGE: usize = 0;
@@ -47,7 +49,7 @@ pub const GAUGES: usize = SCOPE_GAUGES + SCOPES;
 pub const SITE_NANOS: usize = 0;
 pub const SITE_IS_MANAGED: usize = 1;
 pub const SITE_IS_UNSHAREABLE: usize = 2;
-pub const SITE_LAST_WORK: usize = 3;
+pub const SITE_IS_WATCHED: usize = 3;
 pub const SITE_RELEASED_IN_TIME: usize = 4;
 pub const SITE_WAS_CUT_SHORT: usize = 5;
 pub const SITE_LINGERING: usize = 6;
@@ -63,8 +65,8 @@ pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 
 /// A point of the timeline: its time, its live bytes, its highest bytes and its live contexts.
 pub type Point = Words<4>;
-/// The stored form of a `trend::FloorStep`.
-pub type StoredStep = Words<7>;
+/// The stored form of a `Lives`, and then the round in which the latest to join them was made.
+pub type StoredLives = Words<10>;
 
 shared_structs! {
     pub struct LedgerHeader {
@@ -86,6 +88,10 @@ shared_structs! {
         pub contexts_at_last_birth: Word,
         /// How many objects from each site each shard follows.
         pub followed_objects: Word,
+        /// `--limit` plus one, or 0.
+        pub limit: Word,
+        /// How many libraries have been unloaded.
+        pub unloads: Word,
         pub active_shards: Half,
         /// How many dead records each shard keeps before it reuses them.
         pub quarantine: Half,
@@ -100,9 +106,14 @@ shared_structs! {
         pub unreliable: Half,
         // The fields below change often. Padding keeps them off the cache lines that every call reads.
         _apart: [Word; 16],
-        /// `work` counts kernel launches and reads, and `reads` counts the reads alone.
-        pub work: Word,
-        pub reads: Word,
+        /// The clock that `data/lives.rs` describes.
+        pub round: Word,
+        _apart_from_round: [Word; 8],
+        /// How many kernels have been launched, and the round of the latest launch.
+        pub launches: Word,
+        pub last_launch: Word,
+        /// For each API and kind, the latest round in which any such object may have been used unseen.
+        pub unseen_uses: [Word; 2 * KINDS],
         _apart_too: [Word; 8],
         /// The bytes that the program has released and the driver has not freed.
         pub lingering_bytes: Word,
@@ -113,7 +124,8 @@ shared_structs! {
         pub journal_start: Word,
         /// The value of `journal_start` when a call last gave up waiting for the locks.
         pub journal_stuck_at: Word,
-        pub work_at_unload: Word,
+        pub histories_used: Word,
+        pub host_samples_used: Word,
         pub contexts_logged: Word,
         pub failures: Word,
         pub serials: [Word; KINDS],
@@ -143,28 +155,38 @@ shared_structs! {
         pub scope_members: [Half; SCOPES],
     }
 
-    /// One shard's count of a site's objects, and what the shard saw when it last sampled the site for growth.
+    /// One shard's count of a site's objects.
     pub struct SiteCounts {
         pub live: Word,
         pub allocated_bytes: Word,
-        pub work: Word,
-        pub launches: Word,
-        pub sampled_level: Word,
+        /// The round of the latest creation. It is 0 if the history has work to do at the next.
+        pub round: Word,
         /// One more than the code of the kind, or 0.
         pub kind: Half,
         pub scope: Half,
         pub context_site: Half,
-        pub has_floor: Half,
+        /// The index of its `StoredHistory`, or 0.
+        pub history: Half,
     }
 
-    /// The stored form of a site's `trend::Staircase` and of its `PastRise`.
-    pub struct Floor {
-        pub lock: Half,
-        pub used: Half,
+    /// The stored form of a `UseHistory`.
+    pub struct StoredHistory {
+        pub first_made: Word,
+        pub last_made: Word,
+        pub steps: Word,
+        pub first_launches: Word,
+        pub last_launches: Word,
+        /// `LedgerHeader::unloads` at the latest creation.
+        pub unloads: Word,
+        pub device: Word,
         pub longest_life: Word,
-        pub steps: [StoredStep; MAX_STEPS],
-        pub past_rise: [StoredStep; 2],
-        pub was_watched: Word,
+        pub turnover_level: Word,
+        pub gave_back_at: Word,
+        pub most_idle: Words<2>,
+        pub enlargements: Words<3>,
+        /// One for each `Fate`.
+        pub freed: [StoredLives; 3],
+        pub unloaded: [StoredLives; 2],
     }
 
     pub struct ShardKind {
@@ -233,7 +255,7 @@ shared_structs! {
         pub born: Word,
         pub last_used: Word,
         pub freed: Word,
-        pub work: Word,
+        pub launches: Word,
     }
 
     pub struct TextSlot {

@@ -1,16 +1,16 @@
 //! The `Ledger` struct, which is a typed view of one block of memory. The other files add its methods.
 
-use super::fields::{Half, Uncarved, Word};
+use super::fields::{Half, Uncarved, Word, Words};
 use super::intern::Interner;
 use super::layout::{
     BUCKETS, CONTEXTS, ContextSlot, DESTRUCTOR_SLOTS, DEVICES, DestructorSlot, DeviceSlot, FIXED_BYTES,
-    FOLLOWED_OBJECTS, Floor, FreedContext, GAUGES, JOURNAL_CHAINS, JournalEntry, LABEL_PIECES, LABELS, LAYOUT_MAGIC,
-    LabelPiece, LedgerHeader, POINTS, Point, RECORD_CHUNK, SCOPES, SHARDS, SITE_VALUES, SITES, SPANS, ScopeDetails,
-    Shard, StoredSpan, TextSlot,
+    FOLLOWED_OBJECTS, FreedContext, GAUGES, HISTORIES, HOST_SAMPLES, JOURNAL_CHAINS, JournalEntry, LABEL_PIECES,
+    LABELS, LAYOUT_MAGIC, LabelPiece, LedgerHeader, POINTS, Point, RECORD_CHUNK, SCOPES, SHARDS, SITE_VALUES, SITES,
+    SPANS, ScopeDetails, Shard, StoredHistory, StoredSpan, TextSlot,
 };
 use super::names::NameTable;
 use super::record::Record;
-use crate::data::{LEDGER_FULL, PARENT_UNSEEN};
+use crate::data::{HISTORIES_FULL, LEDGER_FULL, PARENT_UNSEEN};
 
 /// A ticket of the journal has 24 bits for its position.
 pub const LONGEST_JOURNAL: usize = (1 << 24) - 1;
@@ -33,7 +33,8 @@ pub struct Ledger<'m> {
     pub(crate) devices: &'m [DeviceSlot],
     pub(crate) contexts: &'m [ContextSlot; CONTEXTS],
     pub(crate) freed_contexts: &'m [FreedContext; CONTEXTS],
-    pub(crate) floors: &'m [Floor; SITES],
+    pub(crate) histories: &'m [StoredHistory; HISTORIES],
+    pub(crate) host_samples: &'m [Words<3>; HOST_SAMPLES],
     pub(crate) last_failure: &'m TextSlot,
     pub(crate) usage: &'m TextSlot,
     pub(crate) destructors: &'m [DestructorSlot],
@@ -62,8 +63,6 @@ pub struct Ledger<'m> {
     pub(crate) longest_search: usize,
     /// True in the process that writes the ledger, and false in one that only reads it.
     pub(crate) is_own: bool,
-    /// True in a reader's private copy, which must not write to the tables that it shares. See `private_copy.rs`.
-    pub(crate) is_copy: bool,
 }
 
 impl<'m> Ledger<'m> {
@@ -82,11 +81,12 @@ impl<'m> Ledger<'m> {
         ledger.header.contexts_used.set(1);
         ledger.header.quarantine.set(1024);
         ledger.header.sample_interval.set(1000);
-        ledger.header.work.set(1);
+        ledger.header.round.set(2);
         ledger.header.followed_objects.set(FOLLOWED_OBJECTS);
         // A private copy cannot add texts, and needs these when it replays the journal.
         ledger.texts.intern_text(LEDGER_FULL);
         ledger.texts.intern_text(PARENT_UNSEEN);
+        ledger.texts.intern_text(HISTORIES_FULL);
         ledger.header.magic.set(LAYOUT_MAGIC);
         Ok(Ledger { is_own: true, longest_search: ledger.records.len() + (1 << 16), ..ledger })
     }
@@ -108,7 +108,8 @@ impl<'m> Ledger<'m> {
             devices: block.take(DEVICES)?,
             contexts: block.one()?,
             freed_contexts: block.one()?,
-            floors: block.one()?,
+            histories: block.one()?,
+            host_samples: block.one()?,
             last_failure: block.one()?,
             usage: block.one()?,
             destructors: block.take(DESTRUCTOR_SLOTS)?,
@@ -131,7 +132,6 @@ impl<'m> Ledger<'m> {
             journal_chains: block.one()?,
             longest_search: LONGEST_FOREIGN_SEARCH,
             is_own: false,
-            is_copy: false,
         })
     }
 

@@ -19,7 +19,7 @@ pub use ledger::{ForeignLedger, LONGEST_JOURNAL, Ledger};
 pub use lock::{Attempt, HeldShard, HeldShards, ShardSet};
 pub use names::Eviction;
 pub use private_copy::PrivateMemory;
-pub use record::Record;
+pub use record::{EXPOSED, OF_TRANSFER, OPEN_MAPS, Record};
 pub use wait::{WaitBudget, pause};
 #[cfg(test)]
 pub use {fields::Uncarved, names::NameTable};

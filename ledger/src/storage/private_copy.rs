@@ -37,7 +37,7 @@ impl<'m> Ledger<'m> {
     pub(crate) fn private_copy(&self, memory: &'m mut PrivateMemory) -> Option<Ledger<'m>> {
         let private = Ledger::carve(memory.words.as_mut_bytes())?;
         let copy = Ledger {
-            floors: self.floors,
+            host_samples: self.host_samples,
             last_failure: self.last_failure,
             usage: self.usage,
             spans: self.spans,
@@ -52,7 +52,6 @@ impl<'m> Ledger<'m> {
             lasting_labels: self.lasting_labels.read_only(&private.lasting_labels),
             longest_search: self.longest_search,
             is_own: self.is_own,
-            is_copy: true,
             ..private
         };
         let header = copy.header;
@@ -92,6 +91,7 @@ impl<'m> Ledger<'m> {
         copy_first(self.devices, source.devices, header.devices_used.get().into());
         copy_first(self.freed_contexts, source.freed_contexts, header.contexts_logged.get());
         copy_first(self.destructors, source.destructors, header.destructor_cursor.get().saturating_add(1));
+        copy_first(self.histories, source.histories, header.histories_used.get().saturating_add(1));
         copy_first(self.points, source.points, header.points_used.get().into());
         for (own, source) in self.each_shard().zip(source.shards) {
             copy_first(&own.sites, &source.sites, sites as u64);

@@ -2,12 +2,17 @@
 
 use super::fields::{Byte, CopyFrom, Half, RowNumber, Word, shared_structs};
 use super::layout::SHARDS;
-use crate::data::{Certainty, Detail, Holder, Key, Kind, Known, Marks, Object};
+use crate::data::{Certainty, Detail, Holder, Key, Kind, Known, Lives, Marks, Object, Traits};
 
 /// `Record::namespace` has this bit while the record is in the index.
 const IN_INDEX: u8 = 1 << 7;
 
-const _: () = assert!(size_of::<Record>() == 112);
+/// The parts of `Record::use_flags`.
+pub const OPEN_MAPS: u8 = 0x3f;
+pub const OF_TRANSFER: u8 = 0x40;
+pub const EXPOSED: u8 = 0x80;
+
+const _: () = assert!(size_of::<Record>() == 120);
 
 shared_structs! {
     /// One object, alive or dead. It is written only under the lock of `shard`, which changes only while it is free.
@@ -34,6 +39,11 @@ shared_structs! {
         pub label: Half,
         /// This is a program's `binary_bytes`, a part's `block_kind`, and `pinned_since` for other memory.
         by_kind: Half,
+        /// The low half of the round of its creation, which is odd. It is made even once the site's history has its end.
+        pub made: Half,
+        /// The same for its last use, which is written without a lock. A use that only writes stores the odd round
+        /// before its own. Until the first use, this is the round before `made`.
+        pub used: Half,
         pub next_in_bucket: Half,
         pub next_dead: Half,
         /// The slot of its context. A context has its own slot here.
@@ -53,8 +63,8 @@ shared_structs! {
         pub in_quarantine: Byte,
         /// How many more of its retains and releases are recorded with their sites.
         pub followed_calls: Byte,
-        /// For a queue: it may have commands that have not completed.
-        pub has_commands: Byte,
+        /// This is a queue's `has_commands`, and any other object's `use_flags`.
+        activity: Byte,
     }
 }
 
@@ -118,6 +128,37 @@ impl Record {
     #[inline(always)]
     pub fn block_kind(&self) -> &Half {
         &self.by_kind
+    }
+
+    /// For a queue: it may have commands that have not completed.
+    #[inline(always)]
+    pub fn has_commands(&self) -> &Byte {
+        &self.activity
+    }
+
+    #[inline(always)]
+    pub fn use_flags(&self) -> &Byte {
+        &self.activity
+    }
+
+    /// `now` is the present round. A round that lies more than 2^32 back is taken for a later one.
+    pub fn life(&self, now: u64) -> Lives {
+        // Other threads may have stored rounds since `now` was read.
+        let ahead = now.saturating_add(1 << 24);
+        let widen = |half: u32| ahead.saturating_sub((ahead as u32).wrapping_sub(half).into());
+        let (stored, used) = (self.made.get() | 1, self.used.get());
+        let (made, flags) = (widen(stored), if self.is(Kind::Queue) { 0 } else { self.use_flags().get() });
+        let mut traits = match used {
+            _ if used == stored - 1 => Traits::empty(),
+            _ if used & 1 == 1 => Traits::WRITTEN,
+            _ => Traits::READ,
+        };
+        traits.set(Traits::EXPOSED, flags & (EXPOSED | OPEN_MAPS) != 0);
+        traits.set(Traits::OF_TRANSFER, flags & OF_TRANSFER != 0);
+        traits.set(Traits::ON_HOST, self.marks().contains(Marks::HOST));
+        let (bytes, last_used) = (self.bytes.get(), widen(used).max(made));
+        let (first_made, last_made, first_idle) = (made, made, last_used);
+        Lives { count: 1, bytes, first_made, last_made, first_idle, last_used, steps: 1, freed: Lives::ALIVE, traits }
     }
 
     /// Whether it is memory that is in use, and has `bytes` that are not lent yet.
@@ -204,7 +245,9 @@ impl Record {
         })
     }
 
-    pub fn object(&self, index: u32) -> Option<Object> {
+    /// `now` is the present round.
+    pub fn object(&self, index: u32, now: u64) -> Option<Object> {
+        let Lives { first_made: made, last_used, traits, .. } = self.life(now);
         Some(Object {
             record: index,
             kind: Kind::from_code(self.kind.get())?,
@@ -223,6 +266,9 @@ impl Record {
             device: self.device.get(),
             marks: self.marks(),
             was_pinned_at_peak: false,
+            made,
+            last_used,
+            traits,
         })
     }
 }

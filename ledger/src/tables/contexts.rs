@@ -26,8 +26,8 @@ pub struct ContextLife {
 pub enum ContextEnd {
     /// `slot` is its index in `Snapshot::contexts`.
     Alive { slot: u32 },
-    /// `work` is `Ledger::work` at that moment.
-    Freed { at: u64, work: u64 },
+    /// `launches` is `Ledger::launches` at that moment.
+    Freed { at: u64, launches: u64 },
 }
 
 /// Objects that were freed only after their context had become idle, and so had kept it alive until then.
@@ -116,7 +116,7 @@ impl<'m> Ledger<'m> {
         entry.born.set(slot.born.get());
         entry.last_used.set(slot.last_used.get());
         entry.freed.set(header.contexts_made.get());
-        entry.work.set(header.work.get());
+        entry.launches.set(header.launches.get());
         header.contexts_logged.add(1);
     }
 
@@ -191,7 +191,7 @@ impl<'m> Ledger<'m> {
             scope: self.scope_if_remembered(entry.scope.get()),
             born: entry.born.get(),
             last_used: (entry.has_worked.get() != 0).then(|| entry.last_used.get()),
-            end: ContextEnd::Freed { at: entry.freed.get(), work: entry.work.get() },
+            end: ContextEnd::Freed { at: entry.freed.get(), launches: entry.launches.get() },
         });
         let slots = (0..self.header.contexts_used.get()).zip(self.contexts).filter(|(_, slot)| slot.record.get() != 0);
         let alive = slots.filter_map(|(number, slot)| {

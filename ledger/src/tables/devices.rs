@@ -121,4 +121,9 @@ impl Ledger<'_> {
     pub fn unreserve(&self, device: u8, bytes: u64) {
         self.devices[usize::from(device)].reserved.add_shared(bytes.wrapping_neg());
     }
+
+    /// Tells readers of the limit. It is the caller who applies it, through `reserve`.
+    pub fn publish_limit(&self, limit: Option<u64>) {
+        self.header.limit.set(limit.map_or(0, |limit| limit.saturating_add(1)));
+    }
 }

@@ -47,9 +47,9 @@ impl Ledger<'_> {
         self.sites.key_word(site, 0) >> 32 != 0
     }
 
-    /// For a site that takes blocks from a pool, the site of that pool's cache.
-    pub(crate) fn cache_of(&self, site: u32) -> Option<u32> {
-        self.pool_of(site).filter(|it| !it.is_cache).map(|it| self.site_of_cache(self.site_api(site), &it.pool))
+    /// The site of a pool's cache has no frames.
+    pub(crate) fn is_cache_site(&self, site: u32) -> bool {
+        self.is_pool_site(site) && self.sites.key(site).len() == 1
     }
 
     pub fn pool_of(&self, site: u32) -> Option<PoolSite> {

@@ -8,8 +8,9 @@
 //! worst lose a count.
 
 use super::tallies::Topic;
+use super::uses::CommandClass;
 use crate::data::{Detail, Key, Kind, Marks, Position};
-use crate::storage::{Ledger, Record};
+use crate::storage::{Ledger, OF_TRANSFER, Record};
 
 /// Programs that wait now and then stay far below this depth.
 pub const LEAST_BACKLOG: u32 = 4096;
@@ -30,7 +31,7 @@ impl Ledger<'_> {
         if !queue.is(Kind::Queue) {
             return Position::default();
         }
-        if queue.has_commands.get() == 0 && queue.has_commands.swap(1) == 0 {
+        if queue.has_commands().get() == 0 && queue.has_commands().swap(1) == 0 {
             context.busy_queues.add_shared(1);
         }
         let (round, latest) = (context.round.get() | 1, queue.detail().position().unwrap_or_default());
@@ -44,10 +45,11 @@ impl Ledger<'_> {
 
     /// Gives a new event the position of its command.
     #[inline]
-    pub fn set_position(&self, event: Key, position: Position) {
+    pub fn set_position(&self, event: Key, position: Position, command: CommandClass) {
         let record = self.peek(event);
         if record.is(Kind::Event) {
             record.set_detail(Detail::Position(position));
+            record.use_flags().set(if command == CommandClass::Transfer { OF_TRANSFER } else { 0 });
         }
     }
 
@@ -95,7 +97,7 @@ impl Ledger<'_> {
     }
 
     fn mark_empty(&self, queue: &Record) {
-        if queue.has_commands.get() != 0 && queue.has_commands.swap(0) != 0 {
+        if queue.is(Kind::Queue) && queue.has_commands().get() != 0 && queue.has_commands().swap(0) != 0 {
             self.context_slot(queue.context.get()).busy_queues.add_shared(u32::MAX);
         }
     }

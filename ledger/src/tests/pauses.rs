@@ -8,7 +8,6 @@ use super::*;
 use crate::Kind::{Buffer, Context, Event, Queue};
 use crate::changes::Change;
 use crate::storage::WaitBudget;
-use crate::trend::{FloorStep, Rise, Sample};
 use crate::{Certainty, CommandClass, Counts, Detail, Marks, Snapshot};
 
 /// Runs `meanwhile` while `paused` stands before its access number `step`. False if it makes fewer accesses.
@@ -434,19 +433,6 @@ fn a_context_keeps_its_latest_use() {
             launch();
         });
         assert_eq!(ledger.snapshot().context_lives[0].last_used, Some(2), "step {step}");
-        has_paused
-    });
-}
-
-#[test]
-fn two_watched_rises_are_not_mixed() {
-    let rise = |size: u64| {
-        let at = |rises| FloorStep { sample: Sample { work: size, objects: size * rises, ..Sample::default() }, rises };
-        Rise { from: at(1), to: at(20) }
-    };
-    at_each_step(128, |ledger, step| {
-        let has_paused = pause_at(step, || ledger.add_watched_rise(0, rise(1)), || ledger.add_watched_rise(0, rise(2)));
-        assert!([rise(1), rise(2)].contains(&ledger.site_history(0).past_rise.unwrap().rise), "step {step}");
         has_paused
     });
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
-use clmem_ledger::{Gauge, Kind, Ledger, Marks, Object, SiteHistory, Snapshot};
+use clmem_ledger::{Gauge, Kind, Ledger, Lives, Marks, Object, SiteHistory, Snapshot, UseHistory};
 
 use crate::known::KnownApi;
 use crate::model::{MAX_ROWS, OutOfMemory, Totals};
@@ -123,6 +123,19 @@ impl<'a> Evidence<'a> {
         self.canonical_sites.get(&site).copied().unwrap_or(site)
     }
 
+    /// This is the same for all the stacks that lead through one line of the user's.
+    pub fn line_of(&self, site: u32) -> (&str, Option<&str>) {
+        let resolved = self.sites.get(site);
+        (if resolved.user_frame.is_some() { &resolved.place } else { &resolved.identity }, self.sites.mex_path(site))
+    }
+
+    /// Whether objects that were made once, or stayed in use, do no harm by lasting until exit. Those of a MEX file never
+    /// count as harmless, because a leak on every call looks the same if the file was called only once.
+    pub fn may_last_to_exit(&self, site: u32, is_all_it_made: bool) -> bool {
+        let by_library = self.sites.library(site).is_some_and(|library| !library.is_binding());
+        self.finished && (by_library || is_all_it_made && self.sites.mex_path(site).is_none())
+    }
+
     pub fn gauge(&self, site: u32) -> Gauge {
         self.snapshot.sites.get(site as usize).map(|(gauge, _)| *gauge).unwrap_or_default()
     }
@@ -166,8 +179,13 @@ impl<'a> Evidence<'a> {
     /// Whether the API itself keeps the object for as long as the process lasts: a primary context of CUDA's, or a module
     /// that its runtime has loaded for a launch. Such an object is no leak.
     pub fn belongs_to_api(&self, object: &Object) -> bool {
-        let (api, site) = (KnownApi::of(object.api()), self.sites.get(object.site));
-        match object.kind {
+        self.is_apis_site(object.site, object.kind)
+    }
+
+    /// The same for all the objects of a site.
+    pub fn is_apis_site(&self, site: u32, kind: Kind) -> bool {
+        let (api, site) = (KnownApi::of(self.ledger.site_api(site)), self.sites.get(site));
+        match kind {
             Kind::Context => !api.users_context_calls.has(&site.call),
             Kind::Module => site.runtime_call.as_ref().is_some_and(|call| !api.users_module_calls.has(call)),
             _ => false,
@@ -199,12 +217,18 @@ fn ranked_sites(snapshot: &Snapshot) -> Vec<u32> {
     ranked.into_iter().map(|(_, id)| id).collect()
 }
 
+/// Whether any of its objects lay idle while others were made.
+fn has_kept_any(history: &UseHistory) -> bool {
+    let lay_idle = |lives: &Lives| lives.freed.saturating_sub(lives.first_idle) > 2;
+    history.freed.iter().any(lay_idle) || !history.unloaded.is_empty() || history.turnover_level > 0
+}
+
 /// The sites that a finding or a row could name. In a long run most others have left nothing behind, and symbolising
 /// those would take most of a report's time and memory.
 fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
     let is_notable = |&(_, history): &(u32, &SiteHistory)| {
         history.live > 0
-            || history.staircase.is_some()
+            || history.uses.iter().any(has_kept_any)
             || history.most_lingering.bytes > 0
             || matches!(history.kind, Some(Kind::Context | Kind::Queue))
             || history.allocated_bytes >= POOLABLE_BYTES

@@ -7,12 +7,14 @@ pub mod contexts;
 mod evidence;
 pub mod failures;
 pub mod groups;
+pub mod idle;
 pub mod keepers;
+pub mod lines;
 pub mod lingering;
 pub mod piles;
+pub mod rates;
 pub mod retains;
 pub mod savings;
-pub mod trends;
 pub mod views;
 
 pub use evidence::{Evidence, POOLABLE_BYTES, label_of, state_of};

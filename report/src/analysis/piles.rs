@@ -108,8 +108,7 @@ fn highest_pile(evidence: &Evidence, lives: &[&ContextLife]) -> Option<Pile> {
     let newest = lives.iter().filter(is_pile).max_by_key(|newest| (idle.at(newest.born), newest.born))?;
 
     let was_idle = |life: &&&ContextLife| idle_span(life).is_some_and(|(start, end)| start <= end);
-    let was_freed_early =
-        |life: &&ContextLife| matches!(life.end, ContextEnd::Freed { work, .. } if work < evidence.snapshot.work);
+    let was_freed_early = |life: &&ContextLife| matches!(life.end, ContextEnd::Freed { launches, .. } if launches < evidence.snapshot.launches);
     Some(Pile {
         site: newest.site,
         sites: lives.iter().map(|life| life.site).collect(),

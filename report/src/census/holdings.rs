@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clmem_ledger::{Kind, Ledger, Object, Snapshot};
+use clmem_ledger::{Kind, Ledger, Lives, Object, Snapshot};
 use serde::{Serialize, Serializer};
 
 use crate::analysis::groups::Group;
@@ -60,6 +60,10 @@ pub struct Holding {
     /// For contexts: the site of `retained_at`.
     #[serde(skip)]
     pub retain: Option<u32>,
+    #[serde(skip)]
+    pub sites: BTreeSet<u32>,
+    #[serde(skip)]
+    pub lives: Vec<Lives>,
 }
 
 fn by_key<S: Serializer>(kind: &Kind, out: S) -> Result<S::Ok, S::Error> {
@@ -102,12 +106,13 @@ pub(super) fn holdings<'a>(evidence: &Evidence<'a>, objects: impl IntoIterator<I
     for object in objects {
         let context = evidence.context_of(object).map(|context| (evidence.canonical(context.site), state_of(context)));
         let place = (evidence.canonical(object.site), object.kind, state_of(object), context);
-        let (group, references) = groups.entry(place).or_insert_with(|| (Group::new(object), 0));
+        let (group, references, lives) = groups.entry(place).or_insert_with(|| (Group::new(object), 0, Vec::new()));
+        lives.push(object.life());
         group.add(object);
         *references += u64::from(object.refs);
     }
     let mut rows = Vec::new();
-    for (group, references) in groups.into_values() {
+    for (group, references, lives) in groups.into_values() {
         let (own, context) = (identity(group.first), evidence.context_of(group.first).map(identity));
         let is_context = group.first.kind == Kind::Context;
         let retains = if is_context && references > 0 { retains::unbalanced(evidence, &group) } else { Vec::new() };
@@ -137,6 +142,8 @@ pub(super) fn holdings<'a>(evidence: &Evidence<'a>, objects: impl IntoIterator<I
             release_call: advice::release_call(evidence, group.first.kind, group.first.site),
             site_id: group.first.site,
             retain: retains.first().copied(),
+            sites: group.sites,
+            lives,
         });
     }
     rows

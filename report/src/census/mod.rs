@@ -4,6 +4,7 @@
 //! find what each call leaks. `measurement` judges a single stretch, such as a test.
 
 mod difference;
+mod floor;
 mod holdings;
 mod measurement;
 mod outcome;

@@ -11,7 +11,6 @@ pub struct Checkpoint {
     pub totals: Totals,
     pub misuses: u64,
     pub allocated_bytes: u64,
-    pub launches: u64,
 }
 
 /// A row of a census whose amounts are changes, or changes for each call.
@@ -29,7 +28,7 @@ pub enum WatchVerdict {
     #[default]
     Clean,
     Leak,
-    /// There were too few calls to tell a leak from set-up.
+    /// There were too few calls to tell a leak from set-up, or what they keep is still in use.
     Unclear,
     /// Only the garbage collector frees what a call leaves.
     Cycles,
@@ -56,4 +55,7 @@ pub struct WatchResult {
     /// The caller has a garbage collector, so it is no MEX file.
     #[serde(skip)]
     pub has_collector: bool,
+    /// Some row in `unclear` grows with each call, and its objects stay in use.
+    #[serde(skip)]
+    pub keeps_using: bool,
 }

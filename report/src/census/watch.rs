@@ -1,21 +1,22 @@
 //! `watch`: what each call of a function leaves behind, judged from a census after every call.
 //!
-//! The verdict is that of `trend`, with the calls as its clock. What the first call adds is set-up.
+//! The rule is that of `growth`, with the calls as its steps: a function leaks if call after call leaves objects that
+//! lie idle and are not given back. What the first call adds is set-up.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use clmem_ledger::trend::{Rise, Sample, SiteProgress, Staircase, Trend};
-use clmem_ledger::{Kind, Ledger, Snapshot};
+use clmem_ledger::{Kind, Ledger, Lives, Snapshot};
 
+use super::floor::Floor;
 use super::holdings::{Census, Holding};
 use super::outcome::{Checkpoint, HoldingChange, WatchResult, WatchVerdict};
 use super::watch_text;
 use crate::analysis::Evidence;
 use crate::symbols::Symbols;
 
-/// The user has said where each call ends, so two rises are evidence enough.
-const LEAST_RISES: u64 = 2;
+/// The user has said where each call ends, so two calls that leave something are evidence enough.
+const LEAST_CALLS: usize = 2;
 
 /// One row of the census over all the calls.
 struct RowHistory {
@@ -23,8 +24,8 @@ struct RowHistory {
     /// The count, bytes and references before the first call, and after the latest.
     before: [u64; 3],
     now: [u64; 3],
-    objects: Staircase,
-    references: Staircase,
+    /// The same three after each call.
+    floors: [Floor; 3],
     /// The count and the bytes when the latest call returned, before the garbage was collected.
     on_return: [u64; 2],
     /// What the collections after the calls have freed in all, apart from that after the first call.
@@ -34,6 +35,8 @@ struct RowHistory {
 pub struct Watch {
     rows: BTreeMap<String, RowHistory>,
     calls: u64,
+    /// The ledger's round at the end of each call.
+    ends: Vec<u64>,
     /// The figures before the first call, after it, and after the latest call.
     checkpoints: [Checkpoint; 3],
     /// The time of the first call, and of all the others.
@@ -46,25 +49,24 @@ fn amounts(row: &Holding) -> [u64; 3] {
 }
 
 impl Checkpoint {
-    fn of(ledger: &Ledger, snapshot: &Snapshot, census: &Census) -> Checkpoint {
+    fn of(snapshot: &Snapshot, census: &Census) -> Checkpoint {
         let allocated = snapshot.histories.iter().map(|history| history.allocated_bytes);
         Checkpoint {
             totals: census.totals.clone(),
             misuses: census.misuses,
             allocated_bytes: allocated.fold(0, u64::wrapping_add),
-            launches: ledger.launches(),
         }
     }
 }
 
 impl Watch {
     /// `census` is taken from `snapshot`, before the first call.
-    pub fn begin(ledger: &Ledger, snapshot: &Snapshot, census: Census) -> Watch {
-        let checkpoint = Checkpoint::of(ledger, snapshot, &census);
+    pub fn begin(snapshot: &Snapshot, census: Census) -> Watch {
+        let checkpoint = Checkpoint::of(snapshot, &census);
         let follow = |row: Holding| (row.key.clone(), RowHistory { before: amounts(&row), ..RowHistory::new(row) });
         let rows = census.holdings.into_iter().map(follow).collect();
         let checkpoints = [checkpoint.clone(), checkpoint.clone(), checkpoint];
-        Watch { rows, calls: 0, checkpoints, seconds: [0.0; 2], has_collector: false }
+        Watch { rows, calls: 0, ends: Vec::new(), checkpoints, seconds: [0.0; 2], has_collector: false }
     }
 
     /// `census` is taken when a call has returned, and before the caller collects its garbage.
@@ -81,7 +83,7 @@ impl Watch {
         self.rows.entry(row.key.clone()).or_insert_with(|| {
             let mut history = RowHistory::new(row);
             if earlier_calls > 0 {
-                history.sample(1, self.checkpoints[2].launches);
+                history.sample(earlier_calls);
             }
             history
         })
@@ -90,15 +92,16 @@ impl Watch {
     /// `census` is taken after a call, which took `seconds`.
     pub fn add_call(&mut self, ledger: &Ledger, snapshot: &Snapshot, census: Census, seconds: f64) {
         self.calls += 1;
+        self.ends.push(ledger.round());
         self.seconds[usize::from(self.calls > 1)] += seconds;
-        let checkpoint = Checkpoint::of(ledger, snapshot, &census);
+        let checkpoint = Checkpoint::of(snapshot, &census);
         self.rows.values_mut().for_each(|history| history.now = [0; 3]);
         for row in census.holdings {
             let history = self.history_of(row.clone(), self.calls - 1);
             (history.now, history.latest) = (amounts(&row), row);
         }
         for history in self.rows.values_mut() {
-            history.sample(self.calls, checkpoint.launches);
+            history.sample(self.calls);
             let on_return = std::mem::take(&mut history.on_return);
             if self.calls > 1 {
                 history.collected =
@@ -124,7 +127,7 @@ impl Watch {
             has_collector: self.has_collector,
             ..WatchResult::default()
         };
-        self.rows.into_values().for_each(|history| history.judge(ledger, &mut outcome));
+        self.rows.into_values().for_each(|history| history.judge(ledger, &self.ends, &mut outcome));
         for rows in
             [&mut outcome.leaks, &mut outcome.cached, &mut outcome.unclear, &mut outcome.setup, &mut outcome.collected]
         {
@@ -148,42 +151,73 @@ impl Watch {
 
 impl RowHistory {
     fn new(latest: Holding) -> RowHistory {
-        let (objects, references) = Default::default();
-        RowHistory { latest, before: [0; 3], now: [0; 3], objects, references, on_return: [0; 2], collected: [0; 2] }
+        RowHistory {
+            latest,
+            before: [0; 3],
+            now: [0; 3],
+            floors: Default::default(),
+            on_return: [0; 2],
+            collected: [0; 2],
+        }
     }
 
-    fn sample(&mut self, call: u64, launches: u64) {
-        let [objects, bytes, references] = self.now;
-        let sample = Sample { work: call, launches, created: call, objects, bytes, objects_of_kind: objects };
-        self.objects.add(sample);
-        self.references.add(Sample { objects: references, bytes: 0, objects_of_kind: references, ..sample });
+    fn sample(&mut self, call: u64) {
+        self.floors.iter_mut().zip(self.now).for_each(|(floor, amount)| floor.add(call, amount));
     }
 
-    fn judge(self, ledger: &Ledger, outcome: &mut WatchResult) {
-        let now = SiteProgress { created: outcome.calls, last_active: outcome.calls, work: outcome.calls };
-        let trends = [&self.objects, &self.references].map(|staircase| staircase.judge(now, LEAST_RISES));
-        let [objects, references] = trends.map(|trend| if let Trend::Rising(rise) = trend { Some(rise) } else { None });
-        let calls_since = |rise: Rise| now.work.saturating_sub(rise.from.sample.work).max(1) as f64;
-        let per_call = |rise: Option<Rise>, field: fn(&Sample) -> u64| {
-            rise.map_or(0.0, |rise| rise.gain(field) as f64 / calls_since(rise))
+    /// How many calls raised the row's floor and left an object that is still alive, and how many of those left one that
+    /// has not been used in the latest of them.
+    fn calls_that_left_objects(&self, ends: &[u64]) -> [usize; 2] {
+        let call_of = |round: u64| ends.partition_point(|&end| end < round) as u64 + 1;
+        let rises: HashSet<u64> = self.floors[0].rises().collect();
+        let left = self.latest.lives.iter().filter(|it| rises.contains(&call_of(it.first_made)));
+        let latest = left.clone().map(|it| it.first_made).max().unwrap_or(0);
+        // The latest call has had no time to leave its own objects idle.
+        let is_idle = |it: &&Lives| it.last_used < latest || call_of(it.first_made) == call_of(latest);
+        let calls = |lives: &mut dyn Iterator<Item = &Lives>| {
+            lives.map(|it| call_of(it.first_made)).collect::<HashSet<_>>().len()
         };
+        [calls(&mut left.clone()), calls(&mut left.filter(is_idle))]
+    }
+
+    fn judge(self, ledger: &Ledger, ends: &[u64], outcome: &mut WatchResult) {
+        let calls = outcome.calls;
         let is_kept = self.latest.state == "kept" || ledger.pool_of(self.latest.site_id).is_some_and(|it| it.is_cache);
         if self.collected[0] > 0 {
-            let [count, bytes] = self.collected.map(|sum| sum as f64 / outcome.calls.saturating_sub(1).max(1) as f64);
+            let [count, bytes] = self.collected.map(|sum| sum as f64 / calls.saturating_sub(1).max(1) as f64);
             outcome.collected.push(HoldingChange { row: self.latest.clone(), count, bytes, references: 0.0 });
         }
-        if let Some(rise) = objects.filter(|_| self.latest.state == "held" && !is_kept) {
-            ledger.add_watched_rise(self.latest.site_id, rise);
-        }
-        if objects.or(references).is_some() {
-            let (count, bytes) = (per_call(objects, |it| it.objects), per_call(objects, |it| it.bytes));
-            let change =
-                HoldingChange { row: self.latest, count, bytes, references: per_call(references, |it| it.objects) };
+        let rising =
+            self.floors.each_ref().map(|floor| floor.rises().count() >= LEAST_CALLS && floor.rose_lately(calls));
+        let [leaving, idle] = self.calls_that_left_objects(ends);
+        // Only its count shows that a context or a cache grows. So it is with a size, and with references to one object.
+        let goes_by_count = is_kept || self.latest.kind == Kind::Context || self.latest.state != "held";
+        let has_more_objects = self.floors[0].rises().count() >= LEAST_CALLS;
+        let is_leak = match has_more_objects {
+            true if goes_by_count => rising[0],
+            true => idle >= LEAST_CALLS,
+            false => rising[1] || rising[2],
+        };
+        if is_leak {
+            if has_more_objects && !goes_by_count {
+                self.latest.sites.iter().for_each(|&site| ledger.mark_watched(site));
+            }
+            let [count, bytes, references] = self.floors.each_ref().map(|floor| floor.gain_for_a_call(calls));
+            let change = HoldingChange {
+                row: self.latest,
+                count: if has_more_objects { count } else { 0.0 },
+                bytes,
+                references,
+            };
             return if is_kept { outcome.cached.push(change) } else { outcome.leaks.push(change) };
         }
         let [count, bytes, references] = [0, 1, 2].map(|at| self.now[at] as f64 - self.before[at] as f64);
+        let is_in_use = leaving >= LEAST_CALLS && rising[0] && !goes_by_count;
         let change = HoldingChange { row: self.latest, count, bytes, references };
-        if trends.contains(&Trend::Unclear) && !is_kept {
+        if is_in_use {
+            outcome.unclear.push(change);
+            outcome.keeps_using = true;
+        } else if !is_kept && self.floors.iter().any(|floor| floor.rose_lately(calls)) {
             outcome.unclear.push(change);
         } else if count > 0.0 {
             outcome.setup.push(change);

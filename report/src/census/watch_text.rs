@@ -17,6 +17,11 @@ pub(super) fn explain(evidence: &Evidence, outcome: &WatchResult, checkpoints: &
     let partial = if outcome.partial { " in the part that clmem saw" } else { "" };
     let mut lines = match outcome.verdict {
         WatchVerdict::Leak => [vec![headline(&outcome.leaks, name)], causes(evidence, outcome)].concat(),
+        WatchVerdict::Unclear if outcome.keeps_using => vec![
+            format!("{name} keeps more with each call, and went on using it in {calls}"),
+            format!("  {}, made at {}", amount(&outcome.unclear[0]), origin(&outcome.unclear[0])),
+            "  that is no leak, but it fills the device unless something bounds it".to_owned(),
+        ],
         WatchVerdict::Unclear => vec![
             format!("{calls} of {name} cannot tell a slow leak from late set-up"),
             format!("  {}, made at {}", amount(&outcome.unclear[0]), origin(&outcome.unclear[0])),

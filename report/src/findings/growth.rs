@@ -1,194 +1,157 @@
-//! `growth`: the objects from one site keep rising while the program works, even if something frees them at exit.
+//! `growth`: a line keeps making objects while its earlier ones lie idle, even if something frees them at exit.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use clmem_ledger::{Kind, LEAST_RISES};
+use clmem_ledger::{Lives, Traits};
 
+use super::causes;
 use super::rule::{Facts, FindingRule};
 use crate::analysis::groups::{Group, in_scope};
-use crate::analysis::piles::Pile;
-use crate::analysis::trends::{Growth, Rate};
-use crate::analysis::{Evidence, advice, retains, views};
+use crate::analysis::idle::IdleObjects;
+use crate::analysis::lines::{LEAST_COUNT, Line, Verdict};
+use crate::analysis::rates::Rate;
+use crate::analysis::{Evidence, advice, retains};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::settings::FailOn;
-use crate::words::{bytes, counted};
+use crate::sums::largest_sums;
+use crate::words::{bytes, counted, plural};
 
 pub const RULE: FindingRule = FindingRule {
     kind: FindingKind::Growth,
     suppression: Some("growth"),
     gate: Some((FailOn::Growth, "piled-up object")),
     needs_exact_counts: true,
-    find: |facts: &Facts| find(facts.evidence, &facts.piles, &facts.groups),
+    find,
 };
 
-pub fn find(evidence: &Evidence, piles: &[Pile], groups: &[Group]) -> Vec<Finding> {
-    // What lies in piled-up contexts rises because they do.
-    let mut explained: BTreeSet<u32> = piles.iter().flat_map(|pile| pile.keepers(evidence)).map(|it| it.site).collect();
-    let in_piles =
-        groups.iter().filter(|group| group.cause.is_some_and(|cause| cause.is_pile) && group.contexts.len() > 1);
-    explained.extend(in_piles.map(|group| evidence.canonical(group.first.site)));
-    if evidence.snapshot.objects.is_empty() {
-        let is_piled = |site: u32| piles.iter().any(|pile| !pile.alive.is_empty() && pile.sites.contains(&site));
-        let members = (0..).zip(&evidence.snapshot.histories).filter(|(_, history)| is_piled(history.context_site));
-        explained.extend(members.map(|(site, _)| evidence.canonical(site)));
-    }
-    // Buffers that wait in clmem's pool still count under the site that last borrowed them.
-    let pooled = evidence.snapshot.objects.iter().filter(|object| object.refs == 0 && object.kept > 0);
-    let is_lent = |site: &u32| groups.iter().any(|group| group.count >= LEAST_RISES && group.sites.contains(site));
-    let pool_sites: BTreeSet<u32> = pooled.map(|object| object.site).collect();
-    explained.extend(pool_sites.into_iter().filter(|site| !is_lent(site)).map(|site| evidence.canonical(site)));
-
-    let mut by_site: BTreeMap<u32, Vec<Growth>> = BTreeMap::new();
-    for growth in (0..evidence.snapshot.histories.len() as u32).filter_map(|site| Growth::of(evidence, site)) {
-        let is_watched = growth.past.is_some_and(|past| past.is_watched);
-        let is_a_context = evidence.history(growth.site).kind == Some(Kind::Context);
-        // Contexts that are all in use are healthy, and the others have a finding of their own.
-        if !explained.contains(&evidence.canonical(growth.site)) && (!is_a_context || is_watched && piles.is_empty()) {
-            by_site.entry(evidence.canonical(growth.site)).or_default().push(growth);
-        }
-    }
-    let mut findings: Vec<_> = by_site.values().filter_map(|sites| finding(evidence, sites, groups)).collect();
-    blame_views(evidence, &mut findings);
-    findings.sort_by_key(|finding| Reverse((finding.bytes, finding.count)));
-    join_related(evidence, &mut findings);
+fn find(facts: &Facts) -> Vec<Finding> {
+    let (evidence, in_contexts) = (facts.evidence, sites_in_piled_contexts(facts));
+    let judge = |line: &Line| match &line.verdict {
+        _ if line.sites.iter().any(|&site| in_contexts.contains(&evidence.canonical(site))) => None,
+        Verdict::Growth(pile) if !causes::belongs_to_arrays(facts, line, pile) => Some(finding(evidence, line, pile)),
+        _ => ever_larger(evidence, line),
+    };
+    let mut findings: Vec<_> = facts.lines.all.iter().filter_map(judge).collect();
+    causes::join(facts, &mut findings);
     findings
 }
 
-/// Buffers that the program did release rise because their views do. The finding on the views then tells of both.
-fn blame_views(evidence: &Evidence, findings: &mut Vec<Finding>) {
-    for at in (0..findings.len()).rev() {
-        let (site, count, size) = (findings[at].sites[0], findings[at].count, findings[at].bytes);
-        let pinning = evidence.history(site).pinning;
-        if pinning.count == 0 || pinning.count < count / 2 {
-            continue;
-        }
-        let is_of_views = |it: &Finding| evidence.canonical(it.sites[0]) == evidence.canonical(pinning.view_site);
-        let (noun, of_views) = (views::noun(evidence, pinning.view_site), findings.iter().position(is_of_views));
-        let (line, other_site) = match of_views {
-            Some(_) => {
-                let buffers = format!("{} ({})", counted(count, "released buffer"), bytes(size));
-                (format!("these {noun}s kept {buffers} alive, created at {}", evidence.sites.summary(site)), site)
-            }
-            None => {
-                let views = evidence.sites.summary(pinning.view_site);
-                (
-                    format!("the program released them, but they were kept alive by {noun}s from {views}"),
-                    pinning.view_site,
-                )
-            }
-        };
-        let finding = &mut findings[of_views.unwrap_or(at)];
-        finding.explanation.details.push(line);
-        finding.explanation.fix = Some(format!("release each {noun} when you are done with it; {}", views::ADVICE));
-        finding.bytes = finding.bytes.max(size);
-        finding.related_sites.push(other_site);
-        if of_views.is_some() {
-            findings.remove(at);
-        }
-    }
+/// What lies in piled-up contexts piles up because they do.
+fn sites_in_piled_contexts(Facts { evidence, piles, groups, .. }: &Facts) -> BTreeSet<u32> {
+    let keepers = piles.iter().flat_map(|pile| pile.keepers(evidence)).map(|it| it.site);
+    let is_in_pile = |group: &&Group| group.cause.is_some_and(|cause| cause.is_pile) && group.contexts.len() > 1;
+    keepers.chain(groups.iter().filter(is_in_pile).map(|group| evidence.canonical(group.first.site))).collect()
 }
 
-/// One object of a library may own several handles, as an array owns its buffer and the event that filled it. They rise
-/// in step, from the same line of the user's, so the finding on the largest of them covers the others.
-fn join_related(evidence: &Evidence, findings: &mut [Finding]) {
-    let source = |finding: &Finding| {
-        let site = finding.sites[0];
-        evidence.sites.library(site).map(|library| (&library.name, evidence.sites.place(site)))
-    };
-    for part in 1..findings.len() {
-        let (heads, [part, ..]) = findings.split_at_mut(part) else { continue };
-        let is_its_head = |head: &&mut Finding| {
-            let pace = head.launches_per_step.zip(part.launches_per_step);
-            let is_in_step = pace.is_some_and(|(head, part)| (head - part).abs() <= head / 10.0);
-            head.part_of.is_none() && head.object != part.object && is_in_step && source(head) == source(part)
-        };
-        if source(part).is_some()
-            && part.part_of.is_none()
-            && let Some(head) = heads.iter_mut().find(is_its_head)
-        {
-            let noun = evidence.history(part.sites[0]).kind.map_or("object", Kind::noun);
-            head.explanation.details.push(format!("with them came {}", counted(part.count, noun)));
-            part.part_of = Some(head.sites[0]);
-        }
-    }
+/// The pile's sites, with the one that made most of it first.
+fn sites_of(pile: &IdleObjects) -> Vec<u32> {
+    let mut sites: Vec<_> = largest_sums(pile.members.iter().map(|it| (it.site, it.lives.count))).collect();
+    sites.sort_by_key(|&(site, count)| (Reverse(count), site));
+    sites.into_iter().map(|(site, _)| site).collect()
 }
 
-fn finding(evidence: &Evidence, sites: &[Growth], groups: &[Group]) -> Option<Finding> {
-    let leader = sites.iter().max_by_key(|growth| growth.rise.steps())?;
-    let (site, rate) = (leader.site, Rate::of(evidence, sites)?);
-    let piles = sites.iter().map(|growth| growth.pile(evidence));
-    let (count, size) = piles.fold((0_u64, 0_u64), |sum, it| (sum.0.saturating_add(it.0), sum.1.saturating_add(it.1)));
-    let group = groups.iter().filter(|group| group.sites.contains(&site)).max_by_key(|group| group.count);
-    let held = group.filter(|group| group.count >= leader.rise.to.sample.objects);
-    let (count, size) = match held {
-        Some(held) if evidence.finished || held.count <= count + 1 => (held.count, held.bytes),
-        _ => (count, size),
-    };
+/// The pile as a group, if the program still holds all of it. The group begins with an object from `site`.
+fn held<'a>(pile: &IdleObjects<'a>, site: u32) -> Option<Group<'a>> {
+    let mut group = Group::new(pile.members.iter().find(|it| it.site == site)?.object?);
+    for member in &pile.members {
+        group.add(member.object.filter(|object| object.refs > 0)?);
+    }
+    Some(group)
+}
 
-    let amount = match held.filter(|held| held.count == count) {
+fn finding<'a>(evidence: &Evidence<'a>, line: &Line<'a>, pile: &IdleObjects<'a>) -> Finding {
+    let (sites, Lives { count, bytes: size, .. }) = (sites_of(pile), pile.all);
+    let (site, rate, held) = (sites[0], Rate::of(evidence, line, &pile.all), held(pile, sites[0]));
+    let amount = match &held {
         Some(held) => held.describe(evidence),
-        None if size > 0 => format!("{} ({})", counted(count, rate.kind.noun()), bytes(size)),
-        None => counted(count, rate.kind.noun()),
+        None if size > 0 => format!("{} ({})", counted(count, line.kind.noun()), bytes(size)),
+        None => counted(count, line.kind.noun()),
     };
-    let is_resized = leader.rise.gain(|it| it.objects) == 0;
     let verdict = match held {
-        _ if is_resized => format!("kept getting larger{}", evidence.in_mex(site)),
         Some(_) if evidence.finished => format!("leaked{}", evidence.by_mex(site)),
         _ => format!("piled up{}", evidence.in_mex(site)),
     };
-    let origin = held.map_or_else(
-        || format!("created at {}{}", evidence.sites.summary(site), in_scope(evidence, evidence.history(site).scope)),
-        |held| held.origin(evidence),
-    );
-    let blame = held.map(|held| retains::blame(evidence, held)).unwrap_or_default();
-    let fix = match is_resized {
-        true => "each step replaces it with a larger one; check how its size is worked out".to_owned(),
-        false => blame.fix.unwrap_or_else(|| advice::release(evidence, rate.kind, site, count)),
+    let scopes =
+        held.as_ref().map_or_else(|| in_scope(evidence, evidence.history(site).scope), |it| it.in_scopes(evidence));
+    let other_stacks = match sites.iter().map(|&site| evidence.canonical(site)).collect::<BTreeSet<_>>().len() - 1 {
+        0 => String::new(),
+        more => format!(", and by {} to that line", counted(more as u64, "other way")),
     };
+    let blame = held.as_ref().map(|held| retains::blame(evidence, held)).unwrap_or_default();
+    let fix = blame.fix.unwrap_or_else(|| advice::release(evidence, line.kind, site, count));
+    let (steps_until_full, forecast) = rate.forecast(evidence, line, &pile.all).unzip();
+
+    let mut details = vec![format!("created at {}{scopes}{other_stacks}", evidence.sites.summary(site))];
+    details.extend(blame.lines);
+    details.push(evidence_line(evidence, line, pile));
+    details.extend(forecast);
     let headline = format!("{amount} {verdict}, growing by {}", rate.words());
-    let details = [origin].into_iter().chain(blame.lines).chain([history_line(evidence, leader, held.is_some())]);
     let mut finding = Finding {
         bytes: size,
-        sites: sites.iter().map(|growth| growth.site).collect(),
+        sites,
         related_sites: blame.sites,
-        chain: held.map(|held| held.chain(evidence)).unwrap_or_default(),
-        per_second: held.filter(|_| leader.past.is_none()).and_then(Group::per_second),
-        part_of: held.and_then(|held| held.cause).map(|cause| cause.site),
-        ..RULE.finding(Some(rate.kind), count, Explanation::new(headline, details, fix))
+        chain: held.as_ref().map(|held| held.chain(evidence)).unwrap_or_default(),
+        per_second: held.as_ref().and_then(Group::per_second),
+        steps_until_full,
+        ..RULE.finding(Some(line.kind), count, Explanation::new(headline, details, fix))
     };
+    rate.fill_in(&mut finding);
+    finding
+}
+
+/// How clmem knows, and what became of the pile.
+fn evidence_line(evidence: &Evidence, line: &Line, IdleObjects { idle, all, members, .. }: &IdleObjects) -> String {
+    let which = if idle.count == all.count { "they".to_owned() } else { format!("{} of them", idle.count) };
+    let was_used = idle.traits.intersects(Traits::READ | Traits::WRITTEN);
+    let (were, have) = (plural(idle.count, "was", "were"), plural(idle.count, "has", "have"));
+    let uses = match (was_used, evidence.is_over || idle.freed != Lives::ALIVE) {
+        _ if members.iter().any(|it| evidence.history(it.site).is_watched) => {
+            "clmem's watch saw calls leave them behind".to_owned()
+        }
+        (true, true) => format!("{which} lay idle while the line made more, and {were} never used again"),
+        (true, false) => format!("{which} lay idle while the line made more, and {have} not been used since"),
+        (false, true) => format!("{which} {were} never used, and the line went on making more"),
+        (false, false) => format!("{which} {have} not been used at all, and the line went on making more"),
+    };
+    let fate = match idle.freed {
+        _ if line.was_unloaded => "; they were freed only when their library was unloaded",
+        Lives::ALIVE if evidence.finished => "; none was ever freed",
+        Lives::ALIVE => "",
+        freed if evidence.finished && freed >= evidence.snapshot.last_launch => "; they were freed only at the end",
+        _ => "; they were freed only later",
+    };
+    format!("{uses}{fate}")
+}
+
+/// One object that is replaced by a larger one at each step has no idle forerunners, but fills the device all the same.
+fn ever_larger(evidence: &Evidence, line: &Line) -> Option<Finding> {
+    let latest = |&site: &u32| Some((site, evidence.history(site).uses.iter().find(|it| it.last_made == line.end)?));
+    let (site, history) = line.sites.iter().find_map(latest)?;
+    let [steps, first, last] = history.enlargements;
+    // A sweep over sizes ends, and the program goes on to other work.
+    if steps < LEAST_COUNT || history.turnover_level == 0 || !line.is_recent(evidence) {
+        return None;
+    }
+    let rate = Rate::of_size(evidence, line, last.saturating_sub(first) as f64 / steps as f64);
+    let (steps_until_full, forecast) = rate.forecast(evidence, line, &Lives::default()).unzip();
+    let amount = format!("{} ({})", counted(1, line.kind.noun()), bytes(last));
+    let headline = format!("{amount} kept getting larger{}, growing by {}", evidence.in_mex(site), rate.words());
+    let origin =
+        format!("created at {}{}", evidence.sites.summary(site), in_scope(evidence, evidence.history(site).scope));
+    let fix = "each step replaces it with a larger one; check how its size is worked out";
+    let explanation = Explanation::new(headline, [origin].into_iter().chain(forecast), fix);
+    let mut finding =
+        Finding { bytes: last, sites: vec![site], steps_until_full, ..RULE.finding(Some(line.kind), 1, explanation) };
     rate.fill_in(&mut finding);
     Some(finding)
 }
 
-/// How long it rose, and what became of it.
-fn history_line(evidence: &Evidence, growth: &Growth, is_held: bool) -> String {
-    let (kept, made) = (growth.rise.gain(|it| it.objects), growth.rise.gain(|it| it.created));
-    let is_watched = growth.past.is_some_and(|past| past.is_watched);
-    let share = match kept {
-        1.. if made / kept >= 3 && !is_watched => format!("about 1 in {} made here stayed; ", (made + kept / 2) / kept),
-        _ => String::new(),
-    };
-    let until = match growth.past {
-        Some(_) if is_watched => "clmem's watch saw it rise",
-        Some(_) => "it rose until its library was unloaded",
-        None if evidence.finished => "it rose for as long as the program worked",
-        None if is_held => "it is still rising",
-        None => "it rose up to the latest work",
-    };
-    let ending = match (is_held, evidence.finished) {
-        (true, true) => ", and was never released",
-        (true, false) => "",
-        (false, _) if growth.past.is_some() => ", and it has been freed since",
-        (false, _) => ", and was freed only afterwards",
-    };
-    format!("{share}{until}{ending}")
-}
-
 #[cfg(test)]
 mod tests {
+    use clmem_ledger::Kind;
 
     use super::*;
     use crate::made_up::{MIB, MadeUpRun};
@@ -208,14 +171,16 @@ mod tests {
         buffers.into_iter().for_each(|buffer| run.release(buffer));
         let freed = run.finding(FindingKind::Growth, Exit(0)).explanation;
         assert!(freed.headline.starts_with("40 buffers (40 MiB) piled up"));
-        assert_eq!(freed.details[1], "it rose for as long as the program worked, and was freed only afterwards");
+        let evidence = "39 of them were never used, and the line went on making more; they were freed only at the end";
+        let forecast = "at this rate, the device's 1 GiB would be used up after about 980 more steps";
+        assert_eq!(freed.details[1..], [evidence, forecast]);
     }
 
     #[test]
     fn set_up_and_temporaries_are_no_growth() {
         let (run, context, queue) = MadeUpRun::with_queue();
         run.steps(40, queue, |_| run.release(run.buffer(8, context, MIB)));
-        run.steps(10, queue, |_| run.buffer(7, context, MIB));
+        run.steps(10, queue, |_| run.buffer(7, context, MIB)).into_iter().for_each(|buffer| run.read(buffer));
         assert_eq!(run.findings(FindingKind::Growth, Exit(0)), []);
     }
 
@@ -230,7 +195,7 @@ mod tests {
         let Finding { bytes, explanation, .. } = run.finding(FindingKind::Growth, Running);
         assert_eq!((bytes, &*explanation.details[0]), (40 * MIB, "created at main (app.c:8)"));
         assert_eq!(
-            explanation.details[2],
+            explanation.details.last().unwrap(),
             "these sub-buffers kept 40 released buffers (40 MiB) alive, created at main (app.c:7)"
         );
         assert!(explanation.fix.unwrap().starts_with("release each sub-buffer"));
@@ -246,6 +211,42 @@ mod tests {
         });
         let findings = run.findings(FindingKind::Growth, Running);
         assert_eq!(findings[0].explanation.details.last().unwrap(), "with them came 40 events");
-        assert_eq!([findings[0].part_of, findings[1].part_of], [None, Some(of_buffers)]);
+        assert_eq!((findings.len(), &findings[0].related_sites[..]), (1, &[of_events][..]));
+    }
+
+    #[test]
+    fn the_events_of_arrays_that_are_read_later_are_no_finding() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        let [of_buffers, of_events] =
+            ["clCreateBuffer", "clEnqueueFillBuffer"].map(|call| run.site_in_python(call, "pyopencl", 7));
+        let arrays = run.steps(40, queue, |_| {
+            run.make(Kind::Event, of_events, queue, 0);
+            run.make(Kind::Buffer, of_buffers, context, MIB)
+        });
+        arrays.into_iter().for_each(|array| run.read(array));
+        assert_eq!(run.findings(FindingKind::Growth, Running), []);
+    }
+
+    #[test]
+    fn the_hosts_memory_must_rise_all_along() {
+        for (resident, expected) in [((|at| 4 * at) as fn(u64) -> u64, 156 * MIB), (|at| 200 * at.min(1), 0)] {
+            let (run, _, queue) = MadeUpRun::with_queue();
+            run.steps(40, queue, |at| {
+                run.make(Kind::Event, run.site("clEnqueueTask", 7), queue, 0);
+                run.sample_host(resident(at) * MIB);
+            });
+            assert_eq!(run.finding(FindingKind::Growth, Running).host_bytes, expected);
+        }
+    }
+
+    #[test]
+    fn the_pile_goes_before_the_one_context_that_it_keeps() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        run.steps(5, queue, |_| run.buffer(7, context, MIB));
+        run.release(context);
+        let shown = || run.report(Exit(0)).findings_to_show().iter().map(|it| it.kind.clone()).collect::<Vec<_>>();
+        assert_eq!(shown(), [FindingKind::Growth, FindingKind::LeakedContext]);
+        run.release(queue);
+        assert_eq!(shown(), [FindingKind::Growth]);
     }
 }

@@ -1,10 +1,15 @@
-//! `idle-memory`: much of what the program held at its peak was not in use. It needs `--usage`.
+//! `idle-memory`: much of what the program held at its peak was not in use.
+//!
+//! Without `--usage`, clmem knows that only of a line that holds many idle objects and does give them back.
 
 use std::cmp::Reverse;
 
-use clmem_ledger::Uses;
+use clmem_ledger::{Usage, Uses};
 
 use super::rule::{Facts, FindingRule};
+use crate::analysis::Evidence;
+use crate::analysis::idle::{self, LEAST_RISES, Made};
+use crate::analysis::lines::{Line, Verdict, is_of_a_pool};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::model::Finding;
@@ -24,8 +29,39 @@ const LEAST_BYTES: u64 = 1 << 20;
 const LEAST_PERCENT: u64 = 25;
 const SITES_SHOWN: usize = 4;
 
-fn find(Facts { evidence, .. }: &Facts) -> Vec<Finding> {
-    let Some(usage) = &evidence.snapshot.usage else { return Vec::new() };
+/// A cache or a sawtooth is a finding from this size on, if it is that share of the peak too.
+const LEAST_BOUNDED_BYTES: u64 = 64 << 20;
+
+fn find(Facts { evidence, lines, .. }: &Facts) -> Vec<Finding> {
+    let of_peak = evidence.snapshot.usage.as_ref().map(|usage| at_the_peak(evidence, usage)).unwrap_or_default();
+    if of_peak.is_empty() { lines.all.iter().filter_map(|line| bounded(evidence, line)).collect() } else { of_peak }
+}
+
+fn bounded(evidence: &Evidence, line: &Line) -> Option<Finding> {
+    let is_idle = |it: &&Made| it.lives.freed >= line.end && it.lives.last_used < line.end;
+    let at_the_end = idle::sum(line.made.iter().filter(is_idle));
+    let earlier = line.histories(evidence).map(|it| it.most_idle);
+    let [count, size] = earlier.chain([[at_the_end.count, at_the_end.bytes]]).max_by_key(|it| it[1])?;
+    let gives_back = line.histories(evidence).any(|it| it.turnover_level > 0)
+        || line.made.iter().any(|it| it.lives.freed < line.end);
+    let is_large = size >= LEAST_BOUNDED_BYTES.max(evidence.snapshot.stats.peak_bytes / 100 * LEAST_PERCENT);
+    let site = *line.sites.iter().max_by_key(|&&site| evidence.gauge(site).peak_bytes)?;
+    let is_certain = line.sees_every_use(evidence) && !is_of_a_pool(evidence, site);
+    if !(matches!(line.verdict, Verdict::Healthy) && gives_back && is_large && count >= LEAST_RISES && is_certain) {
+        return None;
+    }
+    let headline =
+        format!("{} ({}) lay idle at one time{}", counted(count, line.kind.noun()), bytes(size), evidence.in_mex(site));
+    let details = [
+        format!("created at {}", evidence.sites.summary(site)),
+        "they were not used again before they were freed, as in a cache or a batch of garbage; this does not grow"
+            .to_owned(),
+    ];
+    let explanation = Explanation::new(headline, details, "release each after its last use, or keep fewer");
+    Some(Finding { bytes: size, sites: line.sites.clone(), ..RULE.finding(Some(line.kind), count, explanation) })
+}
+
+fn at_the_peak(evidence: &Evidence, usage: &Usage) -> Vec<Finding> {
     let (peak, idle) = (usage.uses.total_bytes(), usage.uses.idle_bytes());
     if peak.saturating_sub(usage.least_peak_bytes) < LEAST_BYTES.max(peak / 100 * LEAST_PERCENT) {
         return Vec::new();

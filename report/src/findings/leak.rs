@@ -1,11 +1,12 @@
 //! `leak`: the program still holds objects that it should have released. There is one finding for each site.
 
-use clmem_ledger::Kind;
-use clmem_ledger::trend::Trend;
+use clmem_ledger::{Kind, Traits};
 
 use super::rule::{Facts, FindingRule};
 use crate::analysis::groups::Group;
-use crate::analysis::{Evidence, advice, retains, trends, views};
+use crate::analysis::lines::{LEAST_COUNT, Line, Verdict};
+use crate::analysis::rates::Rate;
+use crate::analysis::{Evidence, advice, idle, retains, views};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::known::KnownApi;
@@ -26,9 +27,13 @@ fn find<'a>(facts: &Facts<'a>) -> Vec<Finding> {
     let evidence = facts.evidence;
     let growth_findings: Vec<_> = facts.earlier_of(FindingKind::Growth).collect();
     let judge = |group: &Group<'a>| {
-        let growth = growth_findings.iter().find(|finding| finding.sites.iter().any(|site| group.sites.contains(site)));
-        let is_adding =
-            group.count > 1 && group.sites.iter().any(|&site| trends::trend_of(evidence, site) != Trend::Level);
+        let is_named = |finding: &&&Finding| finding.sites.iter().any(|site| group.sites.contains(site));
+        let line = facts.lines.of_site(group.first.site);
+        let is_companion = |finding: &&&Finding| {
+            line.is_some_and(|line| line.verdict.pile().is_some()) && finding.related_sites.contains(&group.first.site)
+        };
+        let growth = growth_findings.iter().find(is_named).or_else(|| growth_findings.iter().find(is_companion));
+        let is_adding = group.count > 1 && line.is_some_and(|line| line.may_be_adding(evidence));
         let is_leak = match group.cause {
             _ if evidence.finished => true,
             // Objects in a context that is still held may yet be released with it, and its own finding lists them.
@@ -38,15 +43,15 @@ fn find<'a>(facts: &Facts<'a>) -> Vec<Finding> {
         if !is_leak {
             return None;
         }
-        let finding = finding(evidence, group);
+        let finding = finding(evidence, group, line);
         // A retain without a release, or a view that keeps a released buffer, is not how a singleton is held.
         let is_plain = finding.related_sites.iter().all(|&site| evidence.sites.library(site).is_some());
         Some(Finding {
-            part_of: group.cause.map(|cause| cause.site).or(growth.map(|finding| finding.sites[0])),
+            part_of: growth.map(|finding| finding.sites[0]).or(group.cause.map(|cause| cause.site)),
             made_once: is_plain
                 && group.cause.is_none()
                 && growth.is_none()
-                && (!is_adding && is_made_once(evidence, group) || is_a_pool_at_exit(evidence, group)),
+                && (is_harmless(evidence, group, line) || is_a_pool_at_exit(evidence, group)),
             ..finding
         })
     };
@@ -62,23 +67,34 @@ fn is_a_pool_at_exit(evidence: &Evidence, group: &Group) -> bool {
     evidence.finished && (is_cache || site.pooling_framework().is_some())
 }
 
-fn is_made_once(evidence: &Evidence, group: &Group) -> bool {
-    let is_all_it_made = |&site: &u32| {
-        let history = evidence.history(site);
-        // Programs that all differ were each made once, even if work came between them.
-        let is_one_batch = history.staircase.is_none() || trends::is_a_cache(evidence, site, history.live);
-        is_one_batch && evidence.gauge(site).objects == history.live
-    };
+/// What is left at exit does no harm if it was made once, or stayed in use.
+fn is_harmless(evidence: &Evidence, group: &Group, line: Option<&Line>) -> bool {
+    let is_all_it_made = |&site: &u32| evidence.gauge(site).objects == evidence.history(site).live;
     // Whoever opens a scope wants to know what it leaves behind.
     let is_unscoped = group.scopes.keys().all(|&scope| scope == 0);
-    trends::is_harmless(evidence, group.first.site, is_unscoped && group.sites.iter().all(is_all_it_made))
+    let is_needed = |line: &Line| {
+        let own = idle::sum(line.made.iter().filter(|it| it.object.is_some() && group.sites.contains(&it.site)));
+        let is_one_each = group.count <= group.sites.len() as u64;
+        // A loop that only makes memory, and drops it, takes one step.
+        let is_dropped = own.bytes > 0 && own.count >= LEAST_COUNT && !own.traits.intersects(!Traits::ON_HOST);
+        let has_idle =
+            line.verdict.pile().is_some_and(|pile| pile.members.iter().any(|it| group.sites.contains(&it.site)));
+        is_one_each || !is_dropped && (own.steps == 1 || !has_idle)
+    };
+    line.is_none_or(is_needed)
+        && evidence.may_last_to_exit(group.first.site, is_unscoped && group.sites.iter().all(is_all_it_made))
 }
 
-fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>) -> Finding {
+fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>, line: Option<&Line>) -> Finding {
     let (kind, site) = (group.first.kind, group.first.site);
     let pins = group.cause.filter(|cause| cause.is_released);
     let verdict = if evidence.finished || pins.is_some() { "leaked" } else { "not released so far" };
-    let rate = trends::rate_of(evidence, &group.sites);
+    let rate = line.and_then(|line| match &line.verdict {
+        Verdict::InDoubt(pile) | Verdict::Growth(pile) if !line.was_unloaded => {
+            Some(Rate::of(evidence, line, &pile.all))
+        }
+        _ => None,
+    });
     let growing = rate.as_ref().map(|rate| format!(", growing by {}", rate.words())).unwrap_or_default();
     let chain = group.chain(evidence);
     let headline = format!("{} {verdict}{}{growing}", group.describe(evidence), evidence.by_mex(site));
@@ -86,6 +102,11 @@ fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>) -> Finding {
     if pins.is_some() {
         let keep = plural(group.count, "it keeps", "they keep");
         details.push(format!("{keep} a released context alive: {}", chain.join(" -> ")));
+    } else if let Some(doubt) = line.and_then(|line| line.doubt(evidence)) {
+        details.push(format!(
+            "clmem cannot tell whether they {} needed, because {doubt}",
+            if evidence.finished { "were" } else { "are" }
+        ));
     } else if !evidence.finished {
         details.push("too little work has followed to tell a leak from set-up".to_owned());
     }

@@ -12,7 +12,7 @@ use crate::analysis::contexts::ContextLeak;
 use crate::analysis::groups::{Group, in_scope};
 use crate::analysis::keepers::Keeper;
 use crate::analysis::piles::{Pile, PileKeeper};
-use crate::analysis::{Evidence, advice, retains, savings, trends, views};
+use crate::analysis::{Evidence, advice, retains, savings, views};
 use crate::explanation::{Explanation, indented};
 use crate::finding_kind::FindingKind;
 use crate::model::Finding;
@@ -118,7 +118,7 @@ impl<'a> ContextLeak<'a> {
             related_sites: holders.sites,
             chain: holders.chain,
             per_second: if is_rising { alive.and_then(Group::per_second) } else { None },
-            made_once: self.is_set_up && trends::is_harmless(evidence, self.site, is_used_once),
+            made_once: self.is_set_up && evidence.may_last_to_exit(self.site, is_used_once),
             pinned_group: Some((self.site, self.device)),
             ..RULE.finding(Some(Kind::Context), count, Explanation::new(headline, details, fix))
         }
@@ -204,9 +204,7 @@ impl<'a> ContextLeak<'a> {
         }
         holders.lines.extend(retains::lines(evidence, contexts, &retains));
         for member in members.iter().take(HOLDERS_SHOWN) {
-            let rate = trends::rate_of(evidence, &member.sites).filter(|_| member.count > 4 * count);
-            let rate = rate.map(|rate| format!(", growing by {}", rate.words())).unwrap_or_default();
-            holders.lines.push(format!("{}: {}{rate}", member.chain(evidence).join(" -> "), member.describe(evidence)));
+            holders.lines.push(format!("{}: {}", member.chain(evidence).join(" -> "), member.describe(evidence)));
             holders.lines.push(indented(member.origin(evidence)));
             // The wrapper of such an event has a reference of its own, which is not the one that is left.
             let is_wrapped =

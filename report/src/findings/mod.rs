@@ -3,6 +3,7 @@
 //! CONTRIBUTING.md says how to add a kind.
 
 mod backlog;
+mod causes;
 mod churn;
 mod failed_call;
 mod growth;
@@ -19,12 +20,14 @@ mod unfinished;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use clmem_ledger::{Ledger, Snapshot};
+use clmem_ledger::{Kind, Ledger, Snapshot};
 
-use crate::analysis::{Evidence, piles};
+use crate::analysis::Evidence;
+use crate::analysis::idle::IdleObjects;
 use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::symbols::Symbols;
+use crate::words::{bytes, counted};
 use rule::{Facts, FindingRule};
 
 /// The rule for every kind of finding, in the order of the report, with the most urgent first.
@@ -45,39 +48,75 @@ pub const RULES: &[FindingRule] = &[
     churn::RULE,
 ];
 
+const DOUBTS_KEPT: usize = 3;
+/// What a context costs on a card, for ranking it against bytes.
+const CONTEXT_BYTES: u64 = 500 << 20;
+
 /// The findings of every kind, with the most urgent first.
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
+    find_with_doubts(evidence).0
+}
+
+/// The findings, and a sentence for each line that may have grown and has no finding that says so.
+pub fn find_with_doubts(evidence: &Evidence) -> (Vec<Finding>, Vec<String>) {
     let mut facts = Facts::gather(evidence);
     for rule in RULES.iter().filter(|rule| !(rule.needs_exact_counts && evidence.snapshot.unreliable)) {
         let found = (rule.find)(&facts);
         facts.earlier.extend(found);
     }
-    facts.earlier.sort_by_key(Finding::rank);
-    facts.earlier
+    let mut findings = std::mem::take(&mut facts.earlier);
+    causes::fold_contexts_into_growth(evidence, &mut findings);
+    findings.sort_by_key(Finding::rank);
+    let doubts = doubts(&facts, &findings);
+    (findings, doubts)
+}
+
+fn doubts(Facts { evidence, lines, .. }: &Facts, findings: &[Finding]) -> Vec<String> {
+    let shown =
+        findings.iter().filter(|it| !it.is_harmless() && matches!(it.kind, FindingKind::Leak | FindingKind::Growth));
+    let named: HashSet<u32> = shown.flat_map(|it| it.sites.iter().chain(&it.related_sites)).copied().collect();
+    let untold = lines.all.iter().filter(|line| !line.sites.iter().any(|site| named.contains(site)));
+    let mut piles: Vec<_> =
+        untold.filter_map(|line| Some((line.doubt(evidence)?, line.kind, line.verdict.pile()?))).collect();
+    piles.sort_by_key(|(.., pile)| Reverse(pile.all.bytes));
+    let sentence = |(doubt, kind, pile): (&str, Kind, &IdleObjects)| {
+        let size = if pile.all.bytes > 0 { format!(" ({})", bytes(pile.all.bytes)) } else { String::new() };
+        let (what, place) = (counted(pile.all.count, kind.noun()), evidence.sites.place(pile.members[0].site));
+        format!("cannot tell whether {what}{size} that piled up at {place} were needed, because {doubt}")
+    };
+    piles.into_iter().take(DOUBTS_KEPT).map(sentence).collect()
 }
 
 impl Finding {
     /// A key that sorts the most urgent finding first.
     pub fn rank(&self) -> impl Ord + use<> {
-        let urgency = RULES.iter().position(|rule| rule.kind == self.kind).unwrap_or(RULES.len());
-        (self.is_harmless(), urgency, Reverse((self.bytes, self.count)))
+        let position = |kind: &FindingKind| RULES.iter().position(|rule| rule.kind == *kind).unwrap_or(RULES.len());
+        // What piles up is ranked by its size, whether it is contexts or other objects. One context is no pile.
+        let (kind, contexts) = match self.kind {
+            FindingKind::LeakedContext if self.count > 1 => (&FindingKind::Growth, self.count),
+            FindingKind::LeakedContext => (&FindingKind::Leak, 1),
+            ref kind => (kind, 0),
+        };
+        let size = self.bytes.saturating_add(self.host_bytes).saturating_add(contexts.saturating_mul(CONTEXT_BYTES));
+        (self.is_harmless(), position(kind), Reverse((size, self.count)))
     }
 }
 
-/// One line for each pile of contexts and each growth, for `clmem top`. The snapshot need not have the objects.
+/// One line for each pile of contexts and each growth, for `clmem top`.
 pub fn what_piles_up(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols) -> Vec<String> {
     if snapshot.unreliable {
         return Vec::new();
     }
     let evidence = Evidence::new(ledger, snapshot, symbols, false, 0.0);
-    let piles = piles::find(&evidence);
+    let facts = Facts::gather(&evidence);
     let line = |kind: &FindingKind, headline: &str, site: u32| {
         format!("{}: {headline}, from {}", kind.name(), evidence.sites.place(site))
     };
-    let of_contexts = piles
+    let of_contexts = facts
+        .piles
         .iter()
         .map(|pile| line(&FindingKind::LeakedContext, &format!("{} contexts piled up", pile.count), pile.site));
-    let growth = growth::find(&evidence, &piles, &[]);
+    let growth = (growth::RULE.find)(&facts);
     let of_growth = growth.iter().filter(|finding| finding.part_of.is_none());
     let of_growth = of_growth.map(|finding| line(&finding.kind, &finding.explanation.headline, finding.sites[0]));
     of_contexts.chain(of_growth).collect()

@@ -5,6 +5,7 @@ use clmem_ledger::Kind;
 use crate::analysis::Evidence;
 use crate::analysis::contexts::LeakedContexts;
 use crate::analysis::groups::{self, Group};
+use crate::analysis::lines::Lines;
 use crate::analysis::piles::{self, Pile};
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
@@ -36,7 +37,7 @@ impl FindingRule {
     }
 }
 
-/// What is known about the process. `piles`, `contexts` and `groups` are empty if the ledger has stopped counting.
+/// What is known about the process. All but `evidence` is empty if the ledger has stopped counting.
 pub struct Facts<'a> {
     /// The snapshot of the ledger, with a description of each site.
     pub evidence: &'a Evidence<'a>,
@@ -44,6 +45,7 @@ pub struct Facts<'a> {
     pub contexts: LeakedContexts<'a>,
     /// The objects other than contexts that the program holds, grouped by site and kind.
     pub groups: Vec<Group<'a>>,
+    pub lines: Lines<'a>,
     /// The findings of the kinds that come earlier in `RULES`.
     pub earlier: Vec<Finding>,
 }
@@ -54,12 +56,13 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn gather(evidence: &'a Evidence<'a>) -> Facts<'a> {
-        let (piles, contexts, groups, earlier) = Default::default();
-        let mut facts = Facts { evidence, piles, contexts, groups, earlier };
+        let (piles, contexts, groups, lines, earlier) = Default::default();
+        let mut facts = Facts { evidence, piles, contexts, groups, lines, earlier };
         if !evidence.snapshot.unreliable {
             facts.piles = piles::find(evidence);
             facts.contexts = LeakedContexts::find(evidence, &facts.piles);
             facts.groups = groups::held(evidence, |context| facts.contexts.cause_of(context));
+            facts.lines = Lines::judge(evidence);
         }
         facts
     }

@@ -21,7 +21,7 @@ pub fn findings(shown: Vec<(&Finding, Explanation)>, notes: Vec<String>) -> Stri
     for (at, (finding, explanation)) in shown.iter().enumerate().take(MAX_ROWS) {
         let (headline, kind) = (escaped(&explanation.headline), escaped(finding.kind.name()));
         let headline =
-            if finding.made_once { format!("{headline} (harmless: made once, and held to exit)") } else { headline };
+            if finding.made_once { format!("{headline} (harmless: made once, or stayed in use)") } else { headline };
         let open = if at < FINDINGS_OPEN && !finding.is_harmless() { " open" } else { "" };
         html += &format!(
             "<details class=\"finding\" data-kind=\"{kind}\"{open}><summary><span>{kind}</span> {headline}</summary>{}</details>\n",

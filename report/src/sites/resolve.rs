@@ -106,6 +106,10 @@ impl Sites {
         self.resolved.get(&id).unwrap_or(&self.unknown)
     }
 
+    pub fn has(&self, id: u32) -> bool {
+        self.resolved.contains_key(&id)
+    }
+
     /// Until `unmark_names`, every site's `summary` and `place` are names for templates, which `mention.rs` describes.
     pub(crate) fn mark_names(&mut self) {
         for (&id, site) in &mut self.resolved {

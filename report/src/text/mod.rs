@@ -4,5 +4,7 @@ mod counters;
 mod notes;
 mod summary;
 mod tables;
+mod warning;
 
 pub use notes::{harmless_lines, site_notes, suppression_lines, with_stacks};
+pub use warning::{PARTS_FOR_A_WARNING, may_have_a_pile_of};

@@ -65,7 +65,7 @@ fn made_once_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
         Some(site) => format!(", such as from {}", site.summary),
         None => String::new(),
     };
-    Some(format!("harmless, as they were made once and held to exit: {objects}{size}{from}"))
+    Some(format!("harmless, as they were made once or stayed in use: {objects}{size}{from}"))
 }
 
 /// What was suppressed, and which patterns did nothing.

@@ -37,6 +37,7 @@ impl Report {
         let mut lines = vec![self.headline()];
         lines.extend(self.caveats.iter().map(|caveat| format!("  this report is {caveat}")));
         lines.extend(self.notes.iter().map(|note| format!("  note: {note}")));
+        lines.extend(self.doubts.iter().map(|doubt| format!("  {doubt}")));
         let (findings, harmless) = self.findings_by_harm();
         let mut shown = 0;
         for finding in &findings {
@@ -91,11 +92,13 @@ impl Report {
         let held = self.held_by_program();
         let has_only_churn = self.findings.iter().all(|it| it.kind == FindingKind::Churn || it.recovered);
         let verdict = match findings {
-            0 if !self.caveats.is_empty() => "nothing found in the part that clmem saw of".to_owned(),
+            0 if !self.saw_everything() => "nothing found in the part that clmem saw of".to_owned(),
             0 if self.suppressions.iter().any(|row| row.findings > 0) => "only suppressed findings in".to_owned(),
             0 if held.sum() > 0 => "nothing is piling up in".to_owned(),
             0 => "no leaks in".to_owned(),
-            _ if self.complete && held.sum() == 0 && has_only_churn => "no leaks, but repeated work in".to_owned(),
+            _ if self.complete && self.saw_everything() && held.sum() == 0 && has_only_churn => {
+                "no leaks, but repeated work in".to_owned()
+            }
             _ => format!("{} in", counted(findings.saturating_add(self.omitted.findings), "finding")),
         };
         let process = &self.process;
@@ -110,6 +113,11 @@ impl Report {
         let resident = self.totals.notable_resident_peak().map(|size| format!(" ({} resident)", bytes(size)));
         let resident = resident.unwrap_or_default();
         format!("clmem: {verdict} {program} (pid {}{rank}{ending}); {live} live, peak {peak}{resident}", process.pid)
+    }
+
+    /// False if some calls or uses may have passed clmem by, or if it saw only the blocks of a library's pool.
+    fn saw_everything(&self) -> bool {
+        self.caveats.is_empty() && self.doubts.is_empty()
     }
 
     fn held_by_program(&self) -> Counts {

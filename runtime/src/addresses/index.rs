@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::ranges::RangeMap;
@@ -39,7 +39,10 @@ struct Indexed {
 
 pub struct AddressIndex {
     contents: SharedLock<Indexed>,
-    is_empty: AtomicBool,
+    /// No range has ever reached below the first of these, or up to the second.
+    bounds: [AtomicU64; 2],
+    /// This changes with each new range.
+    generation: AtomicU64,
     /// The fingerprints of some of the ranges that are here.
     recent: [AtomicU64; 1 << RECENT_BITS],
     /// A thread that finds the lock taken sends its range here, because the holder may be paused.
@@ -52,7 +55,8 @@ impl Default for AddressIndex {
         let (later, waiting) = channel();
         AddressIndex {
             contents: SharedLock::new(Indexed { ranges: RangeMap::default(), waiting: Mutex::new(waiting) }),
-            is_empty: AtomicBool::new(true),
+            bounds: [u64::MAX, 0].map(AtomicU64::new),
+            generation: AtomicU64::new(0),
             recent: [const { AtomicU64::new(0) }; _],
             later,
             waiting: AtomicUsize::new(0),
@@ -88,8 +92,8 @@ impl AddressIndex {
             self.insert(&mut contents.ranges, range.clone(), None);
         };
         if self.contents.try_write(add_now).is_none() {
-            self.is_empty.store(false, Relaxed);
             self.waiting.fetch_add(1, SeqCst);
+            self.announce(&range);
             let _ = self.later.send(range);
         }
     }
@@ -115,8 +119,14 @@ impl AddressIndex {
         if mapped.is_none() {
             self.recent(range.start).store(fingerprint(&range), Relaxed);
         }
+        self.announce(&range);
         ranges.insert(range, Allocated { mapped, lent: Locked::default() });
-        self.is_empty.store(false, Relaxed);
+    }
+
+    fn announce(&self, range: &Range<u64>) {
+        self.bounds[0].fetch_min(range.start, Relaxed);
+        self.bounds[1].fetch_max(range.end, Relaxed);
+        self.generation.fetch_add(1, SeqCst);
     }
 
     fn write<T>(&self, work: impl FnOnce(&mut RangeMap<Allocated>) -> T) -> T {
@@ -142,7 +152,27 @@ impl AddressIndex {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.is_empty.load(Relaxed)
+        self.bounds[1].load(Relaxed) == 0
+    }
+
+    /// No range lies outside of this. It rules out most of the words that are no addresses.
+    #[inline(always)]
+    pub fn bounds(&self) -> Range<u64> {
+        self.bounds[0].load(Relaxed)..self.bounds[1].load(Relaxed)
+    }
+
+    /// An address that is in no range stays so until this changes. Read it before the ranges.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
+    }
+
+    /// Like `read`, but it gives `None` if the lock does not come within a millisecond.
+    pub fn read_briefly<T>(&self, work: impl FnOnce(&RangeMap<Allocated>) -> T) -> Option<T> {
+        if self.waiting.load(Acquire) != 0 {
+            self.contents.write_briefly(|contents| self.catch_up(contents))?;
+        }
+        self.contents.read_briefly(|contents| work(&contents.ranges))
     }
 
     /// Runs `work` under a lock that other readers share. It is `None` at once if the index is empty.

@@ -1,4 +1,4 @@
-//! Finds the allocation that holds an address. Traces, `--usage`, pools and mappings of virtual memory all use this.
+//! Finds the allocation that holds an address. Uses, traces, pools and mappings of virtual memory all use this.
 
 mod index;
 mod ranges;

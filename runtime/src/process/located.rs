@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use clmem_ledger::{Api, Key, Kind, Known};
+use clmem_ledger::{Api, Key, Known};
 
 use super::state::Process;
 use crate::addresses::{AddressIndex, Allocated};
@@ -22,14 +22,6 @@ impl Located {
     }
 }
 
-/// The kind of the memory that has addresses.
-pub(super) fn memory_kind(api: Api) -> Kind {
-    match api {
-        Api::OpenCl => Kind::Svm,
-        Api::Cuda => Kind::Buffer,
-    }
-}
-
 pub(super) fn key_of(api: Api, range: &Range<u64>, memory: &Allocated) -> Key {
     Key::new(api, memory.mapped.unwrap_or(range.start))
 }
@@ -45,7 +37,7 @@ impl Process {
         let (key, offset) = self.addresses(api).read(|ranges| {
             ranges.at(address).map(|(range, memory)| (key_of(api, &range, memory), address - range.start))
         })?;
-        Some(Located { key, known: self.ledger.lookup(memory_kind(api), key).filter(|known| known.alive)?, offset })
+        Some(Located { key, known: self.ledger.lookup(api.memory_kind(), key).filter(|known| known.alive)?, offset })
     }
 
     /// Ends the mappings that begin in a range, and their parts. Returns the range and the memory of each.

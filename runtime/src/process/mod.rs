@@ -5,6 +5,8 @@ mod driver_view;
 mod front_end;
 mod located;
 mod measurements;
+mod piling;
+mod pointers;
 mod pool_sites;
 mod pools;
 mod post_mortems;

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use clmem_ledger::{Api, Key, Kind};
 
-use super::located::{key_of, memory_kind};
+use super::located::key_of;
 use super::pool_sites::Take;
 use super::state::Process;
 use crate::addresses::{Allocated, Lent, LentPiece};
@@ -119,7 +119,7 @@ impl Process {
         whole: &Range<u64>,
     ) -> Option<()> {
         let (kind, at, scope) =
-            (memory_kind(block.key.api), self.frequent_moment(Kind::Buffer), self.thread().scope.get());
+            (block.key.api.memory_kind(), self.frequent_moment(Kind::Buffer), self.thread().scope.get());
         let lent = match lent {
             Some(lent) => lent,
             None => {

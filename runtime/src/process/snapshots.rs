@@ -1,12 +1,13 @@
 //! Reading the ledger and the symbols inside the host, which may be short of memory.
 
+use std::path::Path;
 use std::sync::{Arc, PoisonError};
 
 use clmem_ledger::Snapshot;
 use clmem_os::heap::{RESERVE_BYTES, has_room_for};
 use clmem_os::thread::Uncancellable;
 use clmem_report::symbols::Symbols;
-use clmem_report::{Census, Sites};
+use clmem_report::{Census, Ending, Report, Sites, Suppressions, assemble};
 
 use super::state::Process;
 use crate::sync::lock_briefly;
@@ -46,6 +47,14 @@ impl Process {
         }
     }
 
+    pub(crate) fn full_report(&self, ending: Ending) -> Report {
+        let mut report =
+            self.with_symbols(|symbols| assemble(&self.ledger, self.snapshot(), symbols, ending, self.seconds()));
+        self.settings.suppress.iter().for_each(|file| suppress(&mut report, file));
+        report.full_stacks = self.settings.full_stacks;
+        report
+    }
+
     pub fn name_cell(&self, file: &str, name: &str) {
         let mut names = self.analysis.cell_names.lock().unwrap_or_else(PoisonError::into_inner);
         Arc::make_mut(&mut names).insert(file.to_owned(), name.to_owned());
@@ -70,5 +79,18 @@ impl Process {
 
     pub(super) fn census_of(&self, snapshot: &Snapshot) -> Census {
         self.with_symbols(|symbols| Census::take(&self.ledger, snapshot, symbols, self.seconds()))
+    }
+}
+
+/// The file is read for each report, so that an edit takes effect in a host that runs for long.
+fn suppress(report: &mut Report, file: &Path) {
+    // Opening a pipe could hang the host.
+    let loaded = match file.exists() && !file.is_file() {
+        true => Err("CLMEM_SUPPRESS is not a regular file".to_owned()),
+        false => Suppressions::load(file),
+    };
+    match loaded {
+        Ok(suppressions) => suppressions.apply(report),
+        Err(cause) => clmem_os::stderr::write(&format!("clmem: suppressing nothing: {cause}\n")),
     }
 }

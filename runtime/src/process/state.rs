@@ -16,6 +16,8 @@ use clmem_report::{self as report, Measurement, Watch};
 
 use super::counters::CounterCache;
 use super::front_end::FrontEnd;
+use super::piling::Piling;
+use super::pointers::PointerCache;
 use super::pool_sites::PoolSites;
 use super::sharing::Sharing;
 use super::sites::{ApiCall, Stacks};
@@ -46,7 +48,9 @@ pub struct Process {
     pub(super) addresses: [Box<AddressIndex>; 2],
     /// A pool has cut some block into parts.
     pub(super) has_parts: AtomicBool,
+    pub(super) pointers: PointerCache,
     pub(super) pool_sites: PoolSites,
+    pub(super) piling: Piling,
     pub(super) uses: Locked<UseTable>,
     pub(super) analysis: Analysis,
 }
@@ -95,6 +99,7 @@ impl Process {
         on_unload: fn(),
     ) -> io::Result<&'static Process> {
         let (sharing, ledger) = Sharing::start(&settings, description, is_fork)?;
+        ledger.publish_limit(settings.effective_limit());
         Ok(keep_for_good(Box::new(Process {
             switches: Switches::new(settings.effective_limit()),
             clock: Clock::start(),
@@ -106,7 +111,9 @@ impl Process {
             thread_epoch: AtomicU64::new(NEXT_THREAD_EPOCH.fetch_add(1, Ordering::Relaxed)),
             addresses: Default::default(),
             has_parts: AtomicBool::new(false),
+            pointers: PointerCache::default(),
             pool_sites: PoolSites::new(),
+            piling: Piling::default(),
             uses: Locked::default(),
             analysis: Analysis {
                 symbols: Mutex::new(Symbols::new(&settings.libraries)),
@@ -149,6 +156,8 @@ impl Process {
 
     pub fn set_limit(&self, limit: Option<u64>) {
         self.switches.set_limit(limit);
+        self.ledger.publish_limit(limit);
+        self.piling.look_again();
         if limit.is_some() {
             self.front_ends().for_each(FrontEnd::close_fast_paths);
             self.ledger.reserve_what_is_alive();
@@ -220,7 +229,14 @@ impl Process {
     #[inline(always)]
     pub fn record(&self, thread: &Thread, mut object: Creation) {
         object.scope = thread.scope.get();
-        self.ledger.create(&object, Moment { shard: thread.shard.get(), now: self.now_for(object.kind) });
+        let now = self.now_for(object.kind);
+        let may_be_peak = self.ledger.create(&object, Moment { shard: thread.shard.get(), now });
+        match (object.kind, object.bytes) {
+            (Kind::Context, _) => self.piling.look_again(),
+            (_, 0) => self.sample_host_if_due(now),
+            _ if may_be_peak => self.warn_if_piling(),
+            _ => {}
+        }
     }
 
     /// Gives up one of the program's references.

@@ -14,7 +14,7 @@ const LEAST_INTERVAL_MICROS: u64 = 200_000;
 impl Process {
     /// Runs `work` under a lock, and gives it the time. It does nothing without `--usage`.
     #[inline]
-    pub fn with_uses(&self, work: impl FnOnce(&mut UseTable, u64)) {
+    pub fn with_usage(&self, work: impl FnOnce(&mut UseTable, u64)) {
         if !self.settings.usage || holds_a_lock() {
             return;
         }
@@ -26,15 +26,10 @@ impl Process {
         }
     }
 
-    /// Notes a kernel's argument. Unlike `with_uses` it does not read the clock, which takes longer than such a call.
-    pub fn note_argument(&self, kernel: u64, index: usize, value: u64) {
-        self.uses.with(|uses| uses.set_argument(kernel, index, value));
-    }
-
     /// Makes every peak start again from what is live now.
     pub fn reset_peaks(&self) {
         self.ledger.reset_peaks(self.clock.micros());
-        self.with_uses(|uses, _| uses.lifetimes.reset_peak());
+        self.with_usage(|uses, _| uses.lifetimes.reset_peak());
     }
 
     #[cold]

@@ -24,8 +24,9 @@ impl Process {
     }
 
     pub fn begin_watch(&self) -> Result<u64, String> {
+        self.ledger.end_step();
         let snapshot = self.reliable_snapshot()?;
-        let watch = Watch::begin(&self.ledger, &snapshot, self.census_of(&snapshot));
+        let watch = Watch::begin(&snapshot, self.census_of(&snapshot));
         self.analysis.watches.with(|(last, open)| {
             if open.len() >= MAX_OPEN {
                 return Err(format!("{MAX_OPEN} watches are in progress; is a clmem_watch_end missing?"));
@@ -47,6 +48,7 @@ impl Process {
     /// An error ends the watch.
     pub fn add_watched_call(&self, number: u64, seconds: f64) -> Result<(), String> {
         let mut watch = self.take_watch(number)?;
+        self.ledger.end_step();
         let snapshot = self.reliable_snapshot()?;
         watch.add_call(&self.ledger, &snapshot, self.census_of(&snapshot), seconds);
         self.analysis.watches.with(|(_, open)| open.insert(number, watch));

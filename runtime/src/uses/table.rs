@@ -1,7 +1,8 @@
-//! For `--usage`: which memory each handle and kernel reaches, and when commands used it.
+//! For `--usage`: the first use of each allocation, and its last on a finer clock than the ledger's. It is told of the
+//! same uses as the ledger.
 
 use clmem_ledger::Usage;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::lifetimes::{Life, Lifetimes};
 
@@ -12,6 +13,7 @@ struct Followed {
     holders: u32,
     /// While this is not 0, the host can use the memory without a command.
     maps: u32,
+    is_svm: bool,
 }
 
 impl Followed {
@@ -24,21 +26,11 @@ impl Followed {
     }
 }
 
-#[derive(Clone, Default)]
-struct Reach {
-    /// The block of each argument, or 0.
-    arguments: Vec<u64>,
-    /// The kernel may follow pointers to any SVM allocation.
-    all_svm: bool,
-}
-
 #[derive(Default)]
 pub struct UseTable {
     blocks: HashMap<u64, Followed>,
     /// The block of each sub-buffer, and of each image that was made from a buffer.
     views: HashMap<u64, u64>,
-    svm: HashSet<u64>,
-    kernels: HashMap<u64, Reach>,
     pub lifetimes: Lifetimes,
 }
 
@@ -54,10 +46,7 @@ impl UseTable {
     pub fn add_block(&mut self, handle: u64, site: u32, bytes: u64, is_svm: bool, now: u64) {
         self.free(handle, now);
         let life = self.lifetimes.begin(site, bytes, now);
-        self.blocks.insert(handle, Followed { life, holders: 1, maps: 0 });
-        if is_svm {
-            self.svm.insert(handle);
-        }
+        self.blocks.insert(handle, Followed { life, holders: 1, maps: 0, is_svm });
     }
 
     pub fn add_view(&mut self, view: u64, parent: u64) {
@@ -85,35 +74,8 @@ impl UseTable {
 
     fn free(&mut self, key: u64, now: u64) {
         if let Some(block) = self.blocks.remove(&key) {
-            self.svm.remove(&key);
             let life = block.life_at(self.lifetimes.tick());
             self.lifetimes.end(life, self.blocks.values().map(|block| block.life), now);
-        }
-    }
-
-    /// A clone starts with the arguments of its `original`.
-    pub fn add_kernel(&mut self, kernel: u64, original: Option<u64>) {
-        let reach = original.and_then(|original| self.kernels.get(&original)).cloned();
-        self.kernels.insert(kernel, reach.unwrap_or_default());
-    }
-
-    /// `value` is the argument as a handle, or 0.
-    pub fn set_argument(&mut self, kernel: u64, index: usize, value: u64) {
-        let (key, arguments) = (self.block_of(value), &mut self.kernels.entry(kernel).or_default().arguments);
-        arguments.resize(arguments.len().max(index + 1), 0);
-        arguments[index] = key;
-    }
-
-    pub fn let_reach_all_svm(&mut self, kernel: u64) {
-        self.kernels.entry(kernel).or_default().all_svm = true;
-    }
-
-    pub fn launch(&mut self, kernel: u64, now: u64) {
-        let (tick, Some(reach)) = (self.lifetimes.advance(now), self.kernels.get(&kernel)) else { return };
-        for key in reach.arguments.iter().chain(self.svm.iter().take_while(|_| reach.all_svm)) {
-            if let Some(block) = self.blocks.get_mut(key) {
-                block.life.use_at(tick);
-            }
         }
     }
 
@@ -123,6 +85,11 @@ impl UseTable {
             block.life.use_at(self.lifetimes.tick());
             block.maps = block.maps.saturating_add_signed(maps);
         }
+    }
+
+    pub fn touch_all_svm(&mut self) {
+        let svm = self.blocks.values_mut().filter(|block| block.is_svm);
+        svm.for_each(|block| block.life.use_at(self.lifetimes.tick()));
     }
 
     pub fn touch_everything(&mut self) {

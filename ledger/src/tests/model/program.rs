@@ -5,7 +5,7 @@ use proptest::sample::Index;
 
 use crate::{
     Api, Blocker, Build, BuildOutcome, CommandClass, Creation, Detail, Holder, Key, Kind, Ledger, Marks, Moment,
-    Release,
+    Release, Use,
 };
 
 pub const SITES: usize = 3;
@@ -192,7 +192,7 @@ impl Model {
         let api_for = |bytes: u64| [Api::OpenCl, Api::Cuda][bytes as usize % 2];
         let create = |new: Creation, site: usize, shard| {
             in_scope(ledger, site, now, |scope| {
-                ledger.create(&Creation { site: sites[site], scope, ..new }, Moment { shard, now })
+                ledger.create(&Creation { site: sites[site], scope, ..new }, Moment { shard, now });
             });
         };
         match *step {
@@ -284,6 +284,7 @@ impl Model {
             }
             Step::Work(which) => {
                 let Object { kind, key, .. } = self.objects[*which.get(&live)];
+                ledger.note_use(key, Use::Read);
                 match kind {
                     Kind::Program => {
                         ledger.add_build(
