@@ -280,6 +280,8 @@ json_structs! {
         pub note: String,
         /// The library's pool from which the site took its blocks, or whose cache it stands for.
         pub pool: String,
+        /// The framework whose pool took whole blocks here, and does not tell clmem what it puts in them.
+        pub unseen_pool: String,
     }
 
     pub struct StackFrame {

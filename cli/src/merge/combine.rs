@@ -21,6 +21,7 @@ impl From<Report> for Merged {
             process: report.process,
             saw_calls: report.saw_calls,
             caveats: report.caveats,
+            doubts: report.doubts,
             totals: report.totals,
             devices: report.devices,
             finding_counts: counts.into_iter().map(|(kind, count)| FindingCount { kind, count }).collect(),

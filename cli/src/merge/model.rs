@@ -40,6 +40,7 @@ json_structs! {
         pub process: ProcessInfo,
         pub saw_calls: bool,
         pub caveats: Vec<String>,
+        pub doubts: Vec<String>,
         pub totals: Totals,
         pub devices: Vec<DeviceRow>,
         pub finding_counts: Vec<FindingCount>,

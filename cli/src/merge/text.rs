@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use clmem_report::audience::phrases;
-use clmem_report::sums::truncate;
+use clmem_report::sums::{group_by_key, truncate};
 use clmem_report::text::{harmless_lines, site_notes, suppression_lines, with_stacks};
 use clmem_report::words::{bytes, counted, printable_lines};
 use clmem_report::{Explanation, one_for_each_cause};
@@ -63,8 +63,15 @@ impl Merged {
 
     /// The job as a whole, in paragraphs of lines.
     pub fn overview(&self) -> Vec<Vec<String>> {
-        let paragraphs = [self.failures(), self.full_device_lines(), self.outlier_lines(), self.host_lines()];
+        let paragraphs =
+            [self.failures(), self.full_device_lines(), self.doubt_lines(), self.outlier_lines(), self.host_lines()];
         paragraphs.into_iter().filter(|lines| !lines.is_empty()).collect()
+    }
+
+    fn doubt_lines(&self) -> Vec<String> {
+        let members = self.processes.iter().enumerate();
+        let doubts = group_by_key(members.flat_map(|(at, it)| it.doubts.iter().map(move |doubt| (doubt, at))));
+        first_rows(doubts.iter().map(|(doubt, members)| format!("{}: {doubt}", self.name_all(members))).collect())
     }
 
     pub fn to_text(&self, full_stacks: bool) -> String {

@@ -5,6 +5,7 @@
 mod backlog;
 mod causes;
 mod churn;
+mod doubts;
 mod failed_call;
 mod growth;
 mod idle_memory;
@@ -20,14 +21,12 @@ mod unfinished;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use clmem_ledger::{Kind, Ledger, Snapshot};
+use clmem_ledger::{Ledger, Snapshot};
 
 use crate::analysis::Evidence;
-use crate::analysis::idle::IdleObjects;
 use crate::finding_kind::FindingKind;
 use crate::model::Finding;
 use crate::symbols::Symbols;
-use crate::words::{bytes, counted};
 use rule::{Facts, FindingRule};
 
 /// The rule for every kind of finding, in the order of the report, with the most urgent first.
@@ -48,7 +47,6 @@ pub const RULES: &[FindingRule] = &[
     churn::RULE,
 ];
 
-const DOUBTS_KEPT: usize = 3;
 /// What a context costs on a card, for ranking it against bytes.
 const CONTEXT_BYTES: u64 = 500 << 20;
 
@@ -57,7 +55,7 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
     find_with_doubts(evidence).0
 }
 
-/// The findings, and a sentence for each line that may have grown and has no finding that says so.
+/// The findings, and a sentence for each thing that clmem cannot tell.
 pub fn find_with_doubts(evidence: &Evidence) -> (Vec<Finding>, Vec<String>) {
     let mut facts = Facts::gather(evidence);
     for rule in RULES.iter().filter(|rule| !(rule.needs_exact_counts && evidence.snapshot.unreliable)) {
@@ -67,24 +65,8 @@ pub fn find_with_doubts(evidence: &Evidence) -> (Vec<Finding>, Vec<String>) {
     let mut findings = std::mem::take(&mut facts.earlier);
     causes::fold_contexts_into_growth(evidence, &mut findings);
     findings.sort_by_key(Finding::rank);
-    let doubts = doubts(&facts, &findings);
+    let doubts = doubts::find(&facts, &findings);
     (findings, doubts)
-}
-
-fn doubts(Facts { evidence, lines, .. }: &Facts, findings: &[Finding]) -> Vec<String> {
-    let shown =
-        findings.iter().filter(|it| !it.is_harmless() && matches!(it.kind, FindingKind::Leak | FindingKind::Growth));
-    let named: HashSet<u32> = shown.flat_map(|it| it.sites.iter().chain(&it.related_sites)).copied().collect();
-    let untold = lines.all.iter().filter(|line| !line.sites.iter().any(|site| named.contains(site)));
-    let mut piles: Vec<_> =
-        untold.filter_map(|line| Some((line.doubt(evidence)?, line.kind, line.verdict.pile()?))).collect();
-    piles.sort_by_key(|(.., pile)| Reverse(pile.all.bytes));
-    let sentence = |(doubt, kind, pile): (&str, Kind, &IdleObjects)| {
-        let size = if pile.all.bytes > 0 { format!(" ({})", bytes(pile.all.bytes)) } else { String::new() };
-        let (what, place) = (counted(pile.all.count, kind.noun()), evidence.sites.place(pile.members[0].site));
-        format!("cannot tell whether {what}{size} that piled up at {place} were needed, because {doubt}")
-    };
-    piles.into_iter().take(DOUBTS_KEPT).map(sentence).collect()
 }
 
 impl Finding {

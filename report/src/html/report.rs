@@ -28,6 +28,7 @@ pub fn of_report(report: &Report) -> String {
     ];
     let mut warnings = caveat_lines(&report.caveats);
     warnings.extend(report.notes.iter().map(|note| format!("Note: {note}")));
+    warnings.extend(report.doubts.iter().map(|doubt| format!("clmem {doubt}")));
     if !report.saw_calls && report.sites.is_empty() {
         warnings.push(report.headline());
     }

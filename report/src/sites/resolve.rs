@@ -303,6 +303,7 @@ impl ResolvedSite {
             library: self.library.as_ref().map(|library| library.name.clone()).unwrap_or_default(),
             note: self.note.clone(),
             pool: self.pool.as_ref().map(|site| site.pool.clone()).unwrap_or_default(),
+            unseen_pool: self.pooling_framework().map(|it| it.name.to_owned()).unwrap_or_default(),
             ..Site::default()
         }
     }

@@ -8,7 +8,7 @@ use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
 use crate::model::{Finding, Site, Suppression};
 use crate::sites::describe_frame;
-use crate::sums::{SaturatingSum, truncate};
+use crate::sums::{SaturatingSum, group_by_key, truncate};
 use crate::words::{bytes, counted, counted_kinds, listed};
 
 const PATTERNS_SHOWN: usize = 10;
@@ -40,7 +40,7 @@ pub fn site_notes<'f>(findings: impl IntoIterator<Item = &'f Finding>, sites: &[
     notes.take(NOTES_SHOWN).map(|note| format!("note: {note}")).collect()
 }
 
-/// One line for the failures that the program got over, and one for the objects that were made once.
+/// One line for the failures that the program got over, one for each pool's blocks, and one for what was made once.
 pub fn harmless_lines(findings: &[&Finding], sites: &[Site]) -> Vec<String> {
     let (recovered, made_once): (Vec<&Finding>, _) = findings.iter().partition(|finding| finding.recovered);
     let failures = recovered.iter().map(|finding| finding.count).saturating_sum();
@@ -49,10 +49,16 @@ pub fn harmless_lines(findings: &[&Finding], sites: &[Site]) -> Vec<String> {
             sites_of(last, sites).first().map(|site| format!(", the last at {}", site.summary)).unwrap_or_default();
         format!("the program recovered from {} for lack of memory{at}", counted(failures, "failure"))
     });
-    failures.into_iter().chain(made_once_line(&made_once, sites)).collect()
+    let pool_of = |finding: &Finding| sites_of(finding, sites).first().map_or("", |site| site.unseen_pool.as_str());
+    let by_pool = group_by_key(made_once.into_iter().map(|finding| (pool_of(finding), finding)));
+    let held = by_pool.iter().filter_map(|(&pool, findings)| match pool {
+        "" => Some(format!("harmless, as they were made once or stayed in use: {}", list(findings, sites)?)),
+        pool => Some(format!("held to exit by {pool}'s pool: {}", list(findings, sites)?)),
+    });
+    failures.into_iter().chain(held).collect()
 }
 
-fn made_once_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
+fn list(findings: &[&Finding], sites: &[Site]) -> Option<String> {
     let kind_of = |finding: &Finding| Kind::ALL.iter().copied().find(|kind| kind.key() == finding.object);
     let objects = counted_kinds(findings.iter().filter_map(|finding| Some((kind_of(finding)?, finding.count))));
     // A context's bytes are those of its members, which have findings of their own.
@@ -65,7 +71,7 @@ fn made_once_line(findings: &[&Finding], sites: &[Site]) -> Option<String> {
         Some(site) => format!(", such as from {}", site.summary),
         None => String::new(),
     };
-    Some(format!("harmless, as they were made once or stayed in use: {objects}{size}{from}"))
+    Some(format!("{objects}{size}{from}"))
 }
 
 /// What was suppressed, and which patterns did nothing.

@@ -75,7 +75,8 @@ def test_a_framework(programs, cupti, tmp_path, framework):
     run, _ = compare_with_cupti(programs, cupti, tmp_path, sys.executable, script)
     if framework in ("jax", "rmm"):
         # Their pools take few, large blocks.
-        assert run.stderr.startswith("clmem: nothing is piling up")
+        assert run.stderr.startswith("clmem: nothing found in the part that clmem saw")
+        assert "harmless" not in run.stderr.split("held to exit by")[1]
     elif framework == "torch":
         # The backward pass makes its pool grow, on a thread that has no Python lines.
         assert "growth" in run.findings

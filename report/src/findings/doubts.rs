@@ -1,0 +1,46 @@
+//! What clmem cannot tell. A report with a doubt gives no all-clear.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashSet};
+
+use clmem_ledger::Kind;
+
+use super::rule::Facts;
+use crate::analysis::idle::IdleObjects;
+use crate::finding_kind::FindingKind;
+use crate::model::Finding;
+use crate::words::{bytes, counted};
+
+const PILES_TOLD: usize = 3;
+
+pub fn find(facts: &Facts, findings: &[Finding]) -> Vec<String> {
+    [unseen_pools(facts), unseen_uses(facts, findings)].concat()
+}
+
+fn unseen_pools(Facts { evidence, lines, .. }: &Facts) -> Vec<String> {
+    // The blocks of a pool that tells of its parts count under its cache, and no longer under these sites.
+    let sites = lines.all.iter().flat_map(|line| &line.made).map(|it| it.site).collect::<BTreeSet<_>>();
+    let pools: BTreeSet<_> =
+        sites.into_iter().filter_map(|site| Some(evidence.sites.get(site).pooling_framework()?.name)).collect();
+    pools
+        .into_iter()
+        .map(|name| format!("cannot see inside {name}'s pool, so a leak shows only as the pool grows"))
+        .collect()
+}
+
+/// The lines that may have grown, and have no finding that says so.
+fn unseen_uses(Facts { evidence, lines, .. }: &Facts, findings: &[Finding]) -> Vec<String> {
+    let shown =
+        findings.iter().filter(|it| !it.is_harmless() && matches!(it.kind, FindingKind::Leak | FindingKind::Growth));
+    let named: HashSet<u32> = shown.flat_map(|it| it.sites.iter().chain(&it.related_sites)).copied().collect();
+    let untold = lines.all.iter().filter(|line| !line.sites.iter().any(|site| named.contains(site)));
+    let mut piles: Vec<_> =
+        untold.filter_map(|line| Some((line.doubt(evidence)?, line.kind, line.verdict.pile()?))).collect();
+    piles.sort_by_key(|(.., pile)| Reverse(pile.all.bytes));
+    let sentence = |(doubt, kind, pile): (&str, Kind, &IdleObjects)| {
+        let size = if pile.all.bytes > 0 { format!(" ({})", bytes(pile.all.bytes)) } else { String::new() };
+        let (what, place) = (counted(pile.all.count, kind.noun()), evidence.sites.place(pile.members[0].site));
+        format!("cannot tell whether {what}{size} that piled up at {place} were needed, because {doubt}")
+    };
+    piles.into_iter().take(PILES_TOLD).map(sentence).collect()
+}
