@@ -73,12 +73,7 @@ fn answer_look_up(driver: &Driver, name: Text, found: Out) {
     match versions.find(|&call| driver.function(call) == function) {
         Some(call) => found.set(address(call) as u64),
         // The symbol without a suffix is the first version, which clmem leaves out only if no 64-bit program can use it.
-        None if is_followed && driver.symbol(&name) != function => {
-            let caveat = format!(
-                "partial: the CUDA driver has a version of {name} that clmem does not know, and does not count"
-            );
-            pipeline::attached_process().inspect(|process| process.ledger.add_caveat(&caveat));
-        }
+        None if is_followed && driver.symbol(&name) != function => pipeline::note_unknown_version(&name),
         None => {}
     }
 }

@@ -39,6 +39,7 @@ struct Pipeline {
 
 static CURRENT: StaticRef<Pipeline> = StaticRef::empty();
 static GAPS: [AtomicBool; CAVEATS.len()] = [const { AtomicBool::new(false) }; _];
+static HAS_UNKNOWN_VERSION: AtomicBool = AtomicBool::new(false);
 
 /// The report gets the caveat only if a CUDA call does reach clmem. Until then, it is a report on OpenCL.
 pub fn add_gap(gap: Gap) {
@@ -46,12 +47,21 @@ pub fn add_gap(gap: Gap) {
     existing().inspect(|pipeline| pipeline.tell_of_gaps());
 }
 
+/// Call it when the program has been given a function of the driver's that clmem would have followed, had it known it.
+pub fn note_unknown_version(name: &str) {
+    HAS_UNKNOWN_VERSION.store(true, Relaxed);
+    existing().inspect(|pipeline| pipeline.tell_of_gaps());
+    let caveat =
+        format!("partial: the CUDA driver has a version of {name} that clmem does not know, and does not count");
+    attached_process().inspect(|process| process.ledger.add_caveat(&caveat));
+}
+
 fn existing() -> Option<&'static Pipeline> {
     CURRENT.get().filter(|pipeline| !pipeline.process.switches.is_stopped())
 }
 
 /// Call it inside the panic boundary, when a call of the program's has arrived. `None` if nothing can be counted.
-pub fn attached_process() -> Option<&'static Process> {
+fn attached_process() -> Option<&'static Process> {
     process::get()
         .filter(|process| !process.switches.is_stopped())
         .inspect(|it| it.ledger.saw_call(Attachment::Preload))
@@ -92,6 +102,9 @@ pub fn run(
 
 impl Pipeline {
     fn tell_of_gaps(&self) {
+        if HAS_UNKNOWN_VERSION.load(Relaxed) {
+            self.account.expect_gaps();
+        }
         for (_, caveat) in GAPS.iter().zip(CAVEATS).filter(|(is_open, _)| is_open.load(Relaxed)) {
             self.process.ledger.add_caveat(caveat);
             self.account.expect_gaps();

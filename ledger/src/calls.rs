@@ -194,11 +194,13 @@ impl Ledger<'_> {
         if self.has_deferred() { self.submit_use(key, how) } else { self.apply_use(self.peek(key), how) }
     }
 
-    /// A use waits in the journal only for an object whose creation may be there.
+    /// A use waits in the journal only for an object whose creation may be there. Its handle may have been another's.
     #[cold]
     fn submit_use(&self, key: Key, how: Use) {
         match self.peek(key) {
-            record if record.is_alive() => self.apply_use(record, how),
+            record if record.is_alive() && self.tickets_about(key, self.journal_tickets()).next().is_none() => {
+                self.apply_use(record, how)
+            }
             _ => _ = self.submit(&Change::Use { key, how }),
         }
     }

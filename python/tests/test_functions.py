@@ -182,5 +182,5 @@ def test_growth_through_a_pool_is_found_at_the_takers_line(python):
         print(clmem.report())
     """
     said = python(script)
-    assert "clmem: 1 finding" in said and "50 buffers" in said
+    assert "clmem: 1 finding" in said and "49 buffers" in said
     assert "created at <module> (script.py:10), through pyopencl\n" in said and "retain" not in said

@@ -297,7 +297,7 @@ mod tests {
         let Explanation { details, fix, .. } = run.run_out_of_memory(7, 20 * MIB).explanation;
         let quoted: Vec<_> = details.iter().skip_while(|line| *line != "still growing:").collect();
         assert!(quoted[1].starts_with("  40 buffers (800 MiB) piled up"), "{quoted:?}");
-        assert_eq!(quoted[4], "    fix: call clReleaseMemObject when you are done with each");
+        assert_eq!(quoted[5], "    fix: call clReleaseMemObject when you are done with each");
         assert!(fix.unwrap().starts_with("the device is full"));
     }
 }

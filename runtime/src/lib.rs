@@ -13,7 +13,7 @@
 //! | `trace` | the tracer, and the parts of a trace's lines |
 //! | `uses` | the classes of memory at the peak, for `--usage` |
 //! | `addresses`, `handles` | the index of address ranges, and the map for facts about kernels |
-//! | `thread`, `sync` | each thread's state, and the locks |
+//! | `thread`, `sync`, `inbox` | each thread's state, the locks, and a list that needs none |
 //!
 //! This crate is internal to clmem; its API may change in any release.
 
@@ -26,6 +26,7 @@ pub mod call_record;
 pub mod copies;
 #[forbid(unsafe_code)]
 pub mod handles;
+mod inbox;
 pub mod process;
 #[forbid(unsafe_code)]
 pub mod purge_hooks;

@@ -18,11 +18,10 @@ pub fn holds_a_lock() -> bool {
 
 /// For what clmem does without any option, where a paused thread must not stall the others. It gives up after 1 ms.
 pub fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    briefly(|| mutex.try_lock())
+    within(&mut WaitBudget::default(), || mutex.try_lock())
 }
 
-fn briefly<Guard>(try_lock: impl Fn() -> TryLockResult<Guard>) -> Option<Guard> {
-    let mut budget = WaitBudget::default();
+fn within<Guard>(budget: &mut WaitBudget, try_lock: impl Fn() -> TryLockResult<Guard>) -> Option<Guard> {
     loop {
         match try_lock() {
             Ok(guard) => return Some(guard),
@@ -46,9 +45,8 @@ impl<T> Locked<T> {
         holding_a_lock(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    /// Gives up as `lock_briefly` does.
-    pub fn with_briefly<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
-        holding_a_lock(|| Some(work(&mut *lock_briefly(&self.0)?)))
+    pub fn with_within<R>(&self, budget: &mut WaitBudget, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        holding_a_lock(|| Some(work(&mut *within(budget, || self.0.try_lock())?)))
     }
 }
 
@@ -69,13 +67,13 @@ impl<T> SharedLock<T> {
         holding_a_lock(|| work(&mut self.0.write().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    /// Gives up as `lock_briefly` does.
-    pub fn read_briefly<R>(&self, work: impl FnOnce(&T) -> R) -> Option<R> {
-        holding_a_lock(|| Some(work(&*briefly(|| self.0.try_read())?)))
+    /// `work` gets what is left of the budget.
+    pub fn read_within<R>(&self, budget: &mut WaitBudget, work: impl FnOnce(&T, &mut WaitBudget) -> R) -> Option<R> {
+        holding_a_lock(|| Some(work(&*within(budget, || self.0.try_read())?, budget)))
     }
 
-    pub fn write_briefly<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
-        holding_a_lock(|| Some(work(&mut *briefly(|| self.0.try_write())?)))
+    pub fn write_within<R>(&self, budget: &mut WaitBudget, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        holding_a_lock(|| Some(work(&mut *within(budget, || self.0.try_write())?)))
     }
 
     /// `None` at once if the lock is taken.

@@ -104,7 +104,10 @@ int cuMemAllocPitch_v2(Handle *made, size_t *pitch, size_t width, size_t height,
 }
 
 int cuPointerGetAttributes(unsigned count, const int *names, int **values, Handle address) {
-    for (unsigned at = 0; at < count; at++) *values[at] = names[at] == 2 ? block_at(address).kind : block_at(address).device;
+    for (unsigned at = 0; at < count; at++) {
+        if (names[at] == 4) *(Handle *)values[at] = block_at(address).kind == 1 ? address : 0;
+        else *values[at] = names[at] == 2 ? block_at(address).kind : block_at(address).device;
+    }
     return 0;
 }
 

@@ -25,7 +25,7 @@ fn assert_clean(report: &serde_json::Value, created: &str) {
 fn the_hosts_memory_runs_out() {
     let run = hazard("address_space_runs_out").succeeds();
     assert_has(&run.stderr, "clCreateBuffer failed with CL_OUT_OF_HOST_MEMORY");
-    assert_has(&run.stderr, "held to exit: 1 context and 1 buffer");
+    assert_has(&run.stderr, "made once or stayed in use: 1 context and 1 buffer");
 }
 
 #[test]

@@ -151,7 +151,7 @@ fn a_session_that_had_a_pile_does_not_end_with_no_leaks() {
         (format!("{leak} {other_work}"), "20 buffers (20 MiB) piled up in results.mex"),
         (
             format!("{leak} clear results; {leak} clear results; for k = 1:2, y = results(); end"),
-            "until its library was unloaded",
+            "freed only when their library was unloaded",
         ),
         (format!("w = clmem.watch(@results); clear results; {other_work}"), "growing by 1 buffer (1 MiB) a call"),
     ] {

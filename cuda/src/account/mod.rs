@@ -62,17 +62,15 @@ impl Account {
     /// An error keeps the call from the driver.
     #[inline(always)]
     pub fn before(&self, call: &Call, operation: &Operation) -> Result<Pending, Status> {
+        if operation.may_unload_modules() {
+            self.signatures.forget();
+        }
         Ok(match *operation {
             Operation::Allocate(ref allocation) => {
                 match memory::prepare(call, &self.contexts, &self.stream_pools, allocation)? {
                     Some(destination) => Pending::Allocation(destination),
                     None => Pending::Nothing,
                 }
-            }
-            Operation::Free(Kind::Module, module) => {
-                self.signatures.forget();
-                let is_counted = objects::release(call, Kind::Module, module);
-                if is_counted { Pending::Released(Kind::Module, module) } else { Pending::Nothing }
             }
             Operation::Free(kind, handle) if objects::release(call, kind, handle) => Pending::Released(kind, handle),
             Operation::Unmap(address, bytes) => Pending::Unmapped(memory::unmap(call, address, bytes)),
@@ -98,10 +96,6 @@ impl Account {
                 if !self.contexts.is_primary(context) =>
             {
                 Pending::Ended(self.end_context(call, context))
-            }
-            Operation::ReleasePrimary(_) => {
-                self.signatures.forget();
-                Pending::Nothing
             }
             Operation::ResetPrimary(device) => {
                 Pending::Ended(self.contexts.primary(device).map(|it| self.empty_context(call, it)).unwrap_or_default())
@@ -158,7 +152,7 @@ impl Account {
                 };
                 objects::record(call, Creation { detail: Detail::SourceHash(hash_of(code)), ..module });
             }
-            (Operation::CopyBatch(batch, stream), _) => {
+            (Operation::CopyBatch(batch, stream), _) if !call.is_captured(stream) => {
                 self.contexts.note_command(call, CommandClass::Transfer);
                 batch.transfers().for_each(|transfer| uses::copied(call, &transfer));
                 uses::stream(call, stream);
@@ -204,7 +198,6 @@ impl Account {
     /// The driver frees whatever is in a context when it destroys or resets it. Returns what that is.
     fn empty_context(&self, call: &Call, context: Context) -> Vec<(Kind, u64)> {
         self.kernels.forget_handles();
-        self.signatures.forget();
         self.failures.forget_fault();
         let mut members = call.ledger().list_members(Key::cuda(context.0));
         // A trace and a log show this order, which must not depend on the addresses that the driver chose.

@@ -47,18 +47,27 @@ queries! {
     cuKernelGetName(&mut *const c_char, Function);
     cuKernelGetParamInfo(Function, usize, &mut usize, &mut usize);
     cuLaunchHostFunc(Stream, unsafe extern "C" fn(*mut c_void), *mut c_void);
-    cuPointerGetAttributes(u32, &[u32; 2], &[*mut i32; 2], Address);
+    cuPointerGetAttributes(u32, &[u32; 3], &[*mut c_void; 3], Address);
     cuStreamGetCtx(Stream, &mut Context);
     cuStreamIsCapturing(Stream, &mut u32);
 }
 
 /// Makes a query, and gives `Some(())` if it has succeeded.
 macro_rules! ask {
-    ($driver:expr, $name:ident($($argument:expr),*)) => {
-        // SAFETY: the results go to references of the right size, and any handle is the one in the program's own call.
-        $driver.queries.$name.and_then(|query| (unsafe { query($($argument),*) } == SUCCESS).then_some(()))
+    ($($query:tt)*) => {
+        (status_of!($($query)*) == Some(SUCCESS)).then_some(())
     };
 }
+
+/// Makes a query, if the driver has it.
+macro_rules! status_of {
+    ($driver:expr, $name:ident($($argument:expr),*)) => {
+        // SAFETY: the results go to references of the right size, and any handle is the one in the program's own call.
+        $driver.queries.$name.map(|query| unsafe { query($($argument),*) })
+    };
+}
+
+const INVALID_VALUE: Status = 1;
 
 pub struct Driver {
     pub module: modules::Module,
@@ -165,19 +174,18 @@ impl Driver {
 
     /// Whether memory is the host's, and its device. `None` for the host's ordinary memory, which the driver does not know.
     pub fn locate(&self, address: Address) -> Option<(bool, Ordinal)> {
-        self.memory_type(address).filter(|&(kind, _)| kind != 0).map(|(kind, device)| (kind == 1, device))
+        self.memory_type(address).filter(|&(kind, ..)| kind != 0).map(|(kind, device, _)| (kind == 1, device))
     }
 
-    /// A `CUmemorytype`, or 0 for memory that the driver does not know, and the device.
-    fn memory_type(&self, address: Address) -> Option<(i32, Ordinal)> {
+    /// A `CUmemorytype`, or 0 for memory that the driver does not know, the device, and the address for the host.
+    fn memory_type(&self, address: Address) -> Option<(i32, Ordinal, u64)> {
         const MEMORY_TYPE: u32 = 2;
+        const HOST_POINTER: u32 = 4;
         const DEVICE_ORDINAL: u32 = 9;
-        let (mut kind, mut device) = (0, 0);
-        ask!(
-            self,
-            cuPointerGetAttributes(2, &[MEMORY_TYPE, DEVICE_ORDINAL], &[&raw mut kind, &raw mut device], address)
-        )?;
-        Some((kind, device))
+        let (mut kind, mut device, mut on_host): (i32, Ordinal, u64) = (0, 0, 0);
+        let values = [(&raw mut kind).cast(), (&raw mut device).cast(), (&raw mut on_host).cast()];
+        ask!(self, cuPointerGetAttributes(3, &[MEMORY_TYPE, DEVICE_ORDINAL, HOST_POINTER], &values, address))?;
+        Some((kind, device, on_host))
     }
 
     /// The mangled name. Drivers before CUDA 12.3 do not tell it.
@@ -207,7 +215,9 @@ impl Driver {
     pub fn uploaded<'t>(&self, transfer: &'t Transfer) -> Option<&'t [u8]> {
         let (start, bytes) = transfer.linear_source().filter(|&(start, bytes)| start.0 != 0 && bytes >= 8)?;
         // The driver also accepts the device's memory where the call says that it is the host's.
-        let is_on_host = self.memory_type(start).is_some_and(|(kind, _)| kind <= 1);
+        // And some of the host's memory has addresses that only the device may use.
+        let is_on_host =
+            self.memory_type(start).is_some_and(|(kind, _, on_host)| kind == 0 || kind == 1 && on_host == start.0);
         // SAFETY: the driver has accepted these bytes as the source, and says that they are the host's.
         is_on_host.then(|| unsafe { std::slice::from_raw_parts(start.0 as *const u8, bytes) })
     }
@@ -216,15 +226,20 @@ impl Driver {
     pub(super) fn parameters_of(&self, function: Function) -> Option<Vec<(usize, usize)>> {
         self.queries.cuFuncGetParamInfo?;
         let is_kernel = self.is_kernel(function);
-        let parameter = |index: usize| {
+        let mut parameters = Vec::new();
+        for index in 0..MOST_PARAMETERS {
             let (mut offset, mut size) = (0, 0);
-            let found = match is_kernel {
-                true => ask!(self, cuKernelGetParamInfo(function, index, &mut offset, &mut size)),
-                false => ask!(self, cuFuncGetParamInfo(function, index, &mut offset, &mut size)),
+            let status = match is_kernel {
+                true => status_of!(self, cuKernelGetParamInfo(function, index, &mut offset, &mut size)),
+                false => status_of!(self, cuFuncGetParamInfo(function, index, &mut offset, &mut size)),
             };
-            found.map(|()| (offset, size))
-        };
-        Some((0..MOST_PARAMETERS).map_while(parameter).collect())
+            match status? {
+                SUCCESS => parameters.push((offset, size)),
+                INVALID_VALUE => break,
+                _ => return None,
+            }
+        }
+        Some(parameters)
     }
 
     /// The bytes of each argument of a launch.

@@ -36,6 +36,8 @@ pub enum Operation {
     DetachContext(Context),
     RetainPrimary(Out, Ordinal),
     ReleasePrimary(Ordinal),
+    /// A green context has a reference to the primary one.
+    DestroyGreenContext,
     ResetPrimary(Ordinal),
     Push(Context),
     Pop,
@@ -68,6 +70,20 @@ pub const IN_SPARSE_ARRAYS: &str =
     "partial: memory that is mapped into sparse CUDA arrays counts only until it is released";
 
 impl Operation {
+    #[inline(always)]
+    pub fn may_unload_modules(&self) -> bool {
+        use Operation::{DestroyContext, DestroyGreenContext, DetachContext, Free, ReleasePrimary, ResetPrimary};
+        matches!(
+            self,
+            Free(Kind::Module, _)
+                | DestroyContext(_)
+                | DetachContext(_)
+                | DestroyGreenContext
+                | ReleasePrimary(_)
+                | ResetPrimary(_)
+        )
+    }
+
     pub fn buffer(made: Out, bytes: usize, place: Place) -> Operation {
         Operation::Allocate(Allocation { kind: Kind::Buffer, made, bytes: Some(bytes as u64), place, rows: None })
     }

@@ -25,6 +25,7 @@ macro_rules! cuda_calls {
             cuDevicePrimaryCtxRetain (made: Out, device: i32) => RetainPrimary(made, device);
             cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2 (device: i32) => ReleasePrimary(device);
             cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2 (device: i32) => ResetPrimary(device);
+            cuGreenCtxDestroy (context: Opaque) => Operation::DestroyGreenContext;
 
             // Memory. The first versions of these calls have 32-bit pointers, and fail in a 64-bit process.
             cuMemAlloc_v2 (made: Out, size: usize) => Operation::buffer(made, size, Place::Device);

@@ -46,7 +46,7 @@ pub fn created(call: Call, request: &ContextRequest, started: Started, outcome: 
         call,
         Creation { device, detail: sub_devices, destructor, ..Creation::new(Kind::Context, context.key(), None) },
     );
-    if sub_devices != Detail::SubDevices(0) || request.properties.if_shareable().is_err() {
+    if sub_devices != Detail::None || request.properties.if_shareable().is_err() {
         ledger.mark_unshareable(site);
     }
     let is_repeat = started.known_device == Some(first);

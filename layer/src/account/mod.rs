@@ -119,7 +119,8 @@ impl Account {
             Operation::Enqueue(_, _, Command::Unmap(memory, address)) => {
                 call.out_of_line(move |call| maps::unmapping(call, memory, address));
             }
-            Operation::Wait(Awaited::Events(events)) => uses::waiting(call, &events),
+            // A longer list may not be read until the driver has accepted it. The loader reads the first event in any case.
+            Operation::Wait(Awaited::Events(events)) if events.len() == 1 => uses::waiting(call, events[0]),
             _ => {}
         }
         if (operation.event().is_some() || matches!(operation, Operation::Wait(_)))

@@ -33,18 +33,17 @@ pub fn note(call: Call, operation: &Operation, request: &dyn Request, outcome: O
         | Operation::SetUserEventStatus(event, _) => call.ledger().note_use(event.key(), Use::Read),
         _ => {}
     }
-    // `waiting` has seen to a wait's own events.
-    if !matches!(operation, Operation::Wait(Awaited::Events(_))) {
+    if !matches!(operation, Operation::Wait(Awaited::Events(events)) if events.len() == 1) {
         request.events().iter().for_each(|&event| call.ledger().note_use(Key::opencl(event), Use::Read));
     }
 }
 
-/// Call it before the wait. A binding such as pyopencl waits for a transfer before it drops the event. If the transfer is
-/// known to be over, that wait is no sign that the program needed the event.
+/// Call it before a wait for one event. A binding such as pyopencl waits for a transfer before it drops the event. If the
+/// transfer is known to be over, that wait is no sign that the program needed the event.
 #[inline(always)]
-pub fn waiting(call: Call, events: &[Event]) {
-    if !matches!(events, [only] if call.ledger().is_of_finished_transfer(only.key())) {
-        events.iter().for_each(|event| call.ledger().note_use(event.key(), Use::Read));
+pub fn waiting(call: Call, event: Event) {
+    if !call.ledger().is_of_finished_transfer(event.key()) {
+        call.ledger().note_use(event.key(), Use::Read);
     }
 }
 

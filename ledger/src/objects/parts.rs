@@ -8,7 +8,7 @@
 
 use super::counting::Placement;
 use crate::data::{Holder, Kind, LEDGER_FULL, Part, Release};
-use crate::storage::{Attempt, HeldShards, Ledger, Record};
+use crate::storage::{Attempt, EXPOSED, HeldShards, Ledger, OPEN_MAPS, Record};
 use crate::tables::{GaugeCells, GaugeIds};
 
 impl<'m> Ledger<'m> {
@@ -52,6 +52,9 @@ impl<'m> Ledger<'m> {
         block.holds.add(1);
         self.init_record(&part.creation(block.marks(), block.detail()), place, serial, now);
         record.block_kind().set(block.kind.get().into());
+        if block.use_flags().get() & (EXPOSED | OPEN_MAPS) != 0 {
+            record.use_flags().set(EXPOSED);
+        }
     }
 
     /// Gives up the holder's last reference to a part.

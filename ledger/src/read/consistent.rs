@@ -22,7 +22,12 @@ impl Ledger<'_> {
 
     /// The `live_bytes` of `stats`, which this reads much more quickly.
     pub fn total_live_bytes(&self) -> u64 {
-        if self.has_deferred() { self.stats().live_bytes } else { self.live_bytes(TOTAL_GAUGE) }
+        self.entered_live_bytes().unwrap_or_else(|| self.stats().live_bytes)
+    }
+
+    /// The same, unless changes are waiting in the journal.
+    pub fn entered_live_bytes(&self) -> Option<u64> {
+        (!self.has_deferred()).then(|| self.live_bytes(TOTAL_GAUGE))
     }
 
     /// This takes no lock, and leaves out what waits in the journal.

@@ -26,6 +26,12 @@ impl UnseenUses {
     }
 }
 
+#[inline(always)]
+fn is_addressed_memory(record: &Record, api: Api) -> bool {
+    let key = record.key();
+    record.is_alive() && key.api == api && (record.is(api.memory_kind()) || key.is_part())
+}
+
 impl Ledger<'_> {
     pub fn round(&self) -> u64 {
         self.header.round.get()
@@ -109,19 +115,23 @@ impl Ledger<'_> {
         self.family(record).filter(|it| !it.is(Kind::Queue)).for_each(|it| _ = it.use_flags().update(change));
     }
 
-    /// The record of live memory whose handle is its first address, for `use_if_it_holds`.
-    pub fn record_number(&self, key: Key) -> Option<u32> {
-        self.find(key).filter(|&index| self.record(index).is_alive())
+    /// Notes a use of memory whose handle is its first address, and returns its record for `use_if_it_holds`. If the
+    /// memory has been freed, the address may be the handle of any other object, which is left alone.
+    pub fn use_memory(&self, key: Key, how: Use) -> Option<u32> {
+        let record = self.find(key).filter(|&index| is_addressed_memory(self.record(index), key.api));
+        if record.is_some() || self.has_deferred() {
+            self.note_use(key, how);
+        }
+        record
     }
 
     /// Notes a use of the memory in this record, if that holds the address and has lent no part. The record may have
-    /// become another object's since `record_number` gave it, so a caller can keep it for as long as it likes.
+    /// become another object's since `use_memory` gave it, so a caller can keep it for as long as it likes.
     #[inline]
     pub fn use_if_it_holds(&self, record: u32, address: Key, how: Use) -> bool {
-        let (record, kind) = (self.record(record), address.api.memory_kind());
-        let key = record.key();
-        let is_memory = record.is_alive() && key.api == address.api && (record.is(kind) || key.is_part());
-        let holds = is_memory && address.handle.wrapping_sub(key.handle) < record.whole_bytes();
+        let record = self.record(record);
+        let holds = is_addressed_memory(record, address.api)
+            && address.handle.wrapping_sub(record.key().handle) < record.whole_bytes();
         let is_it = holds && !record.may_have_parts() && !self.has_deferred();
         if is_it {
             self.apply_use(record, how);

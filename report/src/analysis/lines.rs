@@ -135,7 +135,7 @@ impl<'a> Line<'a> {
     fn weigh(&self, evidence: &Evidence, made: &[Made<'a>], end: u64, turnover: Turnover) -> Verdict<'a> {
         let Some(pile) = idle::find(made, end, turnover, evidence.finished) else { return Verdict::Healthy };
         let site = pile.members[0].site;
-        if self.is_a_cache(evidence, pile.all.count) {
+        if self.is_a_cache(evidence, pile.all.count) || self.warms_a_pool(evidence, &pile) {
             Verdict::Healthy
         } else if pile.members.iter().any(|it| evidence.history(it.site).is_watched) {
             Verdict::Growth(pile)
@@ -158,6 +158,13 @@ impl<'a> Line<'a> {
         let sets = || self.sites.iter().map(|&site| evidence.history(site).variety);
         let variety: u32 = (0..4).map(|at| sets().fold(0, |all, set| all | set[at]).count_ones()).sum();
         variety > 1 && 2 * u64::from(variety) > objects
+    }
+
+    /// Taking blocks only to give them back unused, before any work, fills a pool ahead of time.
+    fn warms_a_pool(&self, evidence: &Evidence, IdleObjects { all, members, .. }: &IdleObjects) -> bool {
+        let [first, last] = self.launches(evidence);
+        let is_unused = !all.traits.intersects(Traits::READ | Traits::WRITTEN);
+        is_unused && all.freed != Lives::ALIVE && first == last && evidence.sites.get(members[0].site).pool.is_some()
     }
 
     fn may_be_used_unseen(&self, evidence: &Evidence, pile: &IdleObjects, end: u64) -> bool {

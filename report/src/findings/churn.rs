@@ -27,10 +27,17 @@ const NOTICEABLE_SECONDS: f64 = 1.0;
 /// A pool helps only where the same memory would serve this many times.
 const LEAST_TURNOVER: u64 = 4;
 
-fn matters(evidence: &Evidence, repeats: u64, wasted: f64) -> bool {
+fn matters(evidence: &Evidence, sites: impl Iterator<Item = u32>, repeats: u64, wasted: f64) -> bool {
+    // A few that were all held together, such as one for each worker, are no repeats.
+    let given_back = |site: u32| {
+        let history = evidence.history(site);
+        let last_ones = history.uses.iter().flat_map(|it| &it.freed).map(|it| it.count).saturating_sum();
+        evidence.gauge(site).objects.saturating_sub(history.live).saturating_sub(last_ones)
+    };
+    let in_turn = repeats.min(sites.map(given_back).saturating_sum().saturating_add(1));
     repeats >= MANY_REPEATS
         || repeats >= FEW_REPEATS && wasted >= NOTICEABLE_SECONDS
-        || repeats >= FEWEST_REPEATS && is_most_of_run(evidence, wasted)
+        || in_turn >= FEWEST_REPEATS && is_most_of_run(evidence, wasted)
 }
 
 fn find(facts: &Facts) -> Vec<Finding> {
@@ -100,7 +107,7 @@ fn contexts(evidence: &Evidence, sites: &BTreeSet<u32>) -> Option<Finding> {
     let count = sites.iter().map(|&site| evidence.gauge(site).objects).saturating_sum();
     let alive = sites.iter().map(|&site| evidence.history(site).live).saturating_sum();
     let saving = saving_with_one_context(evidence, sites);
-    if !matters(evidence, count.saturating_sub(alive.saturating_sub(1)), saving) {
+    if !matters(evidence, sites.iter().copied(), count.saturating_sub(alive.saturating_sub(1)), saving) {
         return None;
     }
     let builds: Vec<_> = repeated_builds(evidence).filter(|build| sites.contains(&build.context_site)).collect();
@@ -129,7 +136,8 @@ fn builds(evidence: &Evidence) -> Vec<(u32, Finding)> {
         let (sources, saving) = (builds.len() as u64, saving(evidence, builds.iter().copied().map(wasted_on).sum()));
         let is_reused = evidence.reuses(REUSE_PROGRAMS);
         // With reuse, repeated builds come from the cache and cost next to nothing.
-        if !matters(evidence, count / sources, saving) || is_reused && saving < NOTICEABLE_SECONDS {
+        let sites = distinct(builds.iter().map(|build| build.site));
+        if !matters(evidence, sites.into_iter(), count / sources, saving) || is_reused && saving < NOTICEABLE_SECONDS {
             return None;
         }
         let way = match evidence.sites.library(site) {

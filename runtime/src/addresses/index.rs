@@ -5,12 +5,13 @@
 //! adding one of those takes no lock.
 
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use clmem_ledger::WaitBudget;
 
 use super::ranges::RangeMap;
+use crate::inbox::Inbox;
 use crate::sync::{Locked, SharedLock};
 
 const RECENT_BITS: u32 = 10;
@@ -31,14 +32,8 @@ pub struct LentPiece {
     pub whole: Range<u64>,
 }
 
-struct Indexed {
-    ranges: RangeMap<Allocated>,
-    /// The mutex is never locked. It only lets threads share the receiver.
-    waiting: Mutex<Receiver<Range<u64>>>,
-}
-
 pub struct AddressIndex {
-    contents: SharedLock<Indexed>,
+    ranges: SharedLock<RangeMap<Allocated>>,
     /// No range has ever reached below the first of these, or up to the second.
     bounds: [AtomicU64; 2],
     /// This changes with each new range.
@@ -46,19 +41,20 @@ pub struct AddressIndex {
     /// The fingerprints of some of the ranges that are here.
     recent: [AtomicU64; 1 << RECENT_BITS],
     /// A thread that finds the lock taken sends its range here, because the holder may be paused.
-    later: Sender<Range<u64>>,
+    later: Inbox<(Range<u64>, Option<u64>)>,
     waiting: AtomicUsize,
+    is_stuck: AtomicBool,
 }
 
 impl Default for AddressIndex {
     fn default() -> AddressIndex {
-        let (later, waiting) = channel();
         AddressIndex {
-            contents: SharedLock::new(Indexed { ranges: RangeMap::default(), waiting: Mutex::new(waiting) }),
+            ranges: SharedLock::new(RangeMap::default()),
             bounds: [u64::MAX, 0].map(AtomicU64::new),
             generation: AtomicU64::new(0),
             recent: [const { AtomicU64::new(0) }; _],
-            later,
+            later: Inbox::default(),
+            is_stuck: AtomicBool::new(false),
             waiting: AtomicUsize::new(0),
         }
     }
@@ -81,29 +77,29 @@ impl AddressIndex {
         let range = start..start.saturating_add(bytes);
         // A range that is waiting may be about to push this one out.
         if self.waiting.load(Acquire) != 0 || self.recent(start).load(Relaxed) != fingerprint(&range) {
-            self.add_new(range);
+            self.add_new(range, None);
         }
     }
 
     #[inline(never)]
-    fn add_new(&self, range: Range<u64>) {
-        let add_now = |contents: &mut Indexed| {
-            self.catch_up(contents);
-            self.insert(&mut contents.ranges, range.clone(), None);
+    fn add_new(&self, range: Range<u64>, mapped: Option<u64>) {
+        let add_now = |ranges: &mut RangeMap<Allocated>| {
+            self.catch_up(ranges);
+            self.insert(ranges, range.clone(), mapped);
         };
-        if self.contents.try_write(add_now).is_none() {
+        if self.ranges.try_write(add_now).is_none() {
             self.waiting.fetch_add(1, SeqCst);
+            self.later.add((range.clone(), mapped));
             self.announce(&range);
-            let _ = self.later.send(range);
         }
     }
 
-    fn catch_up(&self, contents: &mut Indexed) {
-        while self.waiting.load(Acquire) != 0
-            && let Some(range) = contents.waiting.get_mut().ok().and_then(|waiting| waiting.try_recv().ok())
-        {
-            self.insert(&mut contents.ranges, range, None);
-            self.waiting.fetch_sub(1, SeqCst);
+    fn catch_up(&self, ranges: &mut RangeMap<Allocated>) {
+        if self.waiting.load(Acquire) != 0 {
+            for (range, mapped) in self.later.take() {
+                self.insert(ranges, range, mapped);
+                self.waiting.fetch_sub(1, SeqCst);
+            }
         }
     }
 
@@ -130,15 +126,15 @@ impl AddressIndex {
     }
 
     fn write<T>(&self, work: impl FnOnce(&mut RangeMap<Allocated>) -> T) -> T {
-        self.contents.write(|contents| {
-            self.catch_up(contents);
-            work(&mut contents.ranges)
+        self.ranges.write(|ranges| {
+            self.catch_up(ranges);
+            work(ranges)
         })
     }
 
-    /// Notes that the memory with this handle has been mapped at a range.
+    /// Notes that the memory with this handle has been mapped at a range. This never waits.
     pub fn map(&self, range: Range<u64>, memory: u64) {
-        self.write(|ranges| self.insert(ranges, range, Some(memory)));
+        self.add_new(range, Some(memory));
     }
 
     /// Takes out the mappings that begin in a range.
@@ -167,12 +163,20 @@ impl AddressIndex {
         self.generation.load(Acquire)
     }
 
-    /// Like `read`, but it gives `None` if the lock does not come within a millisecond.
-    pub fn read_briefly<T>(&self, work: impl FnOnce(&RangeMap<Allocated>) -> T) -> Option<T> {
-        if self.waiting.load(Acquire) != 0 {
-            self.contents.write_briefly(|contents| self.catch_up(contents))?;
+    /// Like `read`, but it gives `None` if the lock does not come within a millisecond. After that it does not wait at
+    /// all until it has had the lock again, because one launch can ask about dozens of words.
+    pub fn read_briefly<T>(&self, work: impl FnOnce(&RangeMap<Allocated>, &mut WaitBudget) -> Option<T>) -> Option<T> {
+        let (mut budget, was_stuck) = (WaitBudget::default(), self.is_stuck.load(Relaxed));
+        if was_stuck {
+            budget.give_up();
         }
-        self.contents.read_briefly(|contents| work(&contents.ranges))
+        let is_current = self.waiting.load(Acquire) == 0
+            || self.ranges.write_within(&mut budget, |ranges| self.catch_up(ranges)).is_some();
+        let answer = is_current.then(|| self.ranges.read_within(&mut budget, work)).flatten().flatten();
+        if answer.is_none() != was_stuck {
+            self.is_stuck.store(!was_stuck, Relaxed);
+        }
+        answer
     }
 
     /// Runs `work` under a lock that other readers share. It is `None` at once if the index is empty.
@@ -184,7 +188,7 @@ impl AddressIndex {
         if self.waiting.load(Acquire) != 0 {
             self.write(|_| ());
         }
-        self.contents.read(|contents| work(&contents.ranges))
+        self.ranges.read(work)
     }
 }
 

@@ -6,6 +6,7 @@ use clmem_ledger::{Api, Key, Known};
 
 use super::state::Process;
 use crate::addresses::{AddressIndex, Allocated};
+use crate::sync::holds_a_lock;
 use crate::trace::Name;
 
 /// An address inside a live allocation.
@@ -32,6 +33,16 @@ impl Process {
         &self.addresses[api as usize]
     }
 
+    /// Whether a signal handler has interrupted this thread inside a lock, so that waiting for the index could hang it.
+    /// The caller then leaves its call out, and the report says so.
+    pub(super) fn is_interrupted(&self) -> bool {
+        let is_interrupted = holds_a_lock();
+        if is_interrupted {
+            self.ledger.add_caveat("incomplete: memory was freed by a signal handler that had interrupted clmem");
+        }
+        is_interrupted
+    }
+
     pub fn locate(&self, address: Key) -> Option<Located> {
         let Key { api, handle: address, .. } = address;
         let (key, offset) = self.addresses(api).read(|ranges| {
@@ -42,6 +53,9 @@ impl Process {
 
     /// Ends the mappings that begin in a range, and their parts. Returns the range and the memory of each.
     pub fn unmap(&self, api: Api, range: Range<u64>) -> Vec<(Range<u64>, Key)> {
+        if self.is_interrupted() {
+            return Vec::new();
+        }
         let end = |(range, memory)| {
             let key = key_of(api, &range, &memory);
             self.end_parts_of(key, &memory);

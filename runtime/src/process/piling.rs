@@ -1,7 +1,7 @@
 //! What is done while objects pile up: samples of the host's memory, and one warning before the device is full.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use clmem_os::stack::with_room;
 use clmem_os::thread::Uncancellable;
@@ -25,6 +25,7 @@ pub(super) struct Piling {
     /// The live bytes from which it is worth looking for a pile.
     look_due: AtomicU64,
     has_warned: AtomicBool,
+    devices: AtomicUsize,
 }
 
 impl Piling {
@@ -41,6 +42,15 @@ fn claim(due: &AtomicU64, now: u64) -> bool {
 }
 
 impl Process {
+    /// Call it for a new context, which may be on a smaller device.
+    #[inline(never)]
+    pub(super) fn note_devices(&self) {
+        let devices = self.ledger.device_numbers().count();
+        if self.piling.devices.swap(devices, Relaxed) != devices {
+            self.piling.look_again();
+        }
+    }
+
     /// Call it for a new object without bytes. Only the host's memory shows what those cost.
     #[inline]
     pub(super) fn sample_host_if_due(&self, now: u64) {
@@ -62,7 +72,8 @@ impl Process {
     #[inline(never)]
     pub(super) fn warn_if_piling(&self) {
         let is_wanted = !self.settings.quiet && !self.piling.has_warned.load(Relaxed);
-        if is_wanted && claim(&self.piling.look_due, self.ledger.total_live_bytes()) {
+        // Counting what waits in the journal takes far more time and stack than a call may.
+        if is_wanted && self.ledger.entered_live_bytes().is_some_and(|live| claim(&self.piling.look_due, live)) {
             let _uncancellable = Uncancellable::begin();
             self.piling.look_due.store(with_room(|| self.look_for_a_pile()), Relaxed);
         }

@@ -71,8 +71,7 @@ impl Process {
         }
         match self.target_of(address) {
             Some(Target::Memory(key)) => {
-                self.ledger.note_use(key, how);
-                let record = self.ledger.record_number(key);
+                let record = self.ledger.use_memory(key, how);
                 record.inspect(|&record| slots.iter().for_each(|slot| slot.store(record.into(), Relaxed)));
                 return record.is_some();
             }
@@ -86,15 +85,15 @@ impl Process {
     /// `None` if a paused thread holds a lock.
     #[cold]
     fn target_of(&self, address: Key) -> Option<Target> {
-        self.addresses(address.api).read_briefly(|ranges| {
+        self.addresses(address.api).read_briefly(|ranges, budget| {
             let Some((range, memory)) = ranges.at(address.handle) else { return Some(Target::Nothing) };
             let block = key_of(address.api, &range, memory);
-            let part = memory.lent.with_briefly(|lent| Some(lent.as_ref()?.at(address.handle)?.0.start))?;
+            let part = memory.lent.with_within(budget, |lent| Some(lent.as_ref()?.at(address.handle)?.0.start))?;
             Some(match part {
                 Some(start) => Target::Memory(block.part_at(start)),
                 None if memory.mapped.is_some() => Target::Mapping,
                 None => Target::Memory(block),
             })
-        })?
+        })
     }
 }

@@ -44,7 +44,7 @@ impl Process {
     /// Call it before memory that has addresses is freed. If a pool has cut it into parts, they go back into it.
     #[inline]
     pub fn end_parts(&self, memory: Key) {
-        if self.has_parts.load(Relaxed) {
+        if self.has_parts.load(Relaxed) && !self.is_interrupted() {
             self.end_parts_at(memory);
         }
     }

@@ -232,7 +232,7 @@ impl Process {
         let now = self.now_for(object.kind);
         let may_be_peak = self.ledger.create(&object, Moment { shard: thread.shard.get(), now });
         match (object.kind, object.bytes) {
-            (Kind::Context, _) => self.piling.look_again(),
+            (Kind::Context, _) => self.note_devices(),
             (_, 0) => self.sample_host_if_due(now),
             _ if may_be_peak => self.warn_if_piling(),
             _ => {}
