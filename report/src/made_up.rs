@@ -160,6 +160,12 @@ impl MadeUpRun {
         self.create(Kind::Buffer, site, Some(buffer), |new| new.detail = Detail::ViewBytes(bytes))
     }
 
+    pub fn part(&self, line: u32, block: MadeUpObject, offset: u64, bytes: u64) -> MadeUpObject {
+        let (site, address) = (self.site("clmem_pool_take", line), block.key.handle + offset);
+        assert!(self.ledger.take_part(block.key, address, bytes, site, 0, Moment::default()));
+        MadeUpObject { kind: Kind::Buffer, key: block.key.part_at(address), site }
+    }
+
     /// Makes a program from the source with this number, and builds it.
     pub fn build(&self, line: u32, context: MadeUpObject, source: u64, seconds: f64) -> MadeUpObject {
         let made_at = self.site("clCreateProgramWithSource", line);
@@ -204,6 +210,11 @@ impl MadeUpRun {
 
     pub fn use_as(&self, object: MadeUpObject, how: Use) {
         self.ledger.note_use(object.key, how);
+    }
+
+    /// Passes the object's handle where a pointer may be.
+    pub fn point_at(&self, object: MadeUpObject) -> bool {
+        self.ledger.use_memory(object.key, Use::Read).is_some()
     }
 
     /// Launches a graph, which may use any buffer.

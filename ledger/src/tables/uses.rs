@@ -33,6 +33,7 @@ fn is_addressed_memory(record: &Record, api: Api) -> bool {
 }
 
 impl Ledger<'_> {
+    #[inline(always)]
     pub fn round(&self) -> u64 {
         self.header.round.get()
     }

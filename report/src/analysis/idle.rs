@@ -61,10 +61,16 @@ pub struct IdleObjects<'a> {
 }
 
 pub fn sum<'m, 'a: 'm>(made: impl IntoIterator<Item = &'m Made<'a>>) -> Lives {
-    let mut all: Vec<Lives> = made.into_iter().map(|it| it.lives).collect();
-    all.sort_unstable_by_key(|it| it.last_made);
-    let shared_steps = all.windows(2).filter(|pair| pair[0].last_made == pair[1].last_made).count() as u64;
-    let sum = all.into_iter().fold(Lives::default(), Lives::and);
+    let (mut sum, mut rounds, mut count) = (Lives::default(), Vec::new(), 0);
+    for Made { lives, .. } in made {
+        (sum, count) = (sum.and(*lives), count + 1);
+        if rounds.last() != Some(&lives.last_made) {
+            rounds.push(lives.last_made);
+        }
+    }
+    rounds.sort_unstable();
+    rounds.dedup();
+    let shared_steps = count - rounds.len() as u64;
     Lives { steps: sum.steps.saturating_sub(shared_steps), ..sum }
 }
 
@@ -72,8 +78,9 @@ pub fn sum<'m, 'a: 'm>(made: impl IntoIterator<Item = &'m Made<'a>>) -> Lives {
 pub fn find<'a>(made: &[Made<'a>], end: u64, turnover: Turnover, is_over: bool) -> Option<IdleObjects<'a>> {
     let alive = || made.iter().filter(|it| it.lives.freed >= end);
     let is_old = |round: u64| end.saturating_sub(round) > turnover.life;
-    let (mut members, others): (Vec<Made>, Vec<Made>) =
-        alive().partition(|it| it.lives.last_used < end && is_old(it.lives.first_made));
+    let is_idle = |it: &&Made| it.lives.last_used < end && is_old(it.lives.first_made);
+    let others = || alive().filter(|it| !is_idle(it));
+    let mut members: Vec<Made> = alive().filter(is_idle).copied().collect();
     let idle = Some(sum(&members)).filter(|idle| idle.count > 0)?;
 
     // A cache that evicts at random has a few survivors that are older than any it has evicted.
@@ -86,11 +93,11 @@ pub fn find<'a>(made: &[Made<'a>], end: u64, turnover: Turnover, is_over: bool) 
     }
     // Set-up makes some things that this run happens not to need, among more that it does need.
     let is_among = |it: &&Made| it.lives.first_made >= idle.first_made && it.lives.last_made <= idle.last_made;
-    if others.iter().filter(is_among).map(|it| it.lives.count).saturating_sum() > idle.count {
+    if others().filter(is_among).map(|it| it.lives.count).saturating_sum() > idle.count {
         return None;
     }
 
-    let later: Vec<Made> = others.into_iter().filter(|it| it.lives.first_made > idle.last_made).collect();
+    let later: Vec<Made> = others().filter(|it| it.lives.first_made > idle.last_made).copied().collect();
     let rises = count_rises(&members, members.iter().chain(&later).map(|it| it.lives.last_made).chain([end]));
     // The newest may only be temporaries, unless they were left at the end or the line has stopped giving any back.
     let keeps_all = turnover.latest <= idle.first_made;

@@ -29,7 +29,7 @@ pub struct Line<'a> {
     pub sites: Vec<u32>,
     /// The round in which it last made an object.
     pub end: u64,
-    /// Those that are alive, or were freed after their own site had made its last.
+    /// Those that are alive, or were freed after their own site had made its last. Each site's lie together.
     pub made: Vec<Made<'a>>,
     pub verdict: Verdict<'a>,
     /// The pile ended when a library was unloaded.
@@ -47,14 +47,14 @@ impl<'a> Lines<'a> {
         // What waits in the manager's pool still counts under the site that last took it.
         let own = evidence.snapshot.objects.iter().filter(|it| it.refs > 0 || it.kept == 0);
         let own = own.filter(|it| it.kind != Kind::Context && !evidence.belongs_to_api(it));
-        let mut alive =
-            group_by_key(own.map(|it| (it.site, Made { site: it.site, lives: it.life(), object: Some(it) })));
+        let mut alive = group_by_key(own.map(|it| (it.site, it)));
         let mut by_line: BTreeMap<_, (Vec<u32>, Vec<Made>)> = BTreeMap::new();
         for (site, history) in (0..).zip(&evidence.snapshot.histories) {
             let Some(kind) = history.kind.filter(|&kind| is_judged(evidence, site, kind)) else { continue };
             let (sites, made) = by_line.entry((evidence.line_of(site), kind)).or_default();
             sites.push(site);
-            made.extend(alive.remove(&site).unwrap_or_default());
+            let alive = alive.remove(&site).unwrap_or_default();
+            made.extend(alive.into_iter().map(|it| Made { site, lives: it.life(), object: Some(it) }));
             made.extend(history.uses.iter().flat_map(|it| &it.freed).map(|&lives| Made { site, lives, object: None }));
         }
         let all: Vec<_> =
@@ -121,15 +121,15 @@ impl<'a> Line<'a> {
 
     /// A helper's line serves many callers. What some of them give back, or go on using, does not excuse another.
     fn judge_stacks_that_keep(&self, evidence: &Evidence<'a>) -> Verdict<'a> {
-        let judge = |(site, made): (u32, Vec<Made<'a>>)| {
-            let histories = &evidence.history(site).uses;
+        let judge = |made: &[Made<'a>]| {
+            let histories = &evidence.history(made[0].site).uses;
             let (end, turnover) = (histories.iter().map(|it| it.last_made).max()?, Turnover::of(histories.iter()));
             let keeps =
                 turnover.level == 0 && made.iter().all(|it| it.lives.freed >= self.end || it.lives.first_made == end);
-            keeps.then(|| self.weigh(evidence, &made, end, Turnover { life: 0, ..turnover }))
+            keeps.then(|| self.weigh(evidence, made, end, Turnover { life: 0, ..turnover }))
         };
-        let by_site = group_by_key(self.made.iter().map(|it| (it.site, *it)));
-        by_site.into_iter().filter_map(judge).max_by_key(Verdict::weight).unwrap_or(Verdict::Healthy)
+        let by_site = self.made.chunk_by(|one, next| one.site == next.site);
+        by_site.filter_map(judge).max_by_key(Verdict::weight).unwrap_or(Verdict::Healthy)
     }
 
     fn weigh(&self, evidence: &Evidence, made: &[Made<'a>], end: u64, turnover: Turnover) -> Verdict<'a> {
@@ -345,6 +345,23 @@ mod tests {
         assert_eq!([mapped[0].unwrap(), plain[0]].map(|it| verdict(&run, it).0), ["in doubt", "growth"]);
         run.launch_graph();
         assert_eq!(verdict(&run, plain[0]), ("in doubt", 8));
+    }
+
+    #[test]
+    fn a_part_of_pinned_memory_is_in_doubt_like_its_block() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        let block = run.buffer(6, context, 64 * MIB);
+        run.use_as(block, Use::Expose);
+        let parts = run.steps(8, queue, |at| run.part(7, block, at * MIB, MIB));
+        assert_eq!(verdict(&run, parts[0]), ("in doubt", 8));
+    }
+
+    #[test]
+    fn a_pointer_is_no_use_of_another_kind_of_object_at_that_address() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        let made = run.steps(8, queue, |_| run.buffer(7, context, MIB));
+        assert!(!made.iter().any(|&it| run.point_at(it)));
+        assert_eq!(verdict(&run, made[0]), ("growth", 8));
     }
 
     #[test]
