@@ -40,6 +40,7 @@ pub struct Group<'a> {
     pub views: Vec<&'a Object>,
     /// The bytes and the objects in each scope. Scope 0 is the outside.
     pub scopes: BTreeMap<u32, (u64, u64)>,
+    is_on_host: bool,
     labels: BTreeSet<u32>,
     born: (u64, u64),
 }
@@ -72,6 +73,7 @@ impl<'a> Group<'a> {
             most_references: 0,
             were_retained: false,
             views: Vec::new(),
+            is_on_host: true,
             scopes,
             labels,
             born,
@@ -84,6 +86,7 @@ impl<'a> Group<'a> {
             self.views.push(object);
         }
         self.count += 1;
+        self.is_on_host &= object.marks.contains(Marks::HOST);
         self.bytes = self.bytes.saturating_add(object.bytes);
         self.sites.insert(object.site);
         self.contexts.insert(object.context);
@@ -106,7 +109,7 @@ impl<'a> Group<'a> {
     pub fn describe(&self, evidence: &Evidence) -> String {
         let mut notes = Vec::new();
         if self.bytes > 0 {
-            notes.push(match self.first.marks.contains(Marks::HOST) {
+            notes.push(match self.is_on_host {
                 true => format!("{} of {}", bytes(self.bytes), KnownApi::of(self.first.api()).host_memory),
                 false => bytes(self.bytes),
             });

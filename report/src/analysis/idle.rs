@@ -9,6 +9,9 @@ use crate::sums::SaturatingSum;
 
 /// A pile has grown if the line made objects this often, each time with more of its earlier ones idle.
 pub const LEAST_RISES: u64 = 3;
+/// Fewer bytes in fewer objects are no finding.
+pub const LEAST_BYTES: u64 = 1 << 20;
+pub const LEAST_COUNT: u64 = 16;
 
 /// One live object, or several freed ones.
 #[derive(Clone, Copy)]
@@ -58,6 +61,15 @@ pub struct IdleObjects<'a> {
     pub all: Lives,
     /// How often the line made an object and had more idle ones than the time before.
     pub rises: u64,
+}
+
+impl IdleObjects<'_> {
+    /// One large object does not make a pile of a few small ones.
+    pub fn is_small(&self) -> bool {
+        let single = self.members.iter().map(|it| it.lives).filter(|it| it.count == 1);
+        let largest = single.map(|it| it.bytes).max().unwrap_or(0);
+        self.idle.bytes.min(self.all.bytes.saturating_sub(largest)) < LEAST_BYTES && self.idle.count < LEAST_COUNT
+    }
 }
 
 pub fn sum<'m, 'a: 'm>(made: impl IntoIterator<Item = &'m Made<'a>>) -> Lives {

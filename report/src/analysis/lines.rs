@@ -5,12 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use clmem_ledger::{Kind, Lives, Snapshot, Traits, UseHistory};
 
 use super::evidence::Evidence;
-use super::idle::{self, IdleObjects, LEAST_RISES, Made, Turnover};
+use super::idle::{self, IdleObjects, LEAST_BYTES, LEAST_COUNT, LEAST_RISES, Made, Turnover};
 use crate::sums::{SaturatingSum, group_by_key};
-
-/// Fewer bytes in fewer objects are no finding.
-const LEAST_BYTES: u64 = 1 << 20;
-pub const LEAST_COUNT: u64 = 16;
 
 #[derive(Clone)]
 pub enum Verdict<'a> {
@@ -139,7 +135,7 @@ impl<'a> Line<'a> {
             Verdict::Healthy
         } else if pile.members.iter().any(|it| evidence.history(it.site).is_watched) {
             Verdict::Growth(pile)
-        } else if pile.rises < LEAST_RISES || pile.idle.bytes < LEAST_BYTES && pile.idle.count < LEAST_COUNT {
+        } else if pile.rises < LEAST_RISES || pile.is_small() || !repeats(evidence, &pile) {
             Verdict::TooFew(pile)
         } else if self.may_be_used_unseen(evidence, &pile, end)
             || pile.rises < LEAST_COUNT && is_of_a_pool(evidence, site)
@@ -236,6 +232,18 @@ impl<'a> Line<'a> {
     }
 }
 
+/// A library's set-up makes many things under one line of the user's, but each in a way of its own. A loop comes back
+/// the same way.
+fn repeats(evidence: &Evidence, pile: &IdleObjects) -> bool {
+    let way = |made: &[Made]| {
+        let site = evidence.sites.get(made[0].site);
+        let below_the_line = &site.frames[..site.user_frame.unwrap_or(0)];
+        below_the_line.iter().map(|it| (&it.module, &it.offset, &it.file, it.line)).collect::<Vec<_>>()
+    };
+    let by_way = group_by_key(pile.members.chunk_by(|one, next| one.site == next.site).map(|made| (way(made), made)));
+    by_way.into_values().any(|made| idle::sum(made.into_iter().flatten()).steps >= LEAST_RISES)
+}
+
 /// A pool holds some idle blocks on purpose, and a few more after each phase of a program.
 pub fn is_of_a_pool(evidence: &Evidence, site: u32) -> bool {
     let site = evidence.sites.get(site);
@@ -313,6 +321,24 @@ mod tests {
         let made = run.steps(6, queue, |at| run.make(Kind::Buffer, site(at), context, MIB));
         made.iter().for_each(|&buffer| run.release(buffer));
         assert_eq!(verdict(&run, made[0]), ("growth", 6));
+    }
+
+    #[test]
+    fn one_call_of_a_library_that_makes_many_things_is_no_loop() {
+        for (ways, expected) in [(20, "too few"), (5, "growth")] {
+            let (run, context, queue) = MadeUpRun::with_queue();
+            let site =
+                |at| run.site_through("clCreateBuffer", &[("md::init", "/usr/include/md.hpp", 1 + at % ways)], 7);
+            let made = run.steps(20, queue, |at| run.make(Kind::Buffer, site(at as u32), context, MIB));
+            assert_eq!(verdict(&run, made[0]), (expected, 20));
+        }
+    }
+
+    #[test]
+    fn one_large_object_does_not_make_a_pile_of_a_few_small_ones() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        let made = run.steps(7, queue, |at| run.buffer(7, context, if at == 0 { 200 * MIB } else { 64 }));
+        assert_eq!(verdict(&run, made[0]), ("too few", 7));
     }
 
     #[test]

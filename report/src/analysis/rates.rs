@@ -10,6 +10,7 @@ use crate::words::{bytes, counted, rounded};
 
 /// The host's memory moves by a few MiB for many reasons.
 const LEAST_HOST_BYTES: u64 = 16 << 20;
+const MOST_STEPS_TOLD: u64 = 1_000_000;
 
 /// What one step adds. A step is one creation, or several with no command between them.
 pub struct Rate {
@@ -61,8 +62,8 @@ impl Rate {
         finding.launches_per_step = Some(self.launches);
     }
 
-    /// How many more steps the line's device has room for, and the sentence that says so.
-    pub fn forecast(&self, evidence: &Evidence, line: &Line, pile: &Lives) -> Option<(u64, String)> {
+    /// How many more steps the line's device has room for, and the sentence that says so if that is in sight.
+    pub fn forecast(&self, evidence: &Evidence, line: &Line, pile: &Lives) -> Option<(u64, Option<String>)> {
         let latest = line.histories(evidence).max_by_key(|it| it.last_made)?;
         let device = evidence.snapshot.devices.get(usize::from(latest.device))?;
         let size = Some(device.info.global_bytes).filter(|&size| size > 0);
@@ -83,7 +84,7 @@ impl Rate {
                 counted(steps / digits * digits, "more step")
             ),
         };
-        Some((steps, sentence))
+        Some((steps, (steps < MOST_STEPS_TOLD).then_some(sentence)))
     }
 }
 

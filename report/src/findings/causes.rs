@@ -148,10 +148,11 @@ pub fn fold_contexts_into_growth(evidence: &Evidence, findings: &mut [Finding]) 
         };
         if is_one && let Some(head) = findings.iter().position(has_every_keeper) {
             let (origin, chain) = (evidence.sites.place(context.sites[0]), findings[head].chain.join(" -> "));
+            let colon = if chain.is_empty() { "" } else { ": " };
             findings[head]
                 .explanation
                 .details
-                .push(format!("they keep the released context from {origin} alive: {chain}"));
+                .push(format!("they keep the released context from {origin} alive{colon}{chain}"));
             findings[at].part_of = Some(findings[head].sites[0]);
         }
     }

@@ -8,8 +8,8 @@ use clmem_ledger::{Lives, Traits};
 use super::causes;
 use super::rule::{Facts, FindingRule};
 use crate::analysis::groups::{Group, in_scope};
-use crate::analysis::idle::IdleObjects;
-use crate::analysis::lines::{LEAST_COUNT, Line, Verdict};
+use crate::analysis::idle::{IdleObjects, LEAST_COUNT};
+use crate::analysis::lines::{Line, Verdict};
 use crate::analysis::rates::Rate;
 use crate::analysis::{Evidence, advice, retains};
 use crate::explanation::Explanation;
@@ -87,7 +87,7 @@ fn finding<'a>(evidence: &Evidence<'a>, line: &Line<'a>, pile: &IdleObjects<'a>)
     let mut details = vec![format!("created at {}{scopes}{other_stacks}", evidence.sites.summary(site))];
     details.extend(blame.lines);
     details.push(evidence_line(evidence, line, pile));
-    details.extend(forecast);
+    details.extend(forecast.flatten());
     let headline = format!("{amount} {verdict}, growing by {}", rate.words());
     let mut finding = Finding {
         bytes: size,
@@ -118,7 +118,8 @@ fn evidence_line(evidence: &Evidence, line: &Line, IdleObjects { idle, all, memb
     };
     let fate = match idle.freed {
         _ if line.was_unloaded => "; they were freed only when their library was unloaded",
-        Lives::ALIVE if evidence.finished => "; none was ever freed",
+        Lives::ALIVE if evidence.finished && members.iter().all(|it| it.object.is_some()) => "; none was ever freed",
+        Lives::ALIVE if evidence.finished => "; some were never freed",
         Lives::ALIVE => "",
         freed if evidence.finished && freed >= evidence.snapshot.last_launch => "; they were freed only at the end",
         _ => "; they were freed only later",
@@ -142,7 +143,7 @@ fn ever_larger(evidence: &Evidence, line: &Line) -> Option<Finding> {
     let origin =
         format!("created at {}{}", evidence.sites.summary(site), in_scope(evidence, evidence.history(site).scope));
     let fix = "each step replaces it with a larger one; check how its size is worked out";
-    let explanation = Explanation::new(headline, [origin].into_iter().chain(forecast), fix);
+    let explanation = Explanation::new(headline, [origin].into_iter().chain(forecast.flatten()), fix);
     let mut finding =
         Finding { bytes: last, sites: vec![site], steps_until_full, ..RULE.finding(Some(line.kind), 1, explanation) };
     rate.fill_in(&mut finding);

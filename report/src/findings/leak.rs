@@ -4,7 +4,8 @@ use clmem_ledger::{Kind, Traits};
 
 use super::rule::{Facts, FindingRule};
 use crate::analysis::groups::Group;
-use crate::analysis::lines::{LEAST_COUNT, Line, Verdict};
+use crate::analysis::idle::{LEAST_BYTES, LEAST_COUNT};
+use crate::analysis::lines::{Line, Verdict};
 use crate::analysis::rates::Rate;
 use crate::analysis::{Evidence, advice, idle, retains, views};
 use crate::explanation::Explanation;
@@ -79,7 +80,12 @@ fn is_harmless(evidence: &Evidence, group: &Group, line: Option<&Line>) -> bool 
         let is_dropped = own.bytes > 0 && own.count >= LEAST_COUNT && !own.traits.intersects(!Traits::ON_HOST);
         let has_idle =
             line.verdict.pile().is_some_and(|pile| pile.members.iter().any(|it| group.sites.contains(&it.site)));
-        is_one_each || !is_dropped && (own.steps == 1 || !has_idle)
+        // A library's set-up takes a few steps, and then the program goes on to its work.
+        let is_set_up = own.bytes < LEAST_BYTES
+            && matches!(line.verdict, Verdict::TooFew(_))
+            && evidence.sites.library(group.first.site).is_some()
+            && !line.is_recent(evidence);
+        is_one_each || is_set_up || !is_dropped && (own.steps == 1 || !has_idle)
     };
     line.is_none_or(is_needed)
         && evidence.may_last_to_exit(group.first.site, is_unscoped && group.sites.iter().all(is_all_it_made))
@@ -183,6 +189,17 @@ mod tests {
         assert!(run.finding(FindingKind::Leak, Exit(0)).made_once);
         run.release(run.buffer(7, context, MIB));
         assert!(!run.finding(FindingKind::Leak, Exit(0)).made_once);
+    }
+
+    #[test]
+    fn the_spare_streams_of_a_librarys_set_up_are_harmless_once_other_work_has_followed() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        let site = run.site_in_python("clCreateCommandQueue", "jax", 3);
+        run.steps(3, queue, |_| [(); 10].map(|()| run.make(Kind::Queue, site, context, 0)));
+        let is_harmless = || run.findings(FindingKind::Leak, Exit(0)).iter().any(|it| it.count == 30 && it.made_once);
+        assert!(!is_harmless());
+        run.steps(40, queue, |_| ());
+        assert!(is_harmless());
     }
 
     #[test]

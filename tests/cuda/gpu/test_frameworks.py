@@ -76,7 +76,7 @@ def test_a_framework(programs, cupti, tmp_path, framework):
     if framework in ("jax", "rmm"):
         # Their pools take few, large blocks.
         assert run.stderr.startswith("clmem: nothing found in the part that clmem saw")
-        assert "harmless" not in run.stderr.split("held to exit by")[1]
+        assert f"cannot see inside {framework.upper()}'s pool" in run.stderr
     elif framework == "torch":
         # The backward pass makes its pool grow, on a thread that has no Python lines.
         assert "growth" in run.findings
@@ -111,6 +111,11 @@ def test_the_post_mortem_names_another_rank_on_the_real_card(programs):
         run = programs.scenario("too_large", status=3)
     print(run.stderr)
     assert f"GiB in rank 5 (pid {rank.pid})" in run.report["out_of_memory"]["message"]
+
+
+def test_an_upload_from_host_memory_that_only_the_device_may_read(programs, tmp_path):
+    subprocess.run(["nvcc", "-o", tmp_path / "upload", PROGRAMS / "device_only_upload.cu", "-lcuda"], check=True)
+    assert programs.run(tmp_path / "upload").stdout == "copied\n"
 
 
 def test_both_apis_share_one_row_for_the_card(programs):
