@@ -67,9 +67,15 @@ function result = purge(varargin)
     end
 end
 
+function answer = has_nothing_to_tell(outcome)
+    counts = {'contexts', 'programs', 'buffers', 'disk_entries', 'hooks', 'disk_failures', 'in_use_bytes'};
+    answer = all(cellfun(@(count) outcome.(count) == 0, counts));
+end
+
 function message = describe(outcome, held, clears)
     released = clmem.internal.fetch('purge_report');
-    if ~isempty(held) && all(~cellfun(@isempty, {held.held_by}))
+    is_by_file = ~isempty(held) && all(~cellfun(@isempty, {held.held_by}));
+    if is_by_file
         % The lines below say the same by MEX file, with a fix that works from the prompt.
         released = outcome.summary;
     end
@@ -78,7 +84,7 @@ function message = describe(outcome, held, clears)
         names = cellfun(@clmem.internal.file_name, outcome.cleared, 'UniformOutput', false);
         files = clmem.internal.listed(names);
         freed = clmem.internal.inventory(outcome.freed, outcome.freed_bytes);
-        if strcmp(lines{1}, 'clmem: released nothing')
+        if has_nothing_to_tell(outcome) && (isempty(outcome.pinned) || is_by_file)
             lines = {sprintf('clmem: cleared %s, which freed %s', files, freed)};
         else
             lines{end + 1} = sprintf('cleared %s; in all, that freed %s', files, freed);

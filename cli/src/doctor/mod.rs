@@ -32,7 +32,8 @@ pub fn run(options: &DoctorOptions) -> CommandResult {
     print(&format!("Loader\n  {}\n", text_of(&loader)))?;
     let is_registered = show_vendors()?;
     let devices = ask(DoctorProbe::Devices, Path::new(""), &[]);
-    print(&format!("\nDevices\n  {}\n", text_of(&devices).replace('\n', "\n  ")))?;
+    let rows: String = text_of(&devices).lines().map(|line| format!("  {line}\n")).collect();
+    print(&format!("\nDevices\n{rows}"))?;
     print(&format!("\nCache\n  {}\n", cache()))?;
 
     let advice = match (loader, devices, library::find()) {
