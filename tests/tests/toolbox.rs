@@ -153,7 +153,7 @@ fn a_session_that_had_a_pile_does_not_end_with_no_leaks() {
             format!("{leak} clear results; {leak} clear results; for k = 1:2, y = results(); end"),
             "freed only when their library was unloaded",
         ),
-        (format!("w = clmem.watch(@results); clear results; {other_work}"), "growing by 1 buffer (1 MiB) a call"),
+        (format!("w = clmem.watch(@results); clear results; {other_work}"), "watch saw calls leave them behind"),
     ] {
         let said = Session::new().run(&format!("clmem.start; {code}")).stderr;
         assert_has(&said, found);
