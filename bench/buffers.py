@@ -35,13 +35,14 @@ def temporaries(program: Path, sizes: list[str], pooled: Environment, runs: int)
 
 
 def expressions(python: str, pooled: Environment, runs: int) -> None:
-    print("| pyopencl | its own pool | bare | pooled | peak |")
+    print("| pyopencl | its own pool | bare | accounted | pooled | peak |")
     for kib in (64, 1024, 65536):
         command = [python, str(BENCH / "expressions.py"), str(kib * 256)]
-        ways: list[tuple[list[str], Environment]] = [([*command, "own-pool"], {}), (command, {}), (command, pooled)]
+        ways: list[tuple[list[str], Environment]] = [([*command, "own-pool"], {}), (command, {})]
+        ways += [(command, {**pooled, "CLMEM_REUSE": "0"}), (command, pooled)]
         rounds = [[figures_of(*way)["step"] for way in ways] for _ in range(runs)]
         floor = statistics.median(times[0] for times in rounds)
-        ratios = " | ".join(f"{statistics.median(times[way] / times[0] for times in rounds):.2f}" for way in (1, 2))
+        ratios = " | ".join(f"{statistics.median(times[way] / times[0] for times in rounds):.2f}" for way in (1, 2, 3))
         print(f"| {kib} KiB | {floor:.0f} us | {ratios} | {peak_ratio(command, pooled):.2f} |", flush=True)
 
 

@@ -64,7 +64,7 @@
 #define CLMEM_PURGE_DISK 8
 
 /**
- * For clmem_reuse: a request for a context gets a persistent one that has no other user.
+ * For clmem_reuse: requests for a context share a persistent one, each under a handle of its own.
  */
 #define CLMEM_REUSE_CONTEXTS 1
 

@@ -5,7 +5,7 @@ use clmem_report::settings::{REUSE_BUFFERS, REUSE_CONTEXTS, REUSE_PROGRAMS};
 
 use crate::errors::{CLMEM_ERROR_ARGUMENT, Error, process};
 
-/// For clmem_reuse: a request for a context gets a persistent one that has no other user.
+/// For clmem_reuse: requests for a context share a persistent one, each under a handle of its own.
 pub const CLMEM_REUSE_CONTEXTS: u32 = 1;
 /// For clmem_reuse: a build is served from the program cache.
 pub const CLMEM_REUSE_PROGRAMS: u32 = 2;

@@ -1,4 +1,4 @@
-//! The path of a call: trace, check, account, reuse, driver, and back again.
+//! The path of a call: aliases, trace, check, account, reuse, driver, and back again.
 //!
 //! clmem's own work runs inside the panic boundary, and the driver is called outside it. So an exception from the host's
 //! callback passes through as it would without clmem, and a call is forwarded once even if a stage panics.
@@ -10,7 +10,7 @@ use crate::account::Account;
 use crate::call::Call;
 use crate::check;
 use crate::cl::{Hooking, Operation, Origin, Outcome, Request};
-use crate::reuse::Reuse;
+use crate::reuse::{Reuse, may_concern_an_alias};
 use crate::state::LayerState;
 use crate::trace::Trace;
 
@@ -23,9 +23,23 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Chooses the shortest path that does all that the call needs.
     #[inline(always)]
     pub fn run(&'static self, call: Call, request: &mut impl Request) -> Outcome {
+        let in_alias = may_concern_an_alias(&request.operation()).then(|| self.reuse.enter_alias(call, request));
+        let mut outcome = match in_alias.as_ref().and_then(|it| it.answer) {
+            Some(answer) if answer.is_success() && !call.is_inspected() => answer,
+            Some(answer) => self.run_all_stages(call, request, Some(answer)),
+            None => self.run_with_real_context(call, request),
+        };
+        if let Some(in_alias) = in_alias {
+            self.reuse.leave_alias(call, request, in_alias, &mut outcome);
+        }
+        outcome
+    }
+
+    /// Chooses the shortest path that does all that the call needs.
+    #[inline(always)]
+    fn run_with_real_context(&'static self, call: Call, request: &mut impl Request) -> Outcome {
         let operation = request.operation();
         let is_followed = call.id.hooking() == Hooking::Always || operation.is_frequent() || call.is_inspected();
         if !is_followed || self.state.process.switches.is_stopped() {
@@ -34,25 +48,26 @@ impl Pipeline {
         } else if self.needs_only_counting(call, &operation) {
             self.count::<false>(call, request)
         } else {
-            self.run_all_stages(call, request)
+            self.run_all_stages(call, request, None)
         }
     }
 
-    /// All calls share one copy of this.
+    /// All calls share one copy of this. A call that has its `answer` already is only traced, and counted if it fails.
     #[inline(never)]
-    fn run_all_stages(&'static self, call: Call, request: &mut dyn Request) -> Outcome {
+    fn run_all_stages(&'static self, call: Call, request: &mut dyn Request, answer: Option<Outcome>) -> Outcome {
         let operation = &request.operation();
         let mut traced = None;
         let admitted = stage(|| {
             traced = self.trace.as_ref().and_then(|trace| trace.enter(call, operation, request));
-            check::before(call, operation, request)?;
-            self.account.before(call, operation, request)
+            answer.map_or(Ok(()), Err)?;
+            check::before(call, operation, request).map_err(Outcome::refused)?;
+            self.account.before(call, operation, request).map_err(Outcome::refused)
         });
 
         let (pending, mut outcome) = match admitted {
             Some(Ok(pending)) => (Some(pending), self.reuse.forward(call, request)),
-            Some(Err(status)) => (None, Outcome::refused(status)),
-            None => return self.reuse.forward(call, request),
+            Some(Err(outcome)) => (None, outcome),
+            None => return answer.unwrap_or_else(|| self.reuse.forward(call, request)),
         };
 
         stage(|| {

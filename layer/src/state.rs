@@ -1,10 +1,12 @@
 //! What all stages share: the runtime's `Process`, and what only OpenCL needs beside it.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use clmem_ledger::Attachment;
 use clmem_runtime::process::Process;
 
+use crate::cl::Route;
 use crate::objects::Objects;
 
 static FORKED_FROM_OPENCL: AtomicBool = AtomicBool::new(false);
@@ -21,11 +23,18 @@ pub struct LayerState {
     has_inspecting_option: bool,
     /// The highest `Attachment` by which a call has come.
     attachment: AtomicU8,
+    sees_every_call: AtomicBool,
 }
 
 impl LayerState {
     pub fn new(process: &'static Process, has_inspecting_option: bool) -> LayerState {
-        LayerState { process, objects: Objects::default(), has_inspecting_option, attachment: AtomicU8::new(0) }
+        LayerState {
+            process,
+            objects: Objects::default(),
+            has_inspecting_option,
+            attachment: AtomicU8::new(0),
+            sees_every_call: AtomicBool::new(false),
+        }
     }
 
     /// Whether a stage looks at every call, including those that change no count.
@@ -37,7 +46,14 @@ impl LayerState {
     /// Whether the program's calls need counting and nothing else.
     pub fn only_counts(&self) -> bool {
         let Process { switches, settings, .. } = self.process;
-        !switches.is_stopped() && !self.is_inspecting() && switches.limit().is_none() && !settings.usage
+        let has_more_to_do = self.is_inspecting() || self.sees_every_call.load(SeqCst);
+        !switches.is_stopped() && !has_more_to_do && switches.limit().is_none() && !settings.usage
+    }
+
+    /// From now on every call enters the pipeline, even if no stage looks at it.
+    pub fn see_every_call(&self) {
+        self.sees_every_call.store(true, SeqCst);
+        Route::close_fast_paths();
     }
 
     pub fn note_call(&self, way: Attachment) {

@@ -54,7 +54,7 @@ pub use data::{
     Release, Scope, ScopeSpan, ScriptLine, SiteUsage, StackEnd, TimelinePoint, Traits, Usage, UsagePoint, Use, Uses,
     Variation, pack_frame, unpack_frame,
 };
-pub use read::{Contents, Snapshot, Stats};
+pub use read::{Snapshot, Stats};
 pub use storage::{DEFAULT_CAPACITY, DestructorSlot, ForeignLedger, Ledger, WaitBudget};
 pub use tables::{
     Attachment, Backlog, Blocker, Build, BuildOutcome, ClosingCall, CommandClass, ContextEnd, ContextKeeper,

@@ -1,7 +1,7 @@
 //! `Policy`, the manager over raw handles. It owns the contexts, the program cache and the pool, and its methods are
 //! the way in for the Rust API, the C ABI and the layer. `purge.rs` and `backing.rs` add further methods.
 
-use crate::contexts::{Persistent, PersistentContexts};
+use crate::contexts::{Persistent, PersistentContexts, Sharers};
 use crate::error::check_not_forked;
 use crate::key::ProgramCode;
 use crate::pool::{BufferPool, Released};
@@ -81,10 +81,14 @@ impl Policy {
         self.contexts.shared(devices, properties)
     }
 
-    /// A new persistent context that no other caller is given. It is held until a purge or `give_up`.
-    pub fn private(&self, devices: &[Device], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
+    /// The same for the requests that `--reuse` answers, which have contexts of their own. It says whether it is new.
+    pub fn for_aliases(
+        &self,
+        devices: &[Device],
+        properties: &[cl_context_properties],
+    ) -> Result<(Arc<Persistent>, bool)> {
         check_not_forked()?;
-        self.contexts.private(devices, properties)
+        self.contexts.get(Sharers::Aliases, devices, properties)
     }
 
     /// The persistent context with this serial, unless the manager has let go of it.
@@ -97,19 +101,18 @@ impl Policy {
         Ok(self.caller.retain(kept.context())?)
     }
 
-    /// Keeps a one-byte buffer on each NVIDIA device of the context, and returns how many such buffers it has.
+    /// Keeps a one-byte buffer on each NVIDIA device of the context.
     ///
     /// That driver cuts small buffers from a large block, which it frees with the last of them. Without this buffer, a
     /// program that releases everything after each call would wait for a new block every time.
-    pub fn anchor(&self, kept: &Persistent) -> usize {
+    pub fn anchor(&self, kept: &Persistent) {
         let create = |&device: &Device| {
             let queue = self.own.create_queue(kept.context(), device)?;
             let buffer = self.own.create_buffer(kept.context(), 1)?;
             self.own.touch(*queue, *buffer).map(|()| buffer)
         };
-        let target = &kept.info.target;
-        let devices = if target.info.platform.contains("NVIDIA") { &target.devices[..] } else { &[] };
-        kept.anchors.get_or_init(|| devices.iter().flat_map(create).collect()).len()
+        let devices = if kept.is_nvidias() { &kept.info.target.devices[..] } else { &[] };
+        kept.anchors.get_or_init(|| devices.iter().flat_map(create).collect());
     }
 
     /// A new kernel object, which the caller owns. `context` may be any pointer.

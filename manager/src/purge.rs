@@ -61,6 +61,8 @@ pub struct Purged {
     pub buffer_bytes: u64,
     /// Contexts that the manager let go of. Those in `pinned` still exist.
     pub contexts: u64,
+    /// Those of `contexts` that no longer exist.
+    pub freed_contexts: u64,
     pub disk: Removed,
     /// Hooks that were called.
     pub hooks: u64,
@@ -117,6 +119,8 @@ impl Policy {
             if kept.release(self.own, || self.pool.lent_bytes(Some(info.context)) > 0) {
                 pinned.retain(|other| !Arc::ptr_eq(other, &info));
                 pinned.push(info);
+            } else {
+                purged.freed_contexts += 1;
             }
         }
         if what.intersects(Purge::DISK)

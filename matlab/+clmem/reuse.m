@@ -1,7 +1,7 @@
 function state = reuse(varargin)
     % REUSE Share contexts and compiled programs between calls of unmodified MEX files.
-    %   CLMEM.REUSE(true) gives a MEX file that makes a context on each call an earlier one again,
-    %   if its last user has left nothing but cached kernels there, and serves builds from a cache.
+    %   CLMEM.REUSE(true) makes all the contexts that MEX files ask for share one real context,
+    %   each under a handle of its own, and serves builds from a cache.
     %   That stops such contexts from piling up, and saves their cost.
     %   CLMEM.REUSE(false) switches it off. CLMEM.PURGE frees what was kept.
     %

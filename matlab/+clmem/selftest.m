@@ -114,8 +114,8 @@ function detail = check_reuse(~)
     watched = clmem.watch(@() selftest_leaking(start_points()), 4);
     state = clmem.reuse();
     [~] = clmem.purge('mex');
-    expect(strcmp(watched.verdict, 'clean') && state.contexts_reused >= 3, watched.message);
-    detail = 'the leaking solver gets the same context again, and leaks nothing';
+    expect(~isempty(strfind(watched.message, 'share one context')) && state.contexts_reused >= 3, watched.message);
+    detail = 'the leaking solver leaks no more contexts';
 end
 
 function detail = check_private_folder(folder)

@@ -10,7 +10,7 @@ clmem.watch(@() leaking_solver(x), 5);
 clmem.purge;
 clmem.purge('mex');
 
-% With reuse, every call gets the same context, and the cache stops growing.
+% With reuse, the calls share one context, and all that the cache keeps is kernels.
 clmem.reuse(true);
 clmem.watch(@() leaking_solver(x), 5);
 clmem.reuse(false);

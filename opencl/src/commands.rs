@@ -57,11 +57,6 @@ impl Driver {
         self.marker(queue).and_then(|marker| self.flush(queue).map(|()| marker))
     }
 
-    /// Makes the commands that come to the queue from now on wait for the event.
-    pub fn barrier(self, queue: Queue, event: Event) -> CallResult {
-        call!(self, clEnqueueBarrierWithWaitList(queue.pointer(), 1, &event.pointer(), null_mut()))
-    }
-
     pub fn flush(self, queue: Queue) -> CallResult {
         call!(self, clFlush(queue.pointer()))
     }

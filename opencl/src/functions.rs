@@ -19,8 +19,8 @@ macro_rules! driver_functions {
                 clCreateKernel clCreateKernelsInProgram clReleaseKernel
                 clGetKernelInfo clGetKernelArgInfo clGetKernelWorkGroupInfo
                 clCreateBuffer clRetainMemObject clReleaseMemObject clGetMemObjectInfo clGetImageInfo
-                clSetMemObjectDestructorCallback clSVMFree clReleaseSampler
-                clEnqueueFillBuffer clEnqueueWriteBuffer clEnqueueMarkerWithWaitList clEnqueueBarrierWithWaitList
+                clSetMemObjectDestructorCallback clSVMFree clReleaseSampler clGetSamplerInfo
+                clEnqueueFillBuffer clEnqueueWriteBuffer clEnqueueMarkerWithWaitList
                 clRetainEvent clReleaseEvent clGetEventInfo clWaitForEvents clSetEventCallback
             }
             extensions { clReleaseCommandBufferKHR clMemBlockingFreeINTEL }

@@ -20,6 +20,7 @@ pub enum Subject {
     Queue(Queue),
     Memory(Mem),
     Image(Mem),
+    Sampler(Sampler),
     Program(Program),
     /// A program's build for one device.
     Build(Program, Device),
@@ -48,6 +49,7 @@ impl Driver {
             Subject::Queue(it) => ask!(clGetCommandQueueInfo(it.pointer())),
             Subject::Memory(it) => ask!(clGetMemObjectInfo(it.pointer())),
             Subject::Image(it) => ask!(clGetImageInfo(it.pointer())),
+            Subject::Sampler(it) => ask!(clGetSamplerInfo(it.pointer())),
             Subject::Program(it) => ask!(clGetProgramInfo(it.pointer())),
             Subject::Build(it, on) => ask!(clGetProgramBuildInfo(it.pointer(), on.pointer())),
             Subject::Kernel(it) => ask!(clGetKernelInfo(it.pointer())),

@@ -135,7 +135,7 @@ def test_reuse_and_purge(python):
         assert clmem.reuse("buffers").buffers
         context = cl.create_some_context(False)
         for _ in range(3):
-            cl.Buffer(context, cl.mem_flags.READ_WRITE, 4096).release()
+            cl.Buffer(context, cl.mem_flags.READ_WRITE, 1 << 20).release()
         print(clmem.reuse().buffers_reused, clmem.purge("pool").buffers)
     """
     assert python(script) == "2 1\n"

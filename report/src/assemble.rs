@@ -13,7 +13,7 @@ use crate::counters::NamedCounters;
 use crate::mention::{fill_in, in_lines};
 use crate::model::*;
 use crate::sites::SiteNames;
-use crate::sums::{sum_by_key, truncate};
+use crate::sums::{SaturatingSum, sum_by_key, truncate};
 use crate::symbols::Symbols;
 use crate::{findings, library_pools};
 
@@ -74,6 +74,12 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         ..snapshot.process.clone()
     };
     let (totals, devices, counters) = (evidence.totals(), device_rows(&snapshot), NamedCounters(&snapshot.counters));
+    let mut pool = counters.pool();
+    // The pool does not see every allocation, such as CUDA's. At the peak, at least, the program's share is known.
+    let of_clmem =
+        (0..).zip(&snapshot.sites).filter(|&(site, _)| ledger.is_managed(site)).map(|(_, it)| it.0.bytes_at_peak);
+    let least = totals.peak_bytes.saturating_sub(of_clmem.saturating_sum());
+    pool.own_peak_bytes = pool.own_peak_bytes.map(|peak| peak.max(least));
     let [out_of_memory, last_out_of_memory] = shortages;
     let library_pools = library_pools::rows(ledger, &snapshot);
     let mut report = Report {
@@ -100,7 +106,7 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         scope_spans: snapshot.spans,
         builds,
         cache: counters.cache(),
-        pool: counters.pool(),
+        pool,
         library_pools,
         reuse: counters.reuse(),
         timeline: snapshot.timeline,

@@ -44,6 +44,7 @@ impl NamedCounters<'_> {
             hits: self.count("pool.hits"),
             misses: self.count("pool.misses"),
             trims: self.count("pool.trims"),
+            own_peak_bytes: Some(self.count("reuse.own_peak_bytes")).filter(|&bytes| bytes > 0),
         }
     }
 

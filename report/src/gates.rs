@@ -1,7 +1,7 @@
 //! `--fail-on` and `--max-peak`. A gate passes only on a report that proves it; docs/gates.md has the rules.
 
 use crate::findings::RULES;
-use crate::model::{Gate, Report};
+use crate::model::{Finding, Gate, Report};
 use crate::settings::{FailOn, Settings};
 use crate::sums::SaturatingSum;
 use crate::words::{bytes, counted, listed, program_name};
@@ -40,7 +40,8 @@ impl Report {
     fn fault(&self, gate: FailOn) -> Option<String> {
         let mut counts = Vec::new();
         for rule in RULES {
-            let count = self.findings.iter().filter(|it| it.kind == rule.kind).map(|it| it.count).saturating_sum();
+            let counts_here = |it: &&Finding| it.kind == rule.kind && !(it.cheap && gate == FailOn::Growth);
+            let count = self.findings.iter().filter(counts_here).map(|it| it.count).saturating_sum();
             counts.extend(rule.gate.filter(|&(own, _)| own == gate && count > 0).map(|(_, noun)| (noun, count)));
         }
         counts.sort_unstable();
@@ -73,6 +74,7 @@ impl Report {
     fn excess(&self, most: u64) -> Option<String> {
         // The timeline remembers a peak that the program has since reset.
         let peak = self.timeline.iter().map(|point| point.peak_bytes).fold(self.totals.peak_bytes, u64::max);
+        let peak = peak.min(self.pool.own_peak_bytes.unwrap_or(peak));
         (peak > most).then(|| format!("the peak of {} is {} over {}", bytes(peak), bytes(peak - most), bytes(most)))
     }
 

@@ -122,6 +122,8 @@ json_structs! {
         pub part_of: Option<u32>,
         /// The objects were made once or stayed in use, so holding them to exit does no harm.
         pub made_once: bool,
+        /// A library's cache keeps them in a context that `--reuse` shares, where they cost little.
+        pub cheap: bool,
         /// The program got over the lack of memory, and ended well or is still running.
         pub recovered: bool,
         /// The site and the device of leaked contexts. They link a `leaked-context` finding to the leaks that pin it.
@@ -174,6 +176,8 @@ json_structs! {
         pub hits: u64,
         pub misses: u64,
         pub trims: u64,
+        /// With `--reuse=buffers`: the most that the program itself has held.
+        pub own_peak_bytes: Option<u64>,
     }
 
     /// Another library's pool, which reports its blocks through `clmem_pool_take` and `clmem_pool_return`.
@@ -443,7 +447,7 @@ impl StackFrame {
 impl Finding {
     /// The text mentions harmless findings only in one line, after the others.
     pub fn is_harmless(&self) -> bool {
-        self.made_once || self.recovered
+        self.made_once || self.recovered || self.cheap
     }
 
     /// Whether it is about objects that the program keeps adding to.

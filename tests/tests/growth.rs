@@ -123,12 +123,13 @@ fn contexts_that_pile_up_are_one_finding_whatever_frees_them() {
 }
 
 #[test]
-fn reuse_is_not_offered_for_a_pile_that_it_cannot_cure() {
-    for options in [&[][..], &["--reuse"]] {
-        let report = under_run(options, program("growth.c")).arg("contexts").report();
-        assert_eq!(summary(&report), ["leaked-context 6 context"]);
-        assert_lacks(the_finding(&report, "leaked-context").1, "reuse");
-    }
+fn reuse_is_offered_for_a_pile_of_contexts_and_cures_it() {
+    assert_has(
+        the_finding(&under_run(&[], program("growth.c")).arg("contexts").report(), "leaked-context").1,
+        "--reuse",
+    );
+    let report = under_run(&["--reuse=contexts"], program("growth.c")).arg("contexts").report();
+    assert_eq!((findings(&report, "leaked-context").len(), &report["totals"]["created"]["context"]), (0, &json!(1)));
 }
 
 #[test]

@@ -85,10 +85,10 @@ fn each_part_can_be_had_alone() {
 }
 
 #[test]
-fn threads_need_no_more_than_a_context_each() {
+fn threads_share_one_context() {
     let reuse = &report_of("threads")["reuse"];
     let count = |name: &str| reuse[name].as_u64().unwrap();
-    assert!(count("contexts_created") <= 4, "{reuse}");
+    assert_eq!(count("contexts_created"), 1, "{reuse}");
     assert_eq!(count("contexts_created") + count("contexts_reused"), 200);
     assert_eq!(count("builds_compiled") + count("builds_from_disk"), count("contexts_created"));
 }
@@ -173,6 +173,12 @@ fn callbacks_never_reach_an_unloaded_module() {
     // Oclgrind is the driver that calls error callbacks.
     scenario("error_callbacks", &["--reuse"]).0.on(Driver::Oclgrind).env("PLUGIN", &plugin).succeeds();
     scenario("unloaded_destructor", &["--reuse"]).0.env("PLUGIN", &plugin).succeeds();
+}
+
+#[test]
+fn a_reclaim_takes_no_other_requests_reference() {
+    let report = report_of("reclaiming");
+    assert_eq!((&report["totals"]["live"]["context"], findings(&report, "failed-call").len()), (&json!(1), 0));
 }
 
 #[test]

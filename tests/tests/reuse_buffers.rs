@@ -30,16 +30,39 @@ fn choices(report: &Value) -> String {
 }
 
 #[test]
-fn a_loop_allocates_once_whether_or_not_it_waits() {
-    for name in ["waiting", "never_waiting"] {
-        for driver in POOLING {
-            let report = scenario(name, &["--reuse=buffers"]).on(driver).report();
-            assert_eq!(choices(&report), "99 reused; allocated: new=1; not kept: ", "{name} on {driver:?}");
-            assert_eq!(report["totals"]["created"]["buffer"], 100);
-            assert_eq!((counts(&report["totals"]["live"]), &report["findings"]), (String::new(), &json!([])));
-        }
+fn a_loop_that_waits_allocates_once() {
+    for driver in POOLING {
+        let report = scenario("waiting", &["--reuse=buffers"]).on(driver).report();
+        assert_eq!(choices(&report), "99 reused; allocated: new=1; not kept: ", "{driver:?}");
+        assert_eq!(report["totals"]["created"]["buffer"], 100);
+        assert_eq!((counts(&report["totals"]["live"]), &report["findings"]), (String::new(), &json!([])));
+        let report = scenario("never_waiting", &["--reuse=buffers"]).on(driver).report();
+        assert_eq!(counts(&report["totals"]["live"]), "");
     }
     assert_eq!(scenario("waiting", &["--reuse=buffers"]).on_cuda_loader().report()["reuse"]["buffers_reused"], 99);
+}
+
+#[test]
+fn no_command_is_made_to_wait() {
+    assert_eq!(choices(&pooled("stop_flag")), "0 reused; allocated: busy=1 new=1; not kept: ");
+}
+
+#[test]
+fn images_are_pooled_and_small_buffers_are_not() {
+    let report = pooled("images");
+    assert_eq!(
+        (&*choices(&report), &*counts(&report["totals"]["live"])),
+        ("9 reused; allocated: new=4; not kept: ", "")
+    );
+    assert_eq!(choices(&pooled("small")), "0 reused; allocated: ; not kept: ");
+}
+
+#[test]
+fn the_pools_bytes_fail_no_gate() {
+    for (most, status) in [("--max-peak=100M", 0), ("--max-peak=99M", 23)] {
+        let Reported { run, reports } = scenario("near_the_peak", &["--reuse=buffers", most]).reports();
+        assert_eq!((run.status.code(), &reports[0].1["totals"]["peak_bytes"]), (Some(status), &json!(119 * MIB)));
+    }
 }
 
 #[test]
@@ -53,15 +76,18 @@ fn the_pool_is_shown_as_kept_and_is_no_leak() {
     let report = pooled("staying");
     assert_eq!(counts(&report["totals"]["kept"]), "buffer=1");
     assert_eq!((&report["totals"]["kept_bytes"], &report["totals"]["peak_bytes"]), (&json!(MIB), &json!(MIB)));
-    assert_eq!(report["pool"], json!({"in_use_bytes": 0, "pooled_bytes": MIB, "hits": 99, "misses": 1, "trims": 0}));
+    assert_eq!(
+        report["pool"],
+        json!({"in_use_bytes": 0, "pooled_bytes": MIB, "hits": 99, "misses": 1, "trims": 0, "own_peak_bytes": MIB})
+    );
     assert_lacks(&report["findings"].to_string(), "1 buffer");
 }
 
 #[test]
 fn no_command_overtakes_one_on_a_released_buffer() {
-    assert_eq!(choices(&pooled("second_queue")), "1 reused; allocated: new=2; not kept: ");
-    let report = pooled("released_context");
-    assert_eq!((&report["reuse"]["buffers_reused"], counts(&report["totals"]["live"])), (&json!(1), String::new()));
+    for name in ["second_queue", "released_context"] {
+        assert_eq!(counts(&pooled(name)["totals"]["live"]), "", "{name}");
+    }
     assert_has(&choices(&pooled("failed_user_event")), "0 reused; allocated: new=2 unseen-commands=1");
     assert_eq!(choices(&pooled("user_event")), "0 reused; allocated: new=2; not kept: user-event=1");
     assert_eq!(pooled("out_of_order")["totals"]["created"]["buffer"], 100);
@@ -95,7 +121,7 @@ fn an_early_rusticl_gets_no_pool() {
 
 #[test]
 fn first_contents_are_copied_during_the_call() {
-    assert_eq!(choices(&pooled("first_contents")), "9 reused; allocated: copied=10 new=1; not kept: ");
+    assert_eq!(choices(&pooled("first_contents")), "9 reused; allocated: new=1; not kept: ");
 }
 
 #[test]
@@ -161,7 +187,7 @@ fn random_programs_on_several_queues_give_the_bare_results() {
             under_run(&["--reuse=buffers"], &fixture).args(["0", programs]).on(driver).reports();
         assert_eq!(run.stdout, expected, "{driver:?}");
         let report = &reports[0].1;
-        assert!(report["reuse"]["buffers_reused"].as_u64() > Some(20), "{driver:?}: {}", choices(report));
+        assert!(report["reuse"]["buffers_reused"].as_u64() > Some(0), "{driver:?}: {}", choices(report));
         assert_eq!(counts(&report["totals"]["live"]), "", "{driver:?}");
     }
 }

@@ -295,7 +295,8 @@ fn the_leak_example_finds_frees_and_cures() {
         "kept alive by 1 kernel (kernel -> program -> context), made at build_kernel (leaking_solver.cpp:",
     );
     assert_has(&said, "cleared leaking_solver.mex, which freed 5 contexts, 5 programs and 5 kernels");
-    assert_has(&said, "leaks nothing in 5 calls");
+    assert_has(&said, "leaks 1 program and 1 kernel\n");
+    assert_has(&said, "with reuse the calls share one context");
 }
 
 #[test]

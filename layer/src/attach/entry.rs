@@ -65,7 +65,7 @@ fn is_idle(call: CallId, route: &Route) -> bool {
         || start::existing().is_none_or(|pipeline| pipeline.state.process.switches.reuse_setting().is_some());
     match call.hooking() {
         Hooking::Always => false,
-        Hooking::ForReuse => route.is_fast() && !has_reused(),
+        Hooking::ForReuse => route.is_fast() && !has_reused() && !alias::may_exist(),
         Hooking::IfInspected => route.is_fast(),
     }
 }
@@ -84,6 +84,7 @@ fn enter<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
     let operation = arguments.operation();
     if operation.is_frequent()
         && route.is_fast()
+        && !alias::may_exist()
         && let Some(pipeline) = start::existing()
         && let call = (Call { id: A::ID, route, state: pipeline.state, is_fast: true })
         && pipeline.needs_only_counting(call, &operation)
@@ -104,7 +105,7 @@ fn count_failure<A: Arguments>(arguments: &A, route: &'static Route, status: Sta
 }
 
 #[inline(never)]
-fn enter_slowly<A: Arguments>(arguments: A, route: &'static Route) -> A::Result {
+fn enter_slowly<A: Arguments>(mut arguments: A, route: &'static Route) -> A::Result {
     if route.mode() == Mode::Passing {
         return arguments.pass(route);
     }
@@ -113,7 +114,11 @@ fn enter_slowly<A: Arguments>(arguments: A, route: &'static Route) -> A::Result 
             let call = Call { id: A::ID, route, state: pipeline.state, is_fast: false };
             arguments.as_request(|request| pipeline.run(call, request))
         }
-        None => arguments.pass(route),
+        None => {
+            // On a route that only passes calls on, an alias is left to the one that counts them.
+            route.is_counted().then(|| arguments.use_real_context());
+            arguments.pass(route)
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use clmem_runtime::process;
 
 use super::entry::{self, entry_point};
 use super::looked_up;
-use crate::cl::{CallId, EXPORTED};
+use crate::cl::{CallId, EXPORTED, alias};
 use crate::loaders::route_into;
 use crate::managed;
 
@@ -74,6 +74,9 @@ fn take_over() -> bool {
     {
         let caveat = "partial: OpenCL was in use before clmem attached, so earlier objects are not counted";
         process.ledger.add_caveat(caveat);
+        if any_module(looked_up::may_have_extensions) {
+            alias::add_doubt(looked_up::LATE_START);
+        }
     }
     HAS_STARTED_LATE.store(true, Relaxed);
     copies::start_interposing();

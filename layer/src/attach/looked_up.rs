@@ -3,12 +3,22 @@
 //! Such a module never asks again. So the addresses that it has kept in static variables are replaced by the entry points
 //! that clmem's `dlsym` would have given it. Addresses on the heap cannot be found.
 
-use clmem_os::modules::{Library, Module, Role, rebind_saved_pointers, saved_pointers};
+use clmem_os::modules::{Library, LoadedModule, Module, Role, rebind_saved_pointers, saved_pointers};
 use clmem_report::symbols::is_mex_file;
 
 use super::entry::entry_point;
-use crate::cl::CallId;
+use crate::cl::{CallId, alias};
 use crate::loaders::route_into;
+
+pub(super) const LATE_START: &str = "late-start";
+const LOOK_UPS: [CallId; 2] = [CallId::clGetExtensionFunctionAddress, CallId::clGetExtensionFunctionAddressForPlatform];
+
+/// Whether a module can have asked for extension functions, which lead straight to a driver.
+pub(super) fn may_have_extensions(image: LoadedModule) -> bool {
+    let imports = LOOK_UPS.iter().any(|call| image.has_import(call.name().as_bytes()));
+    let mentions = || is_mex_file(&image.name.to_string_lossy()) && image.mentions(LOOK_UPS[0].name());
+    image.role == Role::Other && !image.is_driver() && (imports || mentions())
+}
 
 /// Returns the names of the MEX files that look OpenCL up, and in which no address was found.
 pub(super) fn redirect(modules: &[Module]) -> Vec<String> {
@@ -29,6 +39,9 @@ fn redirect_one(module: &Module, loaders: &[Module]) -> bool {
     for route in used.filter_map(route_into) {
         let calls = CallId::ALL.iter().copied().filter(|&call| saved.contains(&route.next(call)));
         let calls = calls.filter(|&call| !is_beneath_exports(module, call));
+        if calls.clone().any(|call| LOOK_UPS.contains(&call)) {
+            alias::add_doubt(LATE_START);
+        }
         pairs.extend(calls.map(|call| (route.next(call), entry_point(route, call))));
     }
     if !pairs.is_empty() {

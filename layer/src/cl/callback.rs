@@ -109,20 +109,29 @@ impl Callback<ErrorMessage> {
 }
 
 impl Callback<EventStatus> {
-    /// Has `first` run just before this callback, if there is one. `first` must not panic.
-    pub fn preceded_by<F: FnOnce() + Send + 'static>(self, first: F) -> Option<Replacement> {
+    /// Has `first` run just before this callback, if there is one, and `last` just after it. Neither may panic.
+    pub fn between<F, L>(self, first: F, last: L) -> Option<Replacement>
+    where
+        F: FnOnce() + Send + 'static,
+        L: FnOnce() + Send + 'static,
+    {
         type EventCallback = unsafe extern "C-unwind" fn(Event, Status, usize);
-        unsafe extern "C-unwind" fn relay<F: FnOnce()>(event: Event, status: Status, both: *mut (F, usize, usize)) {
+        unsafe extern "C-unwind" fn relay<F: FnOnce(), L: FnOnce()>(
+            event: Event,
+            status: Status,
+            all: *mut (F, L, usize, usize),
+        ) {
             // SAFETY: this is the box that is made below, and a driver calls an event's callback only once. The
             // function in it is the program's callback for the event.
             unsafe {
-                let (first, function, user_data) = *Box::from_raw(both);
+                let (first, last, function, user_data) = *Box::from_raw(all);
                 first();
                 std::mem::transmute::<usize, EventCallback>(function)(event, status, user_data);
+                last();
             }
         }
-        let both = Box::into_raw(Box::new((first, self.function()?, self.user_data)));
-        Some(Replacement::Callback(Function(relay::<F> as *const () as usize), UserData(both.expose_provenance())))
+        let all = Box::into_raw(Box::new((first, last, self.function()?, self.user_data)));
+        Some(Replacement::Callback(Function(relay::<F, L> as *const () as usize), UserData(all.expose_provenance())))
     }
 }
 

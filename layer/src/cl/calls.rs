@@ -26,7 +26,11 @@ pub trait Request {
     fn each_argument(&self, visit: &mut dyn FnMut(&'static str, Value));
     /// The events that the call waits for.
     fn events(&self) -> List<u64>;
+    /// The object on which a loader dispatches the call.
+    fn first_object(&self) -> Option<AnyHandle>;
     fn replace(&mut self, replacement: Replacement);
+    /// If the call names an alias, this returns it, and puts the real context in its place.
+    fn use_real_context(&mut self) -> Option<Context>;
     /// Makes the call on whatever lies beneath `route`.
     fn forward(&self, route: &Route) -> Outcome;
 }
@@ -111,6 +115,16 @@ macro_rules! derive_requests {
                             }
                         )?)*
                         List::NULL
+                    }
+
+                    fn first_object(&self) -> Option<AnyHandle> {
+                        let $name { $($argument),* } = *self;
+                        $($(let $argument = List { start: $argument.0, length: $length as usize };)?)*
+                        None $(.or_else(|| $argument.value().first_object()))*
+                    }
+
+                    fn use_real_context(&mut self) -> Option<Context> {
+                        None $(.or(self.$argument.use_real_context()))*
                     }
 
                     fn replace(&mut self, replacement: Replacement) {

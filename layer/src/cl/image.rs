@@ -2,6 +2,7 @@
 
 use opencl_sys::*;
 
+use super::route::CallId;
 use super::types::*;
 
 /// A call that makes an image.
@@ -54,6 +55,18 @@ impl ImageRequest {
     pub fn parent(&self) -> Option<Mem> {
         // SAFETY: the program passed this handle, and its call has not returned.
         unsafe { Mem::new(self.description.get()?.buffer) }.non_null()
+    }
+
+    /// What tells a plain image from any other of its size. `None` if it has pitches, mipmaps or samples. OpenCL 1.1
+    /// has a call for each type of image.
+    pub fn form(&self, call: CallId) -> Option<[usize; 6]> {
+        let (format, description) = (self.format.get()?, self.description.get());
+        let is_plain = self.pitches() == [0; 2] && description.is_none_or(|it| it.num_mip_levels | it.num_samples == 0);
+        let ([width, height, depth], image_type) = (self.shape().extent, description.map(|it| it.image_type));
+        let [order, data, image_type] =
+            [format.image_channel_order, format.image_channel_data_type, image_type.unwrap_or(call as u32)]
+                .map(|it| it as usize);
+        is_plain.then_some([order, data, image_type, width, height, depth])
     }
 
     pub(super) fn pitches(&self) -> [usize; 2] {

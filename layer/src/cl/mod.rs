@@ -9,6 +9,7 @@
 //! pointer are made only from a program's arguments, by an entry point, so their methods may read what the driver would.
 //! They cannot be sent to another thread, which keeps a stage from storing one past the end of its call.
 
+pub mod alias;
 mod callback;
 mod calls;
 mod description;

@@ -41,6 +41,14 @@ impl Reply {
         !self.1.0.is_null()
     }
 
+    /// An answer that is a status, if the query succeeded and the program had room for it.
+    pub fn status(self, outcome: Outcome) -> Option<Status> {
+        let Reply(room, Pointer(value), _) = self;
+        // SAFETY: it lies within the room that the program passed.
+        (outcome.is_success() && !value.is_null() && room >= 4)
+            .then(|| unsafe { value.cast::<Status>().read_unaligned() })
+    }
+
     /// One 8-byte word of the answer, if the query succeeded and the program had room for that word.
     pub fn word(self, outcome: Outcome, at: usize) -> Option<u64> {
         let Reply(room, Pointer(value), _) = self;

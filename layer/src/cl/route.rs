@@ -307,10 +307,15 @@ impl Route {
 
     /// A dispatch table with the address that `entry` gives for each function that this route has. Any other slot stays
     /// as it is in `others`.
-    pub fn table(&self, mut others: Table, entry: impl Fn(CallId) -> usize) -> &'static Table {
-        for (call, slot) in CallId::core().filter(|&(call, _)| self.next(call) != 0) {
-            others[slot] = entry(call);
-        }
+    pub fn table(&self, others: Table, entry: impl Fn(CallId) -> usize) -> &'static Table {
+        Route::table_of_all(
+            others,
+            |call| if self.next(call) == 0 { others[SLOTS[call as usize]] } else { entry(call) },
+        )
+    }
+
+    pub(super) fn table_of_all(mut others: Table, entry: impl Fn(CallId) -> usize) -> &'static Table {
+        CallId::core().for_each(|(call, slot)| others[slot] = entry(call));
         keep_for_good(Box::new(others))
     }
 }

@@ -108,7 +108,7 @@ macro_rules! opencl_calls { ($consumer:ident) => { $consumer! {
         clRetainMemObject(memobj: Mem) -> Status => Always: Retain(memobj.any());
         clReleaseMemObject(memobj: Mem) -> Status => Always: Release(memobj.any());
         clGetSupportedImageFormats(context: Context, flags: u64, image_type: u32, num_entries: u32, formats: Pointer,
-            num_formats: Pointer) -> Status => IfInspected: Other;
+            num_formats: Pointer) -> Status => ForReuse: Other;
         clGetMemObjectInfo(memobj: Mem, param_name: u32, param_value_size: usize, param_value: Pointer,
             param_value_size_ret: Pointer) -> Status
             => ForReuse: Query(Subject::Memory(memobj), param_name, Reply(param_value_size, param_value,
@@ -131,7 +131,9 @@ macro_rules! opencl_calls { ($consumer:ident) => { $consumer! {
         clRetainSampler(sampler: Sampler) -> Status => Always: Retain(sampler.any());
         clReleaseSampler(sampler: Sampler) -> Status => Always: Release(sampler.any());
         clGetSamplerInfo(sampler: Sampler, param_name: u32, param_value_size: usize, param_value: Pointer,
-            param_value_size_ret: Pointer) -> Status => IfInspected: Other;
+            param_value_size_ret: Pointer) -> Status
+            => ForReuse: Query(Subject::Sampler(sampler), param_name, Reply(param_value_size, param_value,
+                param_value_size_ret));
 
         // Programs
         clCreateProgramWithSource(context: Context, count: u32, strings: Array<Text>[count],

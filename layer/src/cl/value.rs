@@ -2,6 +2,7 @@
 
 use clmem_ledger::Kind;
 
+use super::alias;
 use super::types::*;
 
 /// One argument of a call.
@@ -26,6 +27,19 @@ pub enum Value {
     Properties(Properties),
     /// A pointer to something that clmem does not look into.
     Opaque,
+}
+
+impl Value {
+    /// The handle, or the first of a list, which a loader reads in any case.
+    #[inline(always)]
+    pub(super) fn first_object(self) -> Option<AnyHandle> {
+        match self {
+            Value::Handle(object) => Some(object),
+            // SAFETY: the program passed this handle, and its call has not returned.
+            Value::Handles(kind, list) => list.first().map(|&raw| unsafe { AnyHandle::new(kind, raw) }),
+            _ => None,
+        }
+    }
 }
 
 /// A change that a stage makes to what the driver is given.
@@ -111,6 +125,12 @@ impl<const KIND: usize> ToValue for Out<Handle<KIND>> {
 pub(super) trait Argument: Copy {
     fn replace(&mut self, _replacement: Replacement) {}
 
+    /// If it is an alias, this returns it, and puts the real context in its place.
+    #[inline(always)]
+    fn use_real_context(&mut self) -> Option<Context> {
+        None
+    }
+
     /// See `Arguments::as_request`.
     #[inline(always)]
     fn point_at(&mut self, _spare: *mut u32, _has_room_for_objects: bool) {}
@@ -141,6 +161,13 @@ impl<const KIND: usize> Argument for Handle<KIND> {
         if let Replacement::Program(program) = replacement {
             *self = program.any().typed().unwrap_or(*self);
         }
+    }
+
+    #[inline(always)]
+    fn use_real_context(&mut self) -> Option<Context> {
+        let alias: Context = self.any().typed()?;
+        *self = alias::real_of(alias.raw())?.any().typed()?;
+        Some(alias)
     }
 }
 

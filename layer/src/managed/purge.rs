@@ -26,6 +26,8 @@ pub struct PurgeReport {
     buffers: u64,
     buffer_bytes: u64,
     contexts: u64,
+    #[serde(skip)]
+    freed_contexts: u64,
     disk_entries: u64,
     disk_bytes: u64,
     disk_failures: u64,
@@ -89,6 +91,7 @@ fn account_for(purged: &Purged, before: &Stats) -> PurgeReport {
         buffers: purged.buffers,
         buffer_bytes: purged.buffer_bytes,
         contexts: purged.contexts,
+        freed_contexts: purged.freed_contexts,
         disk_entries: purged.disk.entries,
         disk_bytes: purged.disk.bytes,
         disk_failures: purged.disk.failed,
@@ -150,7 +153,7 @@ impl PurgeReport {
 
     fn summary_lines(&self) -> Vec<String> {
         let parts = [
-            (self.contexts, counted(self.contexts, "context")),
+            (self.freed_contexts, counted(self.freed_contexts, "context")),
             (self.programs, counted(self.programs, "program")),
             (self.buffers, format!("{} ({})", counted(self.buffers, "pooled buffer"), bytes(self.buffer_bytes))),
             (

@@ -9,7 +9,7 @@ use clmem_runtime::process::Process;
 
 use super::manager::existing;
 use super::routes::open_routes;
-use crate::cl::{AnyHandle, CallId, Context, CountedCalls, Driver, EntryPoints};
+use crate::cl::{AnyHandle, CallId, Context, CountedCalls, Driver, EntryPoints, alias};
 use crate::objects::{Objects, Reclaimed};
 use crate::state::LayerState;
 
@@ -64,6 +64,8 @@ fn held_in<'a>(process: &Process, snapshot: &'a Snapshot, scope: &str) -> Vec<&'
     let is_held = |object: &&Object| object.refs > 0 && object.kept == 0 && object.scope != 0;
     let of_opencl = snapshot.objects.iter().filter(|object| object.api() == Api::OpenCl && !object.key.is_part());
     let mut objects: Vec<_> = of_opencl.filter(is_held).filter(|object| is_inside(object.scope)).collect();
+    // So may those to a context that aliases share, even after a purge.
+    objects.retain(|object| object.kind != Kind::Context || !alias::has_stood_for(object.key.handle));
     objects.sort_by_key(|object| match object.kind {
         Kind::Queue => 1,
         Kind::Context => 2,

@@ -7,17 +7,16 @@ use clmem_manager::raw::BufferShape;
 use clmem_runtime::sync::{Locked, holds_a_lock};
 use foldhash::HashMap;
 
-use crate::cl::{Context, Mem};
+use crate::cl::Mem;
 
 #[derive(Clone, Copy)]
 pub struct Loan {
     pub shape: BufferShape,
-    /// What its context's `ContextOrder::epoch` was when it was made.
+    /// What its context's `FollowedContext::epoch` was when it was made.
     pub epoch: u64,
     /// It came from the pool.
     pub is_recycled: bool,
     pub open_maps: u32,
-    pub was_mapped: bool,
 }
 
 #[derive(Default)]
@@ -39,10 +38,6 @@ impl Loans {
             Entry::Occupied(entry) if is_over() => Some(entry.remove()),
             _ => None,
         })
-    }
-
-    pub fn has_any_in(&self, context: Context) -> bool {
-        self.by_handle.with(|all| all.values().any(|loan| loan.shape.context == context))
     }
 
     pub fn with<T>(&self, buffer: Mem, work: impl FnOnce(&mut Loan) -> T) -> Option<T> {

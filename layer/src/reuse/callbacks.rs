@@ -1,33 +1,28 @@
 //! The program's callbacks, which a persistent context can outlive, and which must not hear of clmem's own calls.
 
-use std::sync::Arc;
-
 use clmem_os::heap::keep_for_good;
 use clmem_os::modules::{Loading, Module, Purpose};
 
 use crate::cl::{Callback, ErrorMessage, Listener, Replacement};
 use crate::muted::is_muted;
 
-/// The loading of the module that holds a callback. `None` if clmem would not hear of its end, because the callback is
-/// generated code or its module has no exit hook.
-pub fn loading_of<T>(callback: &Callback<T>) -> Option<Loading> {
-    Loading::of(&Module::containing(callback.function()?)?, Purpose::Callbacks)
+/// The loading of the module that holds a callback. If clmem would not hear of its end, the callback is called as a
+/// driver would call it.
+pub fn loading_of<T>(callback: &Callback<T>) -> Loading {
+    let module = callback.function().and_then(Module::containing);
+    module.and_then(|module| Loading::of(&module, Purpose::Callbacks)).unwrap_or(Loading::PERMANENT)
 }
 
 /// A callback of the program's that is ready to be called.
-pub struct Due {
-    call: Box<dyn FnOnce() + Send>,
-    /// The owner of this token counts its clones, to learn whether the callback has returned.
-    _token: Option<Arc<()>>,
-}
+pub struct Due(Box<dyn FnOnce() + Send>);
 
 impl Due {
-    pub fn new(call: impl FnOnce() + Send + 'static, token: Option<Arc<()>>) -> Due {
-        Due { call: Box::new(call), _token: token }
+    pub fn new(call: impl FnOnce() + Send + 'static) -> Due {
+        Due(Box::new(call))
     }
 
     pub fn call(self) {
-        (self.call)();
+        (self.0)();
     }
 }
 

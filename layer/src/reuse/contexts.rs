@@ -1,21 +1,20 @@
-//! Answers a request for a context with a persistent one that has no other user.
+//! Answers a request for a context with a reference to a persistent one. `aliases` then gives that a handle of its own.
 
 use std::sync::Arc;
 
+use clmem_ledger::Kind;
 use clmem_manager::raw::{Persistent, Policy};
-use clmem_os::modules::Loading;
 use clmem_report::settings::REUSE_CONTEXTS;
 use clmem_runtime::boundary::guarded_heavy;
+use clmem_runtime::sync::holds_a_lock;
 use opencl_sys::*;
 
 use super::callbacks::{Due, loading_of, relay_errors};
 use super::plan::Plan;
-use super::shared::{Found, Wanted};
+use super::shared::{Wanted, kept};
 use super::state::Reuse;
 use crate::call::Call;
-use crate::cl::{
-    AnyHandle, Callback, Context, ContextRequest, Device, Driver, ErrorMessage, Outcome, Reply, Status, Subject,
-};
+use crate::cl::{Callback, Context, ContextRequest, Device, Driver, ErrorMessage, Outcome, Reply, Status, Subject};
 use crate::muted::is_muted;
 use crate::{cl, managed};
 
@@ -49,13 +48,10 @@ impl Reuse {
         if devices.iter().any(|&device| driver.is_sub_device(device)) {
             return Err("sub-device");
         }
-        let error_callback = match callback.function() {
-            Some(_) => Some((callback, loading_of(&callback).ok_or("unwatchable-callback")?)),
-            None => None,
-        };
+        self.aliases.prepare()?;
         let manager = self.manager()?;
         cl::listen_to_persistent_contexts(|serial, message| self.tell_user(serial, message));
-        let kept = self.free_or_new(driver, manager, Wanted { devices, properties, error_callback })?;
+        let kept = self.sound_or_new(driver, manager, (devices, properties))?;
         match driver.retain(kept.context()) {
             Ok(context) => Ok(context.hand_over()),
             Err(_) => {
@@ -76,40 +72,39 @@ impl Reuse {
         })
     }
 
-    /// A persistent context that is leased to this request.
-    fn free_or_new(&self, driver: Driver, manager: &Policy, wanted: Wanted) -> Result<Arc<Persistent>, &'static str> {
-        let reason = match self.shared.claim(&wanted) {
-            Found::Full => return Err("too-many"),
-            Found::Room(reason) => reason,
-            Found::Free { serial, is_suspect } => {
-                // A purge may have taken the context since it was claimed.
-                if let Some(kept) = manager.by_serial(serial) {
-                    let works = |&device: &Device| driver.can_write_to(kept.context(), device);
-                    if !is_suspect || wanted.devices.iter().all(works) {
-                        self.count("reuse.contexts.reused");
-                        self.count_saving(kept.creation_time());
-                        return Ok(kept);
-                    }
-                    // A program recovers from a faulty kernel by making a new context, so it must not get this again.
-                    manager.give_up(kept);
-                    self.count("reuse.contexts.replaced");
-                }
-                None
+    /// A program recovers from a faulty kernel by making a new context, so it must not get the ruined one again.
+    fn sound_or_new(&self, driver: Driver, manager: &Policy, wanted: Wanted) -> Result<Arc<Persistent>, &'static str> {
+        if let Some((serial, is_suspect)) = self.shared.find(&wanted)
+            && let Some(kept) = kept(serial)
+        {
+            let works = |&device: &Device| driver.can_write_to(kept.context(), device);
+            // A fault during the trial has to leave it suspect.
+            is_suspect.then(|| self.shared.set_suspect(Some(serial), false));
+            if kept.has_finished_well() && (!is_suspect || wanted.0.iter().all(works)) {
+                self.process.count("reuse.contexts.reused", 1);
+                self.count_saving(kept.creation_time());
+                return Ok(kept);
             }
-        };
-        let kept = manager.private(&wanted.devices, &wanted.properties).map_err(|_| "refused")?;
-        self.shared.add(&kept, wanted, manager.anchor(&kept) as u32);
-        self.count("reuse.contexts.created");
-        reason.inspect(|reason| self.count_not_shared(reason));
+            manager.give_up(kept);
+            self.count("reuse.contexts.replaced");
+        }
+        let (kept, is_new) = manager.for_aliases(&wanted.0, &wanted.1).map_err(|_| "refused")?;
+        self.shared.add(&kept, wanted);
+        manager.anchor(&kept);
+        self.count(if is_new { "reuse.contexts.created" } else { "reuse.contexts.reused" });
         Ok(kept)
     }
 
     /// The error callback of every persistent context.
     fn tell_user(&self, serial: usize, message: ErrorMessage) {
-        if !is_muted()
-            && let Some(Some((callback, loading))) = guarded_heavy(|| self.shared.note_error(serial))
-        {
-            loading.run(|| callback.call(message));
+        let note_error = || {
+            self.shared.set_suspect(Some(serial), true);
+            self.aliases.error_callbacks(&self.process.ledger, serial)
+        };
+        if !is_muted() && !holds_a_lock() {
+            for (callback, loading) in guarded_heavy(note_error).unwrap_or_default() {
+                loading.run(|| callback.call(message));
+            }
         }
     }
 
@@ -124,60 +119,56 @@ impl Reuse {
                 | NVIDIA_FAULT
         );
         if is_grave && self.shared.has_any() && managed::existing().is_ok() {
-            self.shared.suspect_all();
+            self.shared.set_suspect(None, true);
         }
-    }
-
-    /// A user that releases its context first usually ends with its queue, so either release can leave a context empty.
-    pub(super) fn release_context_or_queue(&'static self, object: AnyHandle) -> Plan {
-        object.typed().map(|context| self.shared.with(context, |shared| shared.lease.release()));
-        Plan::forward().then(|_| {
-            if let Ok(Some(manager)) = managed::existing() {
-                let surplus = self.shared.take_surplus().into_iter().filter_map(|serial| manager.by_serial(serial));
-                surplus.for_each(|kept| manager.give_up(kept));
-            }
-            self.due_destructors()
-        })
     }
 
     pub(super) fn add_destructor(&'static self, context: Context, callback: Callback<Context>) -> Option<Plan> {
         callback.function()?;
-        let loading = loading_of(&callback).unwrap_or(Loading::PERMANENT);
+        let loading = loading_of(&callback);
         let plan = match self.destructors.is_listening_to(context) {
             true => Plan::answer(CL_SUCCESS),
             false => Plan::forward_with(callback.relayed_to(&self.destructors)),
         };
         Some(plan.on_success(move |_| {
-            let token = self.shared.with(context, |shared| shared.destructors.clone());
-            self.destructors.add(context, Due::new(move || _ = loading.run(|| callback.call(context)), token));
+            self.destructors.add(context, Due::new(move || _ = loading.run(|| callback.call(context))));
         }))
     }
 
     /// The destructor callbacks of the contexts that only clmem keeps alive.
     pub(super) fn due_destructors(&self) -> Vec<Due> {
         self.destructors.take_due(|context| {
-            let references = self.shared.references(context).filter(|_| !self.process.switches.is_stopped());
+            let references = self.references(context).filter(|_| !self.process.switches.is_stopped());
             let Some((0, kept)) = references else { return false };
-            let objects = self.shared.own_objects(context, kept > 0);
+            let objects = self.shared.own_objects(context);
             kept + objects > 0 && self.process.ledger.members_of(context.key()) <= objects.into()
         })
     }
 
+    /// The program's references to a real context and the manager's, if it is alive.
+    fn references(&self, context: Context) -> Option<(u32, u32)> {
+        let known = self.process.ledger.lookup(Kind::Context, context.key()).filter(|known| known.alive)?;
+        Some((known.refs, known.kept))
+    }
+
     /// The reference count leaves out what clmem holds.
     pub(super) fn query_context(&self, call: Call, context: Context, name: u32, reply: Reply) -> Option<Plan> {
-        if name != CL_CONTEXT_REFERENCE_COUNT {
-            return None;
-        }
-        let (_, kept) = self.shared.references(context)?;
-        let objects = self.shared.own_objects(context, kept > 0);
-        if kept + objects == 0 {
-            return None;
-        }
-        let ask = || call.driver().number::<u32>(Subject::Context(context), CL_CONTEXT_REFERENCE_COUNT);
-        let all = ask()?;
-        // Only some drivers count a context's objects among its references. One more object shows whether this one does.
-        let _trial = call.driver().program_from_source(context, b" ").ok()?;
-        let seen = all.saturating_sub(kept + if ask() > Some(all) { objects } else { 0 });
-        Some(Plan::answer(reply.give(&seen.to_ne_bytes())))
+        let (_, kept) = self.references(context).filter(|_| name == CL_CONTEXT_REFERENCE_COUNT)?;
+        let objects = Some(self.shared.own_objects(context)).filter(|objects| kept + objects > 0)?;
+        let own = kept + if self.counts_members(call.driver(), context) { objects } else { 0 };
+        let all = call.driver().number::<u32>(Subject::Context(context), name)?;
+        Some(Plan::answer(reply.give(&all.saturating_sub(own).to_ne_bytes())))
+    }
+
+    /// Only some drivers count a context's objects among its references. One more object shows whether this one does.
+    pub(super) fn counts_members(&self, driver: Driver, context: Context) -> bool {
+        let ask = || driver.number::<u32>(Subject::Context(context), CL_CONTEXT_REFERENCE_COUNT);
+        // Other threads change the count too, so a trial counts only if that is back where it was.
+        let trial = |_| {
+            let before = ask();
+            let during = driver.program_from_source(context, b" ").ok().and_then(|_program| ask());
+            (ask() == before).then_some(during > before)
+        };
+        (0..16).find_map(trial).unwrap_or(false)
     }
 }

@@ -1,4 +1,4 @@
-//! The destructor callbacks of contexts.
+//! The destructor callbacks of real contexts. An alias has its own.
 //!
 //! clmem may keep a context alive. Its callbacks are then called when the program has released the context and all that
 //! is in it, which is when the driver would have destroyed it.

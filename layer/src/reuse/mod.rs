@@ -1,15 +1,16 @@
 //! The reuse stage answers the program's requests for contexts and buffers, and its builds, from what the manager keeps.
 //!
-//! It is the last stage before the driver, so the ledger and traces show what the program asked for and was told.
+//! It is the last stage before the driver, so the ledger and traces show what the program asked for and was told. Only
+//! `aliases` comes first.
 //! Switching it off stops new answers. The contexts and programs that it has given out go on working.
 
+mod aliases;
 mod buffers;
 mod cached;
 mod callbacks;
 mod contexts;
 mod destructors;
 mod kernels;
-mod lease;
 mod plan;
 mod programs;
 mod recorder;
@@ -22,6 +23,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use clmem_ledger::{Holder, Kind};
 use clmem_report::settings::REUSE_BUFFERS;
 
+pub use self::aliases::may_concern as may_concern_an_alias;
 use self::buffers::Buffers;
 use self::callbacks::Due;
 use self::plan::{Answer, Plan};
@@ -35,9 +37,12 @@ impl Reuse {
     /// Whether this stage has to see a frequent operation.
     #[inline(always)]
     pub fn has_a_part_in(&self, call: Call, operation: &Operation) -> bool {
-        Buffers::has_a_part_in(operation) && self.process.switches.has_reused(REUSE_BUFFERS)
-            || Buffers::always_notes(call, operation)
-            || self.plans_for(operation)
+        self.pools_for(operation) || Buffers::always_notes(call, operation) || self.plans_for(operation)
+    }
+
+    #[inline(always)]
+    fn pools_for(&self, operation: &Operation) -> bool {
+        self.process.switches.has_reused(REUSE_BUFFERS) && self.buffers.has_a_part_in(operation)
     }
 
     /// Whether a frequent operation concerns contexts or programs.
@@ -45,10 +50,10 @@ impl Reuse {
     fn plans_for(&self, operation: &Operation) -> bool {
         let has_been_on = || self.process.switches.reuse_setting().is_some();
         match operation {
-            Operation::Retain(object) => matches!(object.kind, Kind::Context | Kind::Kernel) && has_been_on(),
+            Operation::Retain(object) => object.kind == Kind::Kernel && has_been_on(),
             Operation::Release(object) => match object.kind {
-                Kind::Context | Kind::Queue | Kind::Program | Kind::Kernel => has_been_on(),
-                Kind::Buffer | Kind::Sampler | Kind::Event => self.destructors.has_any(),
+                Kind::Program | Kind::Kernel => has_been_on(),
+                Kind::Context | Kind::Queue | Kind::Buffer | Kind::Sampler | Kind::Event => self.destructors.has_any(),
                 _ => false,
             },
             _ => false,
@@ -59,7 +64,7 @@ impl Reuse {
     pub fn forward(&'static self, call: Call, request: &mut dyn Request) -> Outcome {
         let operation = &request.operation();
         self.buffers.note_always(call, operation);
-        if !self.process.switches.has_reused(REUSE_BUFFERS) || managed::existing().is_err() {
+        if !self.pools_for(operation) || managed::existing().is_err() {
             return self.follow_plan(call, operation, request);
         }
         let step = muted(|| self.buffers.before(call, operation)).flatten();
@@ -108,7 +113,9 @@ impl Reuse {
                 self.has_direct_callbacks.store(true, SeqCst);
             }
             Operation::LookUp(_) => return true,
-            Operation::Other | Operation::Query(Subject::Memory(_) | Subject::Queue(_), ..) => return false,
+            Operation::Other | Operation::Query(Subject::Memory(_) | Subject::Queue(_) | Subject::Sampler(_), ..) => {
+                return false;
+            }
             _ if operation.is_frequent() => return self.plans_for(operation),
             _ => {}
         }
@@ -120,12 +127,9 @@ impl Reuse {
         match *operation {
             Operation::CreateContext(request) => Some(self.create_context(call, &request)),
             Operation::SetDestructor(context, callback) => self.add_destructor(context, callback),
-            Operation::CreateQueue(context, _) => {
-                self.shared.with(context, |shared| shared.lease.make_queue()).and(None)
-            }
             Operation::Build(build) => match build.step {
                 Step::Build(program) => self.build(call, program, &build),
-                Step::Compile(program, ..) => self.compile(call, program, &build),
+                Step::Compile(program, ..) => self.compile(program),
                 Step::Link(_, inputs) => self.link(&inputs),
             },
             Operation::CreateKernel(program, _) => self.create_kernel(program),
@@ -139,7 +143,6 @@ impl Reuse {
             Operation::Query(subject, name, reply) => self.query_kernel(subject, name, reply),
             Operation::LookUp(name) => self.look_up(&name.lossy()),
             Operation::Retain(object) => {
-                object.typed().map(|context| self.shared.with(context, |shared| shared.lease.retain()));
                 object.typed().inspect(|&kernel| self.objects.kernels.retain_cached(kernel));
                 None
             }
@@ -150,7 +153,6 @@ impl Reuse {
 
     fn release(&'static self, object: AnyHandle) -> Option<Plan> {
         let particular = match object.kind {
-            Kind::Context | Kind::Queue => Some(self.release_context_or_queue(object)),
             Kind::Program => self.release_program(object.typed()?),
             Kind::Kernel => self.release_kernel(object.typed()?),
             _ => None,

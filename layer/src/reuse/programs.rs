@@ -17,11 +17,11 @@ use opencl_sys::*;
 
 use super::callbacks::Due;
 use super::plan::Plan;
-use super::recorder::{Recorder, allows_variables, is_nonzero};
-use super::recording::{Question, Recording};
+use super::recorder::{Recorder, is_nonzero};
+use super::recording::Question;
 use super::state::Reuse;
 use crate::call::Call;
-use crate::cl::{BuildRequest, Context, Device, Driver, Program, Reply, Subject};
+use crate::cl::{BuildRequest, Device, Driver, Program, Reply, Subject};
 use crate::objects::CachedProgram;
 
 /// These are parts of the names of extension functions that take a built program, and would get the unbuilt one.
@@ -30,7 +30,6 @@ const BUILD_FAILED: &str = "build-failed";
 
 impl Reuse {
     pub(super) fn build(&self, call: Call, program: Program, build: &BuildRequest) -> Option<Plan> {
-        self.note_language(call.driver(), program, build);
         if let Some(cached) = self.cached(program) {
             self.count("reuse.programs.normal.rebuild");
             return self.before_another_build(&cached);
@@ -45,12 +44,11 @@ impl Reuse {
             return None;
         }
         let plan = Plan::answer(CL_SUCCESS);
-        let call_back = move |_| vec![Due::new(move || callback.call(program), None)];
+        let call_back = move |_| vec![Due::new(move || callback.call(program))];
         Some(if callback.function().is_some() { plan.then(call_back) } else { plan })
     }
 
-    pub(super) fn compile(&self, call: Call, program: Program, build: &BuildRequest) -> Option<Plan> {
-        self.note_language(call.driver(), program, build);
+    pub(super) fn compile(&self, program: Program) -> Option<Plan> {
         if self.process.switches.reuses(REUSE_PROGRAMS) {
             self.count("reuse.programs.normal.compile-and-link");
         }
@@ -61,17 +59,6 @@ impl Reuse {
         let cached = inputs.iter().filter_map(|&input| self.cached(input));
         cached.filter(|cached| cached.kernels() == 0).for_each(|cached| self.build_for_real(&cached));
         None
-    }
-
-    /// Tells the program's context if this build can leave variables behind for the context's next user.
-    fn note_language(&self, driver: Driver, program: Program, build: &BuildRequest) {
-        if self.shared.has_any() && build.options.get().is_some_and(allows_variables) {
-            driver.context_of(program).inspect(|&context| self.note_variables(context));
-        }
-    }
-
-    fn note_variables(&self, context: Context) {
-        self.shared.with(context, |shared| shared.lease.build_with_variables());
     }
 
     /// A program that has kernels cannot be built or compiled (OpenCL 3.0, clBuildProgram).
@@ -128,7 +115,7 @@ impl Reuse {
         let (code, is_il) = self.code_of(driver, program)?;
         let devices = self.devices_of(driver, program, &build.devices)?;
         let context = driver.context_of(program).ok_or("no-source")?;
-        if self.has_direct_callbacks.load(SeqCst) && self.shared.with(context, |_| ()).is_none() {
+        if self.has_direct_callbacks.load(SeqCst) && self.shared.serial_of(context).is_none() {
             return Err("error-callback");
         }
         let options = build.options.get();
@@ -150,9 +137,6 @@ impl Reuse {
             }
         })?;
         let held = driver.retain(program).map_err(|_| "no-source")?;
-        if Recording(backing.metadata()).may_have_variables() {
-            self.note_variables(context);
-        }
         let (counter, saved) = match origin {
             BuildOrigin::Memory(saved) => ("reuse.programs.memory", saved),
             BuildOrigin::Disk(saved) => ("reuse.programs.disk", saved),

@@ -69,7 +69,7 @@ fn standards(options: &CStr) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Whether the options choose a language that has program-scope variables.
-pub fn allows_variables(options: &CStr) -> bool {
+fn allows_variables(options: &CStr) -> bool {
     standards(options).any(|standard| !standard.starts_with(b"CL1"))
 }
 

@@ -49,10 +49,6 @@ impl<'a> Recording<'a> {
         }
     }
 
-    pub fn may_have_variables(self) -> bool {
-        self.usage() == ProgramSharing::Private
-    }
-
     pub fn references_per_kernel(self) -> u32 {
         self.0.get(1).map_or(0, |&count| count.into())
     }

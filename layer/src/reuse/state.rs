@@ -8,6 +8,7 @@ use clmem_manager::raw::Policy;
 use clmem_runtime::process::Process;
 use clmem_runtime::sync::Locked;
 
+use super::aliases::Aliases;
 use super::buffers::Buffers;
 use super::destructors::Destructors;
 use super::shared::SharedContexts;
@@ -22,7 +23,8 @@ type TypeRequest = (u64, Vec<isize>);
 pub struct Reuse {
     pub(super) process: &'static Process,
     pub(super) objects: &'static Objects,
-    entry_points: EntryPoints,
+    pub(super) entry_points: EntryPoints,
+    pub(super) aliases: Aliases,
     pub(super) shared: SharedContexts,
     pub(super) buffers: Buffers,
     pub(super) destructors: Destructors,
@@ -46,7 +48,8 @@ impl Reuse {
             process: state.process,
             objects: &state.objects,
             entry_points,
-            shared: SharedContexts::new(&state.process.ledger),
+            aliases: Aliases::default(),
+            shared: SharedContexts::default(),
             buffers: Buffers::new(state, entry_points),
             destructors: Destructors::default(),
             chosen_devices: Locked::default(),

@@ -38,7 +38,7 @@ impl Trace {
         if let (Some(dumps), Operation::SetEventCallback(_, callback)) = (&self.dumps, operation) {
             let sink = move || self.tracer.free_sink().filter(|_| !process.switches.is_stopped());
             let dump = move || _ = guarded_heavy(|| sink().inspect(|sink| dumps.collect(sink)));
-            callback.preceded_by(dump).inspect(|&relay| request.replace(relay));
+            callback.between(dump, || ()).inspect(|&relay| request.replace(relay));
         }
         Some(Box::new(TracedCall { record, released, movement }))
     }

@@ -82,7 +82,6 @@ impl Ledger<'_> {
             self.begin_context_life(record.context.get());
         } else {
             cells.context.objects.add(1);
-            self.count_program_or_kernel(cells.ids.context, kind as u8, 1);
         }
         if let Some(block) = place.block {
             block.block_bytes.set(block.whole_bytes());
@@ -117,7 +116,6 @@ impl Ledger<'_> {
         if kind != Kind::Context as u8 && block.is_none() && self.is_idle(cells.ids.context) {
             self.note_keeper(record);
         }
-        self.count_program_or_kernel(cells.ids.context, kind, -1);
         if bytes != 0 {
             if let Some(block) = block {
                 self.move_bytes(cells, self.cells_of(block), bytes);

@@ -9,22 +9,13 @@ use crate::storage::Ledger;
 /// This is more objects than a ledger can hold.
 const UNKNOWN_MEMBERS: u64 = 1 << 40;
 
-/// The live members of a context, whoever holds them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Contents {
-    pub programs: u64,
-    pub kernels: u64,
-    /// Queues, memory, samplers, events and command buffers.
-    pub others: u64,
-    /// It goes up by one, wrapping round, whenever one of the context's kernels dies.
-    pub kernels_ended: u32,
-}
-
 impl Ledger<'_> {
-    /// How many live objects a context has, whoever holds them.
+    /// How many live objects a context has, whoever holds them. If the locks do not come, that is a huge number, so that
+    /// nobody takes the context for unused.
     pub fn members_of(&self, context: Key) -> u64 {
-        let Contents { programs, kernels, others, .. } = self.contents_of(context);
-        programs + kernels + others
+        let Some(all) = self.lock_to_read(0) else { return UNKNOWN_MEMBERS };
+        let found = self.find_typed(Kind::Context, context, &all).ok().flatten();
+        self.members(found.map_or(0, |(_, record)| record.context.get()))
     }
 
     /// The members of a context that the program or the manager holds, once the journal has been replayed. The parts of
@@ -50,18 +41,5 @@ impl Ledger<'_> {
                 return members;
             }
         }
-    }
-
-    /// If the locks do not come, the answer has a huge number of members, so that nobody takes the context for unused.
-    pub fn contents_of(&self, context: Key) -> Contents {
-        let Some(all) = self.lock_to_read(0) else {
-            return Contents { others: UNKNOWN_MEMBERS, ..Contents::default() };
-        };
-        let found = self.find_typed(Kind::Context, context, &all).ok().flatten();
-        let number = found.map_or(0, |(_, record)| record.context.get());
-        let slot = self.context_slot(number);
-        let (programs, kernels) = (slot.programs.get(), slot.kernels.get());
-        let others = self.members(number).saturating_sub(programs + kernels);
-        Contents { programs, kernels, others, kernels_ended: slot.kernels_ended.get() }
     }
 }

@@ -7,5 +7,4 @@ mod prediction;
 mod replay;
 mod snapshot;
 
-pub use members::Contents;
 pub use snapshot::{Snapshot, Stats};

@@ -10,7 +10,7 @@ use crate::data::Kind;
 /// The records that a ledger has room for, unless address space is short.
 pub const DEFAULT_CAPACITY: usize = 8 << 20;
 /// Change this whenever the layout changes. The memory is never saved to a file, so no old layout needs to be read.
-pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x0b");
+pub const LAYOUT_MAGIC: u64 = u64::from_le_bytes(*b"clmem\0\0\x0c");
 
 pub const SHARDS: usize = 16;
 pub const DEVICES: usize = 256;
@@ -50,17 +50,16 @@ pub const SITE_NANOS: usize = 0;
 pub const SITE_IS_MANAGED: usize = 1;
 pub const SITE_IS_UNSHAREABLE: usize = 2;
 pub const SITE_IS_WATCHED: usize = 3;
-pub const SITE_RELEASED_IN_TIME: usize = 4;
-pub const SITE_WAS_CUT_SHORT: usize = 5;
-pub const SITE_LINGERING: usize = 6;
-pub const SITE_MOST_LINGERING: usize = 7;
-pub const SITE_LINGERING_BLOCKER: usize = 8;
-pub const SITE_VIEW: usize = 9;
-pub const SITE_PINNED: usize = 10;
-pub const SITE_PINNED_EPOCH: usize = 11;
-pub const SITE_PINNED_AT_PEAK: usize = 12;
-pub const SITE_TIMED_RELEASES: usize = 13;
-pub const SITE_VARIETY: usize = 14;
+pub const SITE_WAS_CUT_SHORT: usize = 4;
+pub const SITE_LINGERING: usize = 5;
+pub const SITE_MOST_LINGERING: usize = 6;
+pub const SITE_LINGERING_BLOCKER: usize = 7;
+pub const SITE_VIEW: usize = 8;
+pub const SITE_PINNED: usize = 9;
+pub const SITE_PINNED_EPOCH: usize = 10;
+pub const SITE_PINNED_AT_PEAK: usize = 11;
+pub const SITE_TIMED_RELEASES: usize = 12;
+pub const SITE_VARIETY: usize = 13;
 pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 
 /// A point of the timeline: its time, its live bytes, its highest bytes and its live contexts.
@@ -232,15 +231,10 @@ shared_structs! {
     pub struct ContextSlot {
         pub record: Half,
         pub next_free: Half,
-        /// How many of its live members are programs, and how many are kernels.
-        pub programs: Word,
-        pub kernels: Word,
         /// These two times are on the clock that `tables/contexts.rs` describes.
         pub born: Word,
         pub last_used: Word,
-        pub has_worked: Half,
-        /// How many kernels have died in this slot's contexts. It wraps round.
-        pub kernels_ended: Half,
+        pub has_worked: Word,
         /// How many of its queues may have commands that have not completed.
         pub busy_queues: Half,
         /// It goes up to an odd number at a command, and to an even one when the program waits.

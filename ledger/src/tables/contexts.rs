@@ -5,7 +5,7 @@
 
 use super::tallies::Topic;
 use crate::data::{Key, Kind, Member};
-use crate::storage::{CONTEXT_GAUGES, CONTEXTS, ContextSlot, Ledger, Record, SITE_RELEASED_IN_TIME};
+use crate::storage::{CONTEXT_GAUGES, CONTEXTS, ContextSlot, Ledger, Record};
 
 /// Fewer live contexts than this do not count as a pile, so their ends are not logged.
 pub const LEAST_PILE: u64 = 3;
@@ -56,17 +56,6 @@ impl<'m> Ledger<'m> {
         self.sum(CONTEXT_GAUGES + slot as usize % CONTEXTS, |cell| cell.objects.get())
     }
 
-    /// Counts a member into or out of its context if it is a program or a kernel. The caller holds the member's shard.
-    #[inline(always)]
-    pub(crate) fn count_program_or_kernel(&self, slot: u32, kind: u8, change: i64) {
-        if kind == Kind::Program as u8 {
-            self.context_slot(slot).programs.add_shared(change as u64);
-        } else if kind == Kind::Kernel as u8 {
-            self.context_slot(slot).kernels.add_shared(change as u64);
-            self.context_slot(slot).kernels_ended.add_shared((change < 0).into());
-        }
-    }
-
     /// Returns slot 0 if none is left. The caller holds every shard.
     pub(crate) fn take_context_slot(&self, record: u32) -> u32 {
         let header = self.header;
@@ -112,7 +101,7 @@ impl<'m> Ledger<'m> {
         entry.site.set(context.site.get());
         entry.device.set(context.device.get().into());
         entry.scope.set(context.scope.get());
-        entry.has_worked.set(slot.has_worked.get());
+        entry.has_worked.set(slot.has_worked.get() as u32);
         entry.born.set(slot.born.get());
         entry.last_used.set(slot.last_used.get());
         entry.freed.set(header.contexts_made.get());
@@ -134,9 +123,6 @@ impl<'m> Ledger<'m> {
     /// Notes the program's last release. For a context that never ran a command, this counts as its last use.
     pub(crate) fn mark_context_released(&self, context: &Record) {
         let slot = context.context.get();
-        if !self.may_be_piled(slot) {
-            self.sites.values(context.site.get())[SITE_RELEASED_IN_TIME].add_shared(1);
-        }
         if self.context_slot(slot).has_worked.get() == 0 {
             self.mark_context_used(slot);
         }

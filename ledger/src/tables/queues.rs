@@ -91,6 +91,11 @@ impl Ledger<'_> {
         }
     }
 
+    /// Whether the queue may have commands that have not completed.
+    pub fn has_commands(&self, queue: Key) -> bool {
+        self.has_deferred() || self.peek(queue).has_commands().get() != 0
+    }
+
     /// How many queues in the object's context may have commands that have not completed.
     pub fn busy_queues(&self, key: Key) -> u32 {
         self.context_slot(self.peek(key).context.get()).busy_queues.get()

@@ -5,6 +5,7 @@
 
 mod errors;
 mod persistent;
+mod unfinished;
 
 pub use errors::{Details, on_context_error};
 pub(crate) use persistent::ContextInfo;
@@ -33,9 +34,16 @@ struct ContextTable {
     retired: Vec<Arc<ContextInfo>>,
 }
 
+/// The manager's own callers never share a context with the requests that `--reuse` answers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sharers {
+    Callers,
+    Aliases,
+}
+
 struct ContextCell {
-    /// The devices and properties that the context is shared under, or `None` if it was made for one caller.
-    shared_as: Option<(Vec<Device>, Vec<cl_context_properties>)>,
+    /// Who shares the context, and under which devices and properties.
+    key: (Sharers, Vec<Device>, Vec<cl_context_properties>),
     /// This is empty while the context is being created. Other threads that want the context wait on it.
     cell: OnceCell<Arc<Persistent>>,
 }
@@ -45,16 +53,15 @@ impl ContextTable {
         self.slots.iter().filter_map(|slot| slot.cell.get())
     }
 
-    fn shared_slot(&mut self, devices: &[Device], properties: &[cl_context_properties]) -> Arc<ContextCell> {
-        let fits =
-            |slot: &ContextCell| slot.shared_as.as_ref().is_some_and(|key| key.0 == devices && key.1 == properties);
+    fn slot(&mut self, sharers: Sharers, devices: &[Device], properties: &[cl_context_properties]) -> Arc<ContextCell> {
+        let fits = |ContextCell { key, .. }: &ContextCell| key.0 == sharers && key.1 == devices && key.2 == properties;
         if let Some(slot) = self.slots.iter().find(|slot| fits(slot)) {
             return slot.clone();
         }
         // A failed creation leaves an empty slot behind. Drop those that no thread is using.
         self.slots.retain(|slot| slot.cell.get().is_some() || Arc::strong_count(slot) > 1);
         let slot =
-            Arc::new(ContextCell { shared_as: Some((devices.to_vec(), properties.to_vec())), cell: OnceCell::new() });
+            Arc::new(ContextCell { key: (sharers, devices.to_vec(), properties.to_vec()), cell: OnceCell::new() });
         self.slots.push(slot.clone());
         slot
     }
@@ -66,25 +73,28 @@ impl PersistentContexts {
     }
 
     pub fn shared(&self, devices: &[Device], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
-        let slot = lock(&self.state).shared_slot(devices, properties);
-        let mut created = false;
-        let kept = slot.cell.get_or_try_init(|| {
-            created = true;
-            Persistent::create(self.driver, self.observer, self.programs_per_context, devices, properties)
-        })?;
-        if !created {
+        let (kept, is_new) = self.get(Sharers::Callers, devices, properties)?;
+        if !is_new {
             self.observer.add("contexts.reused", 1);
             self.observer.add("contexts.saved_ns", nanoseconds(kept.creation_time()));
         }
-        Ok(kept.clone())
+        Ok(kept)
     }
 
-    pub fn private(&self, devices: &[Device], properties: &[cl_context_properties]) -> Result<Arc<Persistent>> {
-        let kept = Persistent::create(self.driver, self.observer, self.programs_per_context, devices, properties)?;
-        lock(&self.state)
-            .slots
-            .push(Arc::new(ContextCell { shared_as: None, cell: OnceCell::with_value(kept.clone()) }));
-        Ok(kept)
+    /// The context, and whether this call has made it.
+    pub fn get(
+        &self,
+        sharers: Sharers,
+        devices: &[Device],
+        properties: &[cl_context_properties],
+    ) -> Result<(Arc<Persistent>, bool)> {
+        let slot = lock(&self.state).slot(sharers, devices, properties);
+        let mut is_new = false;
+        let kept = slot.cell.get_or_try_init(|| {
+            is_new = true;
+            Persistent::create(self.driver, self.observer, self.programs_per_context, devices, properties)
+        })?;
+        Ok((kept.clone(), is_new))
     }
 
     pub fn by_serial(&self, serial: usize) -> Option<Arc<Persistent>> {

@@ -1,11 +1,12 @@
 //! One persistent context: how it is created, what it holds, and how the manager learns that it has been destroyed.
 
 use super::errors;
+use super::unfinished::Unfinished;
 use crate::Result;
 use crate::key::BuildTarget;
 use crate::observer::{Counted, ObservedSpan, Observer};
 use crate::programs::MemoryCache;
-use clmem_opencl::{Context, Device, Driver, Mem, Owned, Queue, Subject};
+use clmem_opencl::{Context, Device, Driver, Event, Mem, Owned, Queue, Subject};
 use once_cell::sync::OnceCell;
 use opencl_sys::{CL_CONTEXT_REFERENCE_COUNT, cl_context_properties};
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use std::time::{Duration, Instant};
 
 /// How long a purge waits for a driver's own threads to let go of a context.
 const DESTRUCTION_TIMEOUT: Duration = Duration::from_millis(200);
+/// A process's first context takes longer than this to make, and later ones do not.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
 /// What is known about a context. This holds no reference to it, and is kept until the context is destroyed.
 pub(crate) struct ContextInfo {
@@ -57,6 +60,7 @@ impl ContextInfo {
 /// A context that the manager holds. A purge cannot free the context while this is alive, so drop it soon.
 pub struct Persistent {
     // Fields are dropped in this order, and the context must be released after the objects in it.
+    unfinished: Unfinished,
     pub(crate) programs: MemoryCache,
     /// The in-order queue that all callers share.
     pub(crate) queue: OnceCell<Owned<Queue>>,
@@ -96,6 +100,7 @@ impl Persistent {
         };
         observer.add("contexts.created", 1);
         Ok(Arc::new(Self {
+            unfinished: Unfinished::default(),
             programs: MemoryCache::new(most_programs, observer),
             queue: OnceCell::new(),
             pool_queue: OnceCell::new(),
@@ -117,8 +122,22 @@ impl Persistent {
         self.serial
     }
 
+    pub fn is_nvidias(&self) -> bool {
+        self.info.target.info.platform.contains("NVIDIA")
+    }
+
     pub fn creation_time(&self) -> Duration {
         self.creation_time
+    }
+
+    /// Notes that a user has left commands running. The marker is behind them.
+    pub fn add_unfinished(&self, marker: Owned<Event>) {
+        self.unfinished.add(marker);
+    }
+
+    /// Whether all such commands have ended well. It waits for about as long as a new context would take.
+    pub fn has_finished_well(&self) -> bool {
+        self.unfinished.complete_within(self.creation_time.clamp(LONGEST_WAIT / 10, LONGEST_WAIT))
     }
 
     /// Releases a retired context, and returns whether something else keeps it alive. `has_loans` says whether callers
@@ -135,8 +154,8 @@ impl Persistent {
                 std::thread::sleep(Duration::from_micros(200));
             }
         } else if let Some(last) = Arc::into_inner(self) {
-            let Self { programs, queue, pool_queue, anchors, context, .. } = last;
-            drop((programs, queue, pool_queue, anchors));
+            let Self { unfinished, programs, queue, pool_queue, anchors, context, .. } = last;
+            drop((unfinished, programs, queue, pool_queue, anchors));
             let is_last_reference =
                 driver.number(Subject::Context(*context), CL_CONTEXT_REFERENCE_COUNT) == Some(1_u32);
             // NVIDIA's count leaves out the objects in a context, so the pool's buffers are checked separately.

@@ -1,5 +1,6 @@
 //! The buffers that wait in the pool, and the search for one that is safe to lend.
 
+use super::released::BufferShape;
 use crate::contexts::ContextInfo;
 use crate::lock;
 use crate::observer::Counted;
@@ -24,14 +25,19 @@ pub enum Readiness {
 pub trait BufferUsers: Send {
     /// It is called with no lock held. If the answer is `Ready`, the buffer is lent.
     fn readiness(&mut self) -> Readiness;
+
+    /// False if only a later call of the program's can show that the buffer is ready.
+    fn is_worth_waiting_for(&self) -> bool {
+        true
+    }
 }
 
 /// Who may have a buffer.
 pub(super) enum Borrower {
     /// A caller of `acquire`. Unlike the buffer's address, the serial is never used for another buffer.
     Caller { serial: u64, owner: Arc<ContextInfo> },
-    /// A program that asks for these flags. It released the buffer at that time, after that many requests.
-    Program { flags: u64, since: Instant, requests: u64 },
+    /// A program that asks for this shape. It released the buffer at that time, after that many requests.
+    Program { shape: BufferShape, since: Instant, requests: u64 },
 }
 
 pub(super) struct Idle {
@@ -129,7 +135,7 @@ impl Idle {
 }
 
 fn wait_for_one(busy: &mut Vec<Idle>, patience: Duration) -> Option<Idle> {
-    let start = (!busy.is_empty()).then(Instant::now)?;
+    let start = busy.iter().flat_map(|idle| &idle.pending).any(|it| it.is_worth_waiting_for()).then(Instant::now)?;
     while start.elapsed() < patience {
         if let Some(at) = busy.iter_mut().position(|idle| matches!(idle.readiness(), Readiness::Ready)) {
             return Some(busy.remove(at));

@@ -18,6 +18,8 @@ pub struct BufferShape {
     pub context: Context,
     pub flags: u64,
     pub bytes: usize,
+    /// For an image: its format, type and extent.
+    pub image: Option<[usize; 6]>,
 }
 
 pub enum Taken {
@@ -52,18 +54,15 @@ impl Released {
 
     /// Takes over the last reference to a buffer. The whole pool then holds at most `most_bytes`.
     pub fn keep(&self, buffer: Mem, shape: BufferShape, pending: Option<Box<dyn BufferUsers>>, most_bytes: u64) {
-        let BufferShape { context, flags, bytes } = shape;
-        let borrower = Borrower::Program { flags, since: Instant::now(), requests: self.requests.load(Relaxed) };
+        let BufferShape { context, bytes, .. } = shape;
+        let borrower = Borrower::Program { shape, since: Instant::now(), requests: self.requests.load(Relaxed) };
         let (buffer, counted) = (self.own.adopt(buffer), Counted::new(self.observer, "pool.pooled_bytes", bytes));
         self.store.add(Idle { pending, buffer, context, bytes, borrower, _counted: counted }, most_bytes);
     }
 
     pub fn take(&self, shape: BufferShape) -> Taken {
         self.requests.fetch_add(1, Relaxed);
-        let fits = |idle: &Idle| {
-            let has_flags = matches!(idle.borrower, Borrower::Program { flags, .. } if flags == shape.flags);
-            idle.bytes == shape.bytes && idle.context == shape.context && has_flags
-        };
+        let fits = |idle: &Idle| matches!(&idle.borrower, Borrower::Program { shape: own, .. } if *own == shape);
         let taken = self.store.take(fits, patience(shape.bytes));
         self.tick();
         match taken {

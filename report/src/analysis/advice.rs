@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use clmem_ledger::Kind;
 
-use super::evidence::Evidence;
+use super::evidence::{Evidence, POOLABLE_BYTES};
 use super::keepers::Keeper;
 use crate::audience::phrases;
 use crate::known::{KnownLibrary, LIBRARIES};
 use crate::settings::REUSE_CONTEXTS;
-use crate::sums::SaturatingSum;
 use crate::words::{either, plural, seconds};
 
 /// A saving is not worth a mention unless it is this long, and this share of the run.
@@ -104,9 +103,10 @@ pub fn free_contexts(evidence: &Evidence, site: u32, count: u64, holders: &[(Kin
         let is_cache = |keeper: &Keeper| matches!(keeper, Keeper::Cache { .. } | Keeper::UnknownCache { .. });
         let is_first = keepers.iter().any(is_cache) && !keepers.contains(&Keeper::Program);
         ways.insert(if is_first { 0 } else { ways.len() }, make_context_once(evidence, site).to_owned());
-        let is_a_cache = holders.iter().all(|(kind, _)| matches!(kind, Kind::Kernel | Kind::Program | Kind::Context))
-            && holders.iter().any(|(kind, _)| *kind != Kind::Context);
-        if is_a_cache && can_share(evidence, site) {
+        // Reuse does nothing for the memory that is left in each context.
+        let is_large =
+            |&(_, site): &(Kind, u32)| evidence.gauge(site).peak_bytes >= count.saturating_mul(POOLABLE_BYTES);
+        if count > 1 && !holders.iter().any(is_large) && can_share(evidence, site) {
             ways.push(format!("{}{}", phrases().turn_on_reuse, would_save(evidence, saving)));
         }
     }
@@ -164,16 +164,9 @@ pub fn make_context_once(evidence: &Evidence, site: u32) -> &'static str {
     if evidence.sites.get(site).is_in_python() { "make the context once" } else { "make the context once (static)" }
 }
 
-/// Whether switching reuse on would give this site one context in place of many. It does so only for a user that gives
-/// its reference back, and leaves nothing but a cache of kernels behind.
+/// Whether switching reuse on would give this site one real context in place of many.
 pub fn can_share(evidence: &Evidence, site: u32) -> bool {
-    let of_contexts =
-        evidence.ranked_sites.iter().filter(|&&other| evidence.history(other).kind == Some(Kind::Context));
-    let alike = of_contexts.filter(|&&other| evidence.sites.place(other) == evidence.sites.place(site));
-    // The newest context of any pile is released before it is idle, so one such release proves nothing.
-    let is_released = alike.map(|&other| evidence.history(other).released_in_time).saturating_sum() > 1;
-    let is_excluded = evidence.ledger.is_unshareable(site) || evidence.ledger.is_managed(site);
-    !evidence.reuses(REUSE_CONTEXTS) && !is_excluded && is_released
+    !evidence.reuses(REUSE_CONTEXTS) && !evidence.ledger.is_unshareable(site) && !evidence.ledger.is_managed(site)
 }
 
 pub fn is_worth_saving(evidence: &Evidence, saving: f64) -> bool {

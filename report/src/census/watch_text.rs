@@ -206,6 +206,14 @@ fn remarks(evidence: &Evidence, outcome: &WatchResult, [before, first, last]: &[
             if evidence.reuses(REUSE_CONTEXTS) { String::new() } else { format!(", or {}", phrases().turn_on_reuse) };
         lines.push(format!("each call makes a new context, which takes time on a GPU; make it once{offer}"));
     }
+    let is_code = |leak: &HoldingChange| matches!(leak.row.kind, Kind::Context | Kind::Program | Kind::Kernel);
+    if evidence.reuses(REUSE_CONTEXTS)
+        && contexts == 0
+        && !outcome.leaks.is_empty()
+        && outcome.leaks.iter().all(is_code)
+    {
+        lines.push("with reuse the calls share one context, so these cost little".to_owned());
+    }
     if last.misuses > before.misuses {
         lines.push(format!(
             "it released or used an object that was already gone, which can crash: see {}",

@@ -4,6 +4,7 @@
 
 mod backlog;
 mod causes;
+mod cheap;
 mod churn;
 mod doubts;
 mod failed_call;
@@ -64,6 +65,7 @@ pub fn find_with_doubts(evidence: &Evidence) -> (Vec<Finding>, Vec<String>) {
     }
     let mut findings = std::mem::take(&mut facts.earlier);
     causes::fold_contexts_into_growth(evidence, &mut findings);
+    cheap::mark(evidence, &mut findings);
     findings.sort_by_key(Finding::rank);
     let doubts = doubts::find(&facts, &findings);
     (findings, doubts)

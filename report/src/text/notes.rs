@@ -40,22 +40,26 @@ pub fn site_notes<'f>(findings: impl IntoIterator<Item = &'f Finding>, sites: &[
     notes.take(NOTES_SHOWN).map(|note| format!("note: {note}")).collect()
 }
 
-/// One line for the failures that the program got over, one for each pool's blocks, and one for what was made once.
+/// One line for the failures that the program got over, one for what is cheap, one for each pool's blocks, and one
+/// for what was made once.
 pub fn harmless_lines(findings: &[&Finding], sites: &[Site]) -> Vec<String> {
-    let (recovered, made_once): (Vec<&Finding>, _) = findings.iter().partition(|finding| finding.recovered);
+    let (recovered, made_once): (Vec<&Finding>, Vec<&Finding>) = findings.iter().partition(|finding| finding.recovered);
     let failures = recovered.iter().map(|finding| finding.count).saturating_sum();
     let failures = recovered.first().map(|last| {
         let at =
             sites_of(last, sites).first().map(|site| format!(", the last at {}", site.summary)).unwrap_or_default();
         format!("the program recovered from {} for lack of memory{at}", counted(failures, "failure"))
     });
+    let (cheap, made_once): (Vec<&Finding>, Vec<&Finding>) = made_once.iter().partition(|finding| finding.cheap);
+    let cheap: Vec<_> = cheap.into_iter().filter(|finding| finding.object != Kind::Context.key()).collect();
+    let cheap = list(&cheap, sites).map(|list| format!("piled up in a cache, but cheap in one shared context: {list}"));
     let pool_of = |finding: &Finding| sites_of(finding, sites).first().map_or("", |site| site.unseen_pool.as_str());
     let by_pool = group_by_key(made_once.into_iter().map(|finding| (pool_of(finding), finding)));
     let held = by_pool.iter().filter_map(|(&pool, findings)| match pool {
         "" => Some(format!("harmless, as they were made once or stayed in use: {}", list(findings, sites)?)),
         pool => Some(format!("held to exit by {pool}'s pool: {}", list(findings, sites)?)),
     });
-    failures.into_iter().chain(held).collect()
+    failures.into_iter().chain(cheap).chain(held).collect()
 }
 
 fn list(findings: &[&Finding], sites: &[Site]) -> Option<String> {

@@ -73,7 +73,9 @@ impl Report {
     /// The findings to show in full, and the harmless ones. Objects that were made once are shown if they failed a gate.
     fn findings_by_harm(&self) -> (Vec<&Finding>, Vec<&Finding>) {
         let wants_all = self.full_stacks || self.gates.iter().any(|gate| gate.name == "leaks" && !gate.passed);
-        self.findings_to_show().into_iter().partition(|finding| !finding.recovered && (wants_all || !finding.made_once))
+        self.findings_to_show()
+            .into_iter()
+            .partition(|finding| !finding.recovered && (wants_all || !finding.is_harmless()))
     }
 
     /// Whether the text says who held the memory at the peak.
@@ -94,6 +96,7 @@ impl Report {
         let verdict = match findings {
             0 if !self.saw_everything() => "nothing found in the part that clmem saw of".to_owned(),
             0 if self.suppressions.iter().any(|row| row.findings > 0) => "only suppressed findings in".to_owned(),
+            0 if self.findings.iter().any(|it| it.cheap) => "nothing costly piled up in".to_owned(),
             0 if held.sum() > 0 => "nothing is piling up in".to_owned(),
             0 => "no leaks in".to_owned(),
             _ if self.complete && self.saw_everything() && held.sum() == 0 && has_only_churn => {

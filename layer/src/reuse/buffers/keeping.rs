@@ -6,26 +6,23 @@ use std::sync::atomic::Ordering::SeqCst;
 use clmem_ledger::{Creation, Detail, Holder, Kind, Marks};
 use clmem_manager::raw::{BufferUsers, Readiness};
 use clmem_report::settings::REUSE_BUFFERS;
-use opencl_sys::{CL_MEM_ALLOC_HOST_PTR, CL_MEM_COPY_HOST_PTR};
+use opencl_sys::CL_MEM_ALLOC_HOST_PTR;
 
 use super::progress::{Commands, UsableQueue};
 use super::state::{Buffers, Reason};
 use crate::cl::{Context, Mem};
 use crate::objects::Loan;
 
-/// A smaller buffer is quicker to allocate again than markers are to enqueue. Now and then one gets them all the same,
-/// because they show which queues have fallen idle.
-const LEAST_MARKED_BYTES: usize = 1 << 20;
-
 /// The commands that may still use an idle buffer.
 struct QueuedCommands {
-    buffers: &'static Buffers,
-    context: Context,
     queues: Vec<Commands>,
-    may_go_early: bool,
 }
 
 impl BufferUsers for QueuedCommands {
+    fn is_worth_waiting_for(&self) -> bool {
+        self.queues.iter().all(|commands| commands.marker.is_some())
+    }
+
     fn readiness(&mut self) -> Readiness {
         let mut is_lost = false;
         self.queues.retain(|commands| match commands.readiness() {
@@ -39,7 +36,6 @@ impl BufferUsers for QueuedCommands {
         match &self.queues[..] {
             _ if is_lost => Readiness::Unknown,
             [] => Readiness::Ready,
-            [only] if self.may_go_early && self.buffers.lend_early(self.context, only) => Readiness::Ready,
             _ => Readiness::Busy,
         }
     }
@@ -47,7 +43,7 @@ impl BufferUsers for QueuedCommands {
 
 impl Buffers {
     /// Returns whether the pool has taken the program's reference, so that the driver must not see the release.
-    pub(super) fn release_buffer(&'static self, buffer: Mem) -> bool {
+    pub(super) fn release_buffer(&self, buffer: Mem) -> bool {
         // The account stage has counted the release already. If two threads release their references at once, both may
         // find that none is left, and the slower may come only when the buffer has been lent again.
         let mut known = None;
@@ -73,10 +69,10 @@ impl Buffers {
         }
     }
 
-    fn keep(&'static self, buffer: Mem, loan: Loan, device: u8) -> Result<(), Reason> {
+    fn keep(&self, buffer: Mem, loan: Loan, device: u8) -> Result<(), Reason> {
         let (context, bytes) = (loan.shape.context, loan.shape.bytes as u64);
-        let half_the_device = || self.devices[usize::from(device)].get().and_then(|size| size.ok()).unwrap_or(0) / 2;
-        let most_bytes = self.pool_size().unwrap_or_else(half_the_device);
+        let device = self.device(device).ok_or("reuse.buffers.freed.too-large")?;
+        let most_bytes = self.pool_size().unwrap_or(device.bytes / 2);
         if bytes > most_bytes {
             return Err("reuse.buffers.freed.too-large");
         }
@@ -84,7 +80,10 @@ impl Buffers {
             return Err("reuse.buffers.freed.mapped");
         }
         let pool = self.pool().filter(|_| !self.has_unseen_commands.load(SeqCst));
-        let (pool, pending) = (pool.ok_or("reuse.buffers.freed.unseen-commands")?, self.uses_of(context, &loan)?);
+        let (pool, pending) = (
+            pool.ok_or("reuse.buffers.freed.unseen-commands")?,
+            self.uses_of(context, &loan, bytes >= device.least_marked_bytes)?,
+        );
         self.enter_as_kept(buffer, &loan);
         pool.keep(buffer, loan.shape, pending, most_bytes);
         Ok(())
@@ -99,54 +98,39 @@ impl Buffers {
             detail: Detail::Pooled,
             site: *self.site.get_or_init(|| ledger.site_of_own_pool()),
             holder: Holder::Manager,
-            ..Creation::new(Kind::Buffer, buffer.key(), Some(context.any().pair()))
+            ..Creation::new(
+                if shape.image.is_some() { Kind::Image } else { Kind::Buffer },
+                buffer.key(),
+                Some(context.any().pair()),
+            )
         };
         ledger.create(&kept, self.process.frequent_moment(Kind::Buffer));
     }
 
-    fn uses_of(&'static self, context: Context, loan: &Loan) -> Result<Option<Box<dyn BufferUsers>>, Reason> {
-        // First contents are written at once. And a driver notes a map's end only when its unmap has run.
-        let may_go_early = loan.shape.flags & CL_MEM_COPY_HOST_PTR == 0 && !loan.was_mapped;
+    fn uses_of(
+        &self,
+        context: Context,
+        loan: &Loan,
+        needs_markers: bool,
+    ) -> Result<Option<Box<dyn BufferUsers>>, Reason> {
+        if self.objects.user_events.has_any() {
+            return Err("reuse.buffers.freed.user-event");
+        }
         let is_held = self.is_held(context);
-        let (busy, needs_markers) = self.with_order(|order, _| {
-            if self.has_user_events(order) {
-                return Err("reuse.buffers.freed.user-event");
+        let busy = self.order.with(|order| {
+            let known = order.context(context).filter(|known| is_held || known.usable_queues > 0);
+            match known.ok_or("reuse.buffers.freed.context-released")?.epoch == loan.epoch {
+                true => Ok(order.commands_in(context)),
+                false => Err("reuse.buffers.freed.queue-released"),
             }
-            let known = order.context(context).filter(|known| is_held || known.has_usable_queue());
-            let known = known.ok_or("reuse.buffers.freed.context-released")?;
-            if known.epoch != loan.epoch {
-                return Err("reuse.buffers.freed.queue-released");
-            }
-            let busy = known.commands();
-            let goes_early = may_go_early && matches!(&busy[..], [(only, _)] if known.may_lend_behind(&only.progress));
-            if !busy.is_empty() && !goes_early && loan.shape.bytes < LEAST_MARKED_BYTES && !known.is_time_to_mark() {
-                return Err("reuse.buffers.freed.busy");
-            }
-            Ok((busy, !goes_early && !self.has_hidden_waits.load(SeqCst)))
         })?;
         if busy.is_empty() {
             return Ok(None);
         }
         let marked = |(commands, queue): (Commands, Option<Arc<UsableQueue>>)| Commands {
-            marker: queue.filter(|_| needs_markers).and_then(|queue| queue.marker()),
+            marker: queue.filter(|_| needs_markers && self.may_mark()).and_then(|queue| queue.marker()),
             ..commands
         };
-        Ok(Some(Box::new(QueuedCommands {
-            buffers: self,
-            context,
-            queues: busy.into_iter().map(marked).collect(),
-            may_go_early,
-        })))
-    }
-
-    fn lend_early(&self, context: Context, commands: &Commands) -> bool {
-        let replaced = self.with_order(|order, _| {
-            let may_hold_commands = self.may_hold_commands(order);
-            let known = order
-                .context(context)
-                .filter(|known| !may_hold_commands && known.may_lend_behind(&commands.progress))?;
-            Some(known.lend_behind(commands))
-        });
-        replaced.is_some()
+        Ok(Some(Box::new(QueuedCommands { queues: busy.into_iter().map(marked).collect() })))
     }
 }

@@ -7,16 +7,18 @@ use clmem_manager::raw::{BufferShape, Released, Taken};
 use clmem_report::settings::REUSE_BUFFERS;
 use opencl_sys::*;
 
-use super::state::{Buffers, Reason};
+use super::state::{Buffers, PooledDevice, Reason};
 use crate::call::Call;
-use crate::cl::{Allocation, CallId, Context, Mem, Subject};
+use crate::cl::{Allocation, CallId, Context, ImageRequest, Mem, Subject};
 use crate::managed;
 use crate::objects::Loan;
 
 const ACCESS: u64 = CL_MEM_READ_WRITE | CL_MEM_WRITE_ONLY | CL_MEM_READ_ONLY;
 const HOST_ACCESS: u64 = CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS;
-/// Below this, writing the first contents into a pooled buffer takes longer than making a new one.
-const LEAST_COPIED_BYTES: u64 = 1 << 20;
+/// A driver makes a smaller buffer about as quickly as the pool lends one.
+pub const LEAST_POOLED_BYTES: u64 = 1 << 20;
+/// Below this, the C library has the pages of a freed buffer ready for the next.
+const LEAST_MARKED_BYTES_OF_A_CPU: u64 = 16 << 20;
 
 pub enum BufferSource {
     FromPool(Mem),
@@ -25,11 +27,18 @@ pub enum BufferSource {
 }
 
 impl Buffers {
-    /// `None` if the call is of no concern to the pool.
-    pub(super) fn allocate(&self, call: Call, request: &Allocation) -> Option<BufferSource> {
+    /// `image` is the request's form, if it is for an image. `None` means that the call is of no concern to the pool.
+    pub(super) fn allocate(
+        &self,
+        call: Call,
+        request: &Allocation,
+        image: Option<&ImageRequest>,
+    ) -> Option<BufferSource> {
         let context = self.known(request.context).filter(|known| known.alive);
-        let is_wanted = request.kind == Kind::Buffer && self.process.switches.reuses(REUSE_BUFFERS);
-        let answer = is_wanted.then(|| match self.loan_for(call, request, context) {
+        let is_wanted = matches!(request.kind, Kind::Buffer | Kind::Image)
+            && request.bytes >= LEAST_POOLED_BYTES
+            && self.process.switches.reuses(REUSE_BUFFERS);
+        let answer = is_wanted.then(|| match self.loan_for(call, request, image, context) {
             Ok((pool, loan)) => {
                 let answer = self.take(call, pool, request, loan);
                 managed::count(
@@ -40,28 +49,37 @@ impl Buffers {
             }
             Err(reason) => BufferSource::FromDriver(None, reason),
         });
-        if let Some((pool, context)) = self.pool().zip(context) {
-            self.make_room(pool, context.device, request.bytes);
+        match (&answer, self.pool().zip(context)) {
+            (Some(BufferSource::FromPool(_)), _) => self.raise_own_peak(request.bytes),
+            (_, Some((pool, context))) => self.make_room(pool, context.device, request.bytes),
+            _ => {}
         }
         answer
     }
 
-    fn loan_for(&self, call: Call, request: &Allocation, context: Option<Known>) -> Result<(&Released, Loan), Reason> {
+    fn loan_for(
+        &self,
+        call: Call,
+        request: &Allocation,
+        image: Option<&ImageRequest>,
+        context: Option<Known>,
+    ) -> Result<(&Released, Loan), Reason> {
         check_request(call, request)?;
+        let image = image.map(|image| image.form(call.id).ok_or("reuse.buffers.normal.extension")).transpose()?;
         if self.has_unseen_commands.load(SeqCst) {
             return Err("reuse.buffers.normal.unseen-commands");
         }
         let context = context.ok_or("reuse.buffers.normal.unknown-context")?;
         let device = &self.devices[usize::from(context.device)];
         if device.get().is_none() {
-            let _ = device.set(size_of_device(call, request.context, context.device));
+            let _ = device.set(describe_device(call, request.context, context.device));
         }
-        device.get().copied().unwrap_or(Ok(0))?;
+        device.get().copied().transpose()?;
         let pool = self.pool_or_new().ok_or("reuse.buffers.normal.no-manager")?;
-        let epoch =
-            self.with_order(|order, garbage| order.context_or_new(request.context, context.serial, garbage).epoch);
-        let shape = BufferShape { context: request.context, flags: request.flags, bytes: request.bytes as usize };
-        Ok((pool, Loan { shape, epoch, is_recycled: false, open_maps: 0, was_mapped: false }))
+        let epoch = self.order.with(|order| order.context_or_new(request.context, context.serial).epoch);
+        let shape =
+            BufferShape { context: request.context, flags: request.flags, bytes: request.bytes as usize, image };
+        Ok((pool, Loan { shape, epoch, is_recycled: false, open_maps: 0 }))
     }
 
     fn take(&self, call: Call, pool: &Released, request: &Allocation, loan: Loan) -> BufferSource {
@@ -84,9 +102,9 @@ impl Buffers {
 
     /// The write is made only while the device has nothing else to do, so that it waits for no command of the program's.
     fn fill(&self, call: Call, buffer: Mem, request: &Allocation) -> bool {
-        let may_wait = self.with_order(|order, _| {
-            !self.may_hold_commands(order) && order.context(request.context).is_some_and(|context| context.is_idle())
-        });
+        let may_wait = self.may_mark()
+            && call.ledger().busy_queues(request.context.key()) == 0
+            && self.order.with(|order| order.commands_in(request.context).is_empty());
         may_wait && request.write_contents_to(call.driver(), buffer).is_ok()
     }
 
@@ -109,14 +127,30 @@ impl Buffers {
     /// program's own peak, and leave a quarter of the device free.
     fn make_room(&self, pool: &Released, device: u8, bytes: u64) {
         let (ledger, idle) = (&self.process.ledger, pool.idle_bytes());
-        let own = ledger.total_live_bytes().saturating_sub(idle).saturating_add(bytes);
-        let size = self.devices[usize::from(device)].get().and_then(|size| size.ok()).unwrap_or(u64::MAX);
-        // A request that no device can meet will fail, and is no peak.
-        let peak = if bytes <= size { self.own_peak.fetch_max(own, Relaxed).max(own) } else { return };
-        if idle > 0 {
+        let size = self.device(device).map_or(u64::MAX, |device| device.bytes);
+        // A request that no device can meet will fail.
+        if idle > 0 && bytes <= size {
+            let own = self.own_bytes().saturating_add(bytes);
+            let peak = self.own_peak.load(Relaxed).max(own);
             let on_device = ledger.device_live_bytes(device).saturating_add(bytes);
             let excess = on_device.saturating_sub((size - size / 4).min(self.process.switches.limit().unwrap_or(size)));
             pool.shrink_to((peak - own).saturating_add(peak / 4).min(idle.saturating_sub(excess)));
+        }
+    }
+
+    fn own_bytes(&self) -> u64 {
+        self.process.ledger.total_live_bytes().saturating_sub(self.pool().map_or(0, Released::idle_bytes))
+    }
+
+    /// Call it when the program has been given `bytes` that the ledger does not have yet. `--max-peak` judges this peak.
+    pub(super) fn raise_own_peak(&self, bytes: u64) {
+        self.raise_own_peak_to(self.own_bytes().saturating_add(bytes));
+    }
+
+    pub(super) fn raise_own_peak_to(&self, own: u64) {
+        if own > self.own_peak.load(Relaxed) {
+            let rise = own.saturating_sub(self.own_peak.fetch_max(own, Relaxed));
+            self.process.count("reuse.own_peak_bytes", rise as i64);
         }
     }
 }
@@ -128,13 +162,15 @@ fn check_request(call: Call, request: &Allocation) -> Result<(), Reason> {
     if flags & CL_MEM_USE_HOST_PTR != 0 || copies != request.has_contents() {
         return Err("reuse.buffers.normal.host-pointer");
     }
-    if call.id != CallId::clCreateBuffer
-        || flags & !(ACCESS | HOST_ACCESS | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR) != 0
+    if !matches!(
+        call.id,
+        CallId::clCreateBuffer | CallId::clCreateImage | CallId::clCreateImage2D | CallId::clCreateImage3D
+    ) || flags & !(ACCESS | HOST_ACCESS | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR) != 0
     {
         return Err("reuse.buffers.normal.extension");
     }
     let is_writable = flags & (CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS) == 0;
-    if copies && (request.bytes < LEAST_COPIED_BYTES || !is_writable) {
+    if copies && (request.kind == Kind::Image || !is_writable) {
         return Err("reuse.buffers.normal.copied");
     }
     Ok(())
@@ -142,12 +178,12 @@ fn check_request(call: Call, request: &Allocation) -> Result<(), Reason> {
 
 /// The ledger gives a context with several devices a number of its own, so the answer holds for all that have this number.
 #[cold]
-fn size_of_device(call: Call, context: Context, number: u8) -> Result<u64, Reason> {
+fn describe_device(call: Call, context: Context, number: u8) -> Result<PooledDevice, Reason> {
     // A buffer that moves to another device would take memory on both.
     let [device] = call.driver().devices_of_context(context)[..] else {
         return Err("reuse.buffers.normal.several-devices");
     };
-    // Before OpenCL 1.2, a driver's table has no slots for the markers and barriers that are needed.
+    // Before OpenCL 1.2, a driver's table has no slots for the markers that are needed.
     let version = call.driver().platform_text(device, CL_PLATFORM_VERSION);
     let is_recent = number != 0 && !version.starts_with("OpenCL 1.0") && !version.starts_with("OpenCL 1.1");
     // In early versions of rusticl, `clFinish` does not wait for commands that have been flushed.
@@ -155,5 +191,10 @@ fn size_of_device(call: Call, context: Context, number: u8) -> Result<u64, Reaso
     let finishes_early = call.driver().platform_text(device, CL_PLATFORM_NAME) == "rusticl"
         && ["22.", "23."].iter().any(|major| driver_version.starts_with(major));
     let size = call.driver().number(Subject::Device(device), CL_DEVICE_GLOBAL_MEM_SIZE);
-    size.filter(|_| is_recent && !finishes_early).ok_or("reuse.buffers.normal.old-driver")
+    let bytes = size.filter(|_| is_recent && !finishes_early).ok_or("reuse.buffers.normal.old-driver")?;
+    let is_cpu = call
+        .driver()
+        .number(Subject::Device(device), CL_DEVICE_TYPE)
+        .is_some_and(|it: u64| it & CL_DEVICE_TYPE_CPU != 0);
+    Ok(PooledDevice { bytes, least_marked_bytes: if is_cpu { LEAST_MARKED_BYTES_OF_A_CPU } else { 0 } })
 }

@@ -16,21 +16,23 @@ use clmem_ledger::{Holder, Kind};
 use clmem_runtime::sync::holds_a_lock;
 use opencl_sys::*;
 
-use self::lending::BufferSource;
+use self::lending::{BufferSource, LEAST_POOLED_BYTES};
 use self::queues::InProgress;
 pub use self::state::Buffers;
 use self::state::Reason;
 use crate::call::Call;
-use crate::cl::{Action, Awaited, CallId, Command, Mem, Operation, Outcome, Place, Queue, Reply, Subject};
+use crate::cl::{
+    Action, Allocation, Awaited, CallId, Command, ImageRequest, Mem, Operation, Outcome, Place, Queue, Reply, Subject,
+};
 use crate::objects::Loan;
 
 /// What `before` hands to `after`.
 pub enum PoolStep {
     /// The pool has answered, and the driver is not called.
     Answered(Outcome),
-    NewBuffer(Option<Loan>, Reason),
+    /// The driver is asked for so many bytes. If the pool was asked first, this has its loan and its reason.
+    NewMemory(u64, Option<(Option<Loan>, Reason)>),
     OnQueue(InProgress),
-    NewUserEvent,
     NewQueue,
 }
 
@@ -38,15 +40,21 @@ impl Buffers {
     /// Whether the pool has to see a frequent operation even while it is off.
     #[inline(always)]
     pub fn always_notes(call: Call, operation: &Operation) -> bool {
-        allows_hidden_waits(call, operation)
+        has_callback(operation) || call.id == CallId::clEnqueueCopyBufferP2PAMD
     }
 
-    /// Whether the pool has to see a frequent operation, once it has been on.
+    /// Whether the pool has to see an operation, once it has been on.
     #[inline(always)]
-    pub fn has_a_part_in(operation: &Operation) -> bool {
+    pub fn has_a_part_in(&self, operation: &Operation) -> bool {
         use Operation::*;
-        matches!(operation, Allocate(_) | Create(..) | CreateSubBuffer(..) | Enqueue(..) | Wait(Awaited::Queue(_)))
-            || matches!(operation, Release(object) if matches!(object.kind, Kind::Buffer | Kind::Queue | Kind::Context))
+        let is_following = || self.is_following.load(SeqCst);
+        match operation {
+            Allocate(request) => request.bytes >= LEAST_POOLED_BYTES || is_following(),
+            CreateImage(image) => image.allocation().bytes >= LEAST_POOLED_BYTES || is_following(),
+            Release(object) => matches!(object.kind, Kind::Buffer | Kind::Queue | Kind::Context) && is_following(),
+            Create(..) | CreateSubBuffer(..) | Enqueue(..) | Wait(Awaited::Queue(_)) => is_following(),
+            _ => !operation.is_frequent() && is_following(),
+        }
     }
 
     /// Notes what the pool has to know in case it is switched on later, and could not find out then.
@@ -61,42 +69,41 @@ impl Buffers {
             Operation::LookUp(name) if is_unknown_command(&name.lossy()) => {
                 self.has_unseen_commands.store(true, SeqCst)
             }
-            _ if allows_hidden_waits(call, operation) => self.has_hidden_waits.store(true, SeqCst),
+            // The first can let a queue's commands run out of order. The second uses a buffer of another context.
+            _ if matches!(call.id, CallId::clSetCommandQueueProperty | CallId::clEnqueueCopyBufferP2PAMD) => {
+                self.has_unseen_commands.store(true, SeqCst)
+            }
+            // An error ends the commands that wait for it. On PoCL, those behind them then overtake those in front.
+            Operation::SetUserEventStatus(_, ..CL_COMPLETE) => self.has_unseen_commands.store(true, SeqCst),
+            _ if has_callback(operation) => self.has_callbacks.store(true, SeqCst),
             _ => {}
         }
     }
 
-    pub fn before(&'static self, call: Call, operation: &Operation) -> Option<PoolStep> {
+    pub fn before(&self, call: Call, operation: &Operation) -> Option<PoolStep> {
         // A signal handler has interrupted clmem, so this call cannot be followed.
         if holds_a_lock() {
             self.has_unseen_commands.store(true, SeqCst);
             return None;
         }
-        if allows_hidden_waits(call, operation) {
-            self.note_hidden_waits();
-        }
-        // The first can let a queue's commands run out of order. The second uses a buffer of another context.
-        if matches!(call.id, CallId::clSetCommandQueueProperty | CallId::clEnqueueCopyBufferP2PAMD) {
-            self.has_unseen_commands.store(true, SeqCst);
-            self.wait_for_earlier_commands();
+        if !self.is_following.load(SeqCst) && !self.is_following.swap(true, SeqCst) {
+            self.raise_own_peak_to(call.ledger().stats().peak_bytes);
         }
         match *operation {
             Operation::Release(object) if object.kind == Kind::Queue => self.release_queue(object.typed()?),
             Operation::Release(object) if object.kind == Kind::Context => self.release_context(object.typed()?),
+            // `clmem_reclaim` has the driver free it.
+            Operation::Release(object) if call.is_hand_over() => _ = self.end_loan(object.typed()?),
             _ if call.holder() != Holder::Program || call.is_hand_over() => {}
             Operation::Release(object) if self.release_buffer(object.typed()?) => {
                 return Some(PoolStep::Answered(Outcome::answered(CL_SUCCESS)));
             }
-            Operation::Allocate(request) => {
-                return Some(match self.allocate(call, &request)? {
-                    BufferSource::FromPool(buffer) => PoolStep::Answered(Outcome::existing(buffer)),
-                    BufferSource::FromDriver(loan, reason) => PoolStep::NewBuffer(loan, reason),
-                });
-            }
+            Operation::Allocate(request) => return Some(self.answer(call, &request, None)),
             Operation::CreateImage(image) => match image.parent() {
                 Some(parent) => self.leave_to_driver(parent, "reuse.buffers.freed.view"),
-                None => _ = self.allocate(call, &image.allocation()),
+                None => return Some(self.answer(call, &image.allocation(), Some(&image))),
             },
+            Operation::Create(_, parent, _) => self.leave_to_driver(parent.typed()?, "reuse.buffers.freed.view"),
             Operation::CreateSubBuffer(parent, ..) => self.leave_to_driver(parent, "reuse.buffers.freed.view"),
             Operation::SetMemoryDestructor(buffer) => {
                 self.leave_to_driver(buffer, "reuse.buffers.freed.destructor-callback")
@@ -104,9 +111,10 @@ impl Buffers {
             Operation::Query(Subject::Memory(buffer), CL_MEM_REFERENCE_COUNT, reply) => {
                 return self.give_references(buffer, reply).map(PoolStep::Answered);
             }
-            Operation::Query(Subject::Context(context), CL_CONTEXT_REFERENCE_COUNT, _) => self.let_go_in(context),
+            // Some drivers count buffers and markers among the references to a context or a queue.
+            Operation::Query(Subject::Context(context), CL_CONTEXT_REFERENCE_COUNT, _) => self.pool()?.free_in(context),
             Operation::Query(Subject::Queue(queue), CL_QUEUE_REFERENCE_COUNT, _) => {
-                self.let_go_in(self.with_order(|order, _| Some(order.find_queue(queue)?.0))?);
+                self.pool()?.free_in(self.order.with(|order| Some(order.queue(queue)?.context))?);
             }
             Operation::Enqueue(queue, _, command) => return self.enqueue(call, queue, &command).map(PoolStep::OnQueue),
             Operation::EnqueueFree { queue, .. } => {
@@ -114,31 +122,27 @@ impl Buffers {
             }
             Operation::Wait(Awaited::Queue(queue)) => return self.begin_finish(queue).map(PoolStep::OnQueue),
             Operation::CreateQueue(..) => return Some(PoolStep::NewQueue),
-            Operation::CreateUserEvent(_) => {
-                self.with_order(|order, _| order.user_events_begun += 1);
-                self.mark_earlier_commands();
-                return Some(PoolStep::NewUserEvent);
-            }
-            Operation::SetUserEventStatus(event, status @ ..=CL_COMPLETE) => {
-                // An error ends the commands that wait for it. On PoCL, those behind them then overtake those in front.
-                self.has_unseen_commands.fetch_or(status < CL_COMPLETE, SeqCst);
-                self.with_order(|order, _| order.unset_user_events.remove(&event));
-            }
-            Operation::CreateCommandBuffer(_) | Operation::LookUp(_) if self.has_unseen_commands.load(SeqCst) => {
-                self.wait_for_earlier_commands();
-            }
             _ => {}
         }
         None
     }
 
+    fn answer(&self, call: Call, request: &Allocation, image: Option<&ImageRequest>) -> PoolStep {
+        match self.allocate(call, request, image) {
+            Some(BufferSource::FromPool(buffer)) => PoolStep::Answered(Outcome::existing(buffer)),
+            Some(BufferSource::FromDriver(loan, reason)) => PoolStep::NewMemory(request.bytes, Some((loan, reason))),
+            None => PoolStep::NewMemory(request.bytes, None),
+        }
+    }
+
     pub fn after(&self, call: Call, step: PoolStep, outcome: Outcome) {
         match step {
             PoolStep::Answered(_) => {}
-            PoolStep::NewBuffer(loan, reason) => {
+            PoolStep::NewMemory(bytes, asked) => {
+                outcome.object().inspect(|_| self.raise_own_peak(bytes));
                 let Some(buffer) = outcome.made() else { return };
-                self.process.count(reason, 1);
-                match loan {
+                asked.inspect(|(_, reason)| self.process.count(reason, 1));
+                match asked.and_then(|(loan, _)| loan) {
                     Some(loan) => self.lend(buffer, loan),
                     None => _ = self.end_loan(buffer),
                 }
@@ -152,10 +156,6 @@ impl Buffers {
                     self.pool().inspect(|pool| pool.tick());
                 }
             }
-            PoolStep::NewUserEvent => self.with_order(|order, _| {
-                order.user_events_begun -= 1;
-                order.unset_user_events.extend(outcome.made());
-            }),
             PoolStep::NewQueue => outcome.made().into_iter().for_each(|queue| self.note_new_queue(call, queue)),
         }
     }
@@ -184,8 +184,10 @@ impl Buffers {
             Command::Transfer(transfer) => {
                 // A blocking write may return as soon as the driver has copied the data aside.
                 completes = transfer.is_blocking && matches!(transfer.action, Action::Read | Action::Map { .. });
-                if let (Action::Map { .. }, Place::Buffer(buffer, _)) = (transfer.action, transfer.from) {
-                    loans.with(buffer, |loan| (loan.open_maps, loan.was_mapped) = (loan.open_maps + 1, true));
+                if let (Action::Map { .. }, Place::Buffer(buffer, _) | Place::Image(buffer, _)) =
+                    (transfer.action, transfer.from)
+                {
+                    loans.with(buffer, |loan| loan.open_maps += 1);
                 }
             }
             Command::Unmap(buffer, _) => {
@@ -206,25 +208,18 @@ impl Buffers {
 
     /// Some drivers count a reference for each command, and the last user's commands may not have let go yet.
     fn give_references(&self, buffer: Mem, reply: Reply) -> Option<Outcome> {
-        let has_user_events = self.with_order(|order, _| self.has_user_events(order));
+        let has_user_events = self.objects.user_events.has_any();
         self.objects.loans.with(buffer, |loan| loan.is_recycled).filter(|&is| is && !has_user_events)?;
         Some(Outcome::answered(reply.give(&self.known(buffer)?.refs.to_ne_bytes())))
     }
 }
 
-/// Whether commands can wait for the host, or run its code, from this call on.
+/// Whether the call gives the driver some of the program's code to run among its commands.
 #[inline(always)]
-fn allows_hidden_waits(call: Call, operation: &Operation) -> bool {
-    match operation {
-        Operation::SetEventCallback(..) | Operation::Create(Kind::Event, ..) => true,
-        Operation::Enqueue(_, _, Command::NativeLaunch) | Operation::EnqueueFree { has_callback: true, .. } => true,
-        Operation::Enqueue(..) => {
-            matches!(call.id, CallId::clEnqueueWaitSemaphoresKHR | CallId::clEnqueueWaitSignalAMD)
-        }
-        // A kernel can wait for what the host writes there.
-        Operation::Allocate(svm) if svm.kind == Kind::Svm => {
-            svm.flags & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0 || svm.is_on_host || call.id == CallId::clSharedMemAllocINTEL
-        }
-        _ => false,
-    }
+fn has_callback(operation: &Operation) -> bool {
+    use Operation::*;
+    matches!(
+        operation,
+        SetEventCallback(..) | Enqueue(_, _, Command::NativeLaunch) | EnqueueFree { has_callback: true, .. }
+    )
 }

@@ -9,7 +9,7 @@ use clmem_report::settings::Settings;
 use clmem_runtime::process::Process;
 use clmem_runtime::sync::Locked;
 
-use super::order::{Garbage, Order};
+use super::order::Order;
 use crate::cl::{AnyHandle, EntryPoints};
 use crate::managed;
 use crate::objects::Objects;
@@ -18,20 +18,28 @@ use crate::state::LayerState;
 /// The counter of the reason why a buffer is not taken from the pool, or is not kept in it.
 pub type Reason = &'static str;
 
+#[derive(Clone, Copy)]
+pub struct PooledDevice {
+    pub bytes: u64,
+    /// A smaller buffer is quicker to allocate again than a marker is to enqueue and to wait for.
+    pub least_marked_bytes: u64,
+}
+
 pub struct Buffers {
     pub(super) process: &'static Process,
     pub(super) objects: &'static Objects,
     entry_points: EntryPoints,
-    order: Locked<Order>,
-    /// From now on, a command can wait for the host in a way that clmem cannot
-    /// follow. Or the program has event callbacks, inside which a driver may deadlock on a marker.
-    pub(super) has_hidden_waits: AtomicBool,
+    pub(super) order: Locked<Order>,
+    /// The program has asked for memory that is worth pooling. Until then the pool follows nothing, and costs nothing.
+    pub(super) is_following: AtomicBool,
+    /// The program's code can run on a driver's thread, where a marker may deadlock.
+    pub(super) has_callbacks: AtomicBool,
     /// Commands can reach a queue without clmem knowing which memory or which queue they use.
     pub(super) has_unseen_commands: AtomicBool,
     /// The most bytes that the program itself has held, without the pool's.
     pub(super) own_peak: AtomicU64,
-    /// For each of the ledger's devices, its size or the reason against pooling on it.
-    pub(super) devices: [OnceLock<Result<u64, Reason>>; 256],
+    /// For each of the ledger's devices, what the pool knows of it, or the reason against pooling on it.
+    pub(super) devices: [OnceLock<Result<PooledDevice, Reason>>; 256],
     /// The ledger's site for what waits in the pool.
     pub(super) site: OnceLock<u32>,
     pool_size: OnceLock<Option<u64>>,
@@ -44,13 +52,18 @@ impl Buffers {
             objects: &state.objects,
             entry_points,
             order: Locked::default(),
-            has_hidden_waits: AtomicBool::new(false),
+            is_following: AtomicBool::new(false),
+            has_callbacks: AtomicBool::new(false),
             has_unseen_commands: AtomicBool::new(false),
             own_peak: AtomicU64::new(0),
             devices: [const { OnceLock::new() }; 256],
             site: OnceLock::new(),
             pool_size: OnceLock::new(),
         }
+    }
+
+    pub(super) fn device(&self, number: u8) -> Option<PooledDevice> {
+        self.devices[usize::from(number)].get()?.ok()
     }
 
     /// The pool, if anything has needed the manager.
@@ -67,19 +80,12 @@ impl Buffers {
         *self.pool_size.get_or_init(|| Settings::from_env().0.pool_size)
     }
 
-    /// What `work` puts into the garbage is dropped once the lock has been released.
-    pub(super) fn with_order<T>(&self, work: impl FnOnce(&mut Order, &mut Garbage) -> T) -> T {
-        let mut garbage = Garbage::new();
-        self.order.with(|order| work(order, &mut garbage))
+    pub fn has_callbacks(&self) -> bool {
+        self.has_callbacks.load(SeqCst)
     }
 
-    /// Whether a user event may be unset. The table of objects also has those from before reuse was switched on.
-    pub(super) fn has_user_events(&self, order: &Order) -> bool {
-        order.has_user_events() || self.objects.user_events.has_any()
-    }
-
-    pub(super) fn may_hold_commands(&self, order: &Order) -> bool {
-        self.has_hidden_waits.load(SeqCst) || self.has_user_events(order)
+    pub(super) fn may_mark(&self) -> bool {
+        !self.has_callbacks() && !self.objects.user_events.has_any()
     }
 
     /// What the ledger knows of an object, if that is up to date.

@@ -1,0 +1,213 @@
+//! Gives each request for a context a handle of its own, so that no two users ever meet in a library's cache.
+//!
+//! This comes before every other stage. They all see the real context, as the driver does. `cl/alias.rs` says what an
+//! alias is, and `table` has what belongs to each.
+
+mod callbacks;
+mod calls;
+mod queries;
+mod table;
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use clmem_ledger::{Holder, Kind};
+use clmem_os::modules::{Module, Role};
+use clmem_runtime::boundary::{guarded, guarded_heavy};
+use clmem_runtime::sync::{Locked, holds_a_lock};
+use opencl_sys::*;
+
+use self::calls::{Course, apply, each_made, home_of, release_too_many};
+use self::table::{Alias, AliasTable, Home};
+use super::callbacks::{Due, loading_of};
+use super::shared::kept;
+use super::state::Reuse;
+use crate::call::Call;
+use crate::cl::*;
+use crate::managed;
+use crate::muted::muted;
+
+thread_local! {
+    /// The alias in which this thread's call is made.
+    static CURRENT: Cell<Option<Context>> = const { Cell::new(None) };
+}
+
+#[derive(Default)]
+pub struct Aliases {
+    table: Locked<AliasTable>,
+    has_error_callbacks: AtomicBool,
+}
+
+/// What `enter_alias` hands to `leave_alias`.
+#[derive(Default)]
+pub struct InAlias {
+    /// The call is not to reach the driver, and has this outcome.
+    pub answer: Option<Outcome>,
+    home: Option<Home>,
+    holds_event: bool,
+    due: Vec<Due>,
+    outer: Option<OuterCall>,
+}
+
+/// The alias of the call in whose callback this one is made. It is put back even if a callback throws an exception.
+struct OuterCall(Option<Context>);
+
+impl Drop for OuterCall {
+    fn drop(&mut self) {
+        CURRENT.set(self.0);
+    }
+}
+
+/// Whether a call may have to do with an alias.
+#[inline(always)]
+pub fn may_concern(operation: &Operation) -> bool {
+    alias::may_exist() || matches!(operation, Operation::CreateContext(_) | Operation::LookUp(_))
+}
+
+/// In the child of a fork, or under a signal handler, a lock may be held by a thread that will not go on.
+fn can_follow(call: Call) -> bool {
+    call.holder() == Holder::Program && !holds_a_lock() && managed::existing().is_ok()
+}
+
+impl Aliases {
+    pub(super) fn prepare(&self) -> Result<(), &'static str> {
+        alias::prepare()?;
+        if !holds_a_lock() && self.table.with(|table| table.has_room()) { Ok(()) } else { Err("too-many") }
+    }
+
+    fn change<T>(&self, due: &mut Vec<Due>, work: impl FnOnce(&mut AliasTable) -> T) -> T {
+        self.table.with(|table| {
+            let result = work(table);
+            due.append(&mut table.due);
+            result
+        })
+    }
+}
+
+impl Reuse {
+    /// Puts the real context in the place of an alias, and does for the alias what the driver would do for a context.
+    #[inline(never)]
+    pub fn enter_alias(&'static self, call: Call, request: &mut dyn Request) -> InAlias {
+        let (operation, named) = (request.operation(), request.use_real_context());
+        let mut entered = InAlias::default();
+        if alias::may_exist() && can_follow(call) {
+            guarded(|| self.follow(call, &operation, named, request, &mut entered));
+            entered.outer = Some(OuterCall(CURRENT.replace(entered.home.map(|home| home.alias))));
+        }
+        entered
+    }
+
+    /// `named` is the alias among the call's arguments.
+    fn follow(
+        &'static self,
+        call: Call,
+        operation: &Operation,
+        named: Option<Context>,
+        request: &mut dyn Request,
+        entered: &mut InAlias,
+    ) {
+        if let Operation::Release(object) = *operation
+            && let Some(queue) = object.typed().filter(|queue: &Queue| call.ledger().has_commands(queue.key()))
+        {
+            muted(|| self.note_unfinished(call, queue));
+        }
+        let mut course = Course::GoesOn;
+        entered.home = self.aliases.change(&mut entered.due, |table| {
+            let home = home_of(table, operation, named, request);
+            course = match (home, named) {
+                (Some(home), _) => apply(table, call, operation, home.alias, request),
+                (None, Some(_)) => Course::Refused,
+                (None, None) => Course::GoesOn,
+            };
+            home
+        });
+        entered.answer = match (*operation, named) {
+            _ if course == Course::Done => Some(Outcome::answered(CL_SUCCESS)),
+            (Operation::Release(object), Some(named)) if course == Course::Refused && object.kind == Kind::Context => {
+                muted(|| release_too_many(call, named))
+            }
+            _ if course == Course::Refused => Some(Outcome::answered(CL_INVALID_CONTEXT)),
+            (Operation::SetDestructor(_, callback), Some(named)) => self.add_alias_destructor(named, callback),
+            (Operation::Query(_, CL_CONTEXT_REFERENCE_COUNT, reply), Some(named)) => {
+                muted(|| self.references_of(call, named))
+                    .map(|count| Outcome::answered(reply.give(&count.unwrap_or(1).to_ne_bytes())))
+            }
+            (Operation::SetEventCallback(event, callback), _) if entered.home.is_some() => {
+                entered.holds_event = self.hold_for_callback(event, callback, request);
+                None
+            }
+            // A context has one default queue on each device, which a later request would find there.
+            (Operation::CreateQueue(_, options), Some(_)) if options.flags() & CL_QUEUE_ON_DEVICE != 0 => {
+                alias::add_doubt("device-queue");
+                None
+            }
+            _ => None,
+        };
+    }
+
+    /// Call it once the call has its outcome. This calls the destructor callbacks that are due.
+    #[inline(never)]
+    pub fn leave_alias(&'static self, call: Call, request: &dyn Request, entered: InAlias, outcome: &mut Outcome) {
+        let InAlias { home, holds_event, mut due, outer, .. } = entered;
+        let operation = request.operation();
+        drop(outer);
+        guarded(|| match operation {
+            Operation::LookUp(name) => _ = guarded_heavy(|| self.guard_extension(&name.lossy(), outcome)),
+            Operation::CreateContext(request) if outcome.origin == Origin::Reuse => {
+                let alias = muted(|| self.new_alias(call, outcome.made()?, request.callback)).flatten();
+                alias.inspect(|&alias| *outcome = Outcome::existing(alias));
+            }
+            Operation::CreateContext(_) => {}
+            _ if !can_follow(call) => {}
+            Operation::SetEventCallback(event, _) if holds_event && !outcome.is_success() => {
+                self.aliases.change(&mut due, |table| table.release_member(event.any()));
+            }
+            // A program that polls learns of a fault from a call that succeeds.
+            Operation::Query(Subject::Event(_), CL_EVENT_COMMAND_EXECUTION_STATUS, reply) => {
+                reply.status(*outcome).filter(|&status| status < 0).inspect(|_| self.shared.set_suspect(None, true));
+            }
+            Operation::Query(subject, name, reply) => self.name_alias(subject, name, reply, *outcome, home),
+            _ => each_made(&operation, *outcome, |made| self.aliases.change(&mut due, |it| it.add_member(made, home))),
+        });
+        due.into_iter().for_each(Due::call);
+    }
+
+    fn new_alias(&self, call: Call, real: Context, callback: Callback<ErrorMessage>) -> Option<Context> {
+        let error_callback = callback.function().map(|_| (callback, loading_of(&callback)));
+        // An error in any call has to find its way to the right callback.
+        if error_callback.is_some() && !self.aliases.has_error_callbacks.swap(true, Relaxed) {
+            call.state.see_every_call();
+        }
+        let serial = self.shared.serial_of(real).unwrap_or(0);
+        let waits_for_any_event = kept(serial).is_some_and(|kept| kept.is_nvidias());
+        self.aliases.table.with(|table| {
+            let number = table.take_number();
+            let handle = alias::make(number, real, call.route, self.entry_points)?;
+            let (references, holds, last_command, destructors) = (1, 0, 0, Vec::new());
+            let alias = Alias {
+                number,
+                serial,
+                references,
+                holds,
+                last_command,
+                waits_for_any_event,
+                error_callback,
+                destructors,
+            };
+            table.add_alias(handle, alias);
+            Some(handle)
+        })
+    }
+
+    /// A function that leads straight to a driver may take a context, make objects in one, or tell of one.
+    fn guard_extension(&self, name: &str, outcome: &mut Outcome) {
+        let function @ 1.. = outcome.address() else { return };
+        let role = Module::containing(function).map(|module| module.role);
+        if name.starts_with("clIcd") || matches!(role, Some(Role::Clmem | Role::Loader)) {
+            return;
+        }
+        if alias::add_doubt("extension") {
+            alias::wrap(function).inspect(|&wrapper| outcome.returned = Returned::Address(wrapper));
+        }
+    }
+}
