@@ -20,17 +20,17 @@ macro_rules! exports {
                     $crate::export::ReturnType::from_outcome(outcome)
                 }
             };
-            let result = match $crate::export::CALLERS_OF_HOOKS.contains(&stringify!($name)) {
-                true => clmem_runtime::boundary::guarded_on_host_stack(work),
-                false => clmem_runtime::boundary::guarded_heavy(work),
+            use clmem_runtime::boundary::{guarded, guarded_heavy, guarded_on_host_stack};
+            // The first call the host's purge hooks, and the second are frequent. All find room for their heavy parts themselves.
+            let result = match stringify!($name) {
+                "clmem_purge" | "clmem_purge_context" | "clmem_shutdown" => guarded_on_host_stack(work),
+                "clmem_pool_take_part" | "clmem_pool_return" if clmem_runtime::process::existing().is_some() => guarded(work),
+                _ => guarded_heavy(work),
             };
             result.unwrap_or_else($crate::export::ReturnType::after_fault)
         }
     )*};
 }
-
-/// The exports that call the host's purge hooks. They find room for their heavy parts themselves.
-pub const CALLERS_OF_HOOKS: [&str; 3] = ["clmem_purge", "clmem_purge_context", "clmem_shutdown"];
 
 /// How each return type tells of an error.
 pub trait ReturnType {

@@ -45,7 +45,7 @@ impl Pipeline {
         if !is_followed || self.state.process.switches.is_stopped() {
             let outcome = self.reuse.forward(call, request);
             self.checked(call, request, outcome)
-        } else if self.needs_only_counting(call, &operation) {
+        } else if operation.is_frequent() && !call.is_inspected() {
             self.count::<false>(call, request)
         } else {
             self.run_all_stages(call, request, None)
@@ -91,16 +91,26 @@ impl Pipeline {
     ///
     /// Each frequent call has two copies of it. In the one for the *fast path*, the compiler drops the tests for options.
     #[inline(always)]
-    pub fn count<const IS_FAST: bool>(&'static self, call: Call, request: &impl Request) -> Outcome {
+    pub fn count<const IS_FAST: bool>(&'static self, call: Call, request: &mut impl Request) -> Outcome {
         let call = Call { is_fast: IS_FAST, ..call };
-        let entered = match guarded(move || self.account.before_frequent(call, &request.operation(), request)) {
+        let seen = &*request;
+        let entered = match guarded(move || self.account.before_frequent(call, &seen.operation(), seen)) {
             Some(Ok(entered)) => entered,
             Some(Err(status)) => return self.checked(call, request, Outcome::refused(status)),
-            None => return request.forward(call.route),
+            None => return self.forward::<IS_FAST>(call, request),
         };
-        let outcome = request.forward(call.route);
+        let outcome = self.forward::<IS_FAST>(call, request);
+        let request = &*request;
         guarded(move || self.account.after_frequent(call, &request.operation(), request, entered, outcome));
         self.checked(call, request, outcome)
+    }
+
+    #[inline(always)]
+    fn forward<const IS_FAST: bool>(&'static self, call: Call, request: &mut impl Request) -> Outcome {
+        match !IS_FAST && self.reuse.has_a_part_in(call, &request.operation()) {
+            true => self.reuse.forward(call, request),
+            false => request.forward(call.route),
+        }
     }
 
     #[inline(always)]

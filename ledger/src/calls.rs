@@ -172,6 +172,18 @@ impl Ledger<'_> {
         may_fit
     }
 
+    /// Like `take_part`, for a part that was taken at this address before and has been returned. It may fail for no reason.
+    #[inline]
+    pub fn retake_part(&self, block: Key, address: u64, bytes: u64, site: u32, scope: u32, now: u64) -> bool {
+        self.take_part_fast(&Part { block, address, bytes, site, scope }, now).is_some()
+    }
+
+    /// Returns a part, if that takes no waiting. It may fail for no reason.
+    #[inline]
+    pub fn try_return_part(&self, part: Key, now: u64) -> bool {
+        self.return_part_fast(part, Holder::Program, 0, now).is_some()
+    }
+
     /// Counts a command that the driver has accepted. It needs no lock, because the caller keeps the queue alive.
     #[inline]
     pub fn note_command(&self, queue: Key, command: CommandClass) -> Position {

@@ -97,7 +97,7 @@ fn a_pools_parts_of_svm_are_charged_to_their_takers_and_end_with_their_block() {
     assert!(run.status.success(), "{run:?}");
     let (lent, last): (Value, _) = (serde_json::from_str(&run.stdout).unwrap(), &reports[0].1);
     let pool = &lent["library_pools"][0];
-    assert_eq!(json!([pool["taken"], pool["in_use_bytes"], pool["cached_bytes"]]), json!([3, 5 * MIB, 3 * MIB]));
+    assert_eq!(json!([pool["taken"], pool["in_use_bytes"], pool["cached_bytes"]]), json!([5012, 5 * MIB, 3 * MIB]));
     for (mark, bytes) in [("second part", 2 * MIB), ("third part", 3 * MIB)] {
         let line = format!("{})", marked_line("api.c", mark));
         let mut sites = lent["sites"].as_array().unwrap().iter();

@@ -24,7 +24,13 @@ pub struct Allocated {
     pub lent: Locked<Option<Lent>>,
 }
 
-pub type Lent = RangeMap<LentPiece>;
+/// The parts of one block. Some may have been returned.
+#[derive(Default)]
+pub struct Lent {
+    pub pieces: RangeMap<LentPiece>,
+    /// How many there were when the returned ones were last taken out.
+    pub swept_to: usize,
+}
 
 /// A part that a pool has lent, or the piece of it that lies in one of several mappings.
 #[derive(Clone)]

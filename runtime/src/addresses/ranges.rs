@@ -32,6 +32,10 @@ impl<T> RangeMap<T> {
         self.overlapping(address..address.saturating_add(1)).next()
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn starts(&self) -> impl Iterator<Item = u64> {
         self.0.keys().copied()
     }

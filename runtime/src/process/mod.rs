@@ -11,6 +11,7 @@ mod pool_sites;
 mod pools;
 mod post_mortems;
 mod python_sites;
+mod recent_parts;
 mod scopes;
 mod sharing;
 mod sites;

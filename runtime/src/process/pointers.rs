@@ -88,8 +88,9 @@ impl Process {
         self.addresses(address.api).read_briefly(|ranges, budget| {
             let Some((range, memory)) = ranges.at(address.handle) else { return Some(Target::Nothing) };
             let block = key_of(address.api, &range, memory);
-            let part = memory.lent.with_within(budget, |lent| Some(lent.as_ref()?.at(address.handle)?.0.start))?;
-            Some(match part {
+            let part =
+                memory.lent.with_within(budget, |lent| Some(lent.as_ref()?.pieces.at(address.handle)?.0.start))?;
+            Some(match part.filter(|&start| self.is_lent(block, start)) {
                 Some(start) => Target::Memory(block.part_at(start)),
                 None if memory.mapped.is_some() => Target::Mapping,
                 None => Target::Memory(block),

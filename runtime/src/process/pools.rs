@@ -5,14 +5,19 @@
 //! those of the driver.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
 use clmem_ledger::{Api, Key, Kind};
 
 use super::located::key_of;
 use super::pool_sites::Take;
+use super::recent_parts::RecentParts;
 use super::state::Process;
 use crate::addresses::{Allocated, Lent, LentPiece};
+
+/// A block keeps this many returned pieces, and as many again as it has lent.
+const MOST_RETURNED_PIECES: usize = 1024;
 
 /// Even a part without bytes has an address that no other may have.
 fn occupied(part: &Range<u64>) -> Range<u64> {
@@ -30,6 +35,36 @@ impl Process {
     pub fn take_part_from_pool(&self, pool: &str, address: u64, bytes: u64) -> bool {
         let part = address..address.saturating_add(bytes);
         self.in_span("pool take", bytes, || [Api::Cuda, Api::OpenCl].into_iter().any(|api| self.lend(api, pool, &part)))
+    }
+
+    /// Does what `take_part_from_pool` would, with little stack and no lock but the ledger's, or returns false.
+    #[inline]
+    pub fn try_take_part(&self, pool: &str, address: u64, bytes: u64) -> bool {
+        let Some(recent) = self.recent_parts.get().filter(|_| self.tracer.is_none()) else { return false };
+        let part = address..address.saturating_add(bytes);
+        let block_in = |api| recent.block_of(api, &part, self.addresses(api).generation());
+        block_in(Api::Cuda).or_else(|| block_in(Api::OpenCl)).is_some_and(|block| {
+            let (site, scope) = (self.site_of_taker(block.api, pool), self.thread().scope.get());
+            if !self.ledger.retake_part(block, address, bytes, site, scope, self.now_for(Kind::Buffer)) {
+                return false;
+            }
+            // Either `forget_returned` sees that the part is lent, or this sees that it may have been forgotten.
+            fence(SeqCst);
+            let is_remembered = block_in(block.api).is_some();
+            if !is_remembered {
+                self.release(Kind::Buffer, block.part_at(address));
+            }
+            is_remembered
+        })
+    }
+
+    /// The same for `return_to_pool`.
+    #[inline]
+    pub fn try_return_part(&self, address: u64) -> bool {
+        let return_to =
+            |api| self.ledger.try_return_part(Key::new(api, 0).part_at(address), self.now_for(Kind::Buffer));
+        let is_simple = self.has_parts.load(Relaxed) && !self.has_pieces.load(Relaxed) && self.tracer.is_none();
+        is_simple && (return_to(Api::Cuda) || return_to(Api::OpenCl))
     }
 
     /// Makes a part or a block count as cached by the pool. Returns false if it is neither.
@@ -60,8 +95,27 @@ impl Process {
 
     pub(super) fn end_parts_of(&self, block: Key, memory: &Allocated) {
         memory.lent.with(|lent| {
-            lent.take().iter().flat_map(Lent::starts).for_each(|it| _ = self.release(Kind::Buffer, block.part_at(it)));
+            for start in lent.take().iter().flat_map(|lent| lent.pieces.starts()) {
+                self.recent_parts().forget(start);
+                self.is_lent(block, start).then(|| self.release(Kind::Buffer, block.part_at(start)));
+            }
         });
+    }
+
+    fn recent_parts(&self) -> &RecentParts {
+        self.recent_parts.get_or_init(|| Box::new(RecentParts::new()))
+    }
+
+    pub(super) fn is_lent(&self, block: Key, start: u64) -> bool {
+        self.ledger.lookup(Kind::Buffer, block.part_at(start)).is_some_and(|known| known.refs > 0)
+    }
+
+    /// Takes those of these pieces out that have been returned. Returns whether that was all of them.
+    fn forget_returned(&self, block: Key, lent: &mut Lent, starts: Vec<u64>) -> bool {
+        starts.iter().for_each(|&start| self.recent_parts().forget(start));
+        fence(SeqCst);
+        let returned = starts.iter().filter(|&&start| !self.is_lent(block, start));
+        returned.filter_map(|&start| lent.pieces.remove(start)).count() == starts.len()
     }
 
     /// The block that has this handle, or that is mapped at this address.
@@ -133,9 +187,21 @@ impl Process {
                 lent.insert(Lent::default())
             }
         };
-        let is_free = piece.end <= block.range.end && lent.overlapping(occupied(piece)).next().is_none();
-        (is_free && self.ledger.take_part(block.key, piece.start, piece.end - piece.start, site, scope, at))
-            .then(|| lent.insert(occupied(piece), LentPiece { whole: whole.clone() }))
+        if lent.pieces.count() > 2 * lent.swept_to + MOST_RETURNED_PIECES {
+            self.forget_returned(block.key, lent, lent.pieces.starts().collect());
+            lent.swept_to = lent.pieces.count();
+        }
+        let in_the_way = lent.pieces.overlapping(occupied(piece)).map(|(range, _)| range.start).collect();
+        let is_free = piece.end <= block.range.end && self.forget_returned(block.key, lent, in_the_way);
+        if !is_free || !self.ledger.take_part(block.key, piece.start, piece.end - piece.start, site, scope, at) {
+            return None;
+        }
+        lent.pieces.insert(occupied(piece), LentPiece { whole: whole.clone() });
+        match piece == whole {
+            true => self.recent_parts().remember(block.key, piece, self.addresses(block.key.api).generation()),
+            false => self.has_pieces.store(true, Relaxed),
+        }
+        Some(())
     }
 
     /// Returns the part's bytes, or `None` if no part begins at this address.
@@ -144,10 +210,10 @@ impl Process {
             let return_piece = |range: &Range<u64>, memory: &Allocated| {
                 let start = address.max(range.start);
                 memory.lent.with(|lent| {
-                    let lent = lent.as_mut()?;
-                    lent.at(start).filter(|(_, piece)| piece.whole.start == address)?;
-                    self.release(Kind::Buffer, key_of(api, range, memory).part_at(start));
-                    lent.remove(start)
+                    let (_, piece) = lent.as_ref()?.pieces.at(start).filter(|(_, it)| it.whole.start == address)?;
+                    let block = Some(key_of(api, range, memory)).filter(|&block| self.is_lent(block, start))?;
+                    self.release(Kind::Buffer, block.part_at(start));
+                    Some(piece.clone())
                 })
             };
             let (first, memory) = ranges.at(address)?;

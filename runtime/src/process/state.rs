@@ -13,12 +13,14 @@ use clmem_os::stack::Here;
 use clmem_report::settings::Settings;
 use clmem_report::symbols::Symbols;
 use clmem_report::{self as report, Measurement, Watch};
+use once_cell::race::OnceBox;
 
 use super::counters::CounterCache;
 use super::front_end::FrontEnd;
 use super::piling::Piling;
 use super::pointers::PointerCache;
 use super::pool_sites::PoolSites;
+use super::recent_parts::RecentParts;
 use super::sharing::Sharing;
 use super::sites::{ApiCall, Stacks};
 use super::switches::Switches;
@@ -48,6 +50,9 @@ pub struct Process {
     pub(super) addresses: [Box<AddressIndex>; 2],
     /// A pool has cut some block into parts.
     pub(super) has_parts: AtomicBool,
+    /// A part has reached over several mappings.
+    pub(super) has_pieces: AtomicBool,
+    pub(super) recent_parts: OnceBox<RecentParts>,
     pub(super) pointers: PointerCache,
     pub(super) pool_sites: PoolSites,
     pub(super) piling: Piling,
@@ -111,6 +116,8 @@ impl Process {
             thread_epoch: AtomicU64::new(NEXT_THREAD_EPOCH.fetch_add(1, Ordering::Relaxed)),
             addresses: Default::default(),
             has_parts: AtomicBool::new(false),
+            has_pieces: AtomicBool::new(false),
+            recent_parts: OnceBox::new(),
             pointers: PointerCache::default(),
             pool_sites: PoolSites::new(),
             piling: Piling::default(),
