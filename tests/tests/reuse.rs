@@ -47,10 +47,12 @@ fn a_thousand_calls_make_one_context_and_compile_once() {
 
 #[test]
 fn the_programs_own_leak_is_still_reported() {
-    let report = report_of("leaking");
+    let report = scenario("leaking", &["--reuse"]).0.env("PROBES", "1").report();
     let (count, message) = the_finding(&report, "leak");
     assert_eq!(count, 5);
     assert_has(message, &marked_line("reuse.c", "kernel"));
+    let request = message.lines().find(|line| line.contains("in a shared context, asked for at")).unwrap();
+    assert_has(request, &marked_line("reuse.c", "request"));
     assert_eq!(counts(&report["totals"]["live"]), "context=1 kernel=5 program=6");
     assert!(findings(&report, "leaked-context").is_empty());
 }

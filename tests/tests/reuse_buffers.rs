@@ -39,6 +39,7 @@ fn a_loop_that_waits_allocates_once() {
         let report = scenario("never_waiting", &["--reuse=buffers"]).on(driver).report();
         assert_eq!(counts(&report["totals"]["live"]), "");
     }
+    assert_eq!(pooled("awaiting_events")["reuse"]["buffers_reused"], 99);
     assert_eq!(scenario("waiting", &["--reuse=buffers"]).on_cuda_loader().report()["reuse"]["buffers_reused"], 99);
 }
 

@@ -59,7 +59,8 @@ pub const SITE_PINNED: usize = 9;
 pub const SITE_PINNED_EPOCH: usize = 10;
 pub const SITE_PINNED_AT_PEAK: usize = 11;
 pub const SITE_TIMED_RELEASES: usize = 12;
-pub const SITE_VARIETY: usize = 13;
+pub const SITE_REQUEST: usize = 13;
+pub const SITE_VARIETY: usize = 14;
 pub const SITE_VALUES: usize = SITE_VARIETY + 4;
 
 /// A point of the timeline: its time, its live bytes, its highest bytes and its live contexts.

@@ -12,8 +12,8 @@ use super::gauges::GaugeCells;
 use super::views::Pinning;
 use crate::data::{HISTORIES_FULL, Kind, Lives, Traits};
 use crate::storage::{
-    HISTORIES, Ledger, Record, SITE_IS_WATCHED, SITE_VARIETY, SITE_WAS_CUT_SHORT, SITES, SiteCounts, StoredHistory,
-    StoredLives, Word,
+    HISTORIES, Ledger, Record, SITE_IS_WATCHED, SITE_REQUEST, SITE_VARIETY, SITE_WAS_CUT_SHORT, SITES, SiteCounts,
+    StoredHistory, StoredLives, Word,
 };
 
 /// What a freed object was when its site last made one. Only those with the same fate are added up.
@@ -60,6 +60,8 @@ pub struct SiteHistory {
     /// The scope of its latest objects, and the site of their context.
     pub scope: u32,
     pub context_site: u32,
+    /// Under `--reuse`: the site that asked for that context. The context's own site is whichever asked first.
+    pub request_site: Option<u32>,
     /// For a site that makes programs or kernels: a set of 256 bits, in which each different one has set one.
     pub variety: [u64; 4],
     /// How many of its objects had their retains and releases recorded, and whether that stopped early for any.
@@ -287,6 +289,7 @@ impl<'m> Ledger<'m> {
             allocated_bytes: sum(|own| &own.allocated_bytes),
             scope: self.scope_if_remembered(latest.scope.get()),
             context_site: latest.context_site.get(),
+            request_site: Some(values[SITE_REQUEST].get() as u32).filter(|&site| site != 0),
             variety: std::array::from_fn(|at| values[SITE_VARIETY + at].get()),
             followed: self.followed_from(site),
             was_cut_short: values[SITE_WAS_CUT_SHORT].get() != 0,

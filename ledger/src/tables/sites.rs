@@ -3,9 +3,9 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::data::{Api, MAX_FRAMES, ModuleId, ScriptLine, in_script, pack_frame, script_offset, unpack_frame};
+use crate::data::{Api, Key, MAX_FRAMES, ModuleId, ScriptLine, in_script, pack_frame, script_offset, unpack_frame};
 use crate::storage::{
-    Ledger, SITE_IS_MANAGED, SITE_IS_UNSHAREABLE, SITE_NANOS, SITE_TIMED_RELEASES, SITE_VARIETY, Word,
+    Ledger, SITE_IS_MANAGED, SITE_IS_UNSHAREABLE, SITE_NANOS, SITE_REQUEST, SITE_TIMED_RELEASES, SITE_VARIETY, Word,
 };
 
 /// The low half of a site's first word has the number of the call's name, and the API in this bit.
@@ -67,6 +67,15 @@ impl Ledger<'_> {
 
     pub fn is_managed(&self, site: u32) -> bool {
         self.sites.values(site)[SITE_IS_MANAGED].get() != 0
+    }
+
+    /// Notes which site asked for the shared context in which this object has just been made. This takes no lock.
+    pub fn note_request(&self, object: Key, request: u32) {
+        let (record, request) = (self.peek(object), u64::from(request));
+        let noted = &self.sites.values(record.site.get())[SITE_REQUEST];
+        if record.is_alive() && noted.get() != request {
+            noted.set(request);
+        }
     }
 
     /// Notes that the site asks for contexts of a kind that reuse never shares.

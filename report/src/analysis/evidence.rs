@@ -74,9 +74,10 @@ impl<'a> Evidence<'a> {
         ledger: &'a Ledger<'a>,
         snapshot: &'a Snapshot,
         symbols: &mut Symbols,
-        ids: BTreeSet<u32>,
+        mut ids: BTreeSet<u32>,
         seconds: f64,
     ) -> Self {
+        ids.extend(Vec::from_iter(ids.iter().filter_map(|&id| snapshot.histories.get(id as usize)?.request_site)));
         let sites = Sites::resolve(ledger, symbols, ids.iter().copied());
         let mut first_alike = HashMap::new();
         let canonical = |id: u32| {
@@ -100,6 +101,11 @@ impl<'a> Evidence<'a> {
             canonical_sites,
             no_history,
         }
+    }
+
+    /// Says which request a site's objects belong to, if their context is shared.
+    pub fn request_line(&self, site: u32) -> Option<String> {
+        Some(format!("in a shared context, asked for at {}", self.sites.summary(self.history(site).request_site?)))
     }
 
     pub fn context_of(&self, object: &Object) -> Option<&'a Object> {

@@ -169,7 +169,7 @@ fn of_objects(evidence: &Evidence, leak: &HoldingChange) -> Vec<String> {
         None => format!("each call retains it once more; balance that with {call}"),
     };
     let retained = row.retain.map(|_| format!("kept alive by the reference taken at {}", leak.row.retained_at));
-    retained.into_iter().chain([format!("fix: {fix}")]).collect()
+    evidence.request_line(row.site_id).into_iter().chain(retained).chain([format!("fix: {fix}")]).collect()
 }
 
 fn of_cycles(collected: &[HoldingChange]) -> Vec<String> {

@@ -147,7 +147,9 @@ pub fn fold_contexts_into_growth(evidence: &Evidence, findings: &mut [Finding]) 
                 && context.related_sites.iter().all(|site| it.sites.contains(site) || it.related_sites.contains(site))
         };
         if is_one && let Some(head) = findings.iter().position(has_every_keeper) {
-            let (origin, chain) = (evidence.sites.place(context.sites[0]), findings[head].chain.join(" -> "));
+            let request = evidence.history(findings[head].sites[0]).request_site;
+            let (origin, chain) =
+                (evidence.sites.place(request.unwrap_or(context.sites[0])), findings[head].chain.join(" -> "));
             let colon = if chain.is_empty() { "" } else { ": " };
             findings[head]
                 .explanation

@@ -29,7 +29,6 @@ fn is_cheap(evidence: &Evidence, finding: &Finding) -> bool {
     };
     let kind = [Kind::Context, Kind::Program, Kind::Kernel].into_iter().find(|kind| kind.key() == finding.object);
     matches!(finding.kind, FindingKind::Growth | FindingKind::Leak)
-        && finding.host_bytes == 0
         && !finding.made_once
         && kind.is_some_and(|kind| finding.sites.iter().all(|&site| is_cached(kind, site)))
 }

@@ -85,7 +85,7 @@ fn finding<'a>(evidence: &Evidence<'a>, line: &Line<'a>, pile: &IdleObjects<'a>)
     let (steps_until_full, forecast) = rate.forecast(evidence, line, &pile.all).unzip();
 
     let mut details = vec![format!("created at {}{scopes}{other_stacks}", evidence.sites.summary(site))];
-    details.extend(blame.lines);
+    details.extend(evidence.request_line(site).into_iter().chain(blame.lines));
     details.push(evidence_line(evidence, line, pile));
     details.extend(forecast.flatten());
     let headline = format!("{amount} {verdict}, growing by {}", rate.words());

@@ -105,6 +105,7 @@ fn finding<'a>(evidence: &Evidence<'a>, group: &Group<'a>, line: Option<&Line>) 
     let chain = group.chain(evidence);
     let headline = format!("{} {verdict}{}{growing}", group.describe(evidence), evidence.by_mex(site));
     let mut details = vec![group.origin(evidence)];
+    details.extend(evidence.request_line(site));
     if pins.is_some() {
         let keep = plural(group.count, "it keeps", "they keep");
         details.push(format!("{keep} a released context alive: {}", chain.join(" -> ")));

@@ -102,7 +102,11 @@ impl<'a> ContextLeak<'a> {
         let scopes = alive.map_or_else(|| in_scope(evidence, pile_scope), |alive| alive.in_scopes(evidence));
         // A pile's headline has the user's line, and the library's way from there to the call adds nothing.
         let has_more = !scopes.is_empty() || evidence.sites.library(self.site).is_none();
-        if self.pile.is_none() || has_more && evidence.sites.summary(self.site) != evidence.sites.place(self.site) {
+        if let Some(request) = holders.named.iter().find_map(|&(_, site)| evidence.request_line(site)) {
+            details.push(request);
+        } else if self.pile.is_none()
+            || has_more && evidence.sites.summary(self.site) != evidence.sites.place(self.site)
+        {
             let were = plural(count, "the context was", "the contexts were");
             details.push(format!("{were} created at {}{scopes}", evidence.sites.summary(self.site)));
         }

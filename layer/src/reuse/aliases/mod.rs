@@ -167,7 +167,13 @@ impl Reuse {
                 reply.status(*outcome).filter(|&status| status < 0).inspect(|_| self.shared.set_suspect(None, true));
             }
             Operation::Query(subject, name, reply) => self.name_alias(subject, name, reply, *outcome, home),
-            _ => each_made(&operation, *outcome, |made| self.aliases.change(&mut due, |it| it.add_member(made, home))),
+            _ => each_made(&operation, *outcome, |made| {
+                let request_site = self.aliases.change(&mut due, |table| {
+                    table.add_member(made, home);
+                    Some(table.alias(home?.alias)?.site)
+                });
+                request_site.inspect(|&site| call.ledger().note_request(made.key(), site));
+            }),
         });
         due.into_iter().for_each(Due::call);
     }
@@ -178,7 +184,7 @@ impl Reuse {
         if error_callback.is_some() && !self.aliases.has_error_callbacks.swap(true, Relaxed) {
             call.state.see_every_call();
         }
-        let serial = self.shared.serial_of(real).unwrap_or(0);
+        let (serial, site) = (self.shared.serial_of(real).unwrap_or(0), call.site());
         let waits_for_any_event = kept(serial).is_some_and(|kept| kept.is_nvidias());
         self.aliases.table.with(|table| {
             let number = table.take_number();
@@ -187,6 +193,7 @@ impl Reuse {
             let alias = Alias {
                 number,
                 serial,
+                site,
                 references,
                 holds,
                 last_command,

@@ -19,6 +19,8 @@ pub struct Alias {
     pub number: usize,
     /// The manager's serial for the real context.
     pub serial: usize,
+    /// The ledger's site for the request.
+    pub site: u32,
     /// The program's references. While it has any, it has one to the real context too.
     pub references: u32,
     /// Its live objects, and the released queues whose commands its destructor callbacks wait for.

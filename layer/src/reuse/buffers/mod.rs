@@ -22,7 +22,8 @@ pub use self::state::Buffers;
 use self::state::Reason;
 use crate::call::Call;
 use crate::cl::{
-    Action, Allocation, Awaited, CallId, Command, ImageRequest, Mem, Operation, Outcome, Place, Queue, Reply, Subject,
+    Action, Allocation, Awaited, CallId, Command, Event, ImageRequest, List, Mem, Operation, Out, Outcome, Place,
+    Queue, Reply, Subject,
 };
 use crate::objects::Loan;
 
@@ -33,6 +34,7 @@ pub enum PoolStep {
     /// The driver is asked for so many bytes. If the pool was asked first, this has its loan and its reason.
     NewMemory(u64, Option<(Option<Loan>, Reason)>),
     OnQueue(InProgress),
+    Waiting(List<Event>),
     NewQueue,
 }
 
@@ -52,7 +54,9 @@ impl Buffers {
             Allocate(request) => request.bytes >= LEAST_POOLED_BYTES || is_following(),
             CreateImage(image) => image.allocation().bytes >= LEAST_POOLED_BYTES || is_following(),
             Release(object) => matches!(object.kind, Kind::Buffer | Kind::Queue | Kind::Context) && is_following(),
-            Create(..) | CreateSubBuffer(..) | Enqueue(..) | Wait(Awaited::Queue(_)) => is_following(),
+            Create(..) | CreateSubBuffer(..) | Enqueue(..) | Wait(Awaited::Queue(_) | Awaited::Events(_)) => {
+                is_following()
+            }
             _ => !operation.is_frequent() && is_following(),
         }
     }
@@ -116,11 +120,14 @@ impl Buffers {
             Operation::Query(Subject::Queue(queue), CL_QUEUE_REFERENCE_COUNT, _) => {
                 self.pool()?.free_in(self.order.with(|order| Some(order.queue(queue)?.context))?);
             }
-            Operation::Enqueue(queue, _, command) => return self.enqueue(call, queue, &command).map(PoolStep::OnQueue),
-            Operation::EnqueueFree { queue, .. } => {
-                return self.begin_command(call, queue, false).map(PoolStep::OnQueue);
+            Operation::Enqueue(queue, event, command) => {
+                return self.enqueue(call, queue, event, &command).map(PoolStep::OnQueue);
+            }
+            Operation::EnqueueFree { queue, event, .. } => {
+                return self.begin_command(call, queue, event, false).map(PoolStep::OnQueue);
             }
             Operation::Wait(Awaited::Queue(queue)) => return self.begin_finish(queue).map(PoolStep::OnQueue),
+            Operation::Wait(Awaited::Events(events)) => return Some(PoolStep::Waiting(events)),
             Operation::CreateQueue(..) => return Some(PoolStep::NewQueue),
             _ => {}
         }
@@ -147,7 +154,12 @@ impl Buffers {
                     None => _ = self.end_loan(buffer),
                 }
             }
-            PoolStep::OnQueue(InProgress { progress, is_command, proves }) => {
+            PoolStep::OnQueue(InProgress { progress, is_command, proves, event }) => {
+                if let Some((out, queue, proves)) = event
+                    && let Some(event) = outcome.written(out)
+                {
+                    self.order.with(|order| order.note_event(queue, event, proves));
+                }
                 if is_command {
                     progress.end_call();
                 }
@@ -156,6 +168,10 @@ impl Buffers {
                     self.pool().inspect(|pool| pool.tick());
                 }
             }
+            PoolStep::Waiting(events) if outcome.is_success() => {
+                events.iter().for_each(|&event| _ = self.note_completion(call, event));
+            }
+            PoolStep::Waiting(_) => {}
             PoolStep::NewQueue => outcome.made().into_iter().for_each(|queue| self.note_new_queue(call, queue)),
         }
     }
@@ -177,7 +193,7 @@ impl Buffers {
         !holds_a_lock() && self.pool().is_some_and(|pool| pool.give_way()) && may_repeat
     }
 
-    fn enqueue(&self, call: Call, queue: Queue, command: &Command) -> Option<InProgress> {
+    fn enqueue(&self, call: Call, queue: Queue, event: Out<Event>, command: &Command) -> Option<InProgress> {
         let loans = &self.objects.loans;
         let mut completes = false;
         match *command {
@@ -195,7 +211,7 @@ impl Buffers {
             }
             _ => {}
         }
-        self.begin_command(call, queue, completes)
+        self.begin_command(call, queue, event, completes)
     }
 
     /// The buffer will be freed as it would be without the pool.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::progress::{Commands, Progress, UsableQueue};
-use crate::cl::{Context, Queue};
+use crate::cl::{Context, Event, Queue};
 
 pub struct FollowedQueue {
     pub context: Context,
@@ -19,6 +19,8 @@ pub struct FollowedQueue {
     pub is_in_order: bool,
     /// It is in its context's `active`.
     pub is_active: bool,
+    /// The event of a recent command, and the commands that have completed once that has.
+    pub latest_event: Option<(Event, u64)>,
 }
 
 #[derive(Default)]
@@ -63,6 +65,10 @@ impl Order {
 
     pub fn queue(&self, queue: Queue) -> Option<&FollowedQueue> {
         self.queues.get(&queue)
+    }
+
+    pub fn note_event(&mut self, queue: Queue, event: Event, proves: u64) {
+        self.queues.get_mut(&queue).into_iter().for_each(|queue| queue.latest_event = Some((event, proves)));
     }
 
     pub fn add_queue(&mut self, queue: Queue, serial: u64, new: FollowedQueue) {

@@ -10,7 +10,7 @@ use super::order::{FollowedQueue, Order};
 use super::progress::{Progress, UsableQueue};
 use super::state::Buffers;
 use crate::call::Call;
-use crate::cl::{Context, Queue, Subject};
+use crate::cl::{Context, Event, Out, Queue, Subject};
 
 /// How long the release of a queue waits to learn that its commands have completed, as they often have.
 const LAST_LOOK: Duration = Duration::from_micros(100);
@@ -21,17 +21,27 @@ pub struct InProgress {
     pub is_command: bool,
     /// If the call succeeds, every command up to this one has completed.
     pub proves: u64,
+    /// Where the command puts its event, with its queue and what the event's completion proves.
+    pub event: Option<(Out<Event>, Queue, u64)>,
 }
 
 impl Buffers {
     /// `completes` means that the call returns only once its command has completed.
-    pub(super) fn begin_command(&self, call: Call, queue: Queue, completes: bool) -> Option<InProgress> {
+    pub(super) fn begin_command(
+        &self,
+        call: Call,
+        queue: Queue,
+        event: Out<Event>,
+        completes: bool,
+    ) -> Option<InProgress> {
         let begin = || {
             self.order.with(|order| {
                 let FollowedQueue { progress, is_in_order, .. } = order.activate(queue)?;
                 let (earlier, number) = (progress.enqueued(), progress.begin_call());
-                let proves = if completes && *is_in_order && earlier + 1 == number { number } else { 0 };
-                Some(InProgress { progress: progress.clone(), is_command: true, proves })
+                let its_end_proves = if *is_in_order && earlier + 1 == number { number } else { 0 };
+                let (proves, event) =
+                    (if completes { its_end_proves } else { 0 }, Some((event, queue, its_end_proves)));
+                Some(InProgress { progress: progress.clone(), is_command: true, proves, event })
             })
         };
         begin().or_else(|| self.add_queue(call, queue, self.is_held(queue)).and_then(|()| begin()))
@@ -39,7 +49,16 @@ impl Buffers {
 
     pub(super) fn begin_finish(&self, queue: Queue) -> Option<InProgress> {
         let progress = self.order.with(|order| Some(order.queue(queue)?.progress.clone()))?;
-        Some(InProgress { proves: progress.enqueued(), progress, is_command: false })
+        Some(InProgress { proves: progress.enqueued(), progress, is_command: false, event: None })
+    }
+
+    /// Call it once the program has waited for an event.
+    pub(super) fn note_completion(&self, call: Call, event: Event) -> Option<()> {
+        let queue = call.driver().queue_of(event)?;
+        self.order.with(|order| {
+            let followed = order.queue(queue)?;
+            followed.latest_event.filter(|it| it.0 == event).map(|(_, proves)| followed.progress.complete(proves))
+        })
     }
 
     /// `None` if the queue is invalid, or lies in a context that clmem has not seen, where no buffer is pooled.
@@ -52,7 +71,7 @@ impl Buffers {
         let is_in_order = flags.is_some_and(|flags| flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0);
         let progress = Arc::new(Progress::default());
         let usable = is_held.then(|| UsableQueue::new(queue, driver, progress.clone()));
-        let new = FollowedQueue { context, progress, usable, is_in_order, is_active: false };
+        let new = FollowedQueue { context, progress, usable, is_in_order, is_active: false, latest_event: None };
         self.order.with(|order| order.add_queue(queue, serial, new));
         Some(())
     }
