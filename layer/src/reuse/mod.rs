@@ -4,6 +4,7 @@
 //! `aliases` comes first.
 //! Switching it off stops new answers. The contexts and programs that it has given out go on working.
 
+mod alias_table;
 mod aliases;
 mod buffers;
 mod cached;

@@ -8,7 +8,7 @@ use clmem_manager::raw::Policy;
 use clmem_runtime::process::Process;
 use clmem_runtime::sync::Locked;
 
-use super::aliases::Aliases;
+use super::alias_table::Aliases;
 use super::buffers::Buffers;
 use super::destructors::Destructors;
 use super::shared::SharedContexts;

@@ -1,6 +1,5 @@
 //! The buffers that wait in the pool, and the search for one that is safe to lend.
 
-use super::released::BufferShape;
 use crate::contexts::ContextInfo;
 use crate::lock;
 use crate::observer::Counted;
@@ -30,6 +29,16 @@ pub trait BufferUsers: Send {
     fn is_worth_waiting_for(&self) -> bool {
         true
     }
+}
+
+/// What a buffer was asked for with.
+#[derive(Clone, Copy, PartialEq)]
+pub struct BufferShape {
+    pub context: Context,
+    pub flags: u64,
+    pub bytes: usize,
+    /// For an image: its format, type and extent.
+    pub image: Option<[usize; 6]>,
 }
 
 /// Who may have a buffer.

@@ -9,5 +9,5 @@ mod idle;
 mod released;
 
 pub(crate) use explicit::BufferPool;
-pub use idle::{BufferUsers, Readiness};
-pub use released::{BufferShape, Released, Taken};
+pub use idle::{BufferShape, BufferUsers, Readiness};
+pub use released::{Released, Taken};

@@ -1,6 +1,6 @@
 //! The buffers that an unmodified program has released. The layer knows what uses them, and how many to keep.
 
-use super::idle::{Borrower, BufferUsers, Idle, IdleBuffers};
+use super::idle::{Borrower, BufferShape, BufferUsers, Idle, IdleBuffers};
 use crate::observer::{Counted, Observer};
 use clmem_opencl::{Context, Driver, Mem};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,16 +11,6 @@ const MOST_REQUESTS: u64 = 256;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// The pool looks for such buffers at every so many requests and waits of the program's.
 const SWEEP_PERIOD: u64 = 32;
-
-/// What a buffer was asked for with.
-#[derive(Clone, Copy, PartialEq)]
-pub struct BufferShape {
-    pub context: Context,
-    pub flags: u64,
-    pub bytes: usize,
-    /// For an image: its format, type and extent.
-    pub image: Option<[usize; 6]>,
-}
 
 pub enum Taken {
     /// The caller owns the buffer's one reference.

@@ -6,6 +6,8 @@ mod front_end;
 mod located;
 mod measurements;
 mod piling;
+mod piling_state;
+mod pointer_cache;
 mod pointers;
 mod pool_sites;
 mod pools;

@@ -1,7 +1,7 @@
 //! What is done while objects pile up: samples of the host's memory, and one warning before the device is full.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use clmem_os::stack::with_room;
 use clmem_os::thread::Uncancellable;
@@ -17,23 +17,6 @@ const LEAST_SAMPLE_MICROS: u64 = 10_000;
 const LOOKS_FOR_A_DEVICE: u64 = 16;
 /// The thread that stores this does the work, and the others go on.
 const TAKEN: u64 = u64::MAX;
-
-#[derive(Default)]
-pub(super) struct Piling {
-    /// The time at which the next sample is due.
-    sample_due: AtomicU64,
-    /// The live bytes from which it is worth looking for a pile.
-    look_due: AtomicU64,
-    has_warned: AtomicBool,
-    devices: AtomicUsize,
-}
-
-impl Piling {
-    /// Call it when there may be a smaller device or limit.
-    pub fn look_again(&self) {
-        self.look_due.store(0, Relaxed);
-    }
-}
 
 #[inline]
 fn claim(due: &AtomicU64, now: u64) -> bool {

@@ -3,34 +3,18 @@
 //! A launch has dozens of words, and the index of addresses takes a lock. So a cache comes first. It needs no upkeep,
 //! because the ledger checks each record that it names, and its other entries have the index's generation in them.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use clmem_ledger::{Api, Key, Use};
 
 use super::located::key_of;
+use super::pointer_cache::MIXER;
 use super::state::Process;
 
-const SLOT_BITS: u32 = 12;
 /// The cache is tried for the address's huge page, where large blocks have many addresses, and then for its own line.
 const GRANULE_BITS: [u32; 2] = [21, 7];
 /// An entry with this bit stands for one word that is no pointer. Any other is the number of a record.
 const NOWHERE: u64 = 1 << 63;
-const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
-
-pub(super) struct PointerCache(Vec<AtomicU64>);
-
-impl Default for PointerCache {
-    fn default() -> PointerCache {
-        PointerCache((0..1 << SLOT_BITS).map(|_| AtomicU64::new(0)).collect())
-    }
-}
-
-impl PointerCache {
-    #[inline(always)]
-    fn slot(&self, number: u64) -> &AtomicU64 {
-        &self.0[(number.wrapping_mul(MIXER) >> (64 - SLOT_BITS)) as usize]
-    }
-}
 
 enum Target {
     /// The handle of this memory is its first address.

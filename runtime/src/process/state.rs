@@ -17,8 +17,8 @@ use once_cell::race::OnceBox;
 
 use super::counters::CounterCache;
 use super::front_end::FrontEnd;
-use super::piling::Piling;
-use super::pointers::PointerCache;
+use super::piling_state::Piling;
+use super::pointer_cache::PointerCache;
 use super::pool_sites::PoolSites;
 use super::recent_parts::RecentParts;
 use super::sharing::Sharing;

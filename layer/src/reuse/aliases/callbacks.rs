@@ -7,11 +7,11 @@ use clmem_os::modules::Loading;
 use clmem_runtime::boundary::{guarded, guarded_heavy};
 use opencl_sys::CL_SUCCESS;
 
-use super::table::AliasTable;
-use super::{Aliases, CURRENT};
+use super::CURRENT;
 use crate::call::Call;
 use crate::cl::*;
 use crate::reuse::Reuse;
+use crate::reuse::alias_table::{AliasTable, Aliases};
 use crate::reuse::callbacks::{Due, loading_of};
 
 impl Aliases {

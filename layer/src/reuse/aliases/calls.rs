@@ -3,9 +3,9 @@
 use clmem_ledger::{Kind, Misuse};
 use opencl_sys::CL_SUCCESS;
 
-use super::table::{AliasTable, Home};
 use crate::call::Call;
 use crate::cl::*;
+use crate::reuse::alias_table::{AliasTable, Home};
 
 /// The alias in which a call is made, and the parent of whatever it makes.
 pub fn home_of(

@@ -1,24 +1,23 @@
 //! Gives each request for a context a handle of its own, so that no two users ever meet in a library's cache.
 //!
 //! This comes before every other stage. They all see the real context, as the driver does. `cl/alias.rs` says what an
-//! alias is, and `table` has what belongs to each.
+//! alias is, and `alias_table.rs` has what belongs to each.
 
 mod callbacks;
 mod calls;
 mod queries;
-mod table;
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use clmem_ledger::{Holder, Kind};
 use clmem_os::modules::{Module, Role};
 use clmem_runtime::boundary::{guarded, guarded_heavy};
-use clmem_runtime::sync::{Locked, holds_a_lock};
+use clmem_runtime::sync::holds_a_lock;
 use opencl_sys::*;
 
 use self::calls::{Course, apply, each_made, home_of, release_too_many};
-use self::table::{Alias, AliasTable, Home};
+use super::alias_table::{Alias, Home};
 use super::callbacks::{Due, loading_of};
 use super::shared::kept;
 use super::state::Reuse;
@@ -30,12 +29,6 @@ use crate::muted::muted;
 thread_local! {
     /// The alias in which this thread's call is made.
     static CURRENT: Cell<Option<Context>> = const { Cell::new(None) };
-}
-
-#[derive(Default)]
-pub struct Aliases {
-    table: Locked<AliasTable>,
-    has_error_callbacks: AtomicBool,
 }
 
 /// What `enter_alias` hands to `leave_alias`.
@@ -67,21 +60,6 @@ pub fn may_concern(operation: &Operation) -> bool {
 /// In the child of a fork, or under a signal handler, a lock may be held by a thread that will not go on.
 fn can_follow(call: Call) -> bool {
     call.holder() == Holder::Program && !holds_a_lock() && managed::existing().is_ok()
-}
-
-impl Aliases {
-    pub(super) fn prepare(&self) -> Result<(), &'static str> {
-        alias::prepare()?;
-        if !holds_a_lock() && self.table.with(|table| table.has_room()) { Ok(()) } else { Err("too-many") }
-    }
-
-    fn change<T>(&self, due: &mut Vec<Due>, work: impl FnOnce(&mut AliasTable) -> T) -> T {
-        self.table.with(|table| {
-            let result = work(table);
-            due.append(&mut table.due);
-            result
-        })
-    }
 }
 
 impl Reuse {

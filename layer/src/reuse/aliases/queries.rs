@@ -3,10 +3,10 @@
 use opencl_sys::*;
 
 use super::CURRENT;
-use super::table::Home;
 use crate::call::Call;
 use crate::cl::{Context, Outcome, Reply, Subject, alias};
 use crate::reuse::Reuse;
+use crate::reuse::alias_table::Home;
 
 impl Reuse {
     /// Puts the object's alias in the place of the context that the driver has named.

@@ -3,12 +3,14 @@
 //! The ledger knows only the real context, and may stop counting. What a program sees must not depend on that.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
 
 use clmem_ledger::{Key, Kind};
 use clmem_os::modules::Loading;
+use clmem_runtime::sync::{Locked, holds_a_lock};
 use foldhash::HashMap;
 
-use crate::cl::alias::MOST_ALIASES;
+use crate::cl::alias::{self, MOST_ALIASES};
 use crate::cl::{AnyHandle, Callback, Context, ErrorMessage};
 use crate::reuse::callbacks::Due;
 
@@ -66,6 +68,27 @@ pub struct AliasTable {
     resting: VecDeque<usize>,
     /// The callbacks of the aliases that have ended. Whoever has changed the table takes them.
     pub due: Vec<Due>,
+}
+
+#[derive(Default)]
+pub struct Aliases {
+    pub table: Locked<AliasTable>,
+    pub has_error_callbacks: AtomicBool,
+}
+
+impl Aliases {
+    pub fn prepare(&self) -> Result<(), &'static str> {
+        alias::prepare()?;
+        if !holds_a_lock() && self.table.with(|table| table.has_room()) { Ok(()) } else { Err("too-many") }
+    }
+
+    pub fn change<T>(&self, due: &mut Vec<Due>, work: impl FnOnce(&mut AliasTable) -> T) -> T {
+        self.table.with(|table| {
+            let result = work(table);
+            due.append(&mut table.due);
+            result
+        })
+    }
 }
 
 impl AliasTable {
