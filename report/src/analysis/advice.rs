@@ -218,14 +218,12 @@ mod tests {
     }
 
     #[test]
-    fn reuse_is_offered_for_contexts_that_the_program_gives_back() {
+    fn reuse_is_offered_for_any_context_that_it_could_share() {
         let run = MadeUpRun::new(Api::OpenCl);
-        let release_one = || {
-            let context = run.used_context();
-            run.release(context);
-            run.ask(|evidence| can_share(evidence, context.site))
-        };
-        assert_eq!([release_one(), release_one()], [false, true]);
+        let sites = [1, 2, 3].map(|line| run.context(line).site);
+        run.manage(sites[1]);
+        run.ask(|evidence| evidence.ledger.mark_unshareable(sites[2]));
+        assert_eq!(sites.map(|site| run.ask(|evidence| can_share(evidence, site))), [true, false, false]);
     }
 
     #[test]

@@ -391,9 +391,17 @@ mod tests {
         let (kernels, reductors) = ((Kind::Kernel, "vex::assign"), (Kind::Buffer, "vex::Reductor::Reductor"));
         let (new, old) = ("_ZN3vex6detail12object_cacheI", "_ZN3vex6detail12kernel_cacheD");
         for (sign, makers, expected) in [
-            (new, &[kernels, reductors][..], ", or call vex::purge_caches() when you are done with one"),
+            (
+                new,
+                &[kernels, reductors][..],
+                ", call vex::purge_caches() when you are done with one, or run with --reuse",
+            ),
             (old, &[kernels], ", call vex::purge_kernel_caches() when you are done with one, or run with --reuse"),
-            (old, &[kernels, reductors], "; your build has no call that empties VexCL's cache of reductors"),
+            (
+                old,
+                &[kernels, reductors],
+                ", or run with --reuse; your build has no call that empties VexCL's cache of reductors",
+            ),
             ("", &[kernels], ", or run with --reuse; your build has no call that empties VexCL's kernel cache"),
         ] {
             let run = MadeUpRun::new(Api::OpenCl);
