@@ -5,12 +5,13 @@
 
 use clmem_os::stack::with_room;
 use clmem_runtime::boundary::guarded;
+use opencl_sys::CL_SUCCESS;
 
 use crate::account::Account;
 use crate::call::Call;
 use crate::check;
 use crate::cl::{Hooking, Operation, Origin, Outcome, Request};
-use crate::reuse::{Reuse, may_concern_an_alias};
+use crate::reuse::{Reuse, ShortWay, may_concern_an_alias};
 use crate::state::LayerState;
 use crate::trace::Trace;
 
@@ -25,7 +26,17 @@ pub struct Pipeline {
 impl Pipeline {
     #[inline(always)]
     pub fn run(&'static self, call: Call, request: &mut impl Request) -> Outcome {
-        let in_alias = may_concern_an_alias(&request.operation()).then(|| self.reuse.enter_alias(call, request));
+        let operation = &request.operation();
+        let way = if may_concern_an_alias(operation) {
+            self.reuse.pass_aliases(call, operation)
+        } else {
+            Some(ShortWay::GoOn)
+        };
+        let in_alias = match way {
+            Some(ShortWay::Succeed) => return Outcome::answered(CL_SUCCESS),
+            Some(ShortWay::GoOn) => None,
+            None => Some(self.reuse.enter_alias(call, request)),
+        };
         let mut outcome = match in_alias.as_ref().and_then(|it| it.answer) {
             Some(answer) if answer.is_success() && !call.is_inspected() => answer,
             Some(answer) => self.run_all_stages(call, request, Some(answer)),

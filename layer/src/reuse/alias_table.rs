@@ -194,6 +194,17 @@ impl AliasTable {
         self.members.get_mut(&object.raw).into_iter().for_each(|member| member.references += 1);
     }
 
+    /// Adds to the program's references to an alias or a member, unless it had none or would be left with none.
+    #[inline(always)]
+    pub fn change_references(&mut self, object: AnyHandle, change: i32) -> bool {
+        let references = match object.typed() {
+            Some(alias) => self.alias(alias).map(|it| &mut it.references),
+            None => self.members.get_mut(&object.raw).filter(|it| it.kind == object.kind).map(|it| &mut it.references),
+        };
+        let Some(references) = references.filter(|it| **it > 0) else { return false };
+        references.checked_add_signed(change).filter(|&now| now > 0).map(|now| *references = now).is_some()
+    }
+
     pub fn references(&self, object: AnyHandle) -> u32 {
         self.member(object.kind, object.raw).map_or(0, |member| member.references)
     }

@@ -24,7 +24,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use clmem_ledger::{Holder, Kind};
 use clmem_report::settings::REUSE_BUFFERS;
 
-pub use self::aliases::may_concern as may_concern_an_alias;
+pub use self::aliases::{ShortWay, may_concern as may_concern_an_alias};
 use self::buffers::Buffers;
 use self::callbacks::Due;
 use self::plan::{Answer, Plan};

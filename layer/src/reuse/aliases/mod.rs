@@ -62,7 +62,48 @@ fn can_follow(call: Call) -> bool {
     call.holder() == Holder::Program && !holds_a_lock() && managed::existing().is_ok()
 }
 
+fn asks_for_context(subject: Subject, name: u32) -> bool {
+    matches!(
+        (subject, name),
+        (Subject::Queue(_), CL_QUEUE_CONTEXT)
+            | (Subject::Memory(_), CL_MEM_CONTEXT)
+            | (Subject::Sampler(_), CL_SAMPLER_CONTEXT)
+            | (Subject::Program(_), CL_PROGRAM_CONTEXT)
+            | (Subject::Kernel(_), CL_KERNEL_CONTEXT)
+            | (Subject::Event(_), CL_EVENT_CONTEXT)
+    )
+}
+
+/// What is left to do for a call that has taken the short way past the aliases.
+pub enum ShortWay {
+    GoOn,
+    Succeed,
+}
+
 impl Reuse {
+    /// C++ bindings retain, release and query on every copy of a handle. Most such calls change one number here, or none.
+    #[inline(always)]
+    pub fn pass_aliases(&self, call: Call, operation: &Operation) -> Option<ShortWay> {
+        // An option or an error callback closes the fast path, and may need the call's alias.
+        let change = |object: AnyHandle, change| {
+            let has_changed = call.route.is_fast()
+                && can_follow(call)
+                && guarded(|| self.aliases.table.with(|table| table.change_references(object, change)))?;
+            has_changed.then_some(if object.kind == Kind::Context { ShortWay::Succeed } else { ShortWay::GoOn })
+        };
+        match *operation {
+            Operation::Retain(object) | Operation::Release(object) if object.kind == Kind::SubDevice => {
+                Some(ShortWay::GoOn)
+            }
+            Operation::Retain(object) => change(object, 1),
+            Operation::Release(object) => change(object, -1),
+            Operation::Query(subject @ (Subject::Queue(_) | Subject::Memory(_)), name, _) => {
+                (call.route.is_fast() && !asks_for_context(subject, name)).then_some(ShortWay::GoOn)
+            }
+            _ => None,
+        }
+    }
+
     /// Puts the real context in the place of an alias, and does for the alias what the driver would do for a context.
     #[inline(never)]
     pub fn enter_alias(&'static self, call: Call, request: &mut dyn Request) -> InAlias {

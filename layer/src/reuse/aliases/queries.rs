@@ -1,8 +1,6 @@
 //! The queries whose answer would give the real context away.
 
-use opencl_sys::*;
-
-use super::CURRENT;
+use super::{CURRENT, asks_for_context};
 use crate::call::Call;
 use crate::cl::{Context, Outcome, Reply, Subject, alias};
 use crate::reuse::Reuse;
@@ -11,16 +9,7 @@ use crate::reuse::alias_table::Home;
 impl Reuse {
     /// Puts the object's alias in the place of the context that the driver has named.
     pub(super) fn name_alias(&self, subject: Subject, name: u32, reply: Reply, outcome: Outcome, home: Option<Home>) {
-        let asks_for_context = matches!(
-            (subject, name),
-            (Subject::Queue(_), CL_QUEUE_CONTEXT)
-                | (Subject::Memory(_), CL_MEM_CONTEXT)
-                | (Subject::Sampler(_), CL_SAMPLER_CONTEXT)
-                | (Subject::Program(_), CL_PROGRAM_CONTEXT)
-                | (Subject::Kernel(_), CL_KERNEL_CONTEXT)
-                | (Subject::Event(_), CL_EVENT_CONTEXT)
-        );
-        let Some(real) = reply.word(outcome, 0).filter(|_| asks_for_context) else { return };
+        let Some(real) = reply.word(outcome, 0).filter(|_| asks_for_context(subject, name)) else { return };
         // A link's callback gets a program that has no home yet.
         let found = home.map(|home| home.alias).or(CURRENT.get().filter(|_| matches!(subject, Subject::Program(_))));
         if let Some(found) = found.filter(|it| alias::real_of(it.raw()).is_some_and(|it| it.raw() == real)) {
