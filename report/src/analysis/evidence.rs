@@ -103,9 +103,10 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// Says which request a site's objects belong to, if their context is shared.
+    /// Says which request a site's objects belong to, if their context is shared and another line asked for it.
     pub fn request_line(&self, site: u32) -> Option<String> {
-        Some(format!("in a shared context, asked for at {}", self.sites.summary(self.history(site).request_site?)))
+        let request = self.history(site).request_site.filter(|&it| self.line_of(it) != self.line_of(site))?;
+        Some(format!("in a shared context, asked for at {}", self.sites.summary(request)))
     }
 
     pub fn context_of(&self, object: &Object) -> Option<&'a Object> {

@@ -7,6 +7,7 @@ use clmem_ledger::{Kind, Traits};
 
 use super::rule::Facts;
 use crate::analysis::idle::{IdleObjects, LEAST_RISES};
+use crate::analysis::keepers::Keeper;
 use crate::analysis::lines::{Line, Verdict};
 use crate::analysis::{Evidence, advice, rates, views};
 use crate::finding_kind::FindingKind;
@@ -19,8 +20,13 @@ pub fn join(facts: &Facts, findings: &mut Vec<Finding>) {
     blame_views(facts.evidence, findings);
     blame_host_memory(facts, findings);
     findings.sort_by_key(|it| Reverse((it.bytes.saturating_add(it.host_bytes), it.count)));
+    // A library's queues lead only if nothing else accounts for them.
+    let mut order = Vec::from_iter(0..findings.len());
+    order.sort_by_key(|&at| {
+        findings[at].object == Kind::Queue.key() && facts.evidence.sites.library(findings[at].sites[0]).is_some()
+    });
     let mut taken = Vec::new();
-    for at in 0..findings.len() {
+    for at in order {
         let Some((line, pile)) = pile_of(facts, &findings[at]).filter(|_| findings[at].part_of.is_none()) else {
             continue;
         };
@@ -52,6 +58,8 @@ fn pile_of<'f, 'a>(facts: &'f Facts<'a>, finding: &Finding) -> Option<(&'f Line<
 enum Bond {
     /// One object of a library owns both handles, as an array owns its buffer and the event that filled it.
     SameObject,
+    /// A library's cache keeps the buffers, each with the queue that it works on.
+    SameCache,
     /// One function makes both, and keeps both on the same few of its calls.
     EarlyExit,
     /// They are cheap objects of one kind, and one remedy serves for both.
@@ -75,6 +83,11 @@ impl Bond {
             None
         } else if is_same_expression(evidence, site, other_site) {
             Some(Bond::SameObject)
+        } else if (line.kind, other.kind) == (Kind::Buffer, Kind::Queue)
+            && let Keeper::Cache { library, .. } = Keeper::of(evidence, Kind::Buffer, site)
+            && evidence.sites.library(other_site).is_some_and(|it| it.name == library)
+        {
+            Some(Bond::SameCache)
         } else {
             (same_share && function_of(evidence, site).is_some_and(|it| Some(it) == function_of(evidence, other_site)))
                 .then_some(Bond::EarlyExit)

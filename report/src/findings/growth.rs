@@ -216,6 +216,23 @@ mod tests {
     }
 
     #[test]
+    fn the_queues_in_a_librarys_cache_are_part_of_its_finding() {
+        let (run, context, queue) = MadeUpRun::with_queue();
+        run.link("_ZN3vex6detail12kernel_cacheD");
+        let site = |function, line| run.site_through("clCreate", &[(function, "/p/lib.hpp", 1)], line);
+        let (of_queues, of_buffers) = (site("vex::Context::Context", 7), site("vex::get_reductor", 8));
+        run.steps(100, queue, |at| {
+            run.make(Kind::Queue, of_queues, context, 0);
+            run.make(Kind::Buffer, of_buffers, context, 32);
+            run.sample_host(4 * at * MIB);
+        });
+        let report = run.report(Running);
+        let [Finding { explanation, .. }] = report.findings_to_show()[..] else { panic!("{:?}", report.findings) };
+        assert_eq!(explanation.details.last().unwrap(), "with them came 100 queues, from main (app.c:7)");
+        assert!(explanation.fix.as_ref().unwrap().ends_with("which you cannot empty; use one context"));
+    }
+
+    #[test]
     fn the_events_of_arrays_that_are_read_later_are_no_finding() {
         let (run, context, queue) = MadeUpRun::with_queue();
         let [of_buffers, of_events] =
