@@ -30,9 +30,9 @@ pub fn short_function(name: &str) -> String {
     let name = name.replace("(anonymous namespace)::", "");
     let (mut short, mut depth, mut rest) = (String::new(), 0_usize, name.as_str());
     while let Some(letter) = rest.chars().next() {
-        let starts_word =
-            !name[..name.len() - rest.len()].ends_with(|last: char| last.is_alphanumeric() || last == '_');
-        let operator = if starts_word { operator_at(rest) } else { None };
+        let is_inside_word =
+            || name[..name.len() - rest.len()].ends_with(|last: char| last.is_alphanumeric() || last == '_');
+        let operator = if letter == 'o' && !is_inside_word() { operator_at(rest) } else { None };
         let token = operator.unwrap_or(&rest[..letter.len_utf8()]);
         rest = &rest[token.len()..];
         match token {

@@ -1,14 +1,18 @@
 //! Reads the ELF file of one module: its symbol table, and its debug information wherever that is kept.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clmem_ledger::ModuleId as Module;
-use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
+use object::read::elf::{ElfFile64, SectionHeader, Sym};
+use object::{NativeEndian, Object, ReadCache, StringTable, elf};
 
 use super::debug_info::{DebugInfo, open_regular};
 use super::demangle::demangle;
 use super::modules::{build_id_identity, file_identity, interpreter_of, is_runtime};
 use crate::model::StackFrame;
+
+type Elf<'a> = ElfFile64<'a, NativeEndian, &'a ReadCache<File>>;
 
 #[derive(Default)]
 pub struct Reader {
@@ -36,15 +40,14 @@ impl Reader {
     fn read(&mut self, module: &Module) -> Option<()> {
         let path = Path::new(&module.path);
         let cache = ReadCache::new(open_regular(path)?);
-        let file = object::File::parse(&cache).ok()?;
+        let file = Elf::parse(&cache).ok()?;
         // A file that was rebuilt since would give plausible, wrong lines.
         let build_id = file.build_id().ok().flatten().map(build_id_identity);
         if build_id.clone().unwrap_or_else(|| file_identity(path)) != module.identity {
             return None;
         }
-        self.is_layer =
-            file.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("clGetLayerInfo"));
         self.add_functions(&file);
+        self.is_layer = self.functions.iter().any(|(.., name)| name == "clGetLayerInfo");
         // No report shows the lines of these modules, and unpacking their debug files would take most of its time.
         if is_runtime(&module.path) || interpreter_of(&module.path).is_some() {
             return Some(());
@@ -60,7 +63,7 @@ impl Reader {
     /// Adds the symbols of a separate debug file. Returns false if it is missing or belongs to another build.
     fn add_debug_file(&mut self, path: &Path, build_id: &str) -> bool {
         let Some(cache) = open_regular(path).map(ReadCache::new) else { return false };
-        let Ok(file) = object::File::parse(&cache) else { return false };
+        let Ok(file) = Elf::parse(&cache) else { return false };
         let is_same_build = file.build_id().ok().flatten().is_some_and(|id| build_id_identity(id) == build_id);
         if is_same_build {
             self.add_functions(&file);
@@ -68,12 +71,18 @@ impl Reader {
         is_same_build
     }
 
-    fn add_functions<'f>(&mut self, file: &impl Object<'f>) {
-        let symbols = file.symbols().chain(file.dynamic_symbols());
-        let functions = symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
-        self.functions.extend(functions.filter_map(|symbol| {
-            Some((symbol.address(), symbol.address().saturating_add(symbol.size()), symbol.name().ok()?.to_owned()))
-        }));
+    fn add_functions(&mut self, file: &Elf) {
+        for table in [file.elf_symbol_table(), file.elf_dynamic_symbol_table()] {
+            // The names are read at once. The file's own table would make two system calls for each.
+            let section = file.elf_section_table().section(table.string_section());
+            let Ok(names) = section.and_then(|it| it.data(NativeEndian, file.data())) else { continue };
+            let names = StringTable::new(names, 0, names.len() as u64);
+            let functions = table.iter().filter(|it| matches!(it.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC));
+            self.functions.extend(functions.filter(|it| it.st_size(NativeEndian) > 0).filter_map(|symbol| {
+                let (start, name) = (symbol.st_value(NativeEndian), symbol.name(NativeEndian, names).ok()?);
+                Some((start, start.saturating_add(symbol.st_size(NativeEndian)), str::from_utf8(name).ok()?.to_owned()))
+            }));
+        }
     }
 
     /// Whether a function's mangled name starts so.
