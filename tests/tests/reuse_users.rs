@@ -39,7 +39,8 @@ fn users_that_are_at_work_together_share_a_context_and_no_kernel() {
 
 #[test]
 fn a_program_cannot_tell_its_handle_from_a_context() {
-    for name in ["queries", "callbacks", "unfinished_commands", "mixing", "dispatched", "many"] {
+    let destructors = ["unfinished_commands", "unfinished_after_callbacks", "overlapping_releases"];
+    for name in ["queries", "callbacks", "mixing", "dispatched", "many"].into_iter().chain(destructors) {
         let expected = bare(program("aliases.c")).arg(name).succeeds().stdout;
         for loader_has_layers in [true, false] {
             let mut command = under_run(&["--reuse"], program("aliases.c"));

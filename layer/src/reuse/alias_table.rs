@@ -25,7 +25,7 @@ pub struct Alias {
     pub site: u32,
     /// The program's references. While it has any, it has one to the real context too.
     pub references: u32,
-    /// Its live objects, and the released queues whose commands its destructor callbacks wait for.
+    /// Its live objects, the releases of them that are under way, and the released queues whose commands its destructor callbacks wait for.
     pub holds: u32,
     /// When it was last given a command, on the clock of `AliasTable::ticks`.
     pub last_command: u64,
@@ -173,7 +173,7 @@ impl AliasTable {
         if object.kind == Kind::Queue && home.is_some() && self.references(object) > 0 {
             return self.retain_member(object);
         }
-        let home = home.filter(|home| self.alias(home.alias).map(|alias| alias.holds += 1).is_some());
+        let home = home.filter(|home| self.hold(home.alias));
         if let Some(parent) = home.and_then(|home| self.by_id(home.parent)) {
             parent.children += 1;
         }
@@ -227,6 +227,11 @@ impl AliasTable {
             }
             handle = id.handle;
         }
+    }
+
+    /// Adds to an alias's `holds`, unless it has ended.
+    pub fn hold(&mut self, handle: Context) -> bool {
+        self.alias(handle).map(|alias| alias.holds += 1).is_some()
     }
 
     /// Gives up one of an alias's `holds`.

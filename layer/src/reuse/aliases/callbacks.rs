@@ -1,5 +1,6 @@
 //! The callbacks of an alias and of its events, which come when a real context's would.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use clmem_ledger::{Kind, Ledger};
@@ -13,6 +14,11 @@ use crate::cl::*;
 use crate::reuse::Reuse;
 use crate::reuse::alias_table::{AliasTable, Aliases};
 use crate::reuse::callbacks::{Due, loading_of};
+
+thread_local! {
+    /// How many of the program's event callbacks this thread is inside.
+    static CALLBACK_DEPTH: Cell<u32> = const { Cell::new(0) };
+}
 
 impl Aliases {
     /// The callbacks that are to hear of an error in the real context with this serial. An error that comes outside of
@@ -49,8 +55,12 @@ impl Reuse {
         callback: Callback<EventStatus>,
         request: &mut dyn Request,
     ) -> bool {
-        let let_go = move || self.aliases.change_and_call(|table| table.release_member(event.any()));
-        let Some(relay) = callback.between(|| (), let_go) else { return false };
+        let enter = || CALLBACK_DEPTH.set(CALLBACK_DEPTH.get().saturating_add(1));
+        let leave = move || {
+            CALLBACK_DEPTH.set(CALLBACK_DEPTH.get().saturating_sub(1));
+            self.aliases.change_and_call(|table| table.release_member(event.any()));
+        };
+        let Some(relay) = callback.between(enter, leave) else { return false };
         self.aliases.table.with(|table| table.retain_member(event.any()));
         request.replace(relay);
         true
@@ -72,9 +82,11 @@ impl Reuse {
             let handle = table.alias_of(Kind::Queue, queue.raw()).filter(|_| table.references(queue.any()) == 1)?;
             Some((handle, !table.alias(handle)?.destructors.is_empty()))
         })?;
-        let marker = (!self.buffers.has_callbacks()).then(|| call.driver().flushed_marker(queue).ok()).flatten();
+        // A marker may deadlock inside a callback. A destructor may free what the commands write to, so it needs one.
+        let may_mark = !self.buffers.has_callbacks() || has_destructors && CALLBACK_DEPTH.get() == 0;
+        let marker = may_mark.then(|| call.driver().flushed_marker(queue).ok()).flatten();
         if let Some(marker) = marker.as_ref().filter(|_| has_destructors) {
-            self.aliases.table.with(|table| table.alias(alias).map(|alias| alias.holds += 1))?;
+            self.aliases.table.with(|table| table.hold(alias)).then_some(())?;
             let let_go = move || self.aliases.change_and_call(|table| table.let_go(alias));
             call.driver().on_completion(**marker, let_go).unwrap_or_else(|_| let_go());
         }

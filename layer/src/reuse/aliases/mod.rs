@@ -38,6 +38,8 @@ pub struct InAlias {
     pub answer: Option<Outcome>,
     home: Option<Home>,
     holds_event: bool,
+    /// The alias outlives this release, in which the object's own destructor callbacks run.
+    held: Option<Context>,
     due: Vec<Due>,
     outer: Option<OuterCall>,
 }
@@ -133,6 +135,9 @@ impl Reuse {
         let mut course = Course::GoesOn;
         entered.home = self.aliases.change(&mut entered.due, |table| {
             let home = home_of(table, operation, named, request);
+            if matches!(operation, Operation::Release(object) if object.kind != Kind::Context) {
+                entered.held = home.map(|home| home.alias).filter(|&alias| table.hold(alias));
+            }
             course = match (home, named) {
                 (Some(home), _) => apply(table, call, operation, home.alias, request),
                 (None, Some(_)) => Course::Refused,
@@ -167,7 +172,7 @@ impl Reuse {
     /// Call it once the call has its outcome. This calls the destructor callbacks that are due.
     #[inline(never)]
     pub fn leave_alias(&'static self, call: Call, request: &dyn Request, entered: InAlias, outcome: &mut Outcome) {
-        let InAlias { home, holds_event, mut due, outer, .. } = entered;
+        let InAlias { home, holds_event, held, mut due, outer, .. } = entered;
         let operation = request.operation();
         drop(outer);
         guarded(|| match operation {
@@ -194,6 +199,9 @@ impl Reuse {
                 request_site.inspect(|&site| call.ledger().note_request(made.key(), site));
             }),
         });
+        if let Some(alias) = held.filter(|_| can_follow(call)) {
+            guarded(|| self.aliases.change(&mut due, |table| table.let_go(alias)));
+        }
         due.into_iter().for_each(Due::call);
     }
 
