@@ -123,6 +123,7 @@ fn an_early_rusticl_gets_no_pool() {
 #[test]
 fn first_contents_are_copied_during_the_call() {
     assert_eq!(choices(&pooled("first_contents")), "9 reused; allocated: new=1; not kept: ");
+    assert_eq!(pooled("first_contents_after_a_destructor")["reuse"]["buffers_reused"], 0);
 }
 
 #[test]

@@ -103,6 +103,7 @@ impl Buffers {
     /// The write is made only while the device has nothing else to do, so that it waits for no command of the program's.
     fn fill(&self, call: Call, buffer: Mem, request: &Allocation) -> bool {
         let may_wait = self.may_mark()
+            && !self.has_destructors.load(SeqCst)
             && call.ledger().busy_queues(request.context.key()) == 0
             && self.order.with(|order| order.commands_in(request.context).is_empty());
         may_wait && request.write_contents_to(call.driver(), buffer).is_ok()

@@ -79,6 +79,7 @@ impl Buffers {
             }
             // An error ends the commands that wait for it. On PoCL, those behind them then overtake those in front.
             Operation::SetUserEventStatus(_, ..CL_COMPLETE) => self.has_unseen_commands.store(true, SeqCst),
+            Operation::SetMemoryDestructor(_) => self.has_destructors.store(true, SeqCst),
             _ if has_callback(operation) => self.has_callbacks.store(true, SeqCst),
             _ => {}
         }

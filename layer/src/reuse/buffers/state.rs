@@ -34,6 +34,8 @@ pub struct Buffers {
     pub(super) is_following: AtomicBool,
     /// The program's code can run on a driver's thread, where a marker may deadlock.
     pub(super) has_callbacks: AtomicBool,
+    /// A memory object's destructor callback can run on a driver's thread too, where a blocking write may never end.
+    pub(super) has_destructors: AtomicBool,
     /// Commands can reach a queue without clmem knowing which memory or which queue they use.
     pub(super) has_unseen_commands: AtomicBool,
     /// The most bytes that the program itself has held, without the pool's.
@@ -54,6 +56,7 @@ impl Buffers {
             order: Locked::default(),
             is_following: AtomicBool::new(false),
             has_callbacks: AtomicBool::new(false),
+            has_destructors: AtomicBool::new(false),
             has_unseen_commands: AtomicBool::new(false),
             own_peak: AtomicU64::new(0),
             devices: [const { OnceLock::new() }; 256],
