@@ -49,14 +49,14 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
     not_yet_freed.truncate(MAX_ROWS);
     omitted.failed_calls = truncate(&mut failed_calls, MAX_ROWS);
 
-    let bands = bands::of(&evidence, &findings);
+    let (bands, devices) = (bands::of(&evidence, &findings), device_rows(ledger, &snapshot));
     let named = findings.iter().flat_map(|finding| finding.sites.iter().chain(&finding.related_sites).copied());
     let named = named
         .chain(builds.iter().map(|row| row.site))
         .chain(failed_calls.iter().map(|row| row.site))
         .chain(snapshot.usage.iter().flat_map(|usage| &usage.sites).map(|row| row.site))
         .chain(contexts.iter().map(|row| row.site))
-        .chain(snapshot.devices.iter().flat_map(|it| it.breakdown()).map(|(payer, _)| payer.site).filter(|&it| it != 0))
+        .chain(devices.iter().flat_map(|it| &it.breakdown).filter_map(|row| row.site))
         .chain(objects.iter().map(|row| row.site))
         .chain(bands.iter().flat_map(|band| band.sites.iter().copied()))
         .chain(not_yet_freed.iter().map(|row| row.site));
@@ -77,8 +77,7 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
         signal: if let Ending::Signal(signal) = ending { Some(signal) } else { None },
         ..snapshot.process.clone()
     };
-    let (totals, devices, counters) =
-        (evidence.totals(), device_rows(ledger, &snapshot), NamedCounters(&snapshot.counters));
+    let (totals, counters) = (evidence.totals(), NamedCounters(&snapshot.counters));
     let mut pool = counters.pool();
     // The pool does not see every allocation, such as CUDA's. At the peak, at least, the program's share is known.
     let of_clmem =
@@ -198,7 +197,7 @@ fn device_rows(ledger: &Ledger, snapshot: &Snapshot) -> Vec<DeviceRow> {
         live_bytes: device.gauge.live_bytes,
         peak_bytes: device.gauge.peak_bytes,
         driver: device.driver.clone(),
-        breakdown: breakdown::rows(ledger, device),
+        breakdown: breakdown::rows(ledger, snapshot, device),
     })
     .collect()
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use clmem_ledger::{Cause, DeviceState, DriverView, Ledger, Payer};
+use clmem_ledger::{Cause, DeviceState, DriverView, Ledger, Payer, Snapshot};
 
 use crate::model::{BreakdownRow, DeviceRow, Report, Site};
 use crate::sites::{Sites, short_function};
@@ -18,9 +18,31 @@ const PARTS_OF_FIGURE: u64 = 200;
 const NOTABLE_BYTES: i64 = 256 << 20;
 
 /// The largest comes first.
-pub(crate) fn rows(ledger: &Ledger, device: &DeviceState) -> Vec<BreakdownRow> {
-    let alike = group_by_key(device.breakdown().map(|(payer, bytes)| (Payer { owner: 0, ..payer }, bytes)));
+pub(crate) fn rows(ledger: &Ledger, snapshot: &Snapshot, device: &DeviceState) -> Vec<BreakdownRow> {
+    let mut payers = Vec::from_iter(device.breakdown());
+    if snapshot.devices.iter().filter(|it| it.gauge.peak_bytes > 0).count() == 1 {
+        share_out_pools(ledger, snapshot, &mut payers);
+    }
+    let alike = group_by_key(payers.into_iter().map(|(payer, bytes)| (Payer { owner: 0, ..payer }, bytes)));
     rows_of(ledger, alike.into_iter().map(|(payer, bytes)| (payer, bytes.into_iter().fold(0, i64::saturating_add))))
+}
+
+/// The meter sees only a pool's blocks. If the pool had just as many at the peak, they go to the lines that held them then.
+fn share_out_pools(ledger: &Ledger, snapshot: &Snapshot, payers: &mut Vec<(Payer, i64)>) {
+    let at_peak = (0..).zip(&snapshot.sites).filter(|(_, (gauge, _))| gauge.bytes_at_peak > 0);
+    let with_pool = at_peak.filter_map(|(site, (gauge, _))| {
+        Some((ledger.pool_of(site)?.pool, (Payer::new(Cause::Requested, site), gauge.bytes_at_peak.cast_signed())))
+    });
+    for (pool, parts) in group_by_key(with_pool) {
+        let is_block = |(payer, _): &(Payer, i64)| {
+            payer.cause == Cause::Requested && ledger.pool_of(payer.site).is_some_and(|it| it.pool == pool)
+        };
+        let sum = |rows: &mut dyn Iterator<Item = &(Payer, i64)>| rows.map(|it| it.1).fold(0, i64::saturating_add);
+        if sum(&mut payers.iter().filter(|it| is_block(it))) == sum(&mut parts.iter()) {
+            payers.retain(|it| !is_block(it));
+            payers.extend(parts);
+        }
+    }
 }
 
 pub(crate) fn rows_of(ledger: &Ledger, payers: impl Iterator<Item = (Payer, i64)>) -> Vec<BreakdownRow> {
@@ -127,13 +149,13 @@ pub(crate) fn table<'s>(
 }
 
 /// The tables of a running process, for `clmem top`.
-pub fn tables_of(ledger: &Ledger, devices: &[DeviceState], symbols: &mut Symbols) -> Vec<String> {
+pub fn tables_of(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols) -> Vec<String> {
     let of_device = |device: &DeviceState| {
-        let rows = rows(ledger, device);
+        let rows = rows(ledger, snapshot, device);
         let sites = Sites::resolve(ledger, symbols, rows.iter().filter_map(|row| row.site));
         table(&rows, &device.info.name, &device.driver, |site| Some(sites.summary(site)))
     };
-    devices.iter().flat_map(of_device).collect()
+    snapshot.devices.iter().flat_map(of_device).collect()
 }
 
 impl DeviceRow {

@@ -93,7 +93,7 @@ pub fn post_mortem(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, f
         delay
     });
     if let Some(device) = device {
-        let (rows, summary_of) = (breakdown::rows(ledger, device), |site| Some(evidence.sites.summary(site)));
+        let (rows, summary_of) = (breakdown::rows(ledger, snapshot, device), |site| Some(evidence.sites.summary(site)));
         lines.extend(breakdown::table(&rows, &device.info.name, &device.driver, summary_of));
     }
     lines.extend(

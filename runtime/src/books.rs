@@ -36,8 +36,8 @@ struct Charge {
 #[derive(Default)]
 pub struct Books {
     pub figure: u64,
-    /// Other processes can change the figure too.
-    pub is_shared: bool,
+    /// Other processes, or rare calls that are no suspects, may have changed the figure in this window.
+    pub has_other_causes: bool,
     pub holdings: BTreeMap<u32, Holding>,
     charges: BTreeMap<Payer, Charge>,
     /// The charge of the last window.
@@ -108,7 +108,8 @@ impl Books {
         let gains: BTreeMap<u32, u64> =
             changed.map(|it| (*it, of(&self.holdings, it).touched.saturating_sub(of(before, it).touched))).collect();
         if let Some(&site) = gains.keys().rfind(|&&site| sites.is_stream_ordered(site)) {
-            let most = if self.is_shared { (change - rest).abs() + POOL_GRANULE_BYTES } else { i64::MAX };
+            let freed = (rest - change).max(0);
+            let most = if self.has_other_causes { freed + POOL_GRANULE_BYTES } else { i64::MAX };
             self.charges.entry(Payer::new(Cause::Pool, site)).or_default().bytes += rest.clamp(0, most);
             return rest - rest.clamp(0, most);
         }
@@ -122,7 +123,8 @@ impl Books {
         };
         let charge = self.charges.entry(Payer::new(Cause::Rounding, site.unwrap_or(0))).or_default();
         let slack = |site| of(&self.holdings, site).slack_bytes.saturating_sub(of(before, site).slack_bytes);
-        let rounding = rest.clamp(0, signed(gains.keys().map(slack).sum()));
+        // Small objects share blocks, so together they leave only one partly empty.
+        let rounding = rest.clamp(0, signed(gains.keys().map(slack).sum()) + most.min(BLOCK_BYTES));
         charge.bytes += rounding;
         charge.owners = site.map(|site| sites.live_objects(site));
         rest -= rounding;
@@ -228,9 +230,9 @@ mod tests {
     }
 
     #[test]
-    fn rounding_explains_no_more_than_the_rest_of_each_objects_block() {
+    fn rounding_explains_no_more_than_the_objects_slack_and_one_block() {
         let rows = window(&mut Books::default(), 100, &[(2, 1, 1, 0)], &[], None);
-        assert_eq!(rows, [(Cause::Requested, 2, 1), (Cause::Rounding, 2, 1), (Cause::Unexplained, 0, 98)]);
+        assert_eq!(rows, [(Cause::Requested, 2, 1), (Cause::Rounding, 2, 3), (Cause::Unexplained, 0, 96)]);
     }
 
     #[test]
@@ -242,10 +244,10 @@ mod tests {
     }
 
     #[test]
-    fn a_pool_does_not_explain_what_others_add_to_a_shared_figure() {
-        let books = &mut Books { is_shared: true, ..Books::default() };
+    fn a_pool_does_not_explain_what_other_causes_may_have_added() {
+        let books = &mut Books { has_other_causes: true, ..Books::default() };
         let rows = window(books, 3000, &[(ASYNC, 1, 40, 0)], &[], None);
-        assert_eq!(rows[1..], [(Cause::Pool, ASYNC, 72), (Cause::Unexplained, 0, 2888)]);
+        assert_eq!(rows[1..], [(Cause::Pool, ASYNC, 32), (Cause::Unexplained, 0, 2928)]);
     }
 
     #[test]

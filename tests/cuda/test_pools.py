@@ -95,6 +95,17 @@ def test_a_large_cache_is_no_leak_and_its_streams_are_named(script):
     assert finding["headline"] == "CuPy's pool cached 445 MiB, and never had more than 49 MiB in use"
     assert f"10 streams were made at <module> ({script.line('stream')}" in finding["message"]
     assert all(it["object"] == "stream" for it in run.findings["leak"]) and "growth" not in run.findings
+    assert "streams leaked" not in run.stderr
+
+
+def test_the_cards_figure_goes_to_the_lines_inside_a_pool(programs, script):
+    nvml = programs.compile("test_nvml.c", "nvml/libnvidia-ml.so.1", "-shared")
+    run = script("PyTorch", "keeps", LD_LIBRARY_PATH=f"{nvml.parent}:{programs.stand_in.parent}")
+    sites = {site["id"]: site for site in run.report["sites"]}
+    rows = [(sites[it["site"]], it["bytes"]) for it in run.report["devices"][0]["breakdown"] if it["what"] == "requested"]
+    assert sum(size for _, size in rows) == run.report["totals"]["peak_bytes"]
+    assert all(site["bytes_at_peak"] == size for site, size in rows)
+    assert any(script.line("kept") in site["summary"] and size > 30 * MIB for site, size in rows)
 
 
 @pytest.mark.parametrize(

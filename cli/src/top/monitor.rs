@@ -131,7 +131,7 @@ impl Monitor {
             let read = |ledger: &Ledger| {
                 let snapshot = ledger.snapshot_unlocked();
                 let sites = read_sites(ledger, &snapshot, &mut monitored.site_samples, &mut self.symbols, self.order);
-                let breakdown = report::breakdown::tables_of(ledger, &snapshot.devices, &mut self.symbols);
+                let breakdown = report::breakdown::tables_of(ledger, &snapshot, &mut self.symbols);
                 (sites, report::what_piles_up(ledger, &snapshot, &mut self.symbols), breakdown)
             };
             if let Some(Ok(found)) = monitored.file.as_ref().map(|file| file.read(read)) {

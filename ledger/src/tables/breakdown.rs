@@ -78,7 +78,7 @@ pub struct Holding {
     pub untouched_bytes: u64,
     /// How many objects make up the rest.
     pub touched: u64,
-    /// What those lack of whole blocks.
+    /// What those lack of whole blocks, or for a small one its own size.
     pub slack_bytes: u64,
 }
 
@@ -106,7 +106,7 @@ impl Ledger<'_> {
                 holding.untouched_bytes = holding.untouched_bytes.saturating_add(bytes);
             } else {
                 holding.touched += 1;
-                holding.slack_bytes += bytes.wrapping_neg() % Holding::BLOCK_BYTES;
+                holding.slack_bytes += bytes.min(bytes.wrapping_neg() % Holding::BLOCK_BYTES);
             }
         }
         holdings

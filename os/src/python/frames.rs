@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 use std::hash::Hasher;
 
-use super::layout::{BYTES_CONTENTS, Layout, OBJECT_LENGTH, STRING_STATE};
+use super::layout::{BYTES_CONTENTS, Layout, OBJECT_LENGTH, STRING_HASH, STRING_STATE};
 use super::lines::{LineIndexes, LineTable};
-use super::memory::{ObjectHead, ReadMethod, letter};
+use super::memory::{Fields, ReadMethod, letter};
 
 /// A table of lines up to this long is read whole each time.
 const SHORT_TABLE_BYTES: usize = 512;
+
+/// What a string has in the place of its hash until that has been asked for.
+const NO_HASH: usize = usize::MAX;
 
 /// CPython's function that hashes a `bytes`.
 pub(super) type HashBytes = unsafe extern "C" fn(object: usize) -> u64;
@@ -26,7 +29,7 @@ pub struct PythonFrame<'w> {
     /// How the names of the file and of the function are read.
     pub(super) names: ReadMethod,
     pub(super) code_address: usize,
-    pub(super) code: &'w ObjectHead,
+    pub(super) code: Fields,
     /// The current instruction, in units of two bytes from the first.
     pub(super) instruction: usize,
 }
@@ -35,18 +38,13 @@ impl PythonFrame<'_> {
     /// Adds what tells this frame from any at another line. That is much quicker than finding the line.
     ///
     /// The address of the code is not enough. A notebook frees a cell's code, and the next cell's is often put at the
-    /// same address, as are its strings. So the contents are hashed, unless that would take system calls.
+    /// same address, as are its strings. So their hashes are used, unless reading those would take system calls.
     #[inline]
     pub fn identify(&self, hasher: &mut impl Hasher) {
         let fields = &self.layout.code;
         hasher.write_usize(self.instruction);
         hasher.write_i32(self.code.int(fields.first_line));
-        if let Some(table) = self.line_table() {
-            match self.hash_if_long(&table) {
-                Some(hash) => hasher.write_u64(hash),
-                None => hasher.write(&table),
-            }
-        }
+        hasher.write_u64(self.hash_of_line_table());
         match (self.names, fields.version) {
             (ReadMethod::Checked, Some(version)) => {
                 hasher.write_i32(self.code.int(version));
@@ -54,7 +52,11 @@ impl PythonFrame<'_> {
             }
             _ => {
                 for at in [fields.file, fields.name] {
-                    self.letters(at).inspect(|(letters, _)| hasher.write(letters));
+                    // SAFETY: as in `letters`.
+                    match unsafe { self.names.word(self.code.word(at), STRING_HASH) } {
+                        Some(NO_HASH) => _ = self.letters(at).inspect(|(letters, _)| hasher.write(letters)),
+                        hash => hasher.write_usize(hash.unwrap_or(0)),
+                    }
                 }
             }
         }
@@ -72,20 +74,19 @@ impl PythonFrame<'_> {
     pub fn line(&self) -> Option<u32> {
         let (bytes, first_line) = (self.line_table()?, self.code.int(self.layout.code.first_line));
         let table = LineTable { bytes: &bytes, is_3_10: self.layout.code.is_3_10 };
-        match self.hash_if_long(&bytes) {
-            Some(hash) => self.long_tables.indexes.line(table, hash, first_line, self.instruction),
-            None => table.line(first_line, self.instruction),
+        match bytes.len() > SHORT_TABLE_BYTES {
+            true => self.long_tables.indexes.line(table, self.hash_of_line_table(), first_line, self.instruction),
+            false => table.line(first_line, self.instruction),
         }
     }
 
     /// A `bytes` keeps its hash once that has been asked for, and a new one at the same address starts without. So this
     /// always stands for the contents, which are read only once.
     #[inline]
-    fn hash_if_long(&self, table: &[u8]) -> Option<u64> {
+    fn hash_of_line_table(&self) -> u64 {
         // SAFETY: the code keeps its table alive, and that is a `bytes`. The function needs no GIL: it cannot fail, calls
         // no Python code, and stores only the one word that any other thread would store there too.
-        (table.len() > SHORT_TABLE_BYTES)
-            .then(|| unsafe { (self.long_tables.hash)(self.code.word(self.layout.code.line_table)) })
+        unsafe { (self.long_tables.hash)(self.code.word(self.layout.code.line_table)) }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::mem::transmute;
 use super::frames::{HashBytes, LongTables, PythonFrame};
 use super::layout::{Layout, OBJECT_TYPE, OWNED_BY_INTERPRETER, TYPE_BASIC_SIZE, TYPE_HASH};
 use super::lines::LineIndexes;
-use super::memory::ReadMethod;
+use super::memory::{Fields, ReadMethod};
 use crate::modules::{LoadedModule, Loading, Purpose};
 use crate::thread;
 
@@ -97,7 +97,7 @@ impl Interpreter {
                 break;
             }
             // SAFETY: it is a frame of this thread's, which stays as it is until this call returns.
-            let frame = unsafe { memory.fields(next, frame_layout.size) }?;
+            let frame = unsafe { Fields::of(next, frame_layout.size) }?;
             next = frame.word(frame_layout.previous);
             if frame_layout.owner.is_some_and(|at| frame.byte(at) >= OWNED_BY_INTERPRETER) {
                 continue;
@@ -112,14 +112,14 @@ impl Interpreter {
                     continue;
                 }
                 code_type = its_type;
-                memory.fields(code_address, code_layout.size)?
+                Fields::of(code_address, code_layout.size)?
             };
             let instruction = match code_layout.is_3_10 {
                 true => frame.int(frame_layout.instruction) as usize,
                 false => frame.word(frame_layout.instruction).wrapping_sub(code_address + code_layout.size) / 2,
             };
             let (layout, long_tables) = (self.layout, &self.long_tables);
-            visit(&PythonFrame { layout, long_tables, names, code_address, code: &code, instruction });
+            visit(&PythonFrame { layout, long_tables, names, code_address, code, instruction });
         }
         is_alive().then_some(())
     }

@@ -6,6 +6,7 @@ pub const OBJECT_LENGTH: usize = 16;
 pub const TYPE_BASIC_SIZE: usize = 32;
 pub const TYPE_HASH: usize = 120;
 pub const BYTES_CONTENTS: usize = 32;
+pub const STRING_HASH: usize = 24;
 pub const STRING_STATE: usize = 32;
 
 pub struct Layout {

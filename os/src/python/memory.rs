@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-/// No part of an object that is read as an `ObjectHead` is longer than this.
-const MAX_FIELD_BYTES: usize = 208;
 /// A length beyond this cannot be that of a name or of a table of lines.
 const MAX_CONTENT_BYTES: usize = 64 << 20;
 
@@ -15,28 +13,41 @@ pub enum ReadMethod {
     Checked,
 }
 
-/// A copy of the start of an object.
-pub struct ObjectHead([u8; MAX_FIELD_BYTES]);
+/// The start of an object that stays alive, and whose fields are read in place.
+#[derive(Clone, Copy)]
+pub struct Fields {
+    address: usize,
+    size: usize,
+}
 
-impl ObjectHead {
+impl Fields {
+    /// # Safety
+    /// `address` is 0, or the start of `size` bytes that stay readable while the result is in use.
     #[inline(always)]
-    fn at<const N: usize>(&self, offset: usize) -> [u8; N] {
-        *self.0[offset..].first_chunk().unwrap_or(&[0; N])
+    pub unsafe fn of(address: usize, size: usize) -> Option<Fields> {
+        (address != 0).then_some(Fields { address, size })
     }
 
     #[inline(always)]
-    pub fn word(&self, offset: usize) -> usize {
+    fn at<const N: usize>(self, offset: usize) -> [u8; N] {
+        assert!(offset + N <= self.size);
+        // SAFETY: the bytes lie within those that `of` was promised.
+        unsafe { std::ptr::with_exposed_provenance::<[u8; N]>(self.address + offset).read() }
+    }
+
+    #[inline(always)]
+    pub fn word(self, offset: usize) -> usize {
         usize::from_ne_bytes(self.at(offset))
     }
 
     #[inline(always)]
-    pub fn int(&self, offset: usize) -> i32 {
+    pub fn int(self, offset: usize) -> i32 {
         i32::from_ne_bytes(self.at(offset))
     }
 
     #[inline(always)]
-    pub fn byte(&self, offset: usize) -> u8 {
-        self.0[offset]
+    pub fn byte(self, offset: usize) -> u8 {
+        self.at::<1>(offset)[0]
     }
 }
 
@@ -54,16 +65,6 @@ impl ReadMethod {
             }
             ReadMethod::Checked => copy_by_kernel(source, into),
         }
-    }
-
-    /// # Safety
-    /// As for `copy`, with `size` bytes.
-    #[inline(always)]
-    pub unsafe fn fields(self, address: usize, size: usize) -> Option<ObjectHead> {
-        let mut fields = ObjectHead([0; MAX_FIELD_BYTES]);
-        // SAFETY: this function requires the same readable bytes as `copy`.
-        unsafe { self.copy(address, &mut fields.0[..size]) }?;
-        Some(fields)
     }
 
     /// The word at `offset` in the object at `address`.

@@ -293,6 +293,7 @@ fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
     let mut ids: BTreeSet<u32> = (0..).zip(&snapshot.histories).filter(is_notable).map(|(id, _)| id).collect();
     ids.extend(snapshot.keepers.iter().map(|keeper| keeper.site));
     ids.extend(snapshot.devices.iter().flat_map(|device| &device.costs).map(|(payer, _)| payer.site));
+    ids.extend((0..).zip(&snapshot.sites).filter(|(_, (gauge, _))| gauge.bytes_at_peak > 0).map(|(id, _)| id));
     let may_be_blamed = |site: u32| {
         snapshot.histories.get(site as usize).is_some_and(|it| it.live > 0 || it.kind == Some(Kind::Context))
     };

@@ -130,7 +130,7 @@ impl<'a> Group<'a> {
         }
         let is_sub_buffer = self.first.kind == Kind::Buffer && !self.views.is_empty();
         let what = match self.handles(evidence) {
-            Some(handles) => counted(handles.count, handles.known.noun),
+            Some(handles) => handles.words(),
             None => counted(self.count, if is_sub_buffer { "sub-buffer" } else { self.first.kind.noun() }),
         };
         if notes.is_empty() { what } else { format!("{what} ({})", notes.join("; ")) }

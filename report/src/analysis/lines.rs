@@ -11,6 +11,8 @@ use super::idle::{self, IdleObjects, LEAST_BYTES, LEAST_COUNT, LEAST_DRIVER_BYTE
 use crate::known::KnownKeeper;
 use crate::sums::{SaturatingSum, group_by_key};
 
+const MOST_KEPT_CHEAPLY: u64 = 1000;
+
 #[derive(Clone)]
 pub enum Verdict<'a> {
     /// Its objects stayed in use, or were given back, or were made in one go.
@@ -50,14 +52,16 @@ impl<'a> Lines<'a> {
         let mut by_line: BTreeMap<_, (Vec<u32>, Vec<Made>)> = BTreeMap::new();
         for (site, history) in (0..).zip(&evidence.snapshot.histories) {
             let Some(kind) = history.kind.filter(|&kind| is_judged(evidence, site, kind)) else { continue };
-            let (sites, made) = by_line.entry((evidence.line_of(site), kind)).or_default();
+            // A call into a framework may make a handle on its way to the objects that it returns.
+            let handle = evidence.handle_call(site).map(|it| it.known.destroy_call);
+            let (sites, made) = by_line.entry((evidence.line_of(site), kind, handle)).or_default();
             sites.push(site);
             let alive = alive.remove(&site).unwrap_or_default();
             made.extend(alive.into_iter().map(|it| Made { site, lives: it.life(), object: Some(it) }));
             made.extend(history.uses.iter().flat_map(|it| &it.freed).map(|&lives| Made { site, lives, object: None }));
         }
         let all: Vec<_> =
-            by_line.into_iter().map(|((_, kind), (sites, made))| Line::judge(evidence, kind, sites, made)).collect();
+            by_line.into_iter().map(|((_, kind, _), (sites, made))| Line::judge(evidence, kind, sites, made)).collect();
         let by_site = all.iter().enumerate().flat_map(|(at, line)| line.sites.iter().map(move |&site| (site, at)));
         Lines { by_site: by_site.collect(), all }
     }
@@ -177,6 +181,7 @@ impl<'a> Line<'a> {
             || pile.is_small() && !self.is_costly(evidence, pile.idle.count)
             || !repeats(evidence, &pile)
             || self.sets_handles_up(evidence, site)
+            || self.is_kept_cheaply(evidence, &pile)
         {
             Verdict::TooFew(pile)
         } else if self.may_be_used_unseen(evidence, &pile, end)
@@ -196,6 +201,17 @@ impl<'a> Line<'a> {
     pub fn is_costly(&self, evidence: &Evidence, count: u64) -> bool {
         self.made.iter().all(|it| it.lives.bytes == 0)
             && evidence.driver_bytes(self.kind, &self.sites, count) >= LEAST_DRIVER_BYTES
+    }
+
+    /// A framework keeps a plan for each shape, or an event for each command in flight. That matters only once it costs.
+    fn is_kept_cheaply(&self, evidence: &Evidence, pile: &IdleObjects) -> bool {
+        pile.all.bytes == 0
+            && pile.all.count <= MOST_KEPT_CHEAPLY
+            && pile
+                .members
+                .iter()
+                .all(|it| evidence.sites.get(it.site).keeper.is_some_and(|it| it.most_deferred.is_none()))
+            && !self.is_costly(evidence, pile.idle.count)
     }
 
     /// Programs and kernels that nearly all differ are a cache that fills. The count of different ones has a limit, so
@@ -351,6 +367,16 @@ mod tests {
 
     use super::*;
     use crate::made_up::{MIB, MadeUpObject, MadeUpRun};
+
+    #[test]
+    fn what_a_framework_keeps_at_no_cost_is_growth_only_in_thousands() {
+        let run = MadeUpRun::new(clmem_ledger::Api::Cuda);
+        let context = run.context_from(run.site("cuDevicePrimaryCtxRetain", 1));
+        let site = run.site_through("cuEventCreate", &[("xla::EventPool::AllocateEvent()", "", 0)], 7);
+        let events = |count| run.steps(count, context, |_| run.make(Kind::Event, site, context, 0))[0];
+        assert_eq!(verdict(&run, events(160)).0, "too few");
+        assert_eq!(verdict(&run, events(1000)).0, "growth");
+    }
 
     /// The verdict on the line that has this object's site, and the size of its pile.
     fn verdict(run: &MadeUpRun, object: MadeUpObject) -> (&'static str, u64) {

@@ -199,8 +199,8 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
         return None;
     }
     let brief_ones = alike_sites.iter().map(|&site| (site, evidence.gauge(site).brief));
-    if let Some(HandleCount { known, count }) = evidence.handles.owning(brief_ones, false) {
-        let headline = format!("{} created and destroyed within a second", counted(count, known.noun));
+    if let Some(handles @ HandleCount { known, .. }) = evidence.handles.owning(brief_ones, false) {
+        let headline = format!("{} created and destroyed within a second", handles.words());
         let fix =
             advice::ways_to_save(evidence, format!("create each {} once and reuse it", known.noun), false, wasted);
         return Some(churn(evidence, Kind::Buffer, brief, site, headline, &fix));

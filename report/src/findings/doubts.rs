@@ -30,9 +30,8 @@ pub fn find(Facts { evidence, lines, .. }: &Facts, findings: &[Finding]) -> Vec<
     });
     let sentence = |(doubt, kind, pile): (&str, Kind, &IdleObjects)| {
         let size = if pile.all.bytes > 0 { format!(" ({})", bytes(pile.all.bytes)) } else { String::new() };
-        let (count, noun) =
-            handles_in(evidence, pile).map_or((pile.all.count, kind.noun()), |it| (it.count, it.known.noun));
-        let (what, place) = (counted(count, noun), evidence.sites.place(pile.members[0].site));
+        let what = handles_in(evidence, pile).map_or_else(|| counted(pile.all.count, kind.noun()), |it| it.words());
+        let place = evidence.sites.place(pile.members[0].site);
         format!("cannot tell whether {what}{size} that piled up at {place} were needed, because {doubt}")
     };
     piles.into_iter().take(PILES_TOLD).map(sentence).collect()

@@ -77,7 +77,7 @@ fn finding<'a>(evidence: &Evidence<'a>, line: &Line<'a>, pile: &IdleObjects<'a>)
         Some(it) => Rate::of_calls(evidence, line, &pile.all, it.calls.len() as u64, it.is_every_call()),
         None => Rate::of_handles(evidence, line, &pile.all, handles),
     };
-    let what = handles.map_or_else(|| counted(count, line.kind.noun()), |it| counted(it.count, it.known.noun));
+    let what = handles.map_or_else(|| counted(count, line.kind.noun()), |it| it.words());
     let amount = match &held {
         Some(held) => held.describe(evidence),
         None if size > 0 => format!("{what} ({})", bytes(size)),

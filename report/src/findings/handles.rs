@@ -62,7 +62,7 @@ mod tests {
         for (through, noun, fix) in [
             (&["cublasCreate_v2"][..], "cuBLAS handle", "call cublasDestroy when"),
             (&["cublasCreate_v2", "cusolverDnCreate"], "cuSOLVER handle", "call cusolverDnDestroy when"),
-            (&["cufftMakePlanMany64"], "cuFFT plan", "call cufftDestroy when"),
+            (&["cufftMakePlanMany64", "cufftPlan1d"], "cuFFT plan", "call cufftDestroy when"),
             (&["cusparseCreate"], "cuSPARSE handle", "call cusparseDestroy when"),
             (&["ncclCommInitRankFunc(ncclAsyncJob*)"], "NCCL communicator", "call ncclCommDestroy when"),
             (&["cudnnCreate", "torch::handle()"], "cuDNN handle", "let go of whatever owns them in torch; only if"),
@@ -75,6 +75,44 @@ mod tests {
             );
             assert!(advice.starts_with(fix), "{advice}");
         }
+    }
+
+    #[test]
+    fn many_places_that_each_make_several_objects_do_not_multiply_the_count() {
+        let make = |run: &MadeUpRun, context, kind, place| {
+            let call = if kind == Kind::Buffer { "cuMemAlloc" } else { "cuStreamCreate" };
+            run.make(kind, run.site_through(call, &[("inner", "", place), ("cudnnCreate", "", 0)], 7), context, 0);
+        };
+        let all = shown(|run, context| {
+            for _ in 0..24 {
+                (0..4).for_each(|place| make(run, context, Kind::Buffer, place));
+                (0..15).for_each(|at| make(run, context, Kind::Stream, 10 + at / 3));
+            }
+            run.make(Kind::Buffer, run.site("cuMemAlloc", 9), context, 0);
+            run.ask(|it| {
+                let streams = it.ranked_sites.iter().filter(|&&site| it.history(site).kind == Some(Kind::Stream));
+                assert_eq!(
+                    it.handles.owning(streams.map(|&site| (site, 72)), true).unwrap().words(),
+                    "24 cuDNN handles"
+                );
+            });
+        });
+        assert!(all.iter().all(|it| it.0.starts_with("24 cuDNN handles")), "{all:?}");
+    }
+
+    #[test]
+    fn a_handle_that_a_line_made_on_its_way_does_not_excuse_the_lines_pile() {
+        let all = shown(|run, context| {
+            handle(run, context, &["cublasCreate_v2"]);
+            run.steps(12, context, |_| run.read(run.make(Kind::Buffer, run.site("cuMemAlloc", 7), context, MIB)));
+        });
+        assert!(all[0].0.starts_with("12 buffers (12 MiB) leaked, growing"), "{all:?}");
+    }
+
+    #[test]
+    fn plans_of_several_dimensions_may_be_fewer_than_they_look() {
+        let all = shown(|run, context| _ = run.steps(40, context, |_| handle(run, context, &["cufftPlan2d"])));
+        assert!(all[0].0.starts_with("up to 40 cuFFT plans"), "{all:?}");
     }
 
     #[test]

@@ -5,6 +5,7 @@ use clmem_ledger::{Kind, SeenPool};
 use super::rule::FindingRule;
 use crate::analysis::Evidence;
 use crate::explanation::Explanation;
+use crate::finding_kind::FindingKind;
 use crate::known::KnownPool;
 use crate::model::Finding;
 use crate::sums::largest_sums;
@@ -40,6 +41,16 @@ pub fn find(evidence: &Evidence, rule: &FindingRule) -> Vec<Finding> {
         })
     };
     evidence.ledger.seen_pools().into_iter().filter(|it| it.taken > 0).filter_map(finding).collect()
+}
+
+/// The streams for which a pool caches have the same cause and the same fix as its cache.
+pub fn take_in_streams(findings: &mut [Finding]) {
+    let is_of_pool = |it: &&Finding| it.kind == FindingKind::IdleMemory && !it.related_sites.is_empty();
+    let caches = Vec::from_iter(findings.iter().filter(is_of_pool).map(|it| (it.related_sites[0], it.sites[0])));
+    for finding in findings.iter_mut().filter(|it| it.object == Kind::Stream.key()) {
+        let cache = caches.iter().find(|(streams, _)| finding.sites.contains(streams));
+        finding.part_of = cache.map(|it| it.1).or(finding.part_of);
+    }
 }
 
 /// The site that has made most streams, and their number, if that could explain the cache.

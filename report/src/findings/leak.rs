@@ -79,11 +79,13 @@ fn is_harmless(evidence: &Evidence, group: &Group, line: Option<&Line>) -> bool 
     // Whoever opens a scope wants to know what it leaves behind.
     let is_unscoped = group.scopes.keys().all(|&scope| scope == 0);
     let is_needed = |line: &Line| {
-        let own = idle::sum(line.made.iter().filter(|it| it.object.is_some() && group.sites.contains(&it.site)));
+        let members = || line.made.iter().filter(|it| it.object.is_some() && group.sites.contains(&it.site));
+        let (own, used) =
+            (idle::sum(members()), members().filter(|it| it.lives.traits.intersects(!Traits::ON_HOST)).count());
         let is_one_each = group.count <= group.sites.len() as u64;
-        // A loop that only makes memory, and drops it, takes one step.
+        // A loop that only makes memory, and drops it, takes one step. Its variable still has the last object afterwards.
         let is_dropped = own.count >= LEAST_COUNT
-            && !own.traits.intersects(!Traits::ON_HOST)
+            && (used as u64) * LEAST_COUNT < own.count
             && (own.bytes > 0
                 || evidence.sites.library(group.first.site).is_none() && line.is_costly(evidence, own.count));
         let has_idle =
@@ -210,6 +212,14 @@ mod tests {
         assert!(!is_harmless());
         run.steps(40, queue, |_| ());
         assert!(is_harmless());
+    }
+
+    #[test]
+    fn a_use_of_the_last_does_not_excuse_a_loop_that_dropped_the_others() {
+        let (run, context, _) = MadeUpRun::with_queue();
+        let buffers = Vec::from_iter((0..100).map(|_| run.buffer(7, context, MIB)));
+        run.read(buffers[99]);
+        assert!(run.findings(FindingKind::Leak, Exit(0)).iter().any(|it| it.count == 100 && !it.made_once));
     }
 
     #[test]

@@ -59,6 +59,9 @@ pub const RULES: &[FindingRule] = &[
 /// What a context costs on a card, for ranking one whose cost was not measured.
 const CONTEXT_BYTES: u64 = 500 << 20;
 
+/// A leak of this size ranks with what piles up.
+const LARGE_BYTES: u64 = 256 << 20;
+
 /// The findings of every kind, with the most urgent first.
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
     find_with_doubts(evidence).0
@@ -74,6 +77,7 @@ pub fn find_with_doubts(evidence: &Evidence) -> (Vec<Finding>, Vec<String>) {
     let mut findings = std::mem::take(&mut facts.earlier);
     handles::join(evidence, &mut findings);
     causes::fold_contexts_into_growth(evidence, &mut findings);
+    idle_pools::take_in_streams(&mut findings);
     real_cost::add(evidence, &mut findings);
     holders::add(evidence, &mut findings);
     cheap::mark(evidence, &mut findings);
@@ -86,9 +90,13 @@ impl Finding {
     /// A key that sorts the most urgent finding first.
     pub fn rank(&self) -> impl Ord + use<> {
         let position = |kind: &FindingKind| RULES.iter().position(|rule| rule.kind == *kind).unwrap_or(RULES.len());
-        // What piles up is ranked by its size, whether it is contexts or other objects. One context is no pile.
+        // What piles up, and what the driver took unasked, is ranked by its size. One context is no pile.
         let (kind, contexts) = match self.kind {
             FindingKind::LeakedContext if self.count > 1 => (&FindingKind::Growth, self.count),
+            FindingKind::DriverMemory => (&FindingKind::Growth, 0),
+            FindingKind::Leak if self.bytes.saturating_add(self.driver_bytes) >= LARGE_BYTES => {
+                (&FindingKind::Growth, 0)
+            }
             FindingKind::LeakedContext => (&FindingKind::Leak, 1),
             ref kind => (kind, 0),
         };

@@ -40,6 +40,20 @@ const KEEPERS: &[KnownKeeper] = &[
         most_deferred: None,
     },
     KnownKeeper {
+        marks: &["cudnn::backend::ExecutionPlan::finalize"],
+        needs_a_loan: false,
+        purpose: ", for a cuDNN plan",
+        fix: "a cuDNN plan is kept for each shape of a convolution or of attention; pad the inputs to fewer shapes",
+        most_deferred: None,
+    },
+    KnownKeeper {
+        marks: &["xla::EventPool::AllocateEvent", "xla::LocalDeviceState::ThenExecuteCallback"],
+        needs_a_loan: false,
+        purpose: "",
+        fix: "JAX keeps an event for each live array and each computation in flight; drop arrays, or wait with block_until_ready()",
+        most_deferred: None,
+    },
+    KnownKeeper {
         marks: &["/cupy/cuda/cufft.", "_get_cufft_plan_nd"],
         needs_a_loan: false,
         purpose: ", for an FFT plan",

@@ -59,10 +59,12 @@ pub struct KnownHandle {
     /// A function that gives one that exists more objects.
     pub extended_by: Option<&'static str>,
     pub destroy_call: &'static str,
+    /// Those of `made_by` that may go the same way once for each dimension.
+    repeating: &'static [&'static str],
 }
 
 const fn handle(noun: &'static str, made_by: &'static [&'static str], destroy_call: &'static str) -> KnownHandle {
-    KnownHandle { noun, made_by, extended_by: None, destroy_call }
+    KnownHandle { noun, made_by, extended_by: None, destroy_call, repeating: &[] }
 }
 
 const CUFFT_PLANNERS: &[&str] =
@@ -146,7 +148,10 @@ pub const LIBRARIES: &[KnownLibrary] = &[
         ..library("cuBLAS", &[], &["/libcublas.", "/libcublasLt."])
     },
     KnownLibrary {
-        handles: &[handle("cuFFT plan", CUFFT_PLANNERS, "cufftDestroy")],
+        handles: &[KnownHandle {
+            repeating: &["*2d", "*3d", "*Many*"],
+            ..handle("cuFFT plan", CUFFT_PLANNERS, "cufftDestroy")
+        }],
         ..library("cuFFT", &[], &["/libcufft."])
     },
     KnownLibrary {
@@ -202,6 +207,10 @@ impl KnownCache {
 }
 
 impl KnownHandle {
+    pub fn may_repeat_in(&self, function: &str) -> bool {
+        self.repeating.iter().any(|pattern| matches_whole(pattern, function))
+    }
+
     /// What this function makes, and the library that has it.
     pub fn made_by(function: &str) -> Option<(&'static KnownLibrary, &'static KnownHandle)> {
         let mut all = LIBRARIES.iter().flat_map(|library| library.handles.iter().map(move |handle| (library, handle)));

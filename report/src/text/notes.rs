@@ -69,7 +69,7 @@ fn list(findings: &[&Finding], sites: &[Site]) -> Option<String> {
     let objects = counted_kinds(findings.iter().filter_map(|finding| Some((kind_of(finding)?, finding.count))));
     // A context's bytes are those of its members, which have findings of their own.
     let of_members = findings.iter().filter(|finding| finding.kind == FindingKind::Leak);
-    let size = of_members.map(|finding| finding.bytes).saturating_sum();
+    let size = of_members.flat_map(|finding| [finding.bytes, finding.driver_bytes]).saturating_sum();
     let size = if size > 0 { format!(" ({})", bytes(size)) } else { String::new() };
     let largest = findings.iter().max_by_key(|finding| (finding.kind == FindingKind::Leak, finding.bytes))?;
     let from = match sites_of(largest, sites).first() {

@@ -17,9 +17,14 @@ use super::state::Process;
 use crate::books::{BLOCK_BYTES, SiteFacts, Suspect};
 use crate::sync::holds_a_lock;
 
-/// The readings may take this long, and this part of the run besides.
+/// The readings may take this long, and besides that a part of the run and a part of the rare calls' own time. A busy
+/// driver slows those calls as it does the readings.
 const FREE_MICROS: u64 = 15_000;
 const PARTS_OF_RUN: u64 = 100;
+const PARTS_OF_CALLS: u64 = 20;
+/// A reading counts as no more than this many times the one before. One that stalls has waited for a lock of the driver's,
+/// for which the program's own call would have waited next.
+const MOST_SLOWDOWN: u64 = 4;
 /// A run of this many calls is read if there is time, and its end is read in any case.
 const LONG_RUN: i64 = 64;
 /// While one site allocates, it is read after each time that the live bytes have grown by this much and by a 32nd.
@@ -32,6 +37,7 @@ pub struct Measuring {
     number: u64,
     /// The figure was read just before the call, and no other measured call was in progress.
     has_own_window: bool,
+    start_micros: u64,
 }
 
 impl SiteFacts for Ledger<'_> {
@@ -61,7 +67,8 @@ impl Process {
 
     /// `shares` is how many times the usual time the readings may have taken so far.
     fn can_afford(&self, shares: u64) -> bool {
-        let allowed = shares * (FREE_MICROS + self.clock.micros() / PARTS_OF_RUN);
+        let earned = self.clock.micros() / PARTS_OF_RUN + self.meter.call_micros.load(Relaxed) / PARTS_OF_CALLS;
+        let allowed = shares * (FREE_MICROS + earned);
         self.meter.spent_micros.load(Relaxed) < allowed && !holds_a_lock()
     }
 
@@ -98,8 +105,11 @@ impl Process {
             let is_worth_it = self.is_worth_a_window(cause, &meter.info) || needs_more(private_bytes());
             let is_alone = meter.in_progress.fetch_add(1, SeqCst) == 0;
             let number = meter.begun.fetch_add(1, SeqCst) + 1;
-            let mut measuring = Measuring { device, number, has_own_window: false };
-            let Some(mut state) = meter.state.try_lock().ok().filter(|_| is_alone) else { return Some(measuring) };
+            let measuring =
+                |has_own_window| Measuring { device, number, has_own_window, start_micros: self.clock.micros() };
+            let Some(mut state) = meter.state.try_lock().ok().filter(|_| is_alone) else {
+                return Some(measuring(false));
+            };
             let ends_long_run = state.run.is_some_and(|run| run.calls >= LONG_RUN);
             let goes_on = |run: &&mut Run| {
                 let is_next = Some(run.payer) == site.map(|site| Payer::new(cause, site)) && run.last + 1 == number;
@@ -109,10 +119,10 @@ impl Process {
                 (run.calls, run.last) = (run.calls + 1, number);
             } else if is_worth_it || ends_long_run {
                 // NVML does not list a process that has nothing on the card.
-                let is_read = self.end_window(device, meter, &mut state, number - 1, || None);
-                measuring.has_own_window = is_read || state.books.figure == 0;
+                let is_read = self.end_window(device, meter, &mut state, number - 1, None);
+                return Some(measuring(is_read || state.books.figure == 0));
             }
-            Some(measuring)
+            Some(measuring(false))
         })
     }
 
@@ -124,20 +134,21 @@ impl Process {
         }
         meter.in_progress.fetch_add(1, SeqCst);
         let number = meter.begun.fetch_add(1, SeqCst) + 1;
-        Some(Measuring { device, number, has_own_window: number == 1 })
+        Some(Measuring { device, number, has_own_window: number == 1, start_micros: self.clock.micros() })
     }
 
     /// Call it once the ledger has what the call made. `blame` is asked only if the call has taken memory.
     #[inline(never)]
     pub fn end_measuring(&self, measuring: Measuring, blame: &dyn Fn() -> Option<Payer>) {
-        let Measuring { device, number, has_own_window } = measuring;
+        let Measuring { device, number, has_own_window, start_micros } = measuring;
         let Some(meter) = self.device_meter(device) else { return };
+        self.meter.call_micros.fetch_add(self.clock.micros().saturating_sub(start_micros), Relaxed);
         if has_own_window && let Ok(mut state) = meter.state.try_lock() {
             let suspect = || {
                 let payer = (meter.begun.load(SeqCst) == number).then(blame)??;
                 Some(Suspect { payer, most_bytes: i64::MAX })
             };
-            with_room(|| self.end_window(device, meter, &mut state, number, suspect));
+            with_room(|| self.end_window(device, meter, &mut state, number, Some(&suspect)));
         }
         meter.in_progress.fetch_sub(1, SeqCst);
         self.warn_if_piling();
@@ -198,20 +209,21 @@ impl Process {
             for device in self.ledger.device_numbers() {
                 let meter = self.device_meter(device).filter(|it| it.in_progress.load(SeqCst) == 0);
                 if let Some((meter, mut state)) = meter.and_then(|it| Some((it, it.state.try_lock().ok()?))) {
-                    self.end_window(device, meter, &mut state, meter.begun.load(SeqCst), || None);
+                    self.end_window(device, meter, &mut state, meter.begun.load(SeqCst), None);
                 }
             }
         });
     }
 
-    /// `last` is the number of the latest measured call in the window. False if the driver gives no figure.
+    /// `last` is the number of the latest measured call in the window, and `suspect` is given if the window is that call's
+    /// own. False if the driver gives no figure.
     fn end_window(
         &self,
         device: u8,
         meter: &DeviceMeter,
         state: &mut MeterState,
         last: u64,
-        suspect: impl FnOnce() -> Option<Suspect>,
+        suspect: Option<&dyn Fn() -> Option<Suspect>>,
     ) -> bool {
         let _uncancellable = Uncancellable::begin();
         let (ledger, run) = (&self.ledger, state.run.take().filter(|run| run.last == last && run.calls > 0));
@@ -228,8 +240,10 @@ impl Process {
                 most_bytes: calls.saturating_mul(most_each),
             });
             let before = state.books.figure;
-            state.books.is_shared = matches!(state.source, Source::Device { .. });
-            state.books.settle(figure, holdings, ledger, || of_run.or_else(suspect));
+            let calls = last.saturating_sub(std::mem::replace(&mut state.read_after, last));
+            let suspects = run.map_or(u64::from(suspect.is_some()), |it| it.calls.cast_unsigned());
+            state.books.has_other_causes = matches!(state.source, Source::Device { .. }) || calls > suspects;
+            state.books.settle(figure, holdings, ledger, || of_run.or_else(|| suspect?()));
             if let Source::Device { others, drift } = &mut state.source {
                 let stray = state.books.write_off();
                 *others += stray;
@@ -246,9 +260,10 @@ impl Process {
             costs::publish(ledger, device, state);
             self.meter.is_on.store(true, Relaxed);
         }
-        start.inspect(|&start| {
-            _ = self.meter.spent_micros.fetch_add(self.clock.micros().saturating_sub(start), Relaxed)
-        });
+        if let Some(took) = start.map(|start| self.clock.micros().saturating_sub(start)) {
+            let most = state.reading_micros.replace(took).map_or(0, |before| MOST_SLOWDOWN * before);
+            self.meter.spent_micros.fetch_add(took.min(most), Relaxed);
+        }
         figure.is_some()
     }
 

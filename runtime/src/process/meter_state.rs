@@ -18,7 +18,9 @@ pub(super) struct Meter {
     pub is_on: AtomicBool,
     /// Memory has been requested since the last wait, and may have been allocated by a command since.
     pub expects_first_uses: AtomicBool,
+    /// The time of the readings, and that of the rare calls.
     pub spent_micros: AtomicU64,
+    pub call_micros: AtomicU64,
     /// The sum of the devices' latest figures.
     pub figures: AtomicU64,
     /// The site of the allocation that was last read after, and the live bytes at which to read again.
@@ -51,6 +53,9 @@ pub(super) struct MeterState {
     /// What the ledger has.
     pub costs: BTreeMap<Payer, Cost>,
     pub run: Option<Run>,
+    /// `DeviceMeter::begun` at the latest reading, and how long that took.
+    pub read_after: u64,
+    pub reading_micros: Option<u64>,
 }
 
 /// Where a device's figure comes from. NVML does not list a process before its first context, nor in most containers.

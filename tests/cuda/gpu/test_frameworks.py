@@ -87,6 +87,8 @@ def test_a_framework(programs, cupti, tmp_path, framework):
 def test_a_healthy_training_loop_passes_and_has_pytorchs_own_figures(programs, mode):
     command = [sys.executable, PROGRAMS / "training.py", mode]
     variables = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"} if mode == "expandable" else {}
+    if mode == "compiled":
+        programs.bare(*command)  # The first run allocates more, to tune its kernels.
     run = programs.run(*command, options=["--fail-on", "leaks,growth"], **variables)
     assert run.stdout == programs.bare(*command, **variables).stdout
     [pool], (taken, peak, _loss) = run.report["library_pools"], run.stdout.split()

@@ -6,7 +6,7 @@
 use super::gil::{Gil, Heap};
 use super::object::{Object, word_at};
 use crate::python::layout::OWNED_BY_INTERPRETER;
-use crate::python::memory::ReadMethod;
+use crate::python::memory::{Fields, ReadMethod};
 
 /// The frames of one thread beyond this many are passed over.
 const MOST_FRAMES: usize = 10_000;
@@ -64,9 +64,10 @@ impl<'g> Gil<'g> {
         let layout = &self.heap.layout.frame;
         // SAFETY: a frame has these fields, and keeps what it runs alive unless it is one of the interpreter's own.
         unsafe {
-            if layout.owner.is_some_and(|at| {
-                ReadMethod::Direct.fields(address, layout.size).is_none_or(|it| it.byte(at) >= OWNED_BY_INTERPRETER)
-            }) {
+            if layout
+                .owner
+                .is_some_and(|at| Fields::of(address, layout.size).is_none_or(|it| it.byte(at) >= OWNED_BY_INTERPRETER))
+            {
                 return None;
             }
             let code = self.object(word_at(address + layout.code) & !FLAGS).filter(|code| code.is("code"))?;
