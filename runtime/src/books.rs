@@ -31,12 +31,14 @@ struct Charge {
     bytes: i64,
     /// How many objects of the payer's owner were alive, or `None` if the memory does not go with those.
     owners: Option<u64>,
+    /// Its owners have gone, and the driver has kept the block for others.
+    is_left_over: bool,
 }
 
 #[derive(Default)]
 pub struct Books {
     pub figure: u64,
-    /// Other processes, or rare calls that are no suspects, may have changed the figure in this window.
+    /// Other processes, or rare calls, may have changed the figure in this window.
     pub has_other_causes: bool,
     pub holdings: BTreeMap<u32, Holding>,
     charges: BTreeMap<Payer, Charge>,
@@ -63,17 +65,22 @@ impl Books {
     ) {
         let mut rest = signed(figure) - signed(std::mem::replace(&mut self.figure, figure));
         let latest = self.latest.take();
-        rest += self.drop_what_has_gone(sites);
+        let gone = self.drop_what_has_gone(sites);
+        rest += gone.iter().map(|it| it.1).sum::<i64>();
         if let Some(now) = holdings {
             let before = std::mem::replace(&mut self.holdings, now);
             rest = self.explain_by_memory(rest, &before, sites);
             // Another thread's allocation was in the driver during the last window, and has reached the ledger only now.
             if let Some((payer, bytes)) = latest.filter(|_| on_device(&self.holdings) > on_device(&before)) {
-                rest += self.take(|it| *it == payer, bytes.min(-rest));
+                rest += self.take(|it, _| *it == payer, bytes.min(-rest));
             }
         }
         // Only a pool gives memory back unasked.
-        rest += self.take(|it| it.cause == Cause::Pool, -rest);
+        rest += self.take(|it, charge| it.cause == Cause::Pool || charge.is_left_over, -rest);
+        for (payer, bytes) in gone.into_iter().filter(|it| it.1 <= BLOCK_BYTES) {
+            let (charge, kept) = (self.charges.entry(payer).or_default(), rest.clamp(0, bytes));
+            (charge.bytes, charge.is_left_over, rest) = (charge.bytes + kept, kept > 0, rest - kept);
+        }
         if let Some(Suspect { payer, most_bytes }) = (rest > 0).then(suspect).flatten() {
             let charge = self.charges.entry(payer).or_default();
             charge.bytes += rest.min(most_bytes);
@@ -88,16 +95,16 @@ impl Books {
         self.latest.map_or(0, |(_, bytes)| bytes)
     }
 
-    /// A charge shrinks with the number of its owners. Returns by how much the figure should have fallen.
-    fn drop_what_has_gone(&mut self, sites: &impl SiteFacts) -> i64 {
+    /// A charge shrinks with the number of its owners. Returns by how much the figure should have fallen for each.
+    fn drop_what_has_gone(&mut self, sites: &impl SiteFacts) -> Vec<(Payer, i64)> {
         let shrink = |(payer, charge): (&Payer, &mut Charge)| {
             let (before, now) = (charge.owners?, sites.live_objects(payer.owner));
             charge.owners = Some(now);
             let gone = i128::from(charge.bytes) * i128::from(before.saturating_sub(now)) / i128::from(before.max(1));
             charge.bytes -= gone as i64;
-            Some(gone as i64)
+            (gone > 0).then_some((*payer, gone as i64))
         };
-        self.charges.iter_mut().filter_map(shrink).sum()
+        self.charges.iter_mut().filter_map(shrink).collect()
     }
 
     /// Returns what is left of the `change` once the program's own memory, its rounding and the pools have had their part.
@@ -108,8 +115,8 @@ impl Books {
         let gains: BTreeMap<u32, u64> =
             changed.map(|it| (*it, of(&self.holdings, it).touched.saturating_sub(of(before, it).touched))).collect();
         if let Some(&site) = gains.keys().rfind(|&&site| sites.is_stream_ordered(site)) {
-            let freed = (rest - change).max(0);
-            let most = if self.has_other_causes { freed + POOL_GRANULE_BYTES } else { i64::MAX };
+            let freed = rest - change;
+            let most = if self.has_other_causes { freed.max(freed.rem_euclid(POOL_GRANULE_BYTES)) } else { i64::MAX };
             self.charges.entry(Payer::new(Cause::Pool, site)).or_default().bytes += rest.clamp(0, most);
             return rest - rest.clamp(0, most);
         }
@@ -129,14 +136,14 @@ impl Books {
         charge.owners = site.map(|site| sites.live_objects(site));
         rest -= rounding;
         // A small object fills part of a block that is there already, and freeing the last one gives the block back.
-        let is_rounding = |it: &Payer| it.cause == Cause::Rounding && (it.site == 0 || most > 0);
+        let is_rounding = |it: &Payer, _: &Charge| it.cause == Cause::Rounding && (it.site == 0 || most > 0);
         rest + self.take(is_rounding, (-rest).min(if most > 0 { most } else { i64::MAX }))
     }
 
     /// Takes up to `bytes` off some charges, and returns how much that was.
-    fn take(&mut self, is_meant: impl Fn(&Payer) -> bool, bytes: i64) -> i64 {
+    fn take(&mut self, is_meant: impl Fn(&Payer, &Charge) -> bool, bytes: i64) -> i64 {
         let mut left = bytes.max(0);
-        for (_, charge) in self.charges.iter_mut().rev().filter(|(payer, _)| is_meant(payer)) {
+        for (_, charge) in self.charges.iter_mut().rev().filter(|(payer, charge)| is_meant(payer, charge)) {
             let part = left.min(charge.bytes);
             (charge.bytes, left) = (charge.bytes - part, left - part);
         }
@@ -218,6 +225,14 @@ mod tests {
     }
 
     #[test]
+    fn a_block_that_a_temporary_began_stays_its_lines_until_the_figure_falls() {
+        let books = &mut Books::default();
+        window(books, 2, &[], &[(1, 1)], Some((Cause::Module, 1)));
+        assert_eq!(window(books, 2, &[], &[], None), [(Cause::Module, 1, 2)]);
+        assert_eq!(window(books, 0, &[], &[], None), []);
+    }
+
+    #[test]
     fn a_first_use_is_not_the_kernels_doing() {
         let books = &mut Books::default();
         assert_eq!(
@@ -247,7 +262,7 @@ mod tests {
     fn a_pool_does_not_explain_what_other_causes_may_have_added() {
         let books = &mut Books { has_other_causes: true, ..Books::default() };
         let rows = window(books, 3000, &[(ASYNC, 1, 40, 0)], &[], None);
-        assert_eq!(rows[1..], [(Cause::Pool, ASYNC, 32), (Cause::Unexplained, 0, 2928)]);
+        assert_eq!(rows[1..], [(Cause::Pool, ASYNC, 24), (Cause::Unexplained, 0, 2936)]);
     }
 
     #[test]

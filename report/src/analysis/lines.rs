@@ -11,7 +11,7 @@ use super::idle::{self, IdleObjects, LEAST_BYTES, LEAST_COUNT, LEAST_DRIVER_BYTE
 use crate::known::KnownKeeper;
 use crate::sums::{SaturatingSum, group_by_key};
 
-const MOST_KEPT_CHEAPLY: u64 = 1000;
+const MOST_KEPT_CHEAPLY: u64 = 512;
 
 #[derive(Clone)]
 pub enum Verdict<'a> {
@@ -369,13 +369,13 @@ mod tests {
     use crate::made_up::{MIB, MadeUpObject, MadeUpRun};
 
     #[test]
-    fn what_a_framework_keeps_at_no_cost_is_growth_only_in_thousands() {
+    fn what_a_framework_keeps_at_no_cost_is_growth_only_past_a_bound() {
         let run = MadeUpRun::new(clmem_ledger::Api::Cuda);
         let context = run.context_from(run.site("cuDevicePrimaryCtxRetain", 1));
         let site = run.site_through("cuEventCreate", &[("xla::EventPool::AllocateEvent()", "", 0)], 7);
         let events = |count| run.steps(count, context, |_| run.make(Kind::Event, site, context, 0))[0];
         assert_eq!(verdict(&run, events(160)).0, "too few");
-        assert_eq!(verdict(&run, events(1000)).0, "growth");
+        assert_eq!(verdict(&run, events(400)).0, "growth");
     }
 
     /// The verdict on the line that has this object's site, and the size of its pile.

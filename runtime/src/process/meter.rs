@@ -240,9 +240,8 @@ impl Process {
                 most_bytes: calls.saturating_mul(most_each),
             });
             let before = state.books.figure;
-            let calls = last.saturating_sub(std::mem::replace(&mut state.read_after, last));
-            let suspects = run.map_or(u64::from(suspect.is_some()), |it| it.calls.cast_unsigned());
-            state.books.has_other_causes = matches!(state.source, Source::Device { .. }) || calls > suspects;
+            let has_calls = std::mem::replace(&mut state.read_after, last) < last;
+            state.books.has_other_causes = has_calls || matches!(state.source, Source::Device { .. });
             state.books.settle(figure, holdings, ledger, || of_run.or_else(|| suspect?()));
             if let Source::Device { others, drift } = &mut state.source {
                 let stray = state.books.write_off();
