@@ -300,6 +300,12 @@ int32_t clmem_measure_begin(const char *name, const char *max_peak, uint32_t may
 int32_t clmem_measure_pause(uint32_t is_paused);
 
 /**
+ * Gives the number of live objects that were made in this thread's latest measurement. If that is 0, a script need not
+ * collect its garbage before clmem_measure_end.
+ */
+int32_t clmem_measure_left(uint64_t *count);
+
+/**
  * Ends this thread's latest measurement, and gives its answer as JSON, or "" after an error. Valid until this
  * thread ends another.
  * Its fields are `passed`, `seconds`, `peak_bytes`, `left`, `cached`, `summary`, `message` and `html`. After

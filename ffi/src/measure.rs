@@ -34,6 +34,15 @@ exports! {
         process()?.pause_measurement(is_paused != 0).map_err(|cause| Error::new(CLMEM_ERROR_STATE, cause))
     }
 
+    /// Gives the number of live objects that were made in this thread's latest measurement. If that is 0, a script need not
+    /// collect its garbage before clmem_measure_end.
+    fn clmem_measure_left(count: *mut u64) -> i32 {
+        let left = process()?.left_by_measurement().map_err(|cause| Error::new(CLMEM_ERROR_STATE, cause))?;
+        // SAFETY: the header asks for room for one number, and null is refused.
+        *unsafe { count.as_mut() }.ok_or_else(|| bad_argument("count is null"))? = left as u64;
+        Ok(())
+    }
+
     /// Ends this thread's latest measurement, and gives its answer as JSON, or "" after an error. Valid until this
     /// thread ends another.
     /// Its fields are `passed`, `seconds`, `peak_bytes`, `left`, `cached`, `summary`, `message` and `html`. After

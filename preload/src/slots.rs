@@ -43,7 +43,7 @@ macro_rules! exported_names {
             Status {
                 clmem_advise_for_toolbox clmem_buffer_acquire clmem_buffer_recycle clmem_context clmem_find_holders
                 clmem_follow clmem_follow_enter clmem_follow_leave clmem_kernel clmem_label clmem_limit
-                clmem_measure_begin clmem_measure_pause clmem_name_cell clmem_pool_pause clmem_pool_return
+                clmem_measure_begin clmem_measure_left clmem_measure_pause clmem_name_cell clmem_pool_pause clmem_pool_return
                 clmem_pool_take clmem_pool_take_part clmem_program clmem_purge clmem_purge_context clmem_purge_hook_add
                 clmem_purge_hook_remove clmem_reclaim clmem_reset_peak clmem_reuse clmem_save_html clmem_scope_depth
                 clmem_scope_pop clmem_scope_push clmem_scope_push_at clmem_shutdown clmem_start clmem_stats

@@ -18,6 +18,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "last_error": (c_char_p,),
     "measure_begin": (c_int32, c_char_p, c_char_p, c_uint32),
     "measure_end": (c_char_p,),
+    "measure_left": (c_int32, POINTER(c_uint64)),
     "measure_pause": (c_int32, c_uint32),
     "name_cell": (c_int32, c_char_p, c_char_p),
     "pool_pause": (c_int32, c_uint32),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 
 from . import _library
@@ -17,10 +18,17 @@ def pause(is_paused: bool) -> None:
     _library.call("measure_pause", is_paused)
 
 
+def has_left_objects() -> bool:
+    count = ctypes.c_uint64()
+    _library.call("measure_left", count)
+    return count.value > 0
+
+
 def end(collect: bool) -> Measured:
     try:
         name_cells()
-        if collect:
+        # A collection takes longer than many a test.
+        if collect and has_left_objects():
             gc.collect()
             _library.call("find_holders")
     finally:

@@ -249,7 +249,7 @@ fn conclusion(failure: &Failure, device: Option<&DeviceState>, holdings: &Holdin
             true => "the request alone is too large; if the program sizes itself from the device, use --device-size",
             false => "the request alone is too large",
         };
-        return Conclusion::Fix(format!("this would pass the {} of {}; {way}", phrases().limit, bytes(limit)));
+        return Conclusion::Fix(format!("this would exceed the {} of {}; {way}", phrases().limit, bytes(limit)));
     }
     let Some(DeviceState { info, driver, .. }) = device.filter(|device| device.info.global_bytes > 0) else {
         return Conclusion::Doubt("clmem saw no device in use, so the cause is probably something else");

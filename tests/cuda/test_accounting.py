@@ -108,7 +108,7 @@ def test_only_the_processes_of_another_job_are_to_be_stopped(programs, job, fix)
 
 def test_a_limit_refuses_only_device_memory(programs):
     run = programs.scenario("limited", "--limit", "10M")
-    assert "would pass the --limit of 10 MiB" in run.stderr
+    assert "would exceed the --limit of 10 MiB" in run.stderr
     assert "failed-call" not in run.findings
     assert programs.scenario("limited", "--device-size", "10M").stdout == "2 10\n"
 

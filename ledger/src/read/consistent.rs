@@ -37,11 +37,20 @@ impl Ledger<'_> {
 
     /// Copies this process's own ledger. Other threads do not wait for it, because they use the journal meanwhile.
     pub fn snapshot(&self) -> Snapshot {
+        self.own_snapshot(Coverage::Everything)
+    }
+
+    /// The same without `scopes`, and with only the `spans` that began at this microsecond or later.
+    pub fn snapshot_since(&self, start: u64) -> Snapshot {
+        self.own_snapshot(Coverage::Since(start))
+    }
+
+    fn own_snapshot(&self, extent: Coverage) -> Snapshot {
         let under_locks = || {
             let _all = self.catch_up_to_read(u64::MAX, &mut WaitBudget::default())?;
-            Some(self.copy(Coverage::Everything))
+            Some(self.copy(extent))
         };
-        self.read(Coverage::Everything, under_locks)
+        self.read(extent, under_locks)
     }
 
     /// Copies a ledger without writing to it. Use this for another process's ledger, or after a panic.

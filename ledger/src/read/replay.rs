@@ -72,7 +72,7 @@ impl Ledger<'_> {
         if extent != Coverage::Stats || has_sub_devices {
             copy.copy_tables_from(self);
         }
-        if extent == Coverage::Everything
+        if matches!(extent, Coverage::Everything | Coverage::Since(_))
             || has_sub_devices
             || !changes().all(|change| self.copy_reach_of(&change, &copy))
         {

@@ -88,6 +88,8 @@ pub enum Coverage {
     /// Everything but the objects.
     Totals,
     Everything,
+    /// Of scopes, which a test suite has by the thousand, only the spans that began at this microsecond or later.
+    Since(u64),
 }
 
 impl Ledger<'_> {
@@ -103,8 +105,13 @@ impl Ledger<'_> {
     pub(super) fn copy(&self, extent: Coverage) -> Snapshot {
         match extent {
             Coverage::Stats => Snapshot { stats: self.copy_stats(), ..Snapshot::default() },
-            Coverage::Totals => self.copy_totals(),
-            Coverage::Everything => Snapshot { objects: self.copy_objects(), ..self.copy_totals() },
+            Coverage::Totals => {
+                Snapshot { scopes: self.scope_rows(), spans: self.scope_spans(0), ..self.copy_totals() }
+            }
+            Coverage::Everything => Snapshot { objects: self.copy_objects(), ..self.copy(Coverage::Totals) },
+            Coverage::Since(start) => {
+                Snapshot { objects: self.copy_objects(), spans: self.scope_spans(start), ..self.copy_totals() }
+            }
         }
     }
 
@@ -150,9 +157,9 @@ impl Ledger<'_> {
             host_samples: self.host_samples(),
             limit: header.limit.get().checked_sub(1),
             context_lives: self.context_lives(),
-            scopes: self.scope_rows(),
+            scopes: Vec::new(),
             notes: self.notes().chain((forgotten > 0).then(|| forgotten_scopes_note(forgotten))).collect(),
-            spans: self.scope_spans(),
+            spans: Vec::new(),
             builds: self.builds.ids().map(|id| self.build_row(id)).filter(|build| build.count > 0).collect(),
             lingering: self.lingering(),
             recent: self.recent_allocations(),

@@ -148,7 +148,7 @@ impl Ledger<'_> {
         self.scopes.numbers().into_iter().filter_map(row).collect()
     }
 
-    pub(crate) fn scope_spans(&self) -> Vec<ScopeSpan> {
+    pub(crate) fn scope_spans(&self, since: u64) -> Vec<ScopeSpan> {
         let row = |span: &StoredSpan| {
             Some(ScopeSpan {
                 name: self.remembered_path(span.scope.get() as u32)?,
@@ -156,7 +156,8 @@ impl Ledger<'_> {
                 end_seconds: span.end.get() as f64 / 1e6,
             })
         };
-        let mut spans: Vec<_> = self.spans.iter().take(self.header.spans_used.get() as usize).filter_map(row).collect();
+        let used = self.spans.iter().take(self.header.spans_used.get() as usize);
+        let mut spans: Vec<_> = used.filter(|span| span.start.get() >= since).filter_map(row).collect();
         spans.sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
         spans
     }

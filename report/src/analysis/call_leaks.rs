@@ -175,7 +175,7 @@ impl<'e> CallLeak<'e> {
                 "in the script, make the call of {file} that frees each. If it has none, change its source: {in_source}"
             ),
             Fault::MexFile => format!(
-                "in the source of {file}: {in_source}. If the file has a call that frees them, have the script make that"
+                "in the source of {file}: {in_source}. Or, if {file} has a command that frees them, call it from the script"
             ),
         }
     }

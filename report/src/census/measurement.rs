@@ -77,6 +77,10 @@ impl Measurement {
         }
     }
 
+    pub fn start_seconds(&self) -> f64 {
+        self.start.seconds
+    }
+
     /// Whether it was made in the stretch.
     pub fn is_new(&self, object: &Object) -> bool {
         !self.alive.contains(&identity(object))
@@ -139,7 +143,8 @@ impl Measurement {
         }
         lines.extend(left_lines(&evidence, &outcome.left, has_leaked));
         if !outcome.cached.is_empty() {
-            lines.push(format!("  kept by libraries and pools for later use: {}", inventory(&outcome.cached)));
+            lines
+                .push(format!("  also left by libraries and pools, for their own use: {}", inventory(&outcome.cached)));
         }
         lines.extend(evidence.caveats().iter().map(|caveat| format!("  this answer is {caveat}")));
         outcome.message = printable_lines(&lines);

@@ -42,13 +42,20 @@ pub struct Watch {
     /// The time of the first call, and of all the others.
     seconds: [f64; 2],
     has_collector: bool,
-    /// The process's resident bytes when the function last got control, and how far they rose in the later calls.
+    /// The process's resident bytes when the function last got control, and how far they rose in each later call.
     resident: Option<u64>,
-    resident_rise: Option<i64>,
+    resident_rises: Vec<i64>,
 }
 
 fn amounts(row: &Holding) -> [u64; 3] {
     [row.count, row.bytes, row.references]
+}
+
+/// The mean without the largest rise, which is often an allocator's one step.
+fn usual_rise(mut rises: Vec<i64>) -> Option<f64> {
+    rises.sort_unstable();
+    rises.truncate(rises.len().saturating_sub(1).max(1));
+    (!rises.is_empty()).then(|| rises.iter().sum::<i64>() as f64 / rises.len() as f64)
 }
 
 impl Checkpoint {
@@ -83,14 +90,15 @@ impl Watch {
             seconds: [0.0; 2],
             has_collector: false,
             resident: None,
-            resident_rise: None,
+            resident_rises: Vec::new(),
         }
     }
 
     /// Call this before a census and `resume` after it, so that the census's own memory is not counted.
     pub fn pause(&mut self, resident: Option<u64>) {
         if let Some((now, before)) = resident.zip(self.resident).filter(|_| self.calls > 0) {
-            *self.resident_rise.get_or_insert(0) += now as i64 - before as i64;
+            self.resident_rises.resize(self.calls as usize, 0);
+            self.resident_rises[self.calls as usize - 1] += now as i64 - before as i64;
         }
     }
 
@@ -154,7 +162,7 @@ impl Watch {
             seconds_per_call: self.seconds[1] / later_calls,
             first_call_seconds: self.seconds[0],
             allocated_bytes_per_call: last.allocated_bytes.wrapping_sub(first.allocated_bytes) as f64 / later_calls,
-            resident_bytes_per_call: self.resident_rise.map(|rise| rise as f64 / later_calls),
+            resident_bytes_per_call: usual_rise(self.resident_rises),
             has_collector: self.has_collector,
             start: self.start,
             ..WatchResult::default()
@@ -281,7 +289,8 @@ impl RowHistory {
             outcome.keeps_using = true;
         } else if !is_kept && self.floors.iter().any(|floor| floor.rose_lately(calls)) {
             outcome.unclear.push(change);
-        } else if count > 0.0 {
+        } else if count > 0.0 && change.row.lives.iter().any(|(_, it)| it.first_made >= outcome.start) {
+            // An older object comes to a new row when its state changes.
             outcome.setup.push(change);
         }
     }

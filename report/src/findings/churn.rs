@@ -188,6 +188,8 @@ fn buffers(evidence: &Evidence, site: u32, alike_sites: &BTreeSet<u32>) -> Optio
     let (brief, created) = (sum(&|site| evidence.gauge(site).brief), sum(&|site| evidence.gauge(site).objects));
     let allocated = sum(&|site| evidence.history(site).allocated_bytes);
     let peak = alike_sites.iter().map(|&site| evidence.gauge(site).peak_bytes).max()?;
+    // Several ways to one line may hold their buffers at the same time.
+    let peak = peak.max(sum(&|site| evidence.gauge(site).bytes_at_peak));
     let is_large = allocated / created.max(1) >= POOLABLE_BYTES;
     let freeing = |&site: &u32| evidence.gauge(site).brief as f64 * evidence.ledger.release_seconds(site);
     let wasted = alike_sites.iter().map(freeing).sum::<f64>().min(evidence.seconds);

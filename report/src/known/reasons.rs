@@ -2,7 +2,7 @@
 
 const REASONS: &[(&str, &str)] = &[
     // Misses of the program cache.
-    ("not-stored", "it was built before, but getting its binary from PoCL would have taken too long"),
+    ("not-stored", "PoCL is slow to give a binary, so a program is stored only once it has been built again"),
     ("options-changed", "the most similar entry has other build options"),
     ("device-changed", "the most similar entry is for another device"),
     ("driver-changed", "the most similar entry is for another version of the driver"),

@@ -40,6 +40,16 @@ impl Process {
         })
     }
 
+    /// How many of the objects that were made in this thread's latest measurement are alive.
+    pub fn left_by_measurement(&self) -> Result<usize, String> {
+        let (snapshot, thread) = (self.reliable_snapshot()?, clmem_os::thread::id());
+        self.analysis.measurements.with(|open| {
+            let latest =
+                open.iter().rfind(|it| it.thread == thread).ok_or("no measurement is in progress on this thread")?;
+            Ok(snapshot.objects.iter().filter(|it| latest.measurement.is_new(it)).count())
+        })
+    }
+
     /// Returns the answer as JSON. It also ends any scope that the measured code has left open.
     pub fn end_measurement(&self) -> Result<String, String> {
         let ended = self.analysis.measurements.with(|open| {
@@ -55,7 +65,7 @@ impl Process {
         while self.scope_depth() > ended.outer_depth {
             self.pop_scope()?;
         }
-        let (snapshot, now) = (self.reliable_snapshot()?, self.seconds());
+        let (snapshot, now) = (self.reliable_snapshot_since(ended.measurement.start_seconds())?, self.seconds());
         Ok(self.with_symbols(|symbols| ended.measurement.finish(&self.ledger, &snapshot, symbols, peak_bytes, now)))
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, PoisonError};
 
-use clmem_ledger::Snapshot;
+use clmem_ledger::{Ledger, Snapshot};
 use clmem_os::heap::{RESERVE_BYTES, has_room_for};
 use clmem_os::thread::Uncancellable;
 use clmem_report::symbols::Symbols;
@@ -19,6 +19,10 @@ const NO_ROOM: &str = "incomplete: the process has too little memory left to lis
 
 impl Process {
     pub fn snapshot(&self) -> Snapshot {
+        self.snapshot_by(Ledger::snapshot)
+    }
+
+    pub(super) fn snapshot_by(&self, copy: impl FnOnce(&Ledger<'static>) -> Snapshot) -> Snapshot {
         self.publish_usage();
         let needed = (self.ledger.stats().live.sum() as usize).saturating_mul(OBJECT_BYTES);
         if needed > RESERVE_BYTES / 4 && !has_room_for(needed) {
@@ -27,7 +31,7 @@ impl Process {
             return Snapshot { unreliable: true, ..totals };
         }
         // After a fault a lock may be stuck.
-        if self.switches.is_stopped() { self.ledger.snapshot_unlocked() } else { self.ledger.snapshot() }
+        if self.switches.is_stopped() { self.ledger.snapshot_unlocked() } else { copy(&self.ledger) }
     }
 
     pub fn with_symbols<T>(&self, work: impl FnOnce(&mut Symbols) -> T) -> T {

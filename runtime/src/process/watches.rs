@@ -10,8 +10,14 @@ use super::state::Process;
 const MAX_OPEN: usize = 64;
 
 impl Process {
+    /// It has no scopes.
     pub(super) fn reliable_snapshot(&self) -> Result<Snapshot, String> {
-        let snapshot = self.snapshot();
+        self.reliable_snapshot_since(f64::INFINITY)
+    }
+
+    /// It has the spans of the scopes that were entered from this second on.
+    pub(super) fn reliable_snapshot_since(&self, seconds: f64) -> Result<Snapshot, String> {
+        let snapshot = self.snapshot_by(|ledger| ledger.snapshot_since((seconds * 1e6) as u64));
         if snapshot.unreliable {
             return Err(format!("clmem cannot tell what is held ({})", snapshot.caveats.join("; ")));
         }
