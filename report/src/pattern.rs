@@ -10,7 +10,9 @@ pub fn matches(pattern: &str, name: &str) -> bool {
 
 /// Whether `pattern` is the whole of `name`. In this pattern only `*` is special.
 pub fn matches_whole(pattern: &str, name: &str) -> bool {
-    matches_anchored(pattern, name, true, true)
+    // The tables try each of their patterns on each frame.
+    let may_match = pattern.starts_with('*') || pattern.bytes().next() == name.bytes().next();
+    may_match && matches_anchored(pattern, name, true, true)
 }
 
 fn matches_anchored(pattern: &str, mut name: &str, from_start: bool, to_end: bool) -> bool {

@@ -119,7 +119,7 @@ fn unpaired(evidence: &Evidence, created_at: u32, mut created: u64, counts_late:
 /// How many frames of each stack lie inside the innermost call that they share.
 fn divergence(a: &[StackFrame], b: &[StackFrame]) -> (usize, usize) {
     let same_call = |i: usize, j: usize| {
-        let same_function = a[i] == b[j] || (!a[i].function.is_empty() && a[i].function == b[j].function);
+        let same_function = a[i].function == b[j].function && (!a[i].function.is_empty() || a[i] == b[j]);
         let same_place = |(x, y): (&StackFrame, &StackFrame)| {
             if x.line == 0 { x == y } else { (x.line, &x.file) == (y.line, &y.file) }
         };

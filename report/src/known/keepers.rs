@@ -1,10 +1,12 @@
 //! The table of what frameworks keep for themselves, however few of their objects the program holds.
 
+use memchr::memmem::Finder;
+
 use crate::model::StackFrame;
 
 #[derive(Debug, PartialEq)]
 pub struct KnownKeeper {
-    /// Parts of the name of a function, or of the path of a module or a script, on the stack that makes the objects.
+    /// Parts of the name of a function, or after a `/` of the path of a module or a script, on the stack that makes the objects.
     marks: &'static [&'static str],
     /// It is so only for what a pool has lent.
     needs_a_loan: bool,
@@ -73,7 +75,11 @@ const KEEPERS: &[KnownKeeper] = &[
 impl KnownKeeper {
     pub fn of(frames: &[StackFrame], is_loan: bool) -> Option<&'static KnownKeeper> {
         let has = |mark: &&str| {
-            frames.iter().any(|it| [&it.function, &it.module, &it.file].iter().any(|it| it.contains(mark)))
+            let finder = Finder::new(mark);
+            let is_in = |text: &String| finder.find(text.as_bytes()).is_some();
+            frames.iter().any(|it| {
+                if mark.starts_with('/') { is_in(&it.module) || is_in(&it.file) } else { is_in(&it.function) }
+            })
         };
         KEEPERS.iter().find(|keeper| (is_loan || !keeper.needs_a_loan) && keeper.marks.iter().any(has))
     }

@@ -19,9 +19,8 @@ fn is_public(frame: &StackFrame) -> bool {
 }
 
 fn is_in_runtime(frame: &StackFrame) -> bool {
-    is_public(frame)
-        || file_name(&frame.module).starts_with("libcudart")
-        || INNER_NAMES.iter().any(|start| short_function(&frame.function).contains(start))
+    let is_inner = |function: String| INNER_NAMES.iter().any(|start| function.contains(start));
+    is_public(frame) || file_name(&frame.module).starts_with("libcudart") || is_inner(short_function(&frame.function))
 }
 
 /// nvcc calls a stub from a function that has the kernel's name and line.

@@ -27,9 +27,15 @@ pub fn function_of(frame: &StackFrame) -> String {
 
 /// A demangled name without its return type, template arguments and parameters.
 pub fn short_function(name: &str) -> String {
-    let name = name.replace("(anonymous namespace)::", "");
-    let (mut short, mut depth, mut rest) = (String::new(), 0_usize, name.as_str());
-    while let Some(letter) = rest.chars().next() {
+    let (mut short, mut depth, mut rest) = (String::new(), 0_usize, name);
+    loop {
+        if depth > 0 {
+            rest = &rest[next_bracket_or_operator(rest)..];
+        }
+        while let Some(after) = rest.strip_prefix("(anonymous namespace)::") {
+            rest = after;
+        }
+        let Some(letter) = rest.chars().next() else { break };
         let is_inside_word =
             || name[..name.len() - rest.len()].ends_with(|last: char| last.is_alphanumeric() || last == '_');
         let operator = if letter == 'o' && !is_inside_word() { operator_at(rest) } else { None };
@@ -48,6 +54,15 @@ pub fn short_function(name: &str) -> String {
         }
     }
     short.trim_start_matches(':').to_owned()
+}
+
+/// Template arguments are most of a name, which can have thousands of letters.
+fn next_bracket_or_operator(text: &str) -> usize {
+    let is_next = |(at, letter): (usize, u8)| {
+        matches!(letter, b'<' | b'(' | b'[' | b'>' | b')' | b']')
+            || letter == b'o' && text[at..].starts_with("operator")
+    };
+    text.bytes().enumerate().position(is_next).unwrap_or(text.len())
 }
 
 fn is_qualifier(text: &str) -> bool {
