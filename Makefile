@@ -27,7 +27,7 @@ lint: setup-test
 	$(CARGO) check --locked --workspace
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	target/venv/bin/ruff check --no-cache --exclude target .
-	target/venv/bin/mypy --strict --cache-dir target/mypy --ignore-missing-imports $(wildcard bench/*.py packaging/*.py scripts/*.py) python/clmem
+	target/venv/bin/mypy --strict --cache-dir target/mypy --ignore-missing-imports $(wildcard bench/*.py docs/examples/*.py packaging/*.py scripts/*.py) python/clmem
 	target/venv/bin/mh_style --brief matlab tests/fixtures/toolbox bench
 	target/venv/bin/mh_lint --brief matlab tests/fixtures/toolbox bench
 
@@ -56,6 +56,7 @@ cuda-check:
 	python3 -m pip install --quiet --force-reinstall --no-deps .
 	python3 -m pytest -q tests/cuda --gpu
 	python3 bench/cuda_calls.py
+	python3 bench/frameworks.py
 
 # PEERS lists other tools to measure alongside, each as PATH[,VARIABLE=VALUE...].
 bench: setup-test
@@ -71,6 +72,8 @@ bench: setup-test
 	python3 bench/first_runs.py
 	python3 bench/python_tools.py
 	python3 bench/holders.py
+	python3 -m venv --clear target/bench-venv && target/bench-venv/bin/pip install --quiet pyopencl pytest .
+	python3 bench/features.py --python $(CURDIR)/target/bench-venv/bin/python
 	$(CARGO) bench --locked -p clmem-manager --bench manager
 	$(CARGO) bench --locked -p clmem --bench merge
 	python3 bench/trace.py

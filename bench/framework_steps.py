@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import sys
 import time
@@ -38,7 +39,7 @@ def cupy(is_tracked: bool) -> Step:
     if is_tracked:
         LineProfileHook().__enter__()
     values = cupy.ones(1 << 16)
-    return lambda: float(sum(cupy.sqrt(values * factor + 1) for factor in range(50))[0])
+    return lambda: float(sum((cupy.sqrt(values * factor + 1) for factor in range(50)), values)[0])
 
 
 def rmm(is_tracked: bool) -> Step:
@@ -58,6 +59,11 @@ def seconds_of(step: Step) -> float:
 
 def main() -> None:
     step = {"PyTorch": pytorch, "CuPy": cupy, "RMM": rmm}[sys.argv[1]](sys.argv[2] == "tracked")
+    step()
+    # All workers get the same two cores, because the place of a process's threads shows in its time.
+    cores = sorted(os.sched_getaffinity(0))[-3::2]
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), cores)
     for _ in sys.stdin:
         print(statistics.median(seconds_of(step) for _ in range(9)), flush=True)
 

@@ -31,8 +31,8 @@ struct Charge {
     bytes: i64,
     /// How many objects of the payer's owner were alive, or `None` if the memory does not go with those.
     owners: Option<u64>,
-    /// Its owners have gone, and the driver has kept the block for others.
-    is_left_over: bool,
+    /// The part of `bytes` whose owners have gone, while the driver has kept the block for others.
+    left_over: i64,
 }
 
 #[derive(Default)]
@@ -72,14 +72,19 @@ impl Books {
             rest = self.explain_by_memory(rest, &before, sites);
             // Another thread's allocation was in the driver during the last window, and has reached the ledger only now.
             if let Some((payer, bytes)) = latest.filter(|_| on_device(&self.holdings) > on_device(&before)) {
-                rest += self.take(|it, _| *it == payer, bytes.min(-rest));
+                rest += self.take(|it| *it == payer, bytes.min(-rest));
             }
         }
         // Only a pool gives memory back unasked.
-        rest += self.take(|it, charge| it.cause == Cause::Pool || charge.is_left_over, -rest);
+        rest += self.take(|it| it.cause == Cause::Pool, -rest);
+        for charge in self.charges.values_mut() {
+            let part = (-rest).clamp(0, charge.left_over.min(charge.bytes).max(0));
+            (charge.bytes, charge.left_over, rest) = (charge.bytes - part, charge.left_over - part, rest + part);
+        }
         for (payer, bytes) in gone.into_iter().filter(|it| it.1 <= BLOCK_BYTES) {
-            let (charge, kept) = (self.charges.entry(payer).or_default(), rest.clamp(0, bytes));
-            (charge.bytes, charge.is_left_over, rest) = (charge.bytes + kept, kept > 0, rest - kept);
+            let charge = self.charges.entry(payer).or_default();
+            let kept = rest.clamp(0, bytes.min(BLOCK_BYTES - charge.left_over));
+            (charge.bytes, charge.left_over, rest) = (charge.bytes + kept, charge.left_over + kept, rest - kept);
         }
         if let Some(Suspect { payer, most_bytes }) = (rest > 0).then(suspect).flatten() {
             let charge = self.charges.entry(payer).or_default();
@@ -100,7 +105,8 @@ impl Books {
         let shrink = |(payer, charge): (&Payer, &mut Charge)| {
             let (before, now) = (charge.owners?, sites.live_objects(payer.owner));
             charge.owners = Some(now);
-            let gone = i128::from(charge.bytes) * i128::from(before.saturating_sub(now)) / i128::from(before.max(1));
+            let owned = (charge.bytes - charge.left_over).max(0);
+            let gone = i128::from(owned) * i128::from(before.saturating_sub(now)) / i128::from(before.max(1));
             charge.bytes -= gone as i64;
             (gone > 0).then_some((*payer, gone as i64))
         };
@@ -115,7 +121,9 @@ impl Books {
         let gains: BTreeMap<u32, u64> =
             changed.map(|it| (*it, of(&self.holdings, it).touched.saturating_sub(of(before, it).touched))).collect();
         if let Some(&site) = gains.keys().rfind(|&&site| sites.is_stream_ordered(site)) {
-            let freed = rest - change;
+            let in_order = gains.keys().filter(|&&site| sites.is_stream_ordered(site));
+            let freed: i64 =
+                in_order.map(|it| signed(of(before, it).bytes) - signed(of(&self.holdings, it).bytes)).sum();
             let most = if self.has_other_causes { freed.max(freed.rem_euclid(POOL_GRANULE_BYTES)) } else { i64::MAX };
             self.charges.entry(Payer::new(Cause::Pool, site)).or_default().bytes += rest.clamp(0, most);
             return rest - rest.clamp(0, most);
@@ -131,19 +139,25 @@ impl Books {
         let charge = self.charges.entry(Payer::new(Cause::Rounding, site.unwrap_or(0))).or_default();
         let slack = |site| of(&self.holdings, site).slack_bytes.saturating_sub(of(before, site).slack_bytes);
         // Small objects share blocks, so together they leave only one partly empty.
-        let rounding = rest.clamp(0, signed(gains.keys().map(slack).sum()) + most.min(BLOCK_BYTES));
+        let touched_bytes = |it: Holding| it.bytes.saturating_sub(it.untouched_bytes);
+        let is_small = |(site, count): (&u32, &u64)| {
+            let gain = touched_bytes(of(&self.holdings, site)).saturating_sub(touched_bytes(of(before, site)));
+            gain < count.saturating_mul(Holding::BLOCK_BYTES / 2)
+        };
+        let shared = if gains.iter().any(is_small) { BLOCK_BYTES } else { 0 };
+        let rounding = rest.clamp(0, signed(gains.keys().map(slack).sum()) + shared);
         charge.bytes += rounding;
         charge.owners = site.map(|site| sites.live_objects(site));
         rest -= rounding;
         // A small object fills part of a block that is there already, and freeing the last one gives the block back.
-        let is_rounding = |it: &Payer, _: &Charge| it.cause == Cause::Rounding && (it.site == 0 || most > 0);
+        let is_rounding = |it: &Payer| it.cause == Cause::Rounding && (it.site == 0 || most > 0);
         rest + self.take(is_rounding, (-rest).min(if most > 0 { most } else { i64::MAX }))
     }
 
     /// Takes up to `bytes` off some charges, and returns how much that was.
-    fn take(&mut self, is_meant: impl Fn(&Payer, &Charge) -> bool, bytes: i64) -> i64 {
+    fn take(&mut self, is_meant: impl Fn(&Payer) -> bool, bytes: i64) -> i64 {
         let mut left = bytes.max(0);
-        for (_, charge) in self.charges.iter_mut().rev().filter(|(payer, charge)| is_meant(payer, charge)) {
+        for (_, charge) in self.charges.iter_mut().rev().filter(|(payer, _)| is_meant(payer)) {
             let part = left.min(charge.bytes);
             (charge.bytes, left) = (charge.bytes - part, left - part);
         }
@@ -233,6 +247,22 @@ mod tests {
     }
 
     #[test]
+    fn a_fall_takes_only_the_block_that_was_left_over() {
+        let books = &mut Books::default();
+        window(books, 200, &[], &[(1, 100)], Some((Cause::Stream, 1)));
+        window(books, 200, &[], &[(1, 99)], None);
+        window(books, 500, &[], &[(1, 99)], None);
+        assert_eq!(window(books, 200, &[], &[(1, 99)], None), [(Cause::Stream, 1, 198), (Cause::Unexplained, 0, 2)]);
+    }
+
+    #[test]
+    fn a_plain_allocation_does_not_hide_what_a_pool_keeps() {
+        let books = &mut Books { has_other_causes: true, ..Books::default() };
+        window(books, 1024, &[(ASYNC, 1, 1024, 0)], &[], None);
+        assert_eq!(window(books, 2048, &[(2, 1, 1024, 0)], &[], None)[1], (Cause::Pool, ASYNC, 1024));
+    }
+
+    #[test]
     fn a_first_use_is_not_the_kernels_doing() {
         let books = &mut Books::default();
         assert_eq!(
@@ -245,9 +275,9 @@ mod tests {
     }
 
     #[test]
-    fn rounding_explains_no_more_than_the_objects_slack_and_one_block() {
+    fn rounding_explains_no_more_than_the_rest_of_each_objects_block() {
         let rows = window(&mut Books::default(), 100, &[(2, 1, 1, 0)], &[], None);
-        assert_eq!(rows, [(Cause::Requested, 2, 1), (Cause::Rounding, 2, 3), (Cause::Unexplained, 0, 96)]);
+        assert_eq!(rows, [(Cause::Requested, 2, 1), (Cause::Rounding, 2, 1), (Cause::Unexplained, 0, 98)]);
     }
 
     #[test]

@@ -85,7 +85,8 @@ impl PythonFrame<'_> {
     #[inline]
     fn hash_of_line_table(&self) -> u64 {
         // SAFETY: the code keeps its table alive, and that is a `bytes`. The function needs no GIL: it cannot fail, calls
-        // no Python code, and stores only the one word that any other thread would store there too.
+        // no Python code, and stores only the one word that any other thread would store there too. The one table that is
+        // read-only, that of `_Py_InitCleanup`, has a hash of 0 from the start, so nothing is stored in it.
         unsafe { (self.long_tables.hash)(self.code.word(self.layout.code.line_table)) }
     }
 

@@ -27,13 +27,11 @@ pub fn function_of(frame: &StackFrame) -> String {
 
 /// A demangled name without its return type, template arguments and parameters.
 pub fn short_function(name: &str) -> String {
-    let (mut short, mut depth, mut rest) = (String::new(), 0_usize, name);
+    let name = name.replace("(anonymous namespace)::", "");
+    let (mut short, mut depth, mut rest) = (String::new(), 0_usize, name.as_str());
     loop {
         if depth > 0 {
             rest = &rest[next_bracket_or_operator(rest)..];
-        }
-        while let Some(after) = rest.strip_prefix("(anonymous namespace)::") {
-            rest = after;
         }
         let Some(letter) = rest.chars().next() else { break };
         let is_inside_word =

@@ -4,7 +4,7 @@
 //! stop once they have had their share of the run. Those that can find gigabytes never do, and each kind of those is rare:
 //! a context's start and end, growth by an eighth, and a kernel with more private memory than any before.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 use clmem_ledger::{Api, Cause, DeviceFacts, DriverView, Kind, Ledger, Payer};
 use clmem_os::stack::with_room;
@@ -103,8 +103,7 @@ impl Process {
             }
             let needs_more = |bytes| meter.most_private_bytes.fetch_max(bytes, Relaxed) < bytes;
             let is_worth_it = self.is_worth_a_window(cause, &meter.info) || needs_more(private_bytes());
-            let is_alone = meter.in_progress.fetch_add(1, SeqCst) == 0;
-            let number = meter.begun.fetch_add(1, SeqCst) + 1;
+            let (number, is_alone) = meter.calls.begin();
             let measuring =
                 |has_own_window| Measuring { device, number, has_own_window, start_micros: self.clock.micros() };
             let Some(mut state) = meter.state.try_lock().ok().filter(|_| is_alone) else {
@@ -132,8 +131,7 @@ impl Process {
         if let Some((used, mut state)) = before.of(&meter.info).zip(meter.state.try_lock().ok()) {
             state.source = Source::Device { others: used.cast_signed(), drift: 0 };
         }
-        meter.in_progress.fetch_add(1, SeqCst);
-        let number = meter.begun.fetch_add(1, SeqCst) + 1;
+        let (number, _) = meter.calls.begin();
         Some(Measuring { device, number, has_own_window: number == 1, start_micros: self.clock.micros() })
     }
 
@@ -145,12 +143,12 @@ impl Process {
         self.meter.call_micros.fetch_add(self.clock.micros().saturating_sub(start_micros), Relaxed);
         if has_own_window && let Ok(mut state) = meter.state.try_lock() {
             let suspect = || {
-                let payer = (meter.begun.load(SeqCst) == number).then(blame)??;
+                let payer = (meter.calls.begun() == number).then(blame)??;
                 Some(Suspect { payer, most_bytes: i64::MAX })
             };
             with_room(|| self.end_window(device, meter, &mut state, number, Some(&suspect)));
         }
-        meter.in_progress.fetch_sub(1, SeqCst);
+        meter.calls.end();
         self.warn_if_piling();
     }
 
@@ -207,9 +205,9 @@ impl Process {
     pub(crate) fn read_figures(&self) {
         with_room(|| {
             for device in self.ledger.device_numbers() {
-                let meter = self.device_meter(device).filter(|it| it.in_progress.load(SeqCst) == 0);
+                let meter = self.device_meter(device).filter(|it| it.calls.have_ended());
                 if let Some((meter, mut state)) = meter.and_then(|it| Some((it, it.state.try_lock().ok()?))) {
-                    self.end_window(device, meter, &mut state, meter.begun.load(SeqCst), None);
+                    self.end_window(device, meter, &mut state, meter.calls.begun(), None);
                 }
             }
         });
@@ -230,6 +228,7 @@ impl Process {
         // The first reading may load NVML, which is not the meter's cost.
         let start = self.is_metering().then(|| self.clock.micros());
         let figure = self.figure_of(&meter.info, state);
+        let read_at = self.clock.micros();
         if let Some(figure) = figure {
             let version = ledger.memory_version(device);
             let may_differ = std::mem::replace(&mut state.memory_version, version) != version
@@ -259,9 +258,9 @@ impl Process {
             costs::publish(ledger, device, state);
             self.meter.is_on.store(true, Relaxed);
         }
-        if let Some(took) = start.map(|start| self.clock.micros().saturating_sub(start)) {
+        if let Some(took) = start.map(|start| read_at.saturating_sub(start)) {
             let most = state.reading_micros.replace(took).map_or(0, |before| MOST_SLOWDOWN * before);
-            self.meter.spent_micros.fetch_add(took.min(most), Relaxed);
+            self.meter.spent_micros.fetch_add(took.min(most) + self.clock.micros().saturating_sub(read_at), Relaxed);
         }
         figure.is_some()
     }

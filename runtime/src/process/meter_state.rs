@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use clmem_ledger::{Cost, DeviceFacts, Payer};
 use once_cell::race::OnceBox;
@@ -34,13 +34,37 @@ pub(super) struct Meter {
 #[derive(Default)]
 pub(super) struct DeviceMeter {
     pub info: DeviceFacts,
-    /// How many measured calls have begun, and how many of those have not ended.
-    pub begun: AtomicU64,
-    pub in_progress: AtomicU32,
+    pub calls: Calls,
     /// Of the kernels in the latest context that were asked about it.
     pub most_private_bytes: AtomicU32,
     /// No thread ever waits for this. One that finds it taken leaves its call unmeasured.
     pub state: Mutex<MeterState>,
+}
+
+/// How many measured calls have begun, above how many of those have not ended. One word keeps the two in step.
+#[derive(Default)]
+pub(super) struct Calls(AtomicU64);
+
+impl Calls {
+    const BEGUN: u64 = 1 << 24;
+
+    /// Returns the call's number, and whether no other is in progress.
+    pub fn begin(&self) -> (u64, bool) {
+        let before = self.0.fetch_add(Calls::BEGUN + 1, SeqCst);
+        (before / Calls::BEGUN + 1, before.is_multiple_of(Calls::BEGUN))
+    }
+
+    pub fn end(&self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+
+    pub fn begun(&self) -> u64 {
+        self.0.load(SeqCst) / Calls::BEGUN
+    }
+
+    pub fn have_ended(&self) -> bool {
+        self.0.load(SeqCst).is_multiple_of(Calls::BEGUN)
+    }
 }
 
 #[derive(Default)]
@@ -53,7 +77,7 @@ pub(super) struct MeterState {
     /// What the ledger has.
     pub costs: BTreeMap<Payer, Cost>,
     pub run: Option<Run>,
-    /// `DeviceMeter::begun` at the latest reading, and how long that took.
+    /// `Calls::begun` at the latest reading, and how long that took.
     pub read_after: u64,
     pub reading_micros: Option<u64>,
 }
@@ -78,6 +102,6 @@ pub(super) struct Run {
     pub calls: i64,
     /// No more than this is charged for each: what the first took, or a block.
     pub most_each: i64,
-    /// `DeviceMeter::begun` at the last of them.
+    /// `Calls::begun` at the last of them.
     pub last: u64,
 }
