@@ -120,6 +120,16 @@ def test_a_watch_ends_when_its_function_fails():
             clmem.watch(lambda: 1 / 0)
 
 
+def test_an_older_context_is_not_a_functions_set_up(python):
+    script = """
+        import clmem, pyopencl as cl, pyopencl.array as cla
+        clmem.start()
+        queue = cl.CommandQueue(cl.create_some_context(False))
+        print(clmem.watch(lambda: (cla.zeros(queue, 16, "float32") + 1).get()))
+    """
+    assert "one-off set-up, which is no leak: 1 program and 1 kernel\n" in python(script)
+
+
 def test_reuse_and_purge(python):
     script = """
         import clmem, pyopencl as cl

@@ -207,3 +207,19 @@ def test_cells_that_are_compiled_under_a_hash_are_named_by_their_numbers(python)
 def test_a_wrong_argument_of_the_marker_is_named(python, argument, error):
     test = f"import pytest\n@pytest.mark.clmem({argument})\ndef test_it(): pass"
     assert error in python(test, "-m", "pytest", "-q", "script.py", status=1)
+
+
+def test_the_marker_collects_garbage_only_after_a_test_that_left_objects(python):
+    script = """
+        import gc, pyopencl as cl, pytest
+        context, collect, collections = cl.create_some_context(False), gc.collect, []
+        gc.collect = lambda: collections.append(collect())
+
+        @pytest.mark.clmem
+        @pytest.mark.parametrize("is_cycle, before", [(False, 0), (True, 0), (False, 1)])
+        def test_one(is_cycle, before):
+            assert len(collections) == before
+            held = [cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)]
+            held.append(held if is_cycle else None)
+    """
+    assert "3 passed" in python(script, "-m", "pytest", "script.py")

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::Evidence;
+use crate::finding_kind::FindingKind;
 use crate::model::{Band, Finding};
 
 /// More colours than this cannot be told apart. The page's style sheet has one for each.
@@ -14,12 +15,17 @@ const PARTS_OF_PEAK: u64 = 100;
 pub fn of(evidence: &Evidence, findings: &[Finding]) -> Vec<Band> {
     // A line in a helper can pile up for one caller and not for the others.
     let piles = BTreeSet::from_iter(findings.iter().filter(|it| it.is_piling_up()).flat_map(Finding::holding_sites));
+    // What the line of piled-up contexts has made along with them lies in that pile.
+    let of_contexts = findings.iter().filter(|it| it.is_piling_up() && it.kind == FindingKind::LeakedContext);
+    let lines_of_contexts =
+        BTreeSet::from_iter(of_contexts.filter_map(|it| Some(evidence.sites.place(*it.sites.first()?))));
     let points = &evidence.snapshot.timeline_sites;
     let nothing = || Vec::from_iter(points.iter().map(|sites| (!sites.is_empty()).then_some(0_u64)));
     let mut by_line = BTreeMap::new();
     for (at, sites) in points.iter().enumerate() {
         for &(site, size) in sites.iter().filter(|(site, _)| evidence.sites.has(*site)) {
-            let key = (evidence.sites.place(site), piles.contains(&site));
+            let line = evidence.sites.place(site);
+            let key = (line, piles.contains(&site) && !lines_of_contexts.contains(line));
             let (sites, bytes) = by_line.entry(key).or_insert_with(|| (BTreeSet::new(), nothing()));
             sites.insert(site);
             bytes[at] = bytes[at].map(|sum| sum.saturating_add(size));

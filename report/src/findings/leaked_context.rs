@@ -103,7 +103,12 @@ impl<'a> ContextLeak<'a> {
         let scopes = alive.map_or_else(|| in_scope(evidence, pile_scope), |alive| alive.in_scopes(evidence));
         // A pile's headline has the user's line, and the library's way from there to the call adds nothing.
         let has_more = !scopes.is_empty() || evidence.sites.library(self.site).is_none();
-        if let Some(request) = holders.named.iter().find_map(|&(_, site)| evidence.request_line(site)) {
+        if let Some(request) = holders
+            .named
+            .iter()
+            .find_map(|&(_, site)| evidence.request_line(site))
+            .filter(|_| evidence.ledger.is_managed(self.site))
+        {
             details.push(request);
         } else if self.pile.is_none()
             || has_more && evidence.sites.summary(self.site) != evidence.sites.place(self.site)
