@@ -128,11 +128,6 @@ pub fn assemble(ledger: &Ledger, snapshot: Snapshot, symbols: &mut Symbols, endi
     report
 }
 
-/// Has `symbols` learn the sites that a report would name.
-pub fn read_symbols(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols) {
-    Evidence::new(ledger, snapshot, symbols, true, 0.0);
-}
-
 /// The files that were called most come first.
 fn mex_rows(snapshot: &Snapshot) -> Vec<MexFile> {
     let row = |(path, callers): (&String, Vec<&live::Caller>)| MexFile {

@@ -59,9 +59,9 @@ pub mod symbols;
 pub mod text;
 pub mod words;
 
-pub use analysis::POOLABLE_BYTES;
 pub use analysis::holders::HolderAtFailure;
-pub use assemble::{assemble, clean_summary, read_symbols};
+pub use analysis::{POOLABLE_BYTES, read_symbols};
+pub use assemble::{assemble, clean_summary};
 pub use census::{Allowance, Census, Measurement, Watch, difference};
 pub use explanation::Explanation;
 pub use finding_kind::FindingKind;

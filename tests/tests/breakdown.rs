@@ -40,4 +40,6 @@ fn first_uses_builds_and_launches_are_charged_to_their_lines() {
     assert_has(&run.stderr, "kernel deep made the driver reserve 1 GiB");
     assert_has(&run.stderr, "16 KiB of private memory for each work item");
     assert_has(&run.stderr, "programs took 200 MiB");
+    // Another kernel object for the same code takes nothing, and so costs no reading.
+    assert_has(&run.stdout, &format!("read\n{}done\n", "again\n".repeat(20)));
 }

@@ -29,6 +29,8 @@ pub fn begin(call: Call, operation: &Operation) -> Option<Measuring> {
             Step::Compile(..) => return None,
         },
         Operation::Enqueue(queue, _, Command::Launch(kernel, _)) if arguments::of(kernel)?.note_launch() => {
+            let code = call.ledger().code_of(kernel.key(), call.process().switches.reuses(REUSE_PROGRAMS));
+            call.process().is_new_code(code).then_some(())?;
             let device = known(call, Kind::Queue, queue.key())?.device;
             return call.process().begin_measuring_launch(device, &|| private_bytes(call, queue, kernel).unwrap_or(0));
         }

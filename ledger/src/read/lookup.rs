@@ -19,6 +19,16 @@ impl Ledger<'_> {
         self.peek(key).marks().contains(mark)
     }
 
+    /// Numbers that are the same for kernels of one function and one program. If `by_build`, programs of one context that were
+    /// built alike count as one. The caller's own call must keep the kernel alive.
+    pub fn code_of(&self, kernel: Key, by_build: bool) -> [u64; 4] {
+        let kernel = self.peek(kernel);
+        let program = self.record(kernel.parent.get());
+        let build = Some(u64::from(program.build.get())).filter(|&build| by_build && build != 0);
+        let name = kernel.detail().kernel_name().map_or(kernel.serial.get() << 32, u64::from);
+        [kernel.context_serial.get().into(), build.unwrap_or(0), build.map_or(program.serial.get(), |_| 0), name]
+    }
+
     /// The buffer that has a view's bytes, or else the object itself. The caller's own call must keep it alive.
     pub fn owner_of_bytes(&self, memory: Key) -> Option<Known> {
         let parent = |record: &&Record| Some(record.parent.get()).filter(|&it| it != 0).map(|it| self.record(it));

@@ -48,8 +48,7 @@ impl<'a> Evidence<'a> {
         seconds: f64,
     ) -> Self {
         let ranked_sites = ranked_sites(snapshot);
-        let mut ids = sites_in_question(snapshot);
-        ids.extend(ranked_sites.iter().take(MAX_ROWS));
+        let ids = sites_in_question(snapshot, &ranked_sites);
         Evidence {
             finished,
             is_over: finished,
@@ -265,6 +264,12 @@ impl<'a> Evidence<'a> {
     }
 }
 
+/// Has `symbols` learn the frames that a report would name.
+pub fn read_symbols(ledger: &Ledger, snapshot: &Snapshot, symbols: &mut Symbols) {
+    let sites = sites_in_question(snapshot, &ranked_sites(snapshot));
+    symbols.resolve(ledger, &Vec::from_iter(sites.into_iter().map(|site| ledger.site_stack(site).1)));
+}
+
 fn ranked_sites(snapshot: &Snapshot) -> Vec<u32> {
     let all = (0..).zip(snapshot.sites.iter().zip(&snapshot.histories));
     let used = all.filter(|(_, ((gauge, _), history))| gauge.objects > 0 || history.live > 0);
@@ -282,7 +287,7 @@ fn has_kept_any(history: &UseHistory) -> bool {
 
 /// The sites that a finding or a row could name. In a long run most others have left nothing behind, and symbolising
 /// those would take most of a report's time and memory.
-fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
+fn sites_in_question(snapshot: &Snapshot, ranked: &[u32]) -> BTreeSet<u32> {
     let is_notable = |&(_, history): &(u32, &SiteHistory)| {
         history.live > 0
             || history.uses.iter().any(has_kept_any)
@@ -291,6 +296,7 @@ fn sites_in_question(snapshot: &Snapshot) -> BTreeSet<u32> {
             || history.allocated_bytes >= POOLABLE_BYTES
     };
     let mut ids: BTreeSet<u32> = (0..).zip(&snapshot.histories).filter(is_notable).map(|(id, _)| id).collect();
+    ids.extend(ranked.iter().take(MAX_ROWS));
     ids.extend(snapshot.keepers.iter().map(|keeper| keeper.site));
     ids.extend(snapshot.devices.iter().flat_map(|device| &device.costs).map(|(payer, _)| payer.site));
     ids.extend((0..).zip(&snapshot.sites).filter(|(_, (gauge, _))| gauge.bytes_at_peak > 0).map(|(id, _)| id));

@@ -22,4 +22,4 @@ pub mod retains;
 pub mod savings;
 pub mod views;
 
-pub use evidence::{Evidence, POOLABLE_BYTES, label_of, state_of};
+pub use evidence::{Evidence, POOLABLE_BYTES, label_of, read_symbols, state_of};

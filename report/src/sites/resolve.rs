@@ -67,6 +67,8 @@ pub struct ResolvedSite {
     /// Every frame, from the innermost.
     pub frames: Vec<StackFrame>,
     pub user_frame: Option<usize>,
+    /// How many of the innermost frames are the bindings'.
+    binding_frames: usize,
     pub library: Option<CallingLibrary>,
     pub maker: Option<Maker>,
     pub handle: Option<HandleCall>,
@@ -215,6 +217,11 @@ impl ResolvedSite {
         if site.library.is_none() && site.user_frame.is_none() && first.is_some() {
             site.library = Some(CallingLibrary::named(&site.identity));
         }
+        let is_binding = |owner: &Owner| match owner {
+            Owner::Known(known) => known.has_binding_frames,
+            other => *other == Owner::Glue,
+        };
+        site.binding_frames = owners.iter().position(|owner| !is_binding(owner)).unwrap_or(0);
         site.handle = HandleCall::among(&frames[..inner]);
         site.runtime_call = cuda::runtime_call(&frames);
         frames.extend(in_m_files);
@@ -352,13 +359,8 @@ impl ResolvedSite {
     /// The row of the JSON report, without its figures.
     pub fn row(&self) -> Site {
         // In the JSON format, `frames` begins after the frames of the bindings.
-        let owners = libraries::owners(self.frames_without_m_files(), &[]);
-        let in_script = self.script.as_ref().map(|script| owners.len() + script.user_frame);
-        let is_binding = |owner: &Owner| match owner {
-            Owner::Known(known) => known.has_binding_frames,
-            other => *other == Owner::Glue,
-        };
-        let (bindings, frames) = self.frames.split_at(owners.iter().position(|owner| !is_binding(owner)).unwrap_or(0));
+        let in_script = self.script.as_ref().map(|script| self.frames_without_m_files().len() + script.user_frame);
+        let (bindings, frames) = self.frames.split_at(self.binding_frames);
         Site {
             call: self.call.clone(),
             summary: self.summary.clone(),

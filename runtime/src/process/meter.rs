@@ -4,11 +4,13 @@
 //! stop once they have had their share of the run. Those that can find gigabytes never do, and each kind of those is rare:
 //! a context's start and end, growth by an eighth, and a kernel with more private memory than any before.
 
+use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::Relaxed;
 
 use clmem_ledger::{Api, Cause, DeviceFacts, DriverView, Kind, Ledger, Payer};
 use clmem_os::stack::with_room;
 use clmem_os::thread::Uncancellable;
+use foldhash::quality::FixedState;
 
 use super::costs;
 use super::driver_view::{UsedCards, is_nvidias, neighbours_of_unlisted, used_on};
@@ -81,6 +83,12 @@ impl Process {
     /// Call it before a rare call. `site` is only for streams, queues and graphs, which programs make by the thousand.
     pub fn begin_measuring(&self, device: u8, cause: Cause, site: Option<u32>) -> Option<Measuring> {
         self.begin_window(device, cause, site, &|| 0)
+    }
+
+    /// Whether no kernel with this `Ledger::code_of` has been launched lately. Only such a one can make the driver take more.
+    pub fn is_new_code(&self, code: [u64; 4]) -> bool {
+        let hash = FixedState::default().hash_one(code);
+        self.meter.launched[hash as usize % self.meter.launched.len()].swap(hash, Relaxed) != hash
     }
 
     /// Call it before a kernel's first launch. `private_bytes` is asked only if there is no time for every reading.

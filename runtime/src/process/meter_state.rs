@@ -29,6 +29,9 @@ pub(super) struct Meter {
     /// From these live bytes on, the figure is read even if there is no time. Then so it is after the next wait.
     pub bytes_overdue: AtomicU64,
     pub owes_a_reading: AtomicBool,
+    /// Hashes of the code that has been launched.
+    #[default([const { AtomicU64::new(0) }; _])]
+    pub launched: [AtomicU64; 256],
 }
 
 #[derive(Default)]
