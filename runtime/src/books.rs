@@ -51,7 +51,7 @@ fn signed(bytes: u64) -> i64 {
 }
 
 fn on_device(holdings: &BTreeMap<u32, Holding>) -> i64 {
-    signed(holdings.values().map(|it| it.bytes.saturating_sub(it.untouched_bytes)).fold(0, u64::saturating_add))
+    signed(holdings.values().map(Holding::touched_bytes).fold(0, u64::saturating_add))
 }
 
 impl Books {
@@ -139,9 +139,8 @@ impl Books {
         let charge = self.charges.entry(Payer::new(Cause::Rounding, site.unwrap_or(0))).or_default();
         let slack = |site| of(&self.holdings, site).slack_bytes.saturating_sub(of(before, site).slack_bytes);
         // Small objects share blocks, so together they leave only one partly empty.
-        let touched_bytes = |it: Holding| it.bytes.saturating_sub(it.untouched_bytes);
         let is_small = |(site, count): (&u32, &u64)| {
-            let gain = touched_bytes(of(&self.holdings, site)).saturating_sub(touched_bytes(of(before, site)));
+            let gain = of(&self.holdings, site).touched_bytes().saturating_sub(of(before, site).touched_bytes());
             gain < count.saturating_mul(Holding::BLOCK_BYTES / 2)
         };
         let shared = if gains.iter().any(is_small) { BLOCK_BYTES } else { 0 };

@@ -67,6 +67,10 @@ impl Kind {
         Kind::ALL.get(usize::from(code)).copied()
     }
 
+    pub fn from_key(key: &str) -> Option<Kind> {
+        Kind::ALL.iter().copied().find(|kind| kind.key() == key)
+    }
+
     /// The kind that stands for this one's handle type: every `cl_mem` is a `Buffer`.
     #[inline]
     pub fn handle_type(self) -> Kind {

@@ -66,8 +66,7 @@ impl Ledger<'_> {
             own.note_allocation(new, serial, now);
         }
         if new.kind == Kind::Kernel {
-            let name = new.detail.kernel_name().unwrap_or(0);
-            self.note_variety(new.site, u64::from(self.record(parent).build.get()) << 16 ^ u64::from(name));
+            self.note_variety(new.site, self.record(parent).function(new.detail.kernel_name()));
         } else if new.kind == Kind::Module {
             // Code in an unknown format has no hash, and is never taken for the same as any other.
             self.note_variety(new.site, new.detail.source_hash().unwrap_or(serial));

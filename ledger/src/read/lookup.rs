@@ -23,10 +23,10 @@ impl Ledger<'_> {
     /// built alike count as one. The caller's own call must keep the kernel alive.
     pub fn code_of(&self, kernel: Key, by_build: bool) -> [u64; 4] {
         let kernel = self.peek(kernel);
-        let program = self.record(kernel.parent.get());
-        let build = Some(u64::from(program.build.get())).filter(|&build| by_build && build != 0);
-        let name = kernel.detail().kernel_name().map_or(kernel.serial.get() << 32, u64::from);
-        [kernel.context_serial.get().into(), build.unwrap_or(0), build.map_or(program.serial.get(), |_| 0), name]
+        let (program, name) = (self.record(kernel.parent.get()), kernel.detail().kernel_name());
+        let unless = |is_named: bool, it: &Record| if is_named { 0 } else { it.serial.get() };
+        let which_program = unless(by_build && program.build.get() != 0, program);
+        [kernel.context_serial.get().into(), program.function(name), which_program, unless(name.is_some(), kernel)]
     }
 
     /// The buffer that has a view's bytes, or else the object itself. The caller's own call must keep it alive.

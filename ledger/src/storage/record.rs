@@ -119,6 +119,11 @@ impl Record {
         &self.by_kind
     }
 
+    /// For a program, a number for its kernels of this name. Programs that were built alike give the same one.
+    pub fn function(&self, name: Option<u32>) -> u64 {
+        u64::from(self.build.get()) << 32 | u64::from(name.unwrap_or(0))
+    }
+
     /// For a buffer that only its views keep alive, the `LedgerHeader::peak_epoch` of its release.
     pub fn pinned_since(&self) -> &Half {
         &self.by_kind

@@ -85,6 +85,10 @@ pub struct Holding {
 impl Holding {
     /// A driver hands out memory in blocks of at most this size.
     pub const BLOCK_BYTES: u64 = 2 << 20;
+
+    pub fn touched_bytes(&self) -> u64 {
+        self.bytes.saturating_sub(self.untouched_bytes)
+    }
 }
 
 impl Ledger<'_> {

@@ -30,6 +30,20 @@ impl DeviceState {
     }
 }
 
+impl DriverView {
+    /// In the order of `DeviceSlot::measured`.
+    fn figures(&mut self) -> [&mut Option<u64>; 6] {
+        [
+            &mut self.used_bytes,
+            &mut self.process_bytes,
+            &mut self.other_processes_bytes,
+            &mut self.context_cost_bytes,
+            &mut self.drift_bytes,
+            &mut self.neighbours,
+        ]
+    }
+}
+
 impl DeviceSlot {
     fn is_of(&self, api: Api) -> bool {
         self.api.acquire() == api as u32 + 1
@@ -94,44 +108,28 @@ impl Ledger<'_> {
 
     /// Stores the figures that `view` has, and leaves the others as they were.
     pub fn set_driver_view(&self, device: u8, view: &DriverView) {
-        let DriverView {
-            used_bytes,
-            process_bytes,
-            other_processes_bytes,
-            context_cost_bytes,
-            drift_bytes,
-            neighbours,
-        } = *view;
-        let figures = [used_bytes, process_bytes, other_processes_bytes, context_cost_bytes, drift_bytes, neighbours];
-        for (word, figure) in self.devices[usize::from(device)].measured.iter().zip(figures) {
-            if let Some(figure) = figure {
+        for (word, figure) in self.devices[usize::from(device)].measured.iter().zip(view.clone().figures()) {
+            if let Some(figure) = *figure {
                 word.set(figure.saturating_add(1));
             }
         }
     }
 
-    pub(crate) fn device_state(&self, at: usize) -> DeviceState {
-        let slot = &self.devices[at];
-        let [used_bytes, process_bytes, other_processes_bytes, context_cost_bytes, drift_bytes, neighbours] =
-            slot.measured.each_ref().map(|word| word.get().checked_sub(1));
-        DeviceState {
-            info: self.load_json(slot.description.get()).unwrap_or_default(),
-            gauge: self.gauge(DEVICE_GAUGES + at),
-            driver: DriverView {
-                used_bytes,
-                process_bytes,
-                other_processes_bytes,
-                context_cost_bytes,
-                drift_bytes,
-                neighbours,
-            },
-            costs: self.costs(at),
+    pub fn driver_view(&self, device: u8) -> DriverView {
+        let mut view = DriverView::default();
+        for (word, figure) in self.devices[usize::from(device)].measured.iter().zip(view.figures()) {
+            *figure = word.get().checked_sub(1);
         }
+        view
     }
 
-    /// What a context was measured to take on a device.
-    pub fn context_cost(&self, device: u8) -> Option<u64> {
-        self.devices[usize::from(device)].measured[3].get().checked_sub(1)
+    pub(crate) fn device_state(&self, at: usize) -> DeviceState {
+        DeviceState {
+            info: self.device_info(at as u8).unwrap_or_default(),
+            gauge: self.gauge(DEVICE_GAUGES + at),
+            driver: self.driver_view(at as u8),
+            costs: self.costs(at),
+        }
     }
 
     /// Adds `bytes` to what the device has reserved, unless the sum would pass `limit`.

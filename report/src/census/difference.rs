@@ -106,7 +106,7 @@ fn explain(change: &Difference, caveats: &[String]) -> Vec<String> {
         false => format!("clmem: live memory changed by {size} in {time}"),
     }];
     for row in change.holdings.iter().take(ROWS_SHOWN) {
-        let noun = Kind::ALL.iter().find(|kind| kind.key() == row.kind).map_or("object", |kind| kind.noun());
+        let noun = Kind::from_key(&row.kind).map_or("object", Kind::noun);
         let objects = signed(row.count, |count| counted(count, noun));
         let amount = match (row.count, row.bytes) {
             (0, 0) => format!("{} to {noun}s", signed(row.references, |count| counted(count, "reference"))),

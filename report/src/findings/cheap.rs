@@ -27,7 +27,7 @@ fn is_cheap(evidence: &Evidence, finding: &Finding) -> bool {
                 && evidence.ledger.is_managed(evidence.history(site).context_site)
         }
     };
-    let kind = [Kind::Context, Kind::Program, Kind::Kernel].into_iter().find(|kind| kind.key() == finding.object);
+    let kind = Kind::from_key(&finding.object).filter(|it| matches!(it, Kind::Context | Kind::Program | Kind::Kernel));
     matches!(finding.kind, FindingKind::Growth | FindingKind::Leak)
         && !finding.made_once
         && kind.is_some_and(|kind| finding.sites.iter().all(|&site| is_cached(kind, site)))

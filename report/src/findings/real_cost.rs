@@ -12,10 +12,8 @@ use crate::sums::SaturatingSum;
 use crate::words::{bytes, plural};
 
 pub fn add(evidence: &Evidence, findings: &mut [Finding]) {
-    let kind_of = |finding: &Finding| {
-        let is_of_objects = matches!(finding.kind, Growth | Leak | LeakedContext);
-        Kind::ALL.iter().copied().find(|kind| is_of_objects && kind.key() == finding.object)
-    };
+    let kind_of =
+        |it: &Finding| Kind::from_key(&it.object).filter(|_| matches!(it.kind, Growth | Leak | LeakedContext));
     // A library's handle costs what all its parts do.
     let mut of_handles = BTreeMap::<u32, BTreeMap<Kind, u64>>::new();
     for finding in findings.iter_mut() {

@@ -65,7 +65,7 @@ pub fn harmless_lines(findings: &[&Finding], sites: &[Site]) -> Vec<String> {
 }
 
 fn list(findings: &[&Finding], sites: &[Site]) -> Option<String> {
-    let kind_of = |finding: &Finding| Kind::ALL.iter().copied().find(|kind| kind.key() == finding.object);
+    let kind_of = |finding: &Finding| Kind::from_key(&finding.object);
     let objects = counted_kinds(findings.iter().filter_map(|finding| Some((kind_of(finding)?, finding.count))));
     // A context's bytes are those of its members, which have findings of their own.
     let of_members = findings.iter().filter(|finding| finding.kind == FindingKind::Leak);

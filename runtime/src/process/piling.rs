@@ -95,7 +95,8 @@ impl Process {
     }
 
     fn has_many_contexts(&self) -> bool {
-        let cost = self.ledger.device_numbers().filter_map(|device| self.ledger.context_cost(device)).max();
+        let cost =
+            self.ledger.device_numbers().filter_map(|device| self.ledger.driver_view(device).context_cost_bytes).max();
         let least = self.room().unwrap_or(u64::MAX) / PARTS_FOR_A_WARNING;
         are_many_contexts(self.ledger.contexts_at_last_birth(), cost, least)
     }
