@@ -29,7 +29,7 @@ macro_rules! entry_point {
                 let forward = || unsafe {
                     std::mem::transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> Status>(driver.function(CallId::$name))($($argument),*)
                 };
-                run(CallId::$name, driver, &$operation, &|_visit| { $(_visit(stringify!($argument), $argument.value());)* }, forward)
+                run(CallId::$name, driver, #[inline(always)] || $operation, &|_visit| { $(_visit(stringify!($argument), $argument.value());)* }, forward)
             }
             // SAFETY: these are the program's arguments.
             Driver::numbered(DRIVER).map_or(NOT_INITIALIZED, |driver| unsafe { on_driver($($argument,)* driver) })
@@ -65,11 +65,11 @@ pub fn address(driver: &Driver, call: CallId) -> usize {
 fn run(
     id: CallId,
     driver: &'static Driver,
-    operation: &Operation,
+    operation: impl Fn() -> Operation,
     arguments: Arguments,
     forward: impl Fn() -> Status,
 ) -> Status {
-    let LookUp(name, found) = *operation else { return pipeline::run(id, driver, operation, arguments, forward) };
+    let LookUp(name, found) = operation() else { return pipeline::run(id, driver, operation, arguments, forward) };
     // Looking a function up is not yet using CUDA, so it begins no accounts.
     let status = forward();
     if status == SUCCESS {

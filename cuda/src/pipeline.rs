@@ -75,24 +75,25 @@ fn start(driver: &Driver) -> Option<&'static Pipeline> {
     })?
 }
 
-/// `forward` calls the driver.
+/// `forward` calls the driver. Each stage makes its own `operation`, because the compiler would no longer know the kind of one
+/// that has lain in memory during a call.
 #[inline(always)]
 pub fn run(
     id: CallId,
     driver: &'static Driver,
-    operation: &Operation,
+    operation: impl Fn() -> Operation,
     arguments: Arguments,
     forward: impl Fn() -> Status,
 ) -> Status {
     let Some(pipeline) = existing().or_else(|| start(driver)) else { return forward() };
     let is_frequent = matches!(
-        operation,
+        operation(),
         Operation::Allocate(_) | Operation::Free(..) | Operation::FreeInOrder(..) | Operation::Launch(_)
     );
     match &pipeline.trace {
         // Each of these calls gets a copy of its own, from which the compiler drops whatever is for other calls.
         None if is_frequent => pipeline.run_stages(id, driver, None, operation, arguments, forward),
-        _ => pipeline.run_shared_stages(id, driver, operation, arguments, &forward),
+        _ => pipeline.run_shared_stages(id, driver, &operation(), arguments, &forward),
     }
 }
 
@@ -122,7 +123,7 @@ impl Pipeline {
         if !IS_DRIVER_KEPT.load(Relaxed) {
             keep_loaded(driver);
         }
-        self.run_stages(id, driver, self.trace.as_ref(), operation, arguments, forward)
+        self.run_stages(id, driver, self.trace.as_ref(), || *operation, arguments, forward)
     }
 
     #[inline(always)]
@@ -131,21 +132,21 @@ impl Pipeline {
         id: CallId,
         driver: &'static Driver,
         trace: Option<&Trace>,
-        operation: &Operation,
+        operation: impl Fn() -> Operation,
         arguments: Arguments,
         forward: impl Fn() -> Status,
     ) -> Status {
         let call = &Call::new(id, driver, self.process, self.account.has_captured.load(Relaxed));
-        let traced = trace.and_then(|trace| guarded(|| with_room(|| trace.enter(call, operation, arguments)))?);
+        let traced = trace.and_then(|trace| guarded(|| with_room(|| trace.enter(call, &operation(), arguments)))?);
         let (status, is_refused) = match guarded(
             #[inline(always)]
-            || self.account.before(call, operation),
+            || self.account.before(call, &operation()),
         ) {
             Some(Ok(pending)) => {
                 let status = forward();
                 guarded(
                     #[inline(always)]
-                    || self.account.after(call, operation, pending, status),
+                    || self.account.after(call, &operation(), pending, status),
                 );
                 (status, false)
             }
@@ -153,7 +154,7 @@ impl Pipeline {
             None => return forward(),
         };
         if let Some((trace, entry)) = trace.zip(traced) {
-            guarded(|| with_room(|| trace.leave(call, operation, entry, status, is_refused)));
+            guarded(|| with_room(|| trace.leave(call, &operation(), entry, status, is_refused)));
         }
         status
     }

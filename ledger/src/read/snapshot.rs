@@ -88,7 +88,8 @@ pub enum Coverage {
     /// Everything but the objects.
     Totals,
     Everything,
-    /// Of scopes, which a test suite has by the thousand, only the spans that began at this microsecond or later.
+    /// For a test suite, which takes thousands. It has no rows of scopes and no sites in the timeline, and only the spans and
+    /// points that began at this microsecond or later.
     Since(u64),
 }
 
@@ -106,12 +107,10 @@ impl Ledger<'_> {
         match extent {
             Coverage::Stats => Snapshot { stats: self.copy_stats(), ..Snapshot::default() },
             Coverage::Totals => {
-                Snapshot { scopes: self.scope_rows(), spans: self.scope_spans(0), ..self.copy_totals() }
+                Snapshot { scopes: self.scope_rows(), timeline_sites: self.timeline_sites(), ..self.copy_totals(0) }
             }
             Coverage::Everything => Snapshot { objects: self.copy_objects(), ..self.copy(Coverage::Totals) },
-            Coverage::Since(start) => {
-                Snapshot { objects: self.copy_objects(), spans: self.scope_spans(start), ..self.copy_totals() }
-            }
+            Coverage::Since(start) => Snapshot { objects: self.copy_objects(), ..self.copy_totals(start) },
         }
     }
 
@@ -133,8 +132,8 @@ impl Ledger<'_> {
         objects
     }
 
-    /// Copies everything but the objects.
-    fn copy_totals(&self) -> Snapshot {
+    /// Copies what `Coverage::Since` does, but for the objects.
+    fn copy_totals(&self, start: u64) -> Snapshot {
         let header = self.header;
         let contexts = CONTEXTS.min(header.contexts_used.get() as usize);
         let site = |id: u32| (self.gauge(SITE_GAUGES + id as usize), self.sites.values(id)[SITE_NANOS].get());
@@ -159,12 +158,12 @@ impl Ledger<'_> {
             context_lives: self.context_lives(),
             scopes: Vec::new(),
             notes: self.notes().chain((forgotten > 0).then(|| forgotten_scopes_note(forgotten))).collect(),
-            spans: Vec::new(),
+            spans: self.scope_spans(start),
             builds: self.builds.ids().map(|id| self.build_row(id)).filter(|build| build.count > 0).collect(),
             lingering: self.lingering(),
             recent: self.recent_allocations(),
-            timeline: self.timeline(),
-            timeline_sites: self.timeline_sites(),
+            timeline: self.timeline(start),
+            timeline_sites: Vec::new(),
             failures: self.failures(),
             resident_peak: header.resident_peak.get(),
             failed_calls: self.failed_calls(),

@@ -86,8 +86,10 @@ impl Ledger<'_> {
         closed.chain([self.largest_sites()]).map(|words| words.into_iter().map_while(unpack).collect()).collect()
     }
 
-    pub(crate) fn timeline(&self) -> Vec<TimelinePoint> {
-        let closed = self.points.iter().take(self.header.points_used.get() as usize).map(|it| it.figures.read());
+    /// The closed points that began at this microsecond or later, and the open one.
+    pub(crate) fn timeline(&self, start: u64) -> Vec<TimelinePoint> {
+        let used = &self.points[..self.points.len().min(self.header.points_used.get() as usize)];
+        let closed = used[used.partition_point(|it| it.figures.read()[0] < start)..].iter().map(|it| it.figures.read());
         let point = |[time, live_bytes, peak_bytes, contexts, card_bytes]: [u64; 5]| TimelinePoint {
             seconds: time as f64 / 1e6,
             live_bytes,
