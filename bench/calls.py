@@ -97,9 +97,10 @@ def pool_parts(folder: Path, library: str, _peers: list[str], runs: int) -> None
     stand_in = {"LD_LIBRARY_PATH": str(folder)}
     ways = {"bare": stand_in, "clmem": {**stand_in, "LD_PRELOAD": library}}
     found = medians(partial(figures_of, [f"{folder}/parts"]), ways, runs)
-    allocation, part = found["clmem"]["allocation"], found["clmem"]["part"]
+    allocation = found["clmem"]["allocation"]
     print(f"cuMemAlloc + cuMemFree on the stand-in driver: {allocation:.0f} ns (bare {found['bare']['allocation']:.0f} ns)")
-    print(f"take + return a pool's part: {part:.0f} ns, {part / allocation:.2f}x that")
+    for name, title in [("part", "a pool's part"), ("new_part", "one at a new address")]:
+        print(f"take + return {title}: {found['clmem'][name]:.0f} ns, {found['clmem'][name] / allocation:.2f}x that")
 
 
 def memory(folder: Path, library: str, _peers: list[str], _runs: int) -> None:

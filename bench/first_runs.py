@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import random
 import statistics
+import subprocess
 import tempfile
 
 from calls import BENCH, ROOT, output_of
@@ -31,12 +32,16 @@ def compare(name: str, command: list[str], clmem: str, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="*", default=["pyFAI", "clFFT", "pyopencl"])
+    parser.add_argument("--only", nargs="*", default=["pyFAI", "clFFT", "pyopencl", "differing", "failing"])
     parser.add_argument("--clmem", default=str(ROOT / "target/release/clmem"))
     parser.add_argument("--python", default=str(ROOT / "target/venv/bin/python"), help="one that has pyFAI")
     parser.add_argument("--rounds", type=int, default=15, help="pairs of runs for each figure")
     options = parser.parse_args()
+    builds = str(ROOT / "target/bench-builds")
+    subprocess.run(["cc", "-O2", "-Wall", "-Werror", "-o", builds, BENCH / "builds.c", "-lOpenCL"], check=True)
     commands = {
+        "differing": [builds],
+        "failing": [builds, "fail"],
         "pyFAI": [options.python, str(BENCH / "integrate.py")],
         "clFFT": ["clFFT-client", "-x", "1024", "-y", "1024", "-p", "20"],
         "pyopencl": [options.python, str(BENCH / "arrays.py")],

@@ -16,21 +16,27 @@ static void allocate_free(long count) {
     }
 }
 
-static void take_return(long count) {
-    void *part = (void *)(block + 4 * KIB);
+/* Each part lies `stride` bytes past the last. */
+static void take_return(long count, size_t stride) {
+    static size_t offset = 4 * KIB;
     while (count--) {
-        OK(take("arena", part, 4 * KIB));
+        void *part = (void *)(block + (offset += stride));
+        OK(take("arena", part, 16));
         OK(give_back("arena", part));
     }
 }
+
+static void same_part(long count) { take_return(count, 0); }
+static void new_parts(long count) { take_return(count, 16); }
 
 int main(void) {
     Handle context;
     OK(cuInit(0));
     OK(cuCtxCreate_v2(&context, 0, 0));
-    OK(cuMemAlloc_v2(&block, MIB));
+    OK(cuMemAlloc_v2(&block, 256 * MIB));
     printf("allocation %f\n", time_of(allocate_free));
     take = dlsym(RTLD_DEFAULT, "clmem_pool_take_part"), give_back = dlsym(RTLD_DEFAULT, "clmem_pool_return");
-    if (take) printf("part %f\n", time_of(take_return));
+    if (take) printf("part %f\n", time_of(same_part));
+    if (take) printf("new_part %f\n", time_of(new_parts));
     return 0;
 }
