@@ -15,7 +15,7 @@ fn report(sites: u32, objects: u32) -> Report {
     let frame = |site: u32, depth: u32| StackFrame {
         module: "/opt/solver/lib/libsolver.so".to_owned(),
         offset: format!("{:#x}", 0x1000 * depth + site),
-        function: format!("solver::Stage{depth}::advance(solver::Grid const&, double)"),
+        function: format!("solver::Stage{depth}::advance(solver::Grid const&, double)").into(),
         file: format!("/opt/solver/src/stage{depth}.cpp"),
         line: site,
         ..StackFrame::default()

@@ -28,7 +28,10 @@ impl LedgerFile {
 
     /// Makes a later report quick.
     pub fn read_symbols(&self, symbols: &mut Symbols) {
-        let _ = self.read(|it| report::read_symbols(it, &it.snapshot_without_objects(), symbols));
+        let _ = self.read(|ledger| {
+            let snapshot = ledger.snapshot_without_objects();
+            (!report::looks_clean(ledger, &snapshot)).then(|| report::read_symbols(ledger, &snapshot, symbols))
+        });
     }
 
     pub fn started(&self) -> Option<SystemTime> {

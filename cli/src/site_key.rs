@@ -8,7 +8,7 @@ pub fn functions(site: &Site, depth: usize) -> String {
     let mut key = site.call.clone();
     for frame in site.frames_to_entry_point().iter().take(depth) {
         // A frame without a name is known by its module. The version is cut off, because an upgrade changes it.
-        let name = match frame.function.as_str() {
+        let name = match &*frame.function {
             "" => file_name(&frame.module).split(".so").next().unwrap_or_default(),
             function => without_clone_suffix(function),
         };

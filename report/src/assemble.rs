@@ -145,14 +145,16 @@ fn mex_rows(snapshot: &Snapshot) -> Vec<MexFile> {
 /// The report on a clean program, whose summary names no site and so need not wait for debug information to be read.
 /// It is `None` for any other program. The snapshot need not have the objects.
 pub fn clean_summary(ledger: &Ledger, snapshot: Snapshot, ending: Ending, seconds: f64) -> Option<Report> {
-    // Objects from different stacks may be one pile, which only their lines show.
-    let is_clean = |it: &Snapshot| {
-        !may_have_a_pool(ledger) && it.stats.live.sum() == 0 && it.context_lives.is_empty() && !may_have_grown(it, None)
-    };
-    let snapshot = Some(snapshot).filter(is_clean)?;
+    let snapshot = Some(snapshot).filter(|it| looks_clean(ledger, it))?;
     let report = assemble(ledger, snapshot, &mut Symbols::without_files(), ending, seconds);
     let names_sites = report.explains_peak() || !report.breakdown_tables(false).is_empty();
     (report.findings.is_empty() && report.library_pools.is_empty() && !names_sites).then_some(report)
+}
+
+/// Whether a report may do without symbols. Objects from different stacks may be one pile, which only their lines show.
+pub fn looks_clean(ledger: &Ledger, snapshot: &Snapshot) -> bool {
+    let has_nothing = snapshot.stats.live.sum() == 0 && snapshot.context_lives.is_empty();
+    !may_have_a_pool(ledger) && has_nothing && !may_have_grown(snapshot, None)
 }
 
 /// Whether any stack has led through a framework whose pool may hide what it lends.

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use clmem_ledger::{Cause, DeviceState, DriverView, Ledger, Payer, Snapshot};
 
+use crate::function_name::short_function;
 use crate::model::{BreakdownRow, DeviceRow, Report, Site};
-use crate::sites::{Sites, short_function};
+use crate::sites::Sites;
 use crate::sums::group_by_key;
 use crate::symbols::{Symbols, demangle_anywhere};
 use crate::words::{bytes, counted, printable};

@@ -4,7 +4,7 @@
 //!
 //! | module | purpose |
 //! |---|---|
-//! | `sums`, `words`, `pattern` | small helpers for adding up, for English, and for matching names |
+//! | `sums`, `words`, `pattern`, `function_name` | small helpers for adding up, for English, and for matching and shortening names |
 //! | `known` | the tables of APIs and of libraries |
 //! | `audience` | the phrases of advice that differ between a command line and the toolbox |
 //! | `explanation`, `mention`, `finding_kind` | what a finding says, in parts, where it names sites, and what kind it is |
@@ -35,6 +35,7 @@ mod counters;
 mod explanation;
 mod finding_kind;
 mod findings;
+mod function_name;
 mod gates;
 pub mod html;
 mod job;
@@ -61,11 +62,12 @@ pub mod words;
 
 pub use analysis::holders::HolderAtFailure;
 pub use analysis::{POOLABLE_BYTES, read_symbols};
-pub use assemble::{assemble, clean_summary};
+pub use assemble::{assemble, clean_summary, looks_clean};
 pub use census::{Allowance, Census, Measurement, Watch, difference};
 pub use explanation::Explanation;
 pub use finding_kind::FindingKind;
 pub use findings::{one_for_each_cause, what_piles_up};
+pub use function_name::short_function;
 pub use gates::GATE_STATUS;
 pub use known::error_name;
 pub use mention::Mention;
@@ -73,7 +75,7 @@ pub use model::*;
 pub use post_mortem::{Failure, brief_post_mortem, post_mortem};
 pub use ranks::this_process;
 pub use script_holder::ScriptHolder;
-pub use sites::{Sites, short_function};
+pub use sites::Sites;
 pub use store::{
     LoadError, MAX_REPORT_BYTES, Output, Renamed, StoredReport, deliver, load, load_any, parse, report_path, tagged,
 };

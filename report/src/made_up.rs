@@ -72,7 +72,7 @@ impl MadeUpRun {
             let module = ModuleId { path: "/src/app".to_owned(), identity: String::new() };
             let offset = u64::from(self.ledger.text(&format!("{function} {file} {line}")));
             let packed = pack_frame(self.ledger.module(&module), offset);
-            let (function, file) = (function.to_owned(), file.to_owned());
+            let (function, file) = (function.to_owned().into(), file.to_owned());
             let frame = StackFrame { module: module.path.clone(), function, file, line, ..StackFrame::default() };
             self.symbols.borrow_mut().define(module, offset, frame);
             packed

@@ -10,6 +10,7 @@ use clmem_ledger::{Counts, Ledger, MemoryFailures, json_structs};
 
 use crate::explanation::Explanation;
 use crate::finding_kind::FindingKind;
+use crate::function_name::FunctionName;
 use crate::mention::{self, Mention};
 use crate::scripts::{CodeOrigin, package_of};
 use crate::sums::add;
@@ -340,7 +341,7 @@ json_structs! {
     pub struct StackFrame {
         pub module: String,
         pub offset: String,
-        pub function: String,
+        pub function: FunctionName,
         pub file: String,
         pub line: u32,
         /// `Python`, `MATLAB` or `Octave` for a frame of a script, whose `module` is the interpreter. It is empty for a native frame.
@@ -477,7 +478,7 @@ impl StackFrame {
 
     /// Whether this is where the user's code starts: a program's `main`, or a MEX file's `mexFunction`.
     pub fn is_entry_point(&self) -> bool {
-        matches!(self.function.as_str(), "main" | "mexFunction" | StackFrame::MEX_ADAPTER) && !self.is_script()
+        matches!(&*self.function, "main" | "mexFunction" | StackFrame::MEX_ADAPTER) && !self.is_script()
     }
 
     pub fn is_script(&self) -> bool {

@@ -143,8 +143,8 @@ impl SuppressionRule {
     fn covers(&self, finding: &Finding, site: Option<&Site>) -> bool {
         let applies = RULES.iter().any(|rule| rule.kind == finding.kind && rule.answers_to(self.keyword));
         let (true, Some(site)) = (applies, site) else { return false };
-        let names = site.all_frames().flat_map(|frame| [&frame.function, &frame.file, &frame.module]);
-        names.chain([&site.call]).any(|name| !name.is_empty() && matches(&self.pattern, name))
+        let names = site.all_frames().flat_map(|frame| [&*frame.function, &frame.file, &frame.module]);
+        names.chain([&*site.call]).any(|name| !name.is_empty() && matches(&self.pattern, name))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reports that are made inside the process, on request and at exit.
 
-use clmem_ledger::Attachment;
+use clmem_ledger::{Attachment, Kind, Stats};
 use clmem_os::process::{at_exit, replace_exit_status};
 use clmem_os::stderr;
 use clmem_os::thread::without_io_signals;
@@ -61,8 +61,9 @@ fn deliver_last_report(process: &Process, status: i32) -> Option<u8> {
         process.front_ends().for_each(FrontEnd::before_report);
     }
     process.publish_usage();
-    // Without live objects, the report may need no symbols.
-    if process.sharing.is_supervised && process.ledger.stats().live.sum() > 0 {
+    // With no live objects and one context, the report may need no symbols.
+    let may_name_sites = |stats: Stats| stats.live.sum() > 0 || stats.created[Kind::Context] > 1;
+    if process.sharing.is_supervised && may_name_sites(process.ledger.stats()) {
         clmem_os::supervisor::send_exiting();
     }
     let ending = Ending::Exit(status);

@@ -76,7 +76,7 @@ impl KnownKeeper {
     pub fn of(frames: &[StackFrame], is_loan: bool) -> Option<&'static KnownKeeper> {
         let has = |mark: &&str| {
             let finder = Finder::new(mark);
-            let is_in = |text: &String| finder.find(text.as_bytes()).is_some();
+            let is_in = |text: &str| finder.find(text.as_bytes()).is_some();
             frames.iter().any(|it| {
                 if mark.starts_with('/') { is_in(&it.module) || is_in(&it.file) } else { is_in(&it.function) }
             })

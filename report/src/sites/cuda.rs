@@ -2,7 +2,6 @@
 //!
 //! The runtime is usually linked into the user's own program, so only the names of its frames give them away.
 
-use super::names::short_function;
 use crate::model::StackFrame;
 use crate::words::file_name;
 
@@ -19,13 +18,13 @@ fn is_public(frame: &StackFrame) -> bool {
 }
 
 fn is_in_runtime(frame: &StackFrame) -> bool {
-    let is_inner = |function: String| INNER_NAMES.iter().any(|start| function.contains(start));
-    is_public(frame) || file_name(&frame.module).starts_with("libcudart") || is_inner(short_function(&frame.function))
+    let is_inner = |function: &str| INNER_NAMES.iter().any(|start| function.contains(start));
+    is_public(frame) || file_name(&frame.module).starts_with("libcudart") || is_inner(frame.function.short())
 }
 
 /// nvcc calls a stub from a function that has the kernel's name and line.
 fn is_kernel_of(stub: &StackFrame, caller: &StackFrame) -> bool {
-    let kernel = short_function(&caller.function);
+    let kernel = caller.function.short();
     stub.function.split_once(STUB).zip(kernel.rsplit("::").next()).is_some_and(|((_, rest), name)| rest.contains(name))
 }
 
@@ -43,5 +42,5 @@ pub fn runtime_frames(frames: &[StackFrame]) -> usize {
 /// The runtime's function that the program called, if it called one.
 pub fn runtime_call(frames: &[StackFrame]) -> Option<String> {
     let own = Some(&frames[..runtime_frames(frames)]).filter(|own| !own.is_empty())?;
-    Some(own.iter().find(|frame| is_public(frame)).map(|frame| short_function(&frame.function)).unwrap_or_default())
+    Some(own.iter().find(|frame| is_public(frame)).map(|frame| frame.function.short().to_owned()).unwrap_or_default())
 }

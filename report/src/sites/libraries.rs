@@ -1,7 +1,6 @@
 //! Which frames of a stack are a library's, and which are the user's own.
 
 use super::handle::HandleCall;
-use super::names::short_function;
 use super::owner::Owner;
 use super::{cuda, python};
 use crate::known::LIBRARIES;
@@ -58,24 +57,23 @@ pub fn owners(frames: &[StackFrame], patterns: &[String]) -> Vec<Owner> {
 }
 
 fn owner(frame: &StackFrame, stack: &[StackFrame], patterns: &[String]) -> Owner {
-    if frame.is_script() || frame.function == StackFrame::MEX_ADAPTER {
+    if frame.is_script() || *frame.function == *StackFrame::MEX_ADAPTER {
         return Owner::Glue;
     }
     if frame.is_entry_point() && interpreter_of(&frame.module).is_none() {
         return Owner::User;
     }
-    let function = short_function(&frame.function);
+    let function = frame.function.short();
     let is_in = |namespace: &&str| function.strip_prefix(namespace).is_some_and(|rest| rest.starts_with("::"));
     // The user's own sources may well lie in a library's folder, as its examples do.
     let lies_in = |part: &&str| {
         is_header(&frame.file) && frame.file.contains(part) || !part.ends_with('/') && frame.module.contains(part)
     };
     let is_foreign_folder = |folder: &&str| {
-        let has_own_entry = |other: &StackFrame| other.is_entry_point() && other.function != StackFrame::MEX_ADAPTER;
+        let has_own_entry = |other: &StackFrame| other.is_entry_point() && *other.function != *StackFrame::MEX_ADAPTER;
         frame.file.contains(folder) && !stack.iter().any(|other| has_own_entry(other) && other.file.contains(folder))
     };
-    let is_marked =
-        |pattern: &String| [&function, &frame.file, &frame.module].iter().any(|name| matches(pattern, name));
+    let is_marked = |pattern: &String| [function, &frame.file, &frame.module].iter().any(|name| matches(pattern, name));
     let by_namespace = LIBRARIES.iter().find(|known| known.namespaces.iter().any(is_in));
     let is_glue = GLUE_NAMESPACES.iter().any(is_in)
         || GLUE_PATHS.iter().any(|part| frame.file.contains(part) || frame.module.contains(part));
@@ -89,7 +87,7 @@ fn owner(frame: &StackFrame, stack: &[StackFrame], patterns: &[String]) -> Owner
         Owner::Glue
     } else if patterns.iter().any(is_marked) || is_installed(frame) || LIBRARY_FOLDERS.iter().any(is_foreign_folder) {
         Owner::Library
-    } else if is_foreign_header(frame, &function, stack) {
+    } else if is_foreign_header(frame, function, stack) {
         Owner::Header
     } else {
         Owner::User
@@ -123,7 +121,7 @@ fn is_foreign_header(frame: &StackFrame, function: &str, stack: &[StackFrame]) -
     }
     let belongs_with = |source: &StackFrame| {
         stem(&source.file) == stem(&frame.file)
-            || short_function(&source.function).split_once("::").is_some_and(|(other, _)| other == namespace)
+            || source.function.short().split_once("::").is_some_and(|(other, _)| other == namespace)
     };
     let mut sources = stack.iter().filter(|other| other.line != 0 && !is_header(&other.file));
     is_header(&frame.file) && namespace.starts_with(char::is_lowercase) && !sources.any(belongs_with)
@@ -137,7 +135,7 @@ mod tests {
     fn users_frame(stack: &[(&'static str, &str)], patterns: &[String]) -> &'static str {
         let frame = |&(function, file): &(&str, &str)| StackFrame {
             module: "/src/solver".into(),
-            function: function.into(),
+            function: function.to_owned().into(),
             file: file.into(),
             line: 1,
             ..StackFrame::default()

@@ -2,7 +2,6 @@
 
 use clmem_ledger::Kind;
 
-use super::names::short_function;
 use super::owner::Owner;
 use crate::known::{KnownCache, KnownLibrary};
 use crate::model::StackFrame;
@@ -38,7 +37,7 @@ impl Maker {
             signs: Vec::new(),
             is_called_by_user: called == Some(known),
             was_asked_for: known.only_wraps(own().next_back()?),
-            functions: own().map(|frame| short_function(&frame.function)).collect(),
+            functions: own().map(|frame| frame.function.short().to_owned()).collect(),
         })
     }
 
@@ -75,7 +74,7 @@ mod tests {
     #[test]
     fn a_library_beneath_another_has_a_purge_only_if_the_user_can_call_it() {
         let native = |function: &str, module: &str| StackFrame {
-            function: function.into(),
+            function: function.to_owned().into(),
             module: module.into(),
             ..StackFrame::default()
         };

@@ -16,6 +16,6 @@ mod resolve;
 
 pub use by_name::SiteNames;
 pub use handle::HandleCall;
-pub use names::{describe_frame, function_of, short_function};
+pub use names::{describe_frame, function_of};
 pub(crate) use resolve::users_frames_among;
 pub use resolve::{CALLED_BY, ResolvedSite, Sites, THROUGH};

@@ -7,7 +7,7 @@ use clmem_ledger::{Api, Ledger, OWN_POOL, PoolSite, SeenPool};
 use super::handle::HandleCall;
 use super::maker::Maker;
 use super::mfiles::{ScriptCall, native_place};
-use super::names::{describe_frame, short_function};
+use super::names::describe_frame;
 use super::owner::Owner;
 use super::{cuda, libraries, python};
 use crate::audience::phrases;
@@ -410,7 +410,7 @@ fn fold(frames: &[StackFrame], owners: &[Owner], library: &CallingLibrary) -> (S
     }
     let own: Vec<&StackFrame> =
         frames.iter().zip(owners).filter(|(_, owner)| **owner != Owner::Glue).map(|it| it.0).collect();
-    let entry = own.last().map(|frame| short_function(&frame.function)).filter(|function| !function.is_empty());
+    let entry = own.last().map(|frame| frame.function.short()).filter(|function| !function.is_empty());
     let Some(entry) = entry else { return (format!("{THROUGH}{}", library.name), String::new()) };
     // Code that clmem does not know may be the user's after all, and then the line of the call itself matters.
     let innermost = own.first().filter(|frame| library.known.is_none() && frame.line != 0);

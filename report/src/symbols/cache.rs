@@ -76,7 +76,14 @@ impl Symbols {
                     let language = interpreter_of(&module).unwrap_or("MATLAB").to_owned();
                     found.insert(
                         frame,
-                        vec![StackFrame { module, function, file, line, language, ..StackFrame::default() }],
+                        vec![StackFrame {
+                            module,
+                            function: function.into(),
+                            file,
+                            line,
+                            language,
+                            ..StackFrame::default()
+                        }],
                     );
                 }
                 None => _ = by_module.entry(module).or_default().insert(offset),

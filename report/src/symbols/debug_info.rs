@@ -50,7 +50,7 @@ impl DebugInfo {
             let function = frame.function.as_ref().and_then(|function| function.raw_name().ok());
             let location = frame.location.as_ref();
             frames.push(StackFrame {
-                function: function.map(|symbol| demangle(&symbol)).unwrap_or_default(),
+                function: function.map(|symbol| demangle(&symbol).into()).unwrap_or_default(),
                 file: location.and_then(|at| at.file).unwrap_or_default().to_owned(),
                 line: location.and_then(|at| at.line).unwrap_or(0),
                 ..bare.clone()

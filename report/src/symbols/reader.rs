@@ -72,7 +72,7 @@ impl Reader {
                 frames.push(bare);
             }
             if let Some(outermost) = frames.last_mut().filter(|frame| frame.function.is_empty()) {
-                outermost.function = function.map(|(.., name)| demangle(&name)).unwrap_or_default();
+                outermost.function = function.map(|(.., name)| demangle(&name).into()).unwrap_or_default();
             }
             frames
         };

@@ -38,7 +38,7 @@ impl Process {
     }
 
     /// Does what `take_part_from_pool` would, with little stack and no lock but the ledger's, or returns false.
-    #[inline]
+    #[inline(always)]
     pub fn try_take_part(&self, pool: &str, address: u64, bytes: u64) -> bool {
         let Some(recent) = self.recent_parts.get().filter(|_| self.tracer.is_none()) else { return false };
         let part = address..address.saturating_add(bytes);
@@ -126,7 +126,8 @@ impl Process {
         [(Kind::Buffer, opencl), (Kind::Svm, opencl), (Kind::Buffer, cuda)].into_iter().find(is_live).or_else(mapped)
     }
 
-    /// The site for what the caller's stack takes from a pool.
+    /// The site for what the caller's stack takes from a pool. A stack is found quickest from clmem's outermost frame.
+    #[inline(always)]
     pub fn site_of_taker(&self, api: Api, pool: &str) -> u32 {
         self.pool_sites.of_taker(&self.ledger, pool, self.site(self.thread(), Take(api)))
     }
