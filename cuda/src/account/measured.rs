@@ -2,6 +2,7 @@
 
 use clmem_ledger::{Cause, Key, Kind, Payer};
 use clmem_runtime::last_reading;
+use clmem_runtime::process::Measuring;
 
 use super::contexts::Contexts;
 use crate::api::*;
@@ -63,8 +64,14 @@ fn site_of(call: &Call, context: Context) -> Option<u32> {
 
 /// Call it last, whether or not the call has succeeded.
 #[cold]
-pub fn end(call: &Call, contexts: &Contexts, operation: &Operation, status: Status) {
-    let Some((measuring, cause)) = call.measuring.take() else { return };
+pub fn end(
+    call: &Call,
+    contexts: &Contexts,
+    operation: &Operation,
+    status: Status,
+    measuring: Measuring,
+    cause: Cause,
+) {
     if is_one_of_many(cause) {
         return call.process.end_measuring_one_of_many(measuring, Payer::new(cause, call.site()));
     }

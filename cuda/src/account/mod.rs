@@ -134,8 +134,8 @@ impl Account {
     #[inline(always)]
     pub fn after(&self, call: &Call, operation: &Operation, pending: Pending, status: Status) {
         self.enter(call, operation, pending, status);
-        if call.measuring.get().is_some() {
-            measured::end(call, &self.contexts, operation, status);
+        if let Some((measuring, cause)) = call.measuring.take() {
+            measured::end(call, &self.contexts, operation, status, measuring, cause);
         }
     }
 

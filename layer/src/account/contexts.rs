@@ -21,7 +21,7 @@ pub struct Started {
     known_device: Option<u8>,
     view: Option<DriverView>,
     measuring: Option<Measuring>,
-    /// This is set if the device is not known yet, and the process has nothing on any of NVIDIA's.
+    /// This is set if the device is not known yet.
     cards: Option<UsedCards>,
     time: Instant,
 }
@@ -40,8 +40,7 @@ pub fn start(call: Call, request: &ContextRequest) -> Box<Started> {
     let is_measured = is_sure && !is_left_to_manager(call, REUSE_CONTEXTS);
     let measuring =
         known_device.filter(|_| is_measured).and_then(|it| call.process().begin_measuring(it, Cause::Context, None));
-    let is_first = call.ledger().device_numbers().next().is_none();
-    let cards = is_first.then(|| call.process().cards_without_this_process()).flatten();
+    let cards = known_device.is_none().then(|| call.process().cards_without_this_process()).flatten();
     Box::new(Started { known_device, view, measuring, cards, time: Instant::now() })
 }
 

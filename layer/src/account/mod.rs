@@ -54,7 +54,7 @@ pub enum Pending {
 }
 
 /// What the ledger has been told before the driver is called. It is taken back if the call fails.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Entered {
     /// The device on which an allocation's bytes are reserved against `--limit`.
     reserved_on: Option<u8>,
@@ -152,11 +152,7 @@ impl Account {
         pending: Pending,
         outcome: &mut Outcome,
     ) {
-        let measuring = match pending {
-            Pending::Build(_, measuring) => measuring,
-            Pending::Entered(entered) => entered.measuring,
-            _ => None,
-        };
+        let mut measured = None;
         match (*operation, pending) {
             (Operation::CreateContext(_), _) if outcome.origin == Origin::Reuse => {
                 outcome.object().inspect(|&context| references::retain(call, context));
@@ -167,12 +163,16 @@ impl Account {
             (Operation::CreateSubDevices(parent, made), _) => {
                 contexts::split(call, parent, &made.list(*outcome), &self.callbacks);
             }
-            (Operation::CreateQueue(context, options), _) => commands::queue_created(call, context, options, *outcome),
+            (Operation::CreateQueue(context, options), Pending::Entered(entered)) => {
+                measured = entered.measuring;
+                commands::queue_created(call, context, options, *outcome)
+            }
             (Operation::CreateImage(image), Pending::Entered(entered)) => {
                 memory::image_created(call, &image, entered.reserved_on, *outcome, &self.callbacks);
             }
             (Operation::CreateProgram(context, code), _) => programs::created(call, context, code, *outcome),
-            (Operation::Build(build), Pending::Build(started, _)) => {
+            (Operation::Build(build), Pending::Build(started, measuring)) => {
+                measured = measuring;
                 builds::finish(call, &build, &started, *outcome, &self.variants)
             }
             (Operation::Query(Subject::Program(program), name, reply), _) => {
@@ -206,7 +206,9 @@ impl Account {
         if outcome.is_success() {
             uses::note(call, operation, request, *outcome);
         }
-        measuring.inspect(|&measuring| measured::end(call, operation, measuring, *outcome));
+        if let Some(measuring) = measured {
+            measured::end(call, operation, measuring, *outcome);
+        }
     }
 
     #[inline(always)]

@@ -51,6 +51,12 @@ impl<'m> Ledger<'m> {
         self.record(self.context_slot(slot).record.get())
     }
 
+    /// This takes no lock.
+    pub fn has_context_on(&self, device: u8) -> bool {
+        let mut records = (1..self.header.contexts_used.get().min(CONTEXTS as u32)).map(|it| self.context_record(it));
+        records.any(|record| record.is_alive() && record.device.get() == device)
+    }
+
     /// How many contexts were alive when the latest was made, itself included.
     pub fn contexts_at_last_birth(&self) -> u64 {
         self.header.contexts_at_last_birth.get()

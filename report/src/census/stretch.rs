@@ -10,7 +10,7 @@ pub fn end_point(seconds: f64, live_bytes: u64, contexts: u64) -> TimelinePoint 
     TimelinePoint { seconds, live_bytes, peak_bytes: live_bytes, contexts, card_bytes: 0 }
 }
 
-/// The chart's clock starts at `first`. The first of `lines` is the title. `run` has the timeline of the whole run.
+/// The chart's clock starts at `first`. The first of `lines` is the title. The timeline of `run` covers the stretch.
 pub fn page_of(lines: &[String], first: TimelinePoint, last: TimelinePoint, run: &Snapshot) -> String {
     let (start, end) = (first.seconds, last.seconds);
     let inside = run.timeline.iter().filter(|point| (start..end).contains(&point.seconds)).cloned();

@@ -69,12 +69,20 @@ pub(super) fn used_on(card: &nvml_wrapper::Device) -> Option<u64> {
     card.memory_info().ok().map(|it| it.used)
 }
 
-/// The UUID of each of NVIDIA's cards, and the bytes that were in use on it.
-pub struct UsedCards(Vec<(String, u64)>);
+/// Those of NVIDIA's cards on which NVML did not list this process.
+pub struct UsedCards {
+    /// The UUID of each, and the bytes that were in use on it.
+    used: Vec<(String, u64)>,
+    are_all: bool,
+}
 
 impl UsedCards {
+    pub(super) fn includes(&self, info: &DeviceFacts) -> bool {
+        self.are_all || self.of(info).is_some()
+    }
+
     pub(super) fn of(&self, info: &DeviceFacts) -> Option<u64> {
-        self.0.iter().find(|(uuid, _)| uuid.strip_prefix("GPU-") == Some(&info.uuid)).map(|(_, used)| *used)
+        self.used.iter().find(|(uuid, _)| uuid.strip_prefix("GPU-") == Some(&info.uuid)).map(|(_, used)| *used)
     }
 }
 
@@ -87,15 +95,17 @@ impl Process {
         *self.analysis.nvml.get()?
     }
 
-    /// `None` unless NVIDIA's driver is loaded, and NVML lists this process on none of its cards.
+    /// `None` unless NVIDIA's driver is loaded.
     pub fn cards_without_this_process(&self) -> Option<UsedCards> {
         let nvml = (!Module::with_role(Role::Cuda).is_empty()).then(|| self.nvml())??;
-        let mut cards = Vec::new();
+        let mut cards = UsedCards { used: Vec::new(), are_all: true };
         for index in 0..nvml.device_count().ok()? {
-            let card = nvml.device_by_index(index).ok().filter(|it| processes_on(it).is_none())?;
-            cards.extend(card.uuid().ok().zip(used_on(&card)));
+            match nvml.device_by_index(index).ok().filter(|it| processes_on(it).is_none()) {
+                Some(card) => cards.used.extend(card.uuid().ok().zip(used_on(&card))),
+                None => cards.are_all = false,
+            }
         }
-        Some(UsedCards(cards))
+        Some(cards)
     }
 
     /// This process's figure on a device. `card` keeps NVML's handle from one time to the next.

@@ -7,7 +7,7 @@
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::Relaxed;
 
-use clmem_ledger::{Api, Cause, DeviceFacts, DriverView, Kind, Ledger, Payer};
+use clmem_ledger::{Api, Cause, DeviceFacts, DriverView, Ledger, Payer};
 use clmem_os::stack::with_room;
 use clmem_os::thread::Uncancellable;
 use foldhash::quality::FixedState;
@@ -33,13 +33,20 @@ const LONG_RUN: i64 = 64;
 const LEAST_GROWTH: u64 = 16 << 20;
 
 /// A measured call that is in progress. Pass it to `Process::end_measuring`, even if the call fails.
-#[derive(Clone, Copy)]
 pub struct Measuring {
+    meter: &'static DeviceMeter,
     device: u8,
     number: u64,
     /// The figure was read just before the call, and no other measured call was in progress.
     has_own_window: bool,
     start_micros: u64,
+}
+
+/// The call ends even if the host's callback throws an exception.
+impl Drop for Measuring {
+    fn drop(&mut self) {
+        self.meter.calls.end();
+    }
 }
 
 impl SiteFacts for Ledger<'_> {
@@ -81,7 +88,7 @@ impl Process {
     }
 
     /// Call it before a rare call. `site` is only for streams, queues and graphs, which programs make by the thousand.
-    pub fn begin_measuring(&self, device: u8, cause: Cause, site: Option<u32>) -> Option<Measuring> {
+    pub fn begin_measuring(&'static self, device: u8, cause: Cause, site: Option<u32>) -> Option<Measuring> {
         self.begin_window(device, cause, site, &|| 0)
     }
 
@@ -92,13 +99,13 @@ impl Process {
     }
 
     /// Call it before a kernel's first launch. `private_bytes` is asked only if there is no time for every reading.
-    pub fn begin_measuring_launch(&self, device: u8, private_bytes: &dyn Fn() -> u32) -> Option<Measuring> {
+    pub fn begin_measuring_launch(&'static self, device: u8, private_bytes: &dyn Fn() -> u32) -> Option<Measuring> {
         self.begin_window(device, Cause::Kernel, None, private_bytes)
     }
 
     #[inline(never)]
     fn begin_window(
-        &self,
+        &'static self,
         device: u8,
         cause: Cause,
         site: Option<u32>,
@@ -113,7 +120,7 @@ impl Process {
             let is_worth_it = self.is_worth_a_window(cause, &meter.info) || needs_more(private_bytes());
             let (number, is_alone) = meter.calls.begin();
             let measuring =
-                |has_own_window| Measuring { device, number, has_own_window, start_micros: self.clock.micros() };
+                |has_own_window| Measuring { meter, device, number, has_own_window, start_micros: self.clock.micros() };
             let Some(mut state) = meter.state.try_lock().ok().filter(|_| is_alone) else {
                 return Some(measuring(false));
             };
@@ -134,39 +141,37 @@ impl Process {
     }
 
     /// Like `begin_measuring`, after the first context has been made on a device that was not known before.
-    pub fn begin_measuring_from_nothing(&self, device: u8, before: &UsedCards) -> Option<Measuring> {
-        let meter = self.device_meter(device).filter(|it| is_nvidias(&it.info))?;
-        if let Some((used, mut state)) = before.of(&meter.info).zip(meter.state.try_lock().ok()) {
+    pub fn begin_measuring_from_nothing(&'static self, device: u8, before: &UsedCards) -> Option<Measuring> {
+        let meter = self.device_meter(device).filter(|it| is_nvidias(&it.info) && before.includes(&it.info))?;
+        // In a container, the other API may have used the card already.
+        let state = meter.state.try_lock().ok().filter(|state| state.books.figure == 0);
+        if let Some((used, mut state)) = before.of(&meter.info).zip(state) {
             state.source = Source::Device { others: used.cast_signed(), drift: 0 };
         }
         let (number, _) = meter.calls.begin();
-        Some(Measuring { device, number, has_own_window: number == 1, start_micros: self.clock.micros() })
+        Some(Measuring { meter, device, number, has_own_window: number == 1, start_micros: self.clock.micros() })
     }
 
     /// Call it once the ledger has what the call made. `blame` is asked only if the call has taken memory.
     #[inline(never)]
     pub fn end_measuring(&self, measuring: Measuring, blame: &dyn Fn() -> Option<Payer>) {
-        let Measuring { device, number, has_own_window, start_micros } = measuring;
-        let Some(meter) = self.device_meter(device) else { return };
+        let Measuring { meter, device, number, has_own_window, start_micros } = measuring;
         self.meter.call_micros.fetch_add(self.clock.micros().saturating_sub(start_micros), Relaxed);
         if has_own_window && let Ok(mut state) = meter.state.try_lock() {
-            let suspect = || {
-                let payer = (meter.calls.begun() == number).then(blame)??;
-                Some(Suspect { payer, most_bytes: i64::MAX })
-            };
+            let suspect = || (meter.calls.begun() == number).then(blame)?;
             with_room(|| self.end_window(device, meter, &mut state, number, Some(&suspect)));
         }
-        meter.calls.end();
+        drop(measuring);
         self.warn_if_piling();
     }
 
     /// `end_measuring` for a stream, a queue or a graph.
     pub fn end_measuring_one_of_many(&self, measuring: Measuring, payer: Payer) {
+        let Measuring { meter, number, has_own_window, .. } = measuring;
         self.end_measuring(measuring, &|| Some(payer));
-        let state = self.device_meter(measuring.device).and_then(|meter| meter.state.try_lock().ok());
-        if let Some(mut state) = state.filter(|_| measuring.has_own_window) {
+        if has_own_window && let Ok(mut state) = meter.state.try_lock() {
             let most_each = BLOCK_BYTES.max(state.books.latest_charge());
-            state.run = Some(Run { payer, calls: 0, most_each, last: measuring.number });
+            state.run = Some(Run { payer, calls: 0, most_each, last: number });
         }
     }
 
@@ -197,25 +202,39 @@ impl Process {
     /// Reads the figures if that is needed, or if there is time.
     #[inline(never)]
     pub fn read_figures_if(&self, is_needed: bool) {
-        if self.is_metering() && (is_needed && !holds_a_lock() || self.can_afford(1)) {
+        if self.is_metering() && is_needed && !holds_a_lock() {
             self.read_figures();
+        } else if self.is_metering() {
+            self.read_if_there_is_time();
         }
     }
 
     /// Call it after a context that could not be measured.
     pub fn start_metering(&self) {
-        if !self.is_metering() && self.can_afford(1) {
-            self.read_figures();
+        if !self.is_metering() {
+            self.read_if_there_is_time();
         }
     }
 
-    /// Call it before a report, and at exit.
+    fn read_if_there_is_time(&self) {
+        if self.can_afford(1) {
+            self.read_devices(|meter| meter.calls.have_ended());
+        }
+    }
+
+    /// Call it before a report, and at exit. What a measured call that is in progress has taken so far stays unexplained.
     pub(crate) fn read_figures(&self) {
+        self.read_devices(|_| true);
+    }
+
+    fn read_devices(&self, is_meant: fn(&&DeviceMeter) -> bool) {
         with_room(|| {
             for device in self.ledger.device_numbers() {
-                let meter = self.device_meter(device).filter(|it| it.calls.have_ended());
+                let meter = self.device_meter(device).filter(is_meant);
                 if let Some((meter, mut state)) = meter.and_then(|it| Some((it, it.state.try_lock().ok()?))) {
                     self.end_window(device, meter, &mut state, meter.calls.begun(), None);
+                    // A call that goes on is in the next window too.
+                    state.read_after = state.read_after.saturating_sub((!meter.calls.have_ended()).into());
                 }
             }
         });
@@ -229,13 +248,13 @@ impl Process {
         meter: &DeviceMeter,
         state: &mut MeterState,
         last: u64,
-        suspect: Option<&dyn Fn() -> Option<Suspect>>,
+        suspect: Option<&dyn Fn() -> Option<Payer>>,
     ) -> bool {
         let _uncancellable = Uncancellable::begin();
         let (ledger, run) = (&self.ledger, state.run.take().filter(|run| run.last == last && run.calls > 0));
         // The first reading may load NVML, which is not the meter's cost.
         let start = self.is_metering().then(|| self.clock.micros());
-        let figure = self.figure_of(&meter.info, state);
+        let figure = self.figure_of(device, &meter.info, state);
         let read_at = self.clock.micros();
         if let Some(figure) = figure {
             let version = ledger.memory_version(device);
@@ -249,7 +268,11 @@ impl Process {
             let before = state.books.figure;
             let has_calls = std::mem::replace(&mut state.read_after, last) < last;
             state.books.has_other_causes = has_calls || matches!(state.source, Source::Device { .. });
-            state.books.settle(figure, holdings, ledger, || of_run.or_else(|| suspect?()));
+            // A release is in the ledger before the driver has freed anything. If it is another thread's, then more is left to
+            // explain than the figure has risen.
+            let most_bytes = figure.saturating_sub(before).cast_signed();
+            let of_call = || Some(Suspect { payer: suspect?()?, most_bytes });
+            state.books.settle(figure, holdings, ledger, || of_run.or_else(of_call));
             if let Source::Device { others, drift } = &mut state.source {
                 let stray = state.books.write_off();
                 *others += stray;
@@ -273,13 +296,13 @@ impl Process {
         figure.is_some()
     }
 
-    fn figure_of(&self, info: &DeviceFacts, state: &mut MeterState) -> Option<u64> {
+    fn figure_of(&self, device: u8, info: &DeviceFacts, state: &mut MeterState) -> Option<u64> {
         if let Some(own) = self.own_figure(info, &mut state.card) {
             state.source = Source::Process;
             return Some(own);
         }
         match state.source {
-            Source::Process => (self.ledger.stats().live[Kind::Context] == 0).then_some(0),
+            Source::Process => (!self.ledger.has_context_on(device)).then_some(0),
             Source::Device { others, .. } => Some(used_on(state.card.as_ref()?)?.saturating_add_signed(-others)),
             Source::Unknown => {
                 state.source = Source::Device { others: used_on(state.card.as_ref()?)?.cast_signed(), drift: 0 };
