@@ -138,13 +138,14 @@ impl Books {
         };
         let charge = self.charges.entry(Payer::new(Cause::Rounding, site.unwrap_or(0))).or_default();
         let slack = |site| of(&self.holdings, site).slack_bytes.saturating_sub(of(before, site).slack_bytes);
-        // Small objects share blocks, so together they leave only one partly empty.
+        // Small objects share blocks, so together they leave only one partly empty, however many windows they come in.
         let is_small = |(site, count): (&u32, &u64)| {
             let gain = of(&self.holdings, site).touched_bytes().saturating_sub(of(before, site).touched_bytes());
             gain < count.saturating_mul(Holding::BLOCK_BYTES / 2)
         };
         let shared = if gains.iter().any(is_small) { BLOCK_BYTES } else { 0 };
-        let rounding = rest.clamp(0, signed(gains.keys().map(slack).sum()) + shared);
+        let in_all = signed(self.holdings.values().map(|it| it.slack_bytes).sum()) + BLOCK_BYTES;
+        let rounding = rest.min(signed(gains.keys().map(slack).sum()) + shared).min(in_all - charge.bytes).max(0);
         charge.bytes += rounding;
         charge.owners = site.map(|site| sites.live_objects(site));
         rest -= rounding;
@@ -277,6 +278,17 @@ mod tests {
     fn rounding_explains_no_more_than_the_rest_of_each_objects_block() {
         let rows = window(&mut Books::default(), 100, &[(2, 1, 1, 0)], &[], None);
         assert_eq!(rows, [(Cause::Requested, 2, 1), (Cause::Rounding, 2, 1), (Cause::Unexplained, 0, 98)]);
+    }
+
+    #[test]
+    fn small_objects_do_not_explain_a_block_in_each_window() {
+        let books = &mut Books::default();
+        for count in 1..=100 {
+            let holding = Holding { bytes: count << 10, touched: count, slack_bytes: count << 10, untouched_bytes: 0 };
+            books.settle(count * 2 * MIB, Some([(2, holding)].into()), &BTreeMap::from([(2, count)]), || None);
+        }
+        let rows: Vec<_> = books.rows().into_iter().map(|(payer, bytes)| (payer.cause, bytes >> 20)).collect();
+        assert_eq!(rows, [(Cause::Requested, 0), (Cause::Rounding, 2), (Cause::Unexplained, 197)]);
     }
 
     #[test]
