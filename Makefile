@@ -77,6 +77,9 @@ bench: setup-test
 	$(CARGO) bench --locked -p clmem-manager --bench manager
 	$(CARGO) bench --locked -p clmem --bench merge
 	python3 bench/trace.py
+	$(CC) -O2 -Wall -Werror -Iffi/include -o target/bench-features bench/features.c -lOpenCL -L$(RELEASE) -lclmem -Wl,-rpath,$(RELEASE)
+	$(RELEASE)/clmem run --quiet -- target/bench-features
+	octave-cli --norc --no-history bench/features.m
 	octave-cli --norc --no-history bench/stats.m
 	octave-cli --norc --no-history bench/follow.m
 
