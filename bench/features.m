@@ -8,8 +8,11 @@ mkdir(folder);
 file = clmem.compile(fullfile(root, 'tests', 'fixtures', 'toolbox', 'habits.c'), 'output', fullfile(folder, 'habits'));
 addpath(folder);
 
-features = {'report', @() clmem.report(); 'snapshot + diff', @() clmem.diff(clmem.snapshot(), clmem.snapshot())
-            'watch', @() clmem.watch(@() habits('many', 0)); 'scope', @() clmem.scope('step'); 'purge', @() clmem.purge()};
+features = {'report', @() clmem.report()
+            'snapshot + diff', @() clmem.diff(clmem.snapshot(), clmem.snapshot())
+            'watch', @() clmem.watch(@() habits('many', 0))
+            'scope', @() clmem.scope('step')
+            'purge', @() clmem.purge()};
 for alive = [50 5000 500000]
     totals = clmem.stats();
     habits('many', alive - totals.live.buffer);
