@@ -1,12 +1,7 @@
 % Times each function of the toolbox with few objects alive, and with many. From the root:
 %   make matlab && octave-cli --norc bench/features.m
-root = fileparts(fileparts(mfilename('fullpath')));
-addpath(fullfile(root, 'matlab'));
-status = clmem.start();
-folder = tempname();
-mkdir(folder);
-file = clmem.compile(fullfile(root, 'tests', 'fixtures', 'toolbox', 'habits.c'), 'output', fullfile(folder, 'habits'));
-addpath(folder);
+addpath(fileparts(mfilename('fullpath')));
+guard = start_with('habits');
 
 features = {'report', @() clmem.report()
             'snapshot + diff', @() clmem.diff(clmem.snapshot(), clmem.snapshot())
@@ -27,5 +22,4 @@ for alive = [50 5000 500000]
         fprintf('%6d buffers, %s: %.2f ms\n', alive, features{at, 1}, 1e3 * median(seconds));
     end
 end
-delete(file);
-rmdir(folder);
+clear guard;

@@ -1,12 +1,7 @@
 % Times clmem.stats with ever more objects alive, and against a call of an empty function. From the root:
 %   make matlab && octave-cli --norc bench/stats.m
-root = fileparts(fileparts(mfilename('fullpath')));
-addpath(fullfile(root, 'matlab'));
-status = clmem.start();
-folder = tempname();
-mkdir(folder);
-file = clmem.compile(fullfile(root, 'tests', 'fixtures', 'toolbox', 'habits.c'), 'output', fullfile(folder, 'habits'));
-addpath(folder);
+addpath(fileparts(mfilename('fullpath')));
+guard = start_with('habits');
 
 calls = 100;
 empty = @() [];
@@ -38,5 +33,4 @@ for alive = [0 1e3 1e6]
     fprintf('%7d buffers: %5.1f us (%5.1f us of CPU), %.2fx the time with none, %.1fx an empty function\n', ...
             totals.live.buffer, 1e6 * each(1), 1e6 * used, each(1) / first, each(1) / each(2));
 end
-delete(file);
-rmdir(folder);
+clear guard;
