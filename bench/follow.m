@@ -1,11 +1,7 @@
 % Times a call of a MEX file with clmem.follow and without, from ever deeper in a script. From the root:
 %   make matlab && octave-cli --norc bench/follow.m
-root = fileparts(fileparts(mfilename('fullpath')));
-addpath(fullfile(root, 'matlab'));
-status = clmem.start();
-[folder, guard] = clmem.internal.scratch_folder();
-source = fullfile(root, 'tests', 'fixtures', 'toolbox', 'handles.c');
-file = clmem.compile(source, 'output', fullfile(folder, 'handles'));
+addpath(fileparts(mfilename('fullpath')));
+[guard, folder] = start_with('handles');
 lines = {'function each = timed(depth, verb)'
          'if depth > 1, each = timed(depth - 1, verb); return; end'
          'timer = tic(); for call = 1:200, handles(verb, 0); end; each = toc(timer) / 200;'
