@@ -14,13 +14,13 @@ fn on_card(source: &str, arguments: &[&str], devices: &str) -> (Finished, Value)
     (run, reports.remove(0).1)
 }
 
-/// The MiB in the rows of this kind that are at a line.
+/// The bytes in the rows of this kind that are at a line.
 fn charged(report: &Value, what: &str, line: &str) -> i64 {
     let is_at_line = |site: &&Value| site["summary"].to_string().contains(line);
     let sites: Vec<_> = report["sites"].as_array().unwrap().iter().filter(is_at_line).map(|it| &it["id"]).collect();
     let rows = report["devices"].as_array().unwrap().iter().flat_map(|it| it["breakdown"].as_array().unwrap());
     let sizes = rows.filter(|row| row["what"] == what && sites.contains(&&row["site"])).map(|it| it["bytes"].as_i64());
-    sizes.sum::<Option<i64>>().unwrap() >> 20
+    sizes.sum::<Option<i64>>().unwrap()
 }
 
 #[test]
@@ -34,7 +34,12 @@ fn neither_another_card_nor_a_call_in_progress_spoils_a_figure() {
         ("frees", "program", "build", 20),
     ] {
         let (run, report) = on_card("two_cards.cpp", &[scenario], "pthread pthread");
-        assert_eq!(charged(&report, what, &marked_line("two_cards.cpp", mark)), size, "{scenario}: {}", run.stderr);
+        assert_eq!(
+            charged(&report, what, &marked_line("two_cards.cpp", mark)),
+            size << 20,
+            "{scenario}: {}",
+            run.stderr
+        );
     }
 }
 
@@ -52,7 +57,12 @@ fn first_uses_builds_and_launches_are_charged_to_their_lines() {
         ("requested", "input", 20),
     ];
     for (what, mark, size) in expected {
-        assert_eq!(charged(&report, what, &marked_line("lazy_card.c", mark)), size, "{what} {mark}: {}", run.stderr);
+        assert_eq!(
+            charged(&report, what, &marked_line("lazy_card.c", mark)),
+            size << 20,
+            "{what} {mark}: {}",
+            run.stderr
+        );
     }
     let rows = report["devices"][0]["breakdown"].as_array().unwrap();
     assert_eq!(rows.len(), expected.len() + 1, "only the queue has another row");
