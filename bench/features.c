@@ -1,22 +1,16 @@
 /* Times the functions of the C API with few objects alive, and with many. */
 #include "../tests/fixtures/common.h"
+#include "clock.h"
 #include "median.h"
 #include <clmem.h>
-#include <time.h>
-
-static double milliseconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1e3 + time.tv_nsec / 1e6;
-}
 
 #define TIME(call) \
     do { \
         double times[5]; \
         for (size_t i = 0; i < COUNT(times); i++) { \
-            double start = milliseconds(); \
+            double start = seconds_now(); \
             REQUIRE(call); \
-            times[i] = milliseconds() - start; \
+            times[i] = 1e3 * (seconds_now() - start); \
         } \
         printf("%6d buffers, %s: %.4f ms\n", alive, #call, median(times, COUNT(times))); \
     } while (0)

@@ -5,8 +5,8 @@
  * Each figure is the median time of a call after the first, and then the median of alternating processes.
  * A first, uncounted run warms the driver's own cache. It uses the first GPU, or else the first device. */
 #include "../tests/fixtures/common.h"
+#include "clock.h"
 #include "median.h"
-#include <time.h>
 
 enum { ROUNDS = 5, BARE_CALLS = 8, CALLS = 1000 };
 
@@ -15,12 +15,6 @@ static const char *const STEP = "kernel void step_once(global float *y) { y[get_
 static cl_device_id device;
 static size_t elements = 1024;
 static float *values;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec / 1e9;
-}
 
 static cl_context make_context(void) { return clCreateContext(NULL, 1, &device, NULL, NULL, NULL); }
 
@@ -123,9 +117,9 @@ static void run_loop(int loop, int calls, int growth) {
     LOOPS[loop].run();
     double before = growth ? mebibytes() : 0;
     for (int call = 0; call < calls; call++) {
-        double start = now();
+        double start = seconds_now();
         LOOPS[loop].run();
-        times[call] = now() - start;
+        times[call] = seconds_now() - start;
     }
     REQUIRE(values[elements - 1] == calls + 1);
     printf("%.9f\n", growth ? mebibytes() - before : median(times, calls));

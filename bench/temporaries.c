@@ -2,8 +2,8 @@
  *
  * The two take turns in one process. It prints the microseconds of the second, and the median ratio. */
 #include "../tests/fixtures/common.h"
+#include "clock.h"
 #include "median.h"
-#include <time.h>
 
 enum { TURNS = 9, BUFFERS = 3 };
 
@@ -12,12 +12,6 @@ static cl_context context;
 static cl_command_queue queue;
 static cl_kernel kernel;
 static size_t bytes;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec / 1e9;
-}
 
 static void step(const cl_mem *made_once) {
     cl_mem buffers[BUFFERS];
@@ -33,10 +27,10 @@ static void step(const cl_mem *made_once) {
 
 /* The seconds of one step, over at least 20 ms. */
 static double time_of(const cl_mem *made_once) {
-    double start = now();
+    double start = seconds_now();
     int steps = 0;
-    for (; now() < start + 0.02; steps++) step(made_once);
-    return (now() - start) / steps;
+    for (; seconds_now() < start + 0.02; steps++) step(made_once);
+    return (seconds_now() - start) / steps;
 }
 
 int main(int count, char **arguments) {

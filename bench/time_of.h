@@ -1,12 +1,8 @@
 /* Times a call that takes less than a few microseconds. */
+#include "clock.h"
 #include <malloc.h>
-#include <time.h>
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1e9 + time.tv_nsec;
-}
+static double now(void) { return 1e9 * seconds_now(); }
 
 /* Uses up the heap's free blocks. Which of them a start-up happens to leave can add a third to PoCL's whole call, in
  * its calloc. Without them every way of running has the quickest case, which is the one that a bare run has anyway. */
